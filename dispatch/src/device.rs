@@ -1,0 +1,158 @@
+//! What selection knows about a GPU.
+
+use core::fmt;
+
+use crate::message::Message;
+use crate::{Arch, Capability, CudaVersion};
+
+/// The figures that a driver reports for a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Hardware {
+    pub capability: Capability,
+    pub sms: u32,
+    pub shared_bytes_per_block: u32,
+    pub shared_bytes_per_sm: u32,
+    pub threads_per_sm: u32,
+    pub l2_bytes: u32,
+    pub clock_mhz: u32,
+    pub dram_gb_per_s: u32,
+}
+
+/// A GPU to select for: one of the constants, or what the runtime reads from a context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Device {
+    name: Option<&'static str>,
+    pub(crate) hardware: Hardware,
+    pub(crate) driver: Option<CudaVersion>,
+}
+
+impl Device {
+    /// Tesla T4.
+    pub const T4: Self = Self::described("t4", Arch::Sm75, [40, 1024, 4, 1590, 320]);
+    /// A100 SXM, 80 GB.
+    pub const A100: Self = Self::described("a100", Arch::Sm80, [108, 2048, 40, 1410, 2039]);
+    /// GeForce RTX 3090.
+    pub const RTX3090: Self = Self::described("rtx3090", Arch::Sm86, [82, 1536, 6, 1695, 936]);
+    /// Jetson AGX Orin, 64 GB.
+    pub const ORIN: Self = Self::described("orin", Arch::Sm87, [16, 1536, 4, 1300, 204]);
+    /// L4.
+    pub const L4: Self = Self::described("l4", Arch::Sm89, [58, 1536, 48, 2040, 300]);
+    /// H100 SXM.
+    pub const H100: Self = Self::described("h100", Arch::Sm90, [132, 2048, 50, 1980, 3352]);
+    /// H200 SXM.
+    pub const H200: Self = Self::described("h200", Arch::Sm90, [132, 2048, 50, 1980, 4814]);
+    /// B200.
+    pub const B200: Self = Self::described("b200", Arch::Sm100, [148, 2048, 126, 1965, 7672]);
+    /// GeForce RTX 5090.
+    pub const RTX5090: Self = Self::described("rtx5090", Arch::Sm120, [170, 1536, 96, 2407, 1792]);
+
+    /// Every described GPU.
+    pub const DESCRIBED: &[Self] = &[
+        Self::T4,
+        Self::A100,
+        Self::RTX3090,
+        Self::ORIN,
+        Self::L4,
+        Self::H100,
+        Self::H200,
+        Self::B200,
+        Self::RTX5090,
+    ];
+
+    const fn described(
+        name: &'static str,
+        arch: Arch,
+        [sms, threads_per_sm, l2_mib, clock_mhz, dram_gb_per_s]: [u32; 5],
+    ) -> Self {
+        let capability = arch.capability();
+        let shared_bytes_per_block = arch.shared_bytes_per_block();
+        let hardware = Hardware {
+            capability,
+            sms,
+            shared_bytes_per_block,
+            shared_bytes_per_sm: shared_bytes_per_block + reserved_shared_bytes(capability),
+            threads_per_sm,
+            l2_bytes: l2_mib << 20,
+            clock_mhz,
+            dram_gb_per_s,
+        };
+        Self { name: Some(name), hardware, driver: None }
+    }
+
+    #[doc(hidden)]
+    pub const fn from_hardware(hardware: Hardware) -> Self {
+        Self { name: None, hardware, driver: None }
+    }
+
+    #[doc(hidden)]
+    pub const fn hardware(&self) -> Hardware {
+        self.hardware
+    }
+
+    /// The described GPU with this name, such as `"h100"`, in any letter case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        let named = |device: &Self| device.name.is_some_and(|own| own.eq_ignore_ascii_case(name));
+        Self::DESCRIBED.iter().copied().find(named)
+    }
+
+    /// Passes over kernels whose PTX this driver is too old to compile.
+    pub const fn with_driver(self, driver: CudaVersion) -> Self {
+        Self { driver: Some(driver), ..self }
+    }
+
+    /// The name of a described GPU.
+    pub const fn name(&self) -> Option<&'static str> {
+        self.name
+    }
+
+    /// The compute capability.
+    pub const fn capability(&self) -> Capability {
+        self.hardware.capability
+    }
+
+    /// The number of streaming multiprocessors.
+    pub const fn sms(&self) -> u32 {
+        self.hardware.sms
+    }
+
+    /// The driver's version, where it is known.
+    pub const fn driver(&self) -> Option<CudaVersion> {
+        self.driver
+    }
+
+    pub(crate) const fn label(&self) -> Label {
+        Label { name: self.name, capability: self.capability() }
+    }
+}
+
+/// The part of a [`Device`] that names it in a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    name: Option<&'static str>,
+    pub(crate) capability: Capability,
+}
+
+impl Label {
+    pub(crate) const fn describe(&self, out: &mut Message) {
+        out.text(match self.name {
+            Some(name) => name,
+            None => "this GPU",
+        });
+        out.text(" (sm").number(self.capability.0 as u64).text(")");
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut message = Message::new();
+        self.label().describe(&mut message);
+        f.pad(message.as_str())
+    }
+}
+
+/// The shared memory that the driver keeps for itself in each resident block.
+pub(crate) const fn reserved_shared_bytes(capability: Capability) -> u32 {
+    if Arch::Sm80.runs_on(capability) { 1024 } else { 0 }
+}
