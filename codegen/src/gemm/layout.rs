@@ -1,0 +1,180 @@
+//! Where a tile's elements lie in shared memory, and how threads share them out.
+
+use super::operands::Point;
+use crate::ptx::{Builder, Pred, Shared, U32};
+
+/// The widest access by one thread, and the unit that a swizzle moves.
+pub(super) const CHUNK_BYTES: u32 = 16;
+/// One word from each of the 32 banks.
+pub(super) const BANK_ROW_BYTES: u32 = 128;
+
+/// XORs `bits` bits of a byte offset, from bit `from` up, into those from bit `to` up.
+///
+/// ```text
+/// bits = 3, from = 7, to = 4:     . . . r r r c c c . . . .
+///                                       └─┴─┴─^─^─^
+/// ```
+#[derive(Clone, Copy)]
+pub(super) struct Swizzle {
+    pub(super) bits: u32,
+    pub(super) from: u32,
+    pub(super) to: u32,
+}
+
+impl Swizzle {
+    #[track_caller]
+    pub(super) fn apply(self, offset: U32<'_>) -> U32<'_> {
+        if self.bits == 0 {
+            return offset;
+        }
+        offset ^ ((offset >> (self.from - self.to)) & (((1 << self.bits) - 1) << self.to))
+    }
+}
+
+/// The largest power of two that divides `columns`, up to `widest`.
+pub(super) fn panel_width(columns: u32, widest: u32) -> u32 {
+    widest.min(1 << columns.trailing_zeros())
+}
+
+/// A tile of 16-bit elements, stored as panels of whole columns, one after another.
+///
+/// A panel's rows are 128 bytes or a power of two below. Its chunks are swizzled so that any eight
+/// that are accessed together, along a row by `cp.async` or down a column by `ldmatrix`, cover all
+/// 32 banks.
+#[derive(Clone, Copy)]
+pub(super) struct SharedTile {
+    pub(super) rows: u32,
+    pub(super) columns: u32,
+    pub(super) panel_columns: u32,
+}
+
+impl SharedTile {
+    pub(super) const ELEMENT_BYTES: u32 = 2;
+    /// The swizzle repeats after this many rows, whatever their length.
+    const PERIOD_ROWS: u32 = 8;
+
+    pub(super) fn new(rows: u32, columns: u32) -> Self {
+        let panel_columns = panel_width(columns, BANK_ROW_BYTES / Self::ELEMENT_BYTES);
+        Self { rows, columns, panel_columns }
+    }
+
+    pub(super) fn bytes(self) -> u32 {
+        self.rows * self.columns * Self::ELEMENT_BYTES
+    }
+
+    fn row_bytes(self) -> u32 {
+        self.panel_columns * Self::ELEMENT_BYTES
+    }
+
+    #[track_caller]
+    fn offset(self, Point { row, column }: Point<'_>) -> U32<'_> {
+        let swizzle = Swizzle {
+            bits: (self.row_bytes() / CHUNK_BYTES).ilog2(),
+            from: BANK_ROW_BYTES.ilog2(),
+            to: CHUNK_BYTES.ilog2(),
+        };
+        let in_panel = row * self.row_bytes() + column % self.panel_columns * Self::ELEMENT_BYTES;
+        column / self.panel_columns * (self.rows * self.row_bytes()) + swizzle.apply(in_panel)
+    }
+
+    /// The address of `point.plus(rows, columns)` in a tile at `base`.
+    ///
+    /// Whole periods of the swizzle and whole panels become the instruction's constant offset, so
+    /// that many accesses share one register.
+    #[track_caller]
+    pub(super) fn address<'k>(
+        self,
+        base: Shared<'k>,
+        point: Point<'k>,
+        [rows, columns]: [u32; 2],
+    ) -> Shared<'k> {
+        let (odd_rows, odd_columns) = (rows % Self::PERIOD_ROWS, columns % self.panel_columns);
+        let whole = (rows - odd_rows) + columns / self.panel_columns * self.rows;
+        base.plus(self.offset(point.plus(odd_rows, odd_columns))).plus(whole * self.row_bytes())
+    }
+}
+
+/// Threads laid over a panel, each on a run of adjacent elements, that move down it in passes.
+///
+/// Neighbouring threads take neighbouring runs, so a warp's accesses coalesce.
+#[derive(Clone, Copy)]
+pub(super) struct Sweep<'k> {
+    k: &'k Builder,
+    /// This thread's run in the first pass.
+    pub(super) start: Point<'k>,
+    pub(super) rows_per_pass: u32,
+    rows: u32,
+}
+
+impl<'k> Sweep<'k> {
+    #[track_caller]
+    pub(super) fn new(
+        k: &'k Builder,
+        (thread, threads): (U32<'k>, u32),
+        [rows, columns]: [u32; 2],
+        run: u32,
+    ) -> Self {
+        let runs_per_row = columns / run;
+        let start = Point { row: thread / runs_per_row, column: thread % runs_per_row * run };
+        Self { k, start, rows_per_pass: threads / runs_per_row, rows }
+    }
+
+    /// The first row of each pass.
+    pub(super) fn passes(self) -> impl ExactSizeIterator<Item = u32> + Clone + use<> {
+        (0..self.rows).step_by(self.rows_per_pass as usize)
+    }
+
+    /// Whether this thread has a run in the pass that starts at `first_row`. The last pass may
+    /// need fewer threads than there are.
+    #[track_caller]
+    pub(super) fn takes_part(self, first_row: U32<'k>) -> Pred<'k> {
+        let full = |row| row + self.rows_per_pass <= self.rows;
+        if self.rows.is_multiple_of(self.rows_per_pass) || first_row.known().is_some_and(full) {
+            self.k.constant(true)
+        } else {
+            (self.start.row + first_row).lt(self.rows)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use tilebake_dispatch::Arch;
+
+    use super::*;
+
+    fn offset(tile: SharedTile, row: u32, column: u32) -> u32 {
+        let k = Builder::new(Arch::Sm80);
+        tile.offset(Point { row: k.constant(row), column: k.constant(column) }).known().unwrap()
+    }
+
+    fn tiles() -> impl Iterator<Item = SharedTile> {
+        (8..=256).step_by(8).map(|columns| SharedTile::new(48, columns))
+    }
+
+    #[test]
+    fn every_element_has_a_place_of_its_own() {
+        for tile in tiles() {
+            let mut offsets: Vec<_> = (0..tile.rows * tile.columns)
+                .map(|index| offset(tile, index / tile.columns, index % tile.columns))
+                .collect();
+            offsets.sort_unstable();
+            assert!(offsets.into_iter().eq((0..tile.bytes()).step_by(2)), "{}", tile.columns);
+        }
+    }
+
+    #[test]
+    fn the_rows_of_an_8x8_matrix_cover_all_banks() {
+        for tile in tiles() {
+            for top in (0..tile.rows).step_by(8) {
+                for left in (0..tile.columns).step_by(8) {
+                    let banks: HashSet<_> =
+                        (top..top + 8).map(|row| offset(tile, row, left) % 128).collect();
+                    assert_eq!(banks.len(), 8, "{} columns, at {top}, {left}", tile.columns);
+                }
+            }
+        }
+    }
+}

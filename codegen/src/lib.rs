@@ -1,0 +1,49 @@
+//! Bakes tilebake's GPU kernels from a build script. It needs no CUDA toolkit, GPU or network.
+//!
+//! ```no_run
+//! // The `main` of build.rs:
+//! tilebake_build::bake("kernels.toml");
+//! ```
+//!
+//! The crate then takes the kernels in with `mod kernels { tilebake::include_kernels!(); }`.
+
+#![forbid(unsafe_code)]
+
+mod gemm;
+mod manifest;
+mod ptx;
+mod script;
+mod set;
+
+use std::fmt;
+
+pub use script::bake;
+
+use set::KernelSet;
+
+/// For the attribute and the command line. Not a stable interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::manifest::{Diagnostic, Field, Node, Place, Value, read};
+    pub use crate::set::KernelSet;
+}
+
+/// A manifest that cannot be baked. The text has the file, line and column.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Error(String);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Property tests that draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,59 @@
+//! From what the user wrote to checked plans.
+//!
+//! Both front ends turn their input into the same tree of [`Node`]s, and from there share all code.
+
+mod entry;
+mod file;
+mod node;
+mod spelling;
+mod values;
+
+use std::collections::HashSet;
+
+pub use file::read;
+pub use node::{Diagnostic, Field, Node, Place, Value};
+
+use self::entry::Entry;
+use self::node::Fields;
+use crate::gemm::Plan;
+
+/// Far above real use. Each kernel is tens of kilobytes of PTX.
+const MAX_KERNELS: usize = 2048;
+
+/// The plans for a whole manifest, which starts at `place`.
+fn plan_manifest(fields: &[Field], place: Place) -> Result<Vec<Plan>, Diagnostic> {
+    if let Some(field) = fields.iter().find(|f| f.key != "arch" && entry::KEYS.contains(&&*f.key)) {
+        let message = format!("`{}` belongs under a `[[gemm]]` line", field.key);
+        return Err(Diagnostic::new(field.place, message));
+    }
+    let fields = Fields::new(fields, &["arch", "gemm"])?;
+    let archs = fields.get("arch").map(|node| node.set_of("arch", values::arch)).transpose()?;
+    let Some(gemms) = fields.get("gemm") else {
+        return Err(Diagnostic::new(place, "no kernels are declared; add a `[[gemm]]` table"));
+    };
+
+    let (mut plans, mut names) = (Vec::new(), HashSet::new());
+    for node in gemms.items("gemm")? {
+        let Value::Table(fields) = &node.value else {
+            return Err(node.expected("a table, written `[[gemm]]`"));
+        };
+        let entry = Entry::parse(fields, node.place, archs.as_deref())?;
+        // Case is ignored, so that each name can also stand as a Rust constant.
+        if !names.insert(entry.name.to_ascii_uppercase()) {
+            let message =
+                format!("two entries are named `{}`; give each a `name` of its own", entry.name);
+            return Err(Diagnostic::new(entry.name_place, message));
+        }
+        entry.plan_into(&mut plans)?;
+    }
+    Ok(plans)
+}
+
+/// The plans for one declaration, given as an attribute's arguments.
+pub(crate) fn plan_entry(fields: &[Field], place: Place) -> Result<Vec<Plan>, Diagnostic> {
+    // `manifest` is the attribute's own key, but is known here so that it can be suggested.
+    Fields::new(fields, &[entry::KEYS, &["manifest"]].concat())?;
+    let mut plans = Vec::new();
+    Entry::parse(fields, place, None)?.plan_into(&mut plans)?;
+    Ok(plans)
+}

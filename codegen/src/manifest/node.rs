@@ -1,0 +1,126 @@
+//! The tree that both front ends produce.
+
+use super::spelling;
+
+/// Where something was written. Its meaning belongs to the front end that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place(pub usize);
+
+/// One mistake, and where it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    /// The key or value at fault.
+    pub place: Place,
+    /// What is wrong, and a way out.
+    pub message: String,
+}
+
+impl Diagnostic {
+    pub(super) fn new(place: Place, message: impl Into<String>) -> Self {
+        Self { place, message: message.into() }
+    }
+}
+
+/// A value and its place.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Node {
+    pub place: Place,
+    pub value: Value,
+}
+
+/// What stands to the right of an `=`.
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// A string, or a bare word or number. Each key reads it in its own way.
+    Text(String),
+    /// Values in brackets.
+    List(Vec<Node>),
+    /// Keys with values.
+    Table(Vec<Field>),
+}
+
+/// A key, its place and its value.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Field {
+    pub key: String,
+    pub place: Place,
+    pub node: Node,
+}
+
+impl Node {
+    pub(super) fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(self.place, message)
+    }
+
+    pub(super) fn expected(&self, what: &str) -> Diagnostic {
+        let found = match &self.value {
+            Value::Text(text) => format!("`{}`", text.escape_debug()),
+            Value::List(_) => "a list".to_owned(),
+            Value::Table(_) => "a table".to_owned(),
+        };
+        self.error(format!("expected {what}, found {found}"))
+    }
+
+    /// The text, without the spaces around it. `what` describes it in case there is none.
+    pub(super) fn text(&self, what: &str) -> Result<&str, Diagnostic> {
+        match &self.value {
+            Value::Text(text) => Ok(text.trim()),
+            _ => Err(self.expected(what)),
+        }
+    }
+
+    /// The items of a list. A lone value is a list of one.
+    pub(super) fn items(&self, key: &str) -> Result<&[Self], Diagnostic> {
+        match &self.value {
+            Value::List(items) if items.is_empty() => {
+                Err(self
+                    .error(format!("`{key}` is empty, so nothing would be baked; list a value")))
+            }
+            Value::List(items) => Ok(items),
+            _ => Ok(std::slice::from_ref(self)),
+        }
+    }
+
+    /// Parses each item of a list, in which none may stand twice.
+    pub(super) fn set_of<T: PartialEq>(
+        &self,
+        key: &str,
+        parse: impl Fn(&Self) -> Result<T, Diagnostic>,
+    ) -> Result<Vec<T>, Diagnostic> {
+        let mut set = Vec::new();
+        for item in self.items(key)? {
+            let parsed = parse(item)?;
+            if set.contains(&parsed) {
+                return Err(item.error(format!("`{key}` already lists this value; remove one")));
+            }
+            if set.len() == super::MAX_KERNELS {
+                return Err(item.error(format!("`{key}` can list at most {} values", set.len())));
+            }
+            set.push(parsed);
+        }
+        Ok(set)
+    }
+}
+
+/// Fields whose keys are all known, and none repeated.
+pub(super) struct Fields<'a>(&'a [Field]);
+
+impl<'a> Fields<'a> {
+    pub(super) fn new(fields: &'a [Field], keys: &[&str]) -> Result<Self, Diagnostic> {
+        for (index, Field { key, place, .. }) in fields.iter().enumerate() {
+            if !keys.contains(&key.as_str()) {
+                return Err(Diagnostic::new(*place, spelling::unknown("key", key, keys)));
+            }
+            if fields[..index].iter().any(|earlier| earlier.key == *key) {
+                return Err(Diagnostic::new(*place, format!("`{key}` is set twice; remove one")));
+            }
+        }
+        Ok(Self(fields))
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&'a Node> {
+        self.0.iter().find(|field| field.key == key).map(|field| &field.node)
+    }
+}

@@ -1,0 +1,16 @@
+//! Messages for words that we do not know.
+
+/// Names the nearest of the `known` words if one is close, and lists them all.
+pub(super) fn unknown(kind: &str, word: &str, known: &[&str]) -> String {
+    // Long enough for any slip, and short enough to compare quickly and to print.
+    let word: String = word.chars().take(40).collect();
+    let lower = word.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&lower, candidate), candidate))
+        .filter(|(distance, candidate)| 2 * distance <= candidate.len().max(lower.len()))
+        .min_by_key(|&(distance, _)| distance);
+    let guess = nearest.map(|(_, near)| format!(" did you mean `{near}`?")).unwrap_or_default();
+    let choices = if guess.is_empty() { "the choices are" } else { "The choices are" };
+    format!("unknown {kind} `{}`;{guess} {choices} {}", word.escape_debug(), known.join(", "))
+}

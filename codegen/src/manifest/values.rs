@@ -1,0 +1,123 @@
+//! Reading each kind of value, as people type it.
+
+use std::ops::RangeInclusive;
+
+use tilebake_dispatch::{Arch, DType, Layout, Tile, TileOrder};
+
+use super::node::{Diagnostic, Node};
+use super::spelling::unknown;
+
+const INPUTS: [DType; 2] = [DType::F16, DType::Bf16];
+const MAX_NAME_LENGTH: usize = 64;
+
+/// The oldest architecture with `cp.async` and the 16x8x16 `mma`.
+const OLDEST_ARCH: Arch = Arch::Sm80;
+
+/// `sm80`, `sm_80` or `SM80`.
+pub(super) fn arch(node: &Node) -> Result<Arch, Diagnostic> {
+    let text = node.text("an architecture such as \"sm80\"")?;
+    let name = text.to_ascii_lowercase().replacen("sm_", "sm", 1);
+    match Arch::ALL.iter().find(|arch| arch.name() == name) {
+        Some(&arch) if arch >= OLDEST_ARCH => Ok(arch),
+        Some(arch) => Err(node.error(format!(
+            "there are no kernels for {arch}, which lacks `cp.async`; use {OLDEST_ARCH} or later"
+        ))),
+        None => {
+            let usable = Arch::ALL.iter().filter(|&&arch| arch >= OLDEST_ARCH);
+            let names: Vec<_> = usable.map(|arch| arch.name()).collect();
+            Err(node.error(unknown("arch", text, &names)))
+        }
+    }
+}
+
+pub(super) fn input_type(node: &Node) -> Result<DType, Diagnostic> {
+    let text = node.text("a type such as \"bf16\"")?;
+    match DType::from_name(text) {
+        Some(dtype) if INPUTS.contains(&dtype) => Ok(dtype),
+        Some(dtype) => Err(node.error(format!(
+            "there are no kernels for {dtype} inputs; use f16 or bf16, with `output = \"{dtype}\"` \
+             for an {dtype} result"
+        ))),
+        None => Err(node.error(unknown("type", text, &INPUTS.map(DType::name)))),
+    }
+}
+
+/// The output's type for one input type: `same`, that type by name, or `f32`.
+pub(super) fn output_type(node: &Node, input: DType) -> Result<DType, Diagnostic> {
+    let text = node.text("a type such as \"f32\"")?;
+    match DType::from_name(text) {
+        Some(output) if output == input || output == DType::F32 => Ok(output),
+        Some(output) => Err(node
+            .error(format!("{input} inputs cannot give {output} output; use \"same\" or \"f32\""))),
+        None if text.eq_ignore_ascii_case("same") => Ok(input),
+        None => Err(node.error(unknown("type", text, &["same", input.name(), "f32"]))),
+    }
+}
+
+pub(super) fn layout(node: &Node) -> Result<Layout, Diagnostic> {
+    let text = node.text("a layout such as \"nt\"")?;
+    Layout::from_name(text).ok_or_else(|| {
+        let names: Vec<_> = Layout::ALL.iter().map(|layout| layout.name()).collect();
+        node.error(unknown("layout", text, &names))
+    })
+}
+
+/// `N` whole numbers with an `x` between them.
+fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N], Diagnostic> {
+    let numbers = node.text(what)?.split(['x', 'X', '×']).map(|side| side.trim().parse().ok());
+    let numbers: Option<Vec<u32>> = numbers.collect();
+    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| node.expected(what))
+}
+
+pub(super) fn tile(node: &Node) -> Result<Tile, Diagnostic> {
+    sides(node, "a tile as MxNxK, such as 128x128x32").map(|[m, n, k]| Tile { m, n, k })
+}
+
+pub(super) fn warps(node: &Node) -> Result<[u32; 2], Diagnostic> {
+    sides(node, "warps along m and n, such as 2x2")
+}
+
+pub(super) fn count(node: &Node, key: &str, range: RangeInclusive<u32>) -> Result<u32, Diagnostic> {
+    let what = format!("`{key}` to be a whole number from {} to {}", range.start(), range.end());
+    let number = node.text(&what)?.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| node.expected(&what))
+}
+
+/// An order, whose bands, if it has any, are `band` tiles high.
+pub(super) fn order(node: &Node, band: u32) -> Result<TileOrder, Diagnostic> {
+    let orders = [
+        ("grouped", TileOrder::Grouped(band)),
+        ("serpentine", TileOrder::Serpentine(band)),
+        ("rows", TileOrder::Rows),
+        ("columns", TileOrder::Columns),
+    ];
+    let text = node.text("an order such as \"grouped\"")?;
+    let found = orders.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    found
+        .map(|&(_, order)| order)
+        .ok_or_else(|| node.error(unknown("order", text, &orders.map(|(name, _)| name))))
+}
+
+/// A name that is an identifier in both Rust and PTX, and safe in a file name.
+pub(super) fn name(node: &Node) -> Result<String, Diagnostic> {
+    let name = node.text("a name")?;
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let problem = if name.len() > MAX_NAME_LENGTH {
+        format!("a name can have {MAX_NAME_LENGTH} bytes, and this one has {}", name.len())
+    } else if name.eq_ignore_ascii_case("set") {
+        format!("the name `{name}` is taken by the table, `SET`; choose another")
+    } else if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(allowed) {
+        let mut mended = name.replace(|c| !allowed(c), "_");
+        if !mended.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            mended.insert_str(0, "gemm_");
+        }
+        format!(
+            "the name `{}` is not an identifier: it needs an ASCII letter first, then letters, \
+             digits or `_`, as in `{mended}`",
+            name.escape_debug()
+        )
+    } else {
+        return Ok(name.to_owned());
+    };
+    Err(node.error(problem))
+}

@@ -1,0 +1,200 @@
+//! Addresses in global and shared memory, and the instructions that move data through them.
+
+use std::{array, fmt};
+
+use super::{Builder, IntoValue, Pred, Scalar, U32, U64, Value, Vector};
+
+/// An address in global memory. Its constant part goes into the instruction that uses it.
+#[derive(Clone, Copy)]
+pub(crate) struct Global<'k> {
+    base: U64<'k>,
+    offset: u32,
+}
+
+/// An address in the block's shared memory. Its constant part goes into the instruction.
+#[derive(Clone, Copy)]
+pub(crate) struct Shared<'k> {
+    base: U32<'k>,
+    offset: u32,
+}
+
+impl<'k> Global<'k> {
+    /// For a pointer from the host: global memory has the same addresses in the generic space.
+    pub(crate) fn new(address: U64<'k>) -> Self {
+        Self { base: address, offset: 0 }
+    }
+
+    #[track_caller]
+    pub(crate) fn address(self) -> U64<'k> {
+        match self.offset {
+            0 => self.base,
+            offset => self.base.k.compute("add.u64", format_args!("{},{offset}", self.base)),
+        }
+    }
+
+    /// The lower half of the address, which holds its alignment.
+    #[track_caller]
+    pub(crate) fn low_bits(self) -> U32<'k> {
+        self.base.k.compute("cvt.u32.u64", format_args!("{}", self.address()))
+    }
+
+    pub(crate) fn plus(self, bytes: u32) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+
+    /// The address `count * stride_bytes` further on. The product has 64 bits.
+    #[track_caller]
+    pub(crate) fn strided(self, stride_bytes: U32<'k>, count: impl IntoValue<'k, u32>) -> Self {
+        let (k, count) = (self.base.k, count.into_value(self.base.k));
+        if count.known() == Some(0) {
+            return self;
+        }
+        let base = k.compute("mad.wide.u32", format_args!("{stride_bytes},{count},{}", self.base));
+        Self { base, ..self }
+    }
+
+    /// The address of item `row * pitch + column` in an array that starts here.
+    #[track_caller]
+    pub(crate) fn indexed(self, row: U32<'k>, pitch: U32<'k>, column: U32<'k>, size: u32) -> Self {
+        let k = self.base.k;
+        let column: U64 = k.compute("cvt.u64.u32", format_args!("{column}"));
+        let index: U64 = k.compute("mad.wide.u32", format_args!("{row},{pitch},{column}"));
+        Self { base: k.compute("mad.lo.u64", format_args!("{index},{size},{}", self.base)), ..self }
+    }
+
+    /// Zeros where `mask` does not hold, and then nothing is read.
+    #[track_caller]
+    pub(crate) fn load_if<T: Scalar, const N: usize>(self, mask: Pred<'k>) -> [Value<'k, T>; N] {
+        let k = self.base.k;
+        let mut values = [k.constant(T::default()); N];
+        if mask.known() != Some(false) {
+            for value in &mut values {
+                *value = k.var(*value).0;
+            }
+            let (guard, data) = (Guard(mask), Data(&values));
+            k.emit(format_args!("{guard}ld.global{} {data},{self}", data.suffix()));
+        }
+        values
+    }
+
+    #[track_caller]
+    pub(crate) fn store_if<T: Scalar, const N: usize>(
+        self,
+        mask: Pred<'k>,
+        values: [Value<'k, T>; N],
+    ) {
+        if mask.known() != Some(false) {
+            let (guard, data) = (Guard(mask), Data(&values));
+            self.base.k.emit(format_args!("{guard}st.global{} {self},{data}", data.suffix()));
+        }
+    }
+}
+
+impl<'k> Shared<'k> {
+    #[track_caller]
+    pub(crate) fn plus(self, bytes: impl IntoValue<'k, u32>) -> Self {
+        let bytes = bytes.into_value(self.base.k);
+        match bytes.known() {
+            Some(bytes) => Self { offset: self.offset + bytes, ..self },
+            None => Self { base: self.base + bytes, ..self },
+        }
+    }
+
+    pub(super) fn builder(self) -> &'k Builder {
+        self.base.k
+    }
+
+    #[track_caller]
+    pub(crate) fn load<T: Scalar, const N: usize>(self) -> [Value<'k, T>; N] {
+        let values = array::from_fn(|_| self.base.k.register());
+        let data = Data(&values);
+        self.base.k.emit(format_args!("ld.shared{} {data},{self}", data.suffix()));
+        values
+    }
+
+    #[track_caller]
+    pub(crate) fn store<T: Scalar, const N: usize>(self, values: [Value<'k, T>; N]) {
+        let data = Data(&values);
+        self.base.k.emit(format_args!("st.shared{} {self},{data}", data.suffix()));
+    }
+
+    /// Starts to fill `bytes` here: `valid_bytes` from `source`, and zeros after them.
+    ///
+    /// Both addresses are multiples of `bytes`, which is 4, 8 or 16.
+    #[track_caller]
+    pub(crate) fn copy_async(self, source: Global<'k>, bytes: u32, valid_bytes: U32<'k>) {
+        // Only whole 16-byte copies can bypass L1. Fetching the full line into L2 serves the next
+        // K step when a tile's rows are shorter than one.
+        let cache = if bytes == 16 { "cg" } else { "ca" };
+        self.base.k.require(7, 4);
+        self.base.k.emit(format_args!(
+            "cp.async.{cache}.shared.global.L2::128B {self},{source},{bytes},{valid_bytes}"
+        ));
+    }
+}
+
+impl Builder {
+    /// The start of the block's dynamic shared memory.
+    #[track_caller]
+    pub(crate) fn shared_memory(&self) -> Shared<'_> {
+        Shared { base: self.compute("mov.u32", format_args!("smem")), offset: 0 }
+    }
+
+    /// Closes a group of this thread's asynchronous copies, which may be empty.
+    #[track_caller]
+    pub(crate) fn commit_copies(&self) {
+        self.emit(format_args!("cp.async.commit_group"));
+    }
+
+    /// Waits for all but the newest `pending` groups of this thread's copies.
+    #[track_caller]
+    pub(crate) fn wait_copies(&self, pending: u32) {
+        self.emit(format_args!("cp.async.wait_group {pending}"));
+    }
+}
+
+fn write_address(f: &mut fmt::Formatter<'_>, base: impl fmt::Display, offset: u32) -> fmt::Result {
+    if offset == 0 { write!(f, "[{base}]") } else { write!(f, "[{base}+{offset}]") }
+}
+
+impl fmt::Display for Global<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_address(f, self.base, self.offset)
+    }
+}
+
+impl fmt::Display for Shared<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_address(f, self.base, self.offset)
+    }
+}
+
+/// The predicate before an instruction, left out if it always holds.
+struct Guard<'k>(Pred<'k>);
+
+impl fmt::Display for Guard<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.known().is_some() { Ok(()) } else { write!(f, "@{} ", self.0) }
+    }
+}
+
+/// What a load or store moves: one register, or a vector of them.
+struct Data<'a, 'k, T>(&'a [Value<'k, T>]);
+
+impl<T: Scalar> Data<'_, '_, T> {
+    fn suffix(&self) -> String {
+        match self.0.len() {
+            1 => format!(".{}", T::TYPE),
+            count => format!(".v{count}.{}", T::TYPE),
+        }
+    }
+}
+
+impl<T: Scalar> fmt::Display for Data<'_, '_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            [only] => only.fmt(f),
+            several => Vector(several).fmt(f),
+        }
+    }
+}

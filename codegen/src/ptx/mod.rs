@@ -1,0 +1,174 @@
+//! A typed builder of PTX, in which a generator reads like the kernel that it writes.
+//!
+//! ```text
+//! let row = k.block_id() * ROWS + k.warp_id();
+//! k.when(row.lt(rows), || {
+//!     let sum = k.var(0.0);
+//!     k.for_range(k.lane_id()..columns, WARP_SIZE, |column| sum.set(...));
+//! });
+//! ```
+//!
+//! Rust's `for` and `if` run now, so they unroll and specialise; [`Builder::for_range`] and
+//! [`Builder::when`] run on the GPU. A [`Value`] never changes, and only a [`Var`] does.
+//!
+//! The builder folds constants and address offsets, and reuses a result that it already has.
+//! Scheduling and register allocation belong to ptxas.
+
+mod arithmetic;
+mod control;
+mod convert;
+mod matrix;
+mod memory;
+mod module;
+mod value;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt;
+use std::panic::Location;
+
+use tilebake_dispatch::{Arch, PtxVersion};
+
+pub(crate) use control::Var;
+pub(crate) use memory::{Global, Shared};
+pub(crate) use module::{Entry, Module};
+pub(crate) use value::{F32, IntoValue, Pred, Scalar, U16, U32, U64, Value};
+
+use value::{Operand, REGISTER_CLASSES};
+
+pub(crate) const WARP_SIZE: u32 = 32;
+
+/// Collects the body of one kernel.
+pub(crate) struct Builder {
+    arch: Arch,
+    body: RefCell<Body>,
+}
+
+struct Body {
+    lines: Vec<Line>,
+    /// How many registers of each class are in use.
+    registers: [u32; REGISTER_CLASSES.len()],
+    labels: u32,
+    /// The register that holds each expression, with one map for each open block of control flow.
+    known: Vec<HashMap<String, u32>>,
+    version: PtxVersion,
+}
+
+struct Line {
+    text: String,
+    source: &'static Location<'static>,
+}
+
+impl Builder {
+    pub(crate) fn new(arch: Arch) -> Self {
+        let body = Body {
+            lines: Vec::new(),
+            registers: [0; _],
+            labels: 0,
+            known: vec![HashMap::new()],
+            version: arch.oldest_ptx(),
+        };
+        Self { arch, body: RefCell::new(body) }
+    }
+
+    pub(crate) fn constant<T: Scalar>(&self, constant: T) -> Value<'_, T> {
+        Value { k: self, operand: Operand::Constant(constant) }
+    }
+
+    #[track_caller]
+    pub(crate) fn block_id(&self) -> U32<'_> {
+        self.compute("mov.u32", format_args!("%ctaid.x"))
+    }
+
+    #[track_caller]
+    pub(crate) fn thread_id(&self) -> U32<'_> {
+        self.compute("mov.u32", format_args!("%tid.x"))
+    }
+
+    #[track_caller]
+    pub(crate) fn warp_id(&self) -> U32<'_> {
+        self.thread_id() / WARP_SIZE
+    }
+
+    #[track_caller]
+    pub(crate) fn lane_id(&self) -> U32<'_> {
+        self.thread_id() % WARP_SIZE
+    }
+
+    /// The field at `offset` in the kernel's one parameter.
+    #[track_caller]
+    pub(crate) fn argument<T: Scalar>(&self, offset: usize) -> Value<'_, T> {
+        self.compute(&format!("ld.param.{}", T::TYPE), format_args!("[args+{offset}]"))
+    }
+
+    /// Waits for the whole block, and orders its accesses to memory.
+    #[track_caller]
+    pub(crate) fn sync_block(&self) {
+        self.emit(format_args!("bar.sync 0"));
+    }
+
+    /// Waits for the whole warp, and orders its accesses to memory.
+    #[track_caller]
+    pub(crate) fn sync_warp(&self) {
+        self.emit(format_args!("bar.warp.sync -1"));
+    }
+
+    /// Notes that an instruction needs this PTX version or a later one.
+    fn require(&self, major: u8, minor: u8) {
+        let version = &mut self.body.borrow_mut().version;
+        *version = PtxVersion::new(major, minor).max(*version);
+    }
+
+    fn register<T: Scalar>(&self) -> Value<'_, T> {
+        let count = &mut self.body.borrow_mut().registers[T::CLASS];
+        *count += 1;
+        Value { k: self, operand: Operand::Register(*count - 1) }
+    }
+
+    #[track_caller]
+    fn emit(&self, instruction: fmt::Arguments<'_>) {
+        self.push(format!("\t{instruction};"));
+    }
+
+    #[track_caller]
+    fn push(&self, text: String) {
+        self.body.borrow_mut().lines.push(Line { text, source: Location::caller() });
+    }
+
+    /// The result of an instruction that depends on its operands alone.
+    #[track_caller]
+    fn compute<T: Scalar>(&self, opcode: &str, operands: fmt::Arguments<'_>) -> Value<'_, T> {
+        let key = format!("{opcode} {operands}");
+        let known = self.body.borrow().known.iter().find_map(|block| block.get(&key).copied());
+        if let Some(index) = known {
+            return Value { k: self, operand: Operand::Register(index) };
+        }
+        let result = self.register();
+        self.emit(format_args!("{opcode} {result},{operands}"));
+        if let (Operand::Register(index), Some(block)) =
+            (result.operand, self.body.borrow_mut().known.last_mut())
+        {
+            block.insert(key, index);
+        }
+        result
+    }
+
+    /// Builds code that may not run, so that nothing after it relies on its results.
+    fn block(&self, body: impl FnOnce()) {
+        self.body.borrow_mut().known.push(HashMap::new());
+        body();
+        self.body.borrow_mut().known.pop();
+    }
+}
+
+/// A vector operand: `{%r1,%r2}`.
+struct Vector<'a, T>(&'a [T]);
+
+impl<T: fmt::Display> fmt::Display for Vector<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, item) in self.0.iter().enumerate() {
+            write!(f, "{}{item}", if index == 0 { '{' } else { ',' })?;
+        }
+        f.write_str("}")
+    }
+}

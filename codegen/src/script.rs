@@ -1,0 +1,60 @@
+//! The build-script front end.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::{env, fs};
+
+use crate::{Error, manifest};
+
+/// The file names of the manifests that this script has baked.
+static BAKED: Mutex<Vec<OsString>> = Mutex::new(Vec::new());
+
+const AMBIGUOUS: &str = "::core::compile_error!(\"build.rs bakes several manifests; name one, as \
+                         in `include_kernels!(\\\"kernels.toml\\\")`\");\n";
+
+/// Bakes the kernels that a manifest declares, for `tilebake::include_kernels!()` to include.
+///
+/// Call it from `build.rs`. The path starts at the crate's `Cargo.toml`. Cargo runs the script again
+/// when the manifest changes, and a mistake in it fails the build with its line and column.
+///
+/// A script can bake several manifests with different file names. The crate then chooses between
+/// them with `include_kernels!("decode.toml")`.
+pub fn bake(manifest: impl AsRef<Path>) {
+    let manifest = manifest.as_ref();
+    println!("cargo::rerun-if-changed={}", manifest.display());
+    if let Err(error) = try_bake(manifest) {
+        for line in error.to_string().lines() {
+            println!("cargo::error={line}");
+        }
+    }
+}
+
+fn try_bake(manifest: &Path) -> Result<(), Error> {
+    let (crate_dir, out_dir) = (cargo_dir("CARGO_MANIFEST_DIR")?, cargo_dir("OUT_DIR")?);
+    let source =
+        manifest::read(&crate_dir.join(manifest), &manifest.display().to_string())?.to_rust();
+
+    let name = manifest.file_name().unwrap_or_default();
+    let mut baked = BAKED.lock().unwrap_or_else(PoisonError::into_inner);
+    if baked.iter().any(|earlier| earlier == name) {
+        let name = name.display();
+        return Err(Error(format!("two manifests are named `{name}`; rename one of them")));
+    }
+    baked.push(name.to_owned());
+
+    write(&out_dir.join("tilebake").join(name).with_added_extension("rs"), &source)?;
+    write(&out_dir.join("tilebake.rs"), if baked.len() == 1 { &source } else { AMBIGUOUS })
+}
+
+fn cargo_dir(variable: &str) -> Result<PathBuf, Error> {
+    let missing = || Error(format!("`bake` belongs in build.rs, where Cargo sets {variable}"));
+    env::var_os(variable).map(PathBuf::from).ok_or_else(missing)
+}
+
+fn write(path: &Path, source: &str) -> Result<(), Error> {
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(path, source))
+        .map_err(|cause| Error(format!("cannot write `{}`: {cause}", path.display())))
+}
