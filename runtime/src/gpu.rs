@@ -1,0 +1,101 @@
+//! A set of kernels on one context.
+
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::{CudaContext, CudaStream};
+use tilebake_dispatch::internal::select;
+
+use crate::module::{self, Function};
+use crate::{Choice, Device, Error, Gemm, Kernel, KernelSet, Plan, Workspace, driver};
+
+/// A [`KernelSet`] on one context. It plans products, and can be shared between threads.
+#[derive(Debug)]
+pub struct Gpu {
+    set: KernelSet,
+    context: Arc<CudaContext>,
+    device: Device,
+    /// One for each kernel of the set, so that planning takes no lock.
+    functions: Box<[OnceLock<Function>]>,
+}
+
+impl Gpu {
+    pub(crate) fn new(set: KernelSet, context: &Arc<CudaContext>) -> Result<Self, Error> {
+        let functions = set.kernels().iter().map(|_| OnceLock::new()).collect();
+        Ok(Self {
+            set,
+            context: Arc::clone(context),
+            device: driver::describe(context)?,
+            functions,
+        })
+    }
+
+    /// The context that it was loaded on.
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.context
+    }
+
+    /// The GPU and driver, as selection sees them.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Compiles every kernel that this GPU can run, so that no later plan waits for the compiler.
+    ///
+    /// # Errors
+    ///
+    /// If the driver refuses a kernel, or the GPU can run none of them.
+    pub fn preload(&self) -> Result<(), Error> {
+        let mut outcome = None;
+        for &kernel in self.set.kernels() {
+            let smallest = Gemm::new(1, 1, 1, kernel.dtype(), kernel.layout());
+            match self.plan_with(kernel, smallest.with_output(kernel.output())) {
+                Ok(_) => outcome = Some(Ok(())),
+                Err(unfit @ Error::NoKernel(_)) => _ = outcome.get_or_insert(Err(unfit)),
+                Err(error) => return Err(error),
+            }
+        }
+        outcome.unwrap_or(Ok(()))
+    }
+
+    /// Scratch memory for this set's plans on `stream`.
+    ///
+    /// # Errors
+    ///
+    /// If the stream belongs to another context.
+    pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
+        Workspace::new(&self.context, stream)
+    }
+
+    /// Selects a kernel for `gemm`, and compiles it if this is its first use on the context.
+    ///
+    /// # Errors
+    ///
+    /// If no kernel of the set can run it here, or the driver refuses the kernel.
+    pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
+        self.plan_choice(self.set.select(self.device, gemm)?)
+    }
+
+    /// Plans `gemm` on a kernel of the caller's choosing.
+    ///
+    /// # Errors
+    ///
+    /// If that kernel cannot run it here, or the driver refuses the kernel.
+    pub fn plan_with(&self, kernel: &'static Kernel, gemm: Gemm) -> Result<Plan, Error> {
+        let (kernel, estimate) = select(&[kernel], &self.device, &gemm)?;
+        self.plan_choice(Choice::new(kernel, gemm, estimate))
+    }
+
+    fn plan_choice(&self, choice: Choice) -> Result<Plan, Error> {
+        let index = self.set.kernels().iter().position(|&own| ptr::eq(own, choice.kernel()));
+        let cell = index.map(|index| &self.functions[index]);
+        let function = match cell.and_then(OnceLock::get) {
+            Some(&function) => function,
+            None => {
+                let function = module::function(&self.context, choice.kernel())?;
+                cell.map_or(function, |cell| *cell.get_or_init(|| function))
+            }
+        };
+        Ok(Plan::new(&self.context, choice, function))
+    }
+}

@@ -1,0 +1,87 @@
+//! GPU matrix kernels that are baked into your binary at compile time. The build needs no CUDA
+//! toolkit, and the machine that runs it needs only the NVIDIA driver.
+//!
+//! ```
+//! use tilebake::{DType, Gemm, Layout, bf16};
+//!
+//! #[tilebake::gemm_kernels(arch = "sm80", dtype = "bf16", layouts = "nt", tiles = [64x64x32])]
+//! mod kernels {}
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! #   tilebake_emulator::install(tilebake_emulator::Model::A100)?;
+//!     let ctx = tilebake::context(0)?;
+//!     let stream = ctx.default_stream();
+//!     let gpu = kernels::SET.load(&ctx)?;
+//!     let mut scratch = gpu.workspace(&stream)?;
+//!
+//!     let x = stream.clone_htod(&vec![bf16::ONE; 8 * 256])?;
+//!     let w = stream.clone_htod(&vec![bf16::ONE; 128 * 256])?;
+//!     let mut y = stream.alloc_zeros::<bf16>(8 * 128)?;
+//!
+//!     let linear = gpu.plan(Gemm::new(8, 128, 256, DType::Bf16, Layout::NT))?;
+//!     linear.run(&stream, &mut scratch, &x, &w, &mut y)?;
+//!     assert_eq!(stream.clone_dtoh(&y)?, [bf16::from_f32(256.0); 8 * 128]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A [`KernelSet`] is the static table. Loading it on a context gives a [`Gpu`], which turns a
+//! [`Gemm`] into a [`Plan`] to run any number of times. A [`Choice`] is a selection made in a
+//! constant: it keeps only its own kernel in the binary.
+
+mod buffer;
+mod driver;
+mod error;
+mod gpu;
+mod module;
+mod plan;
+mod set;
+mod workspace;
+
+pub use buffer::{Element, Input, Output, Pointers};
+pub use cudarc;
+pub use driver::{context, describe};
+pub use error::Error;
+pub use gpu::Gpu;
+pub use half::{bf16, f16};
+pub use plan::Plan;
+pub use set::{Choice, KernelSet};
+pub use tilebake_dispatch::{
+    Arch, Bound, Capability, CudaVersion, DType, Device, Estimate, Gemm, InvalidGemm, Kernel,
+    Layout, Mismatch, Operand, PtxVersion, SelectError, Tile, TileOrder,
+};
+#[cfg(feature = "macros")]
+pub use tilebake_macros::gemm_kernels;
+pub use workspace::Workspace;
+
+/// For generated code. Not a stable interface.
+#[doc(hidden)]
+pub mod __private {
+    pub use tilebake_dispatch::internal::KernelSpec;
+    pub use tilebake_dispatch::{Arch, DType, Kernel, Layout, PtxVersion, Tile, TileOrder};
+}
+
+/// Fills a module with the kernels that `tilebake_build::bake` baked in `build.rs`.
+///
+/// The module gains `SET`, `select` and `try_select`. If the script bakes several manifests, give
+/// the file name of one: `include_kernels!("decode.toml")`.
+#[macro_export]
+macro_rules! include_kernels {
+    () => {
+        ::core::include!(::core::concat!($crate::__out_dir!(), "/tilebake.rs"));
+    };
+    ($manifest:literal) => {
+        ::core::include!(::core::concat!($crate::__out_dir!(), "/tilebake/", $manifest, ".rs"));
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __out_dir {
+    () => {
+        ::core::env!(
+            "OUT_DIR",
+            "add a build.rs that calls `tilebake_build::bake(\"kernels.toml\")`"
+        )
+    };
+}

@@ -1,0 +1,110 @@
+//! Compiling each kernel once for each context.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option};
+use cudarc::driver::{CudaContext, DriverError};
+
+use crate::error::Doing;
+use crate::{Error, Kernel};
+
+const JIT_LOG_BYTES: usize = 8192;
+
+/// A kernel's entry point, valid for as long as its context.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Function(pub(crate) sys::CUfunction);
+
+// SAFETY: it is a handle that is never dereferenced, and the driver takes it from any thread.
+unsafe impl Send for Function {}
+// SAFETY: as above; nothing changes the function after it is loaded.
+unsafe impl Sync for Function {}
+
+/// One kernel on one context. Its own lock lets different kernels compile at the same time.
+struct Slot {
+    context: Weak<CudaContext>,
+    /// The driver's handle, which tells two `CudaContext`s for one context from two contexts.
+    handle: usize,
+    kernel: &'static Kernel,
+    function: Arc<Mutex<Option<Function>>>,
+}
+
+/// A module is never unloaded: the driver frees it with its context. So no launch in flight, and no
+/// captured graph, can outlive its code.
+static SLOTS: Mutex<Vec<Slot>> = Mutex::new(Vec::new());
+
+/// The function of `kernel` on `context`, compiled now if this is its first use there.
+pub(crate) fn function(
+    context: &Arc<CudaContext>,
+    kernel: &'static Kernel,
+) -> Result<Function, Error> {
+    let slot = slot(context, kernel);
+    let mut function = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    match *function {
+        Some(loaded) => Ok(loaded),
+        None => Ok(*function.insert(load(context, kernel)?)),
+    }
+}
+
+fn slot(context: &Arc<CudaContext>, kernel: &'static Kernel) -> Arc<Mutex<Option<Function>>> {
+    let handle = context.cu_ctx().addr();
+    let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
+    // A new context can have the handle of one that is gone.
+    slots.retain(|slot| slot.context.strong_count() > 0);
+    let same = || slots.iter().filter(|slot| slot.handle == handle && ptr::eq(slot.kernel, kernel));
+    let function = same().next().map(|slot| Arc::clone(&slot.function)).unwrap_or_default();
+    // Each `CudaContext` that uses the function has a slot, so it is known while any of them lives.
+    if !same().any(|slot| ptr::eq(slot.context.as_ptr(), Arc::as_ptr(context))) {
+        let (context, function) = (Arc::downgrade(context), Arc::clone(&function));
+        slots.push(Slot { context, handle, kernel, function });
+    }
+    function
+}
+
+fn load(context: &CudaContext, kernel: &'static Kernel) -> Result<Function, Error> {
+    let refused = |cause, log| Error::Compile { kernel: kernel.name(), cause, log };
+    let (Ok(ptx), Ok(name)) =
+        (CStr::from_bytes_with_nul(kernel.spec().ptx.as_bytes()), CString::new(kernel.name()))
+    else {
+        let cause = DriverError(sys::CUresult::CUDA_ERROR_INVALID_PTX);
+        return Err(refused(cause, "the text does not end at its first NUL".to_owned()));
+    };
+    context.bind_to_thread().doing("make the context current")?;
+
+    let mut log = vec![0u8; JIT_LOG_BYTES];
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values: [*mut c_void; 2] =
+        [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len())];
+    let mut module = ptr::null_mut();
+    // SAFETY: the image ends with a NUL, the arrays have the two items that we declare, and the log
+    // has the size that the second gives. All outlive the call.
+    let status = unsafe {
+        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+        sys::cuModuleLoadDataEx(&raw mut module, ptx.as_ptr().cast(), 2, options, values)
+    };
+    status.result().map_err(|cause| {
+        let written = log.split(|&byte| byte == 0).next().unwrap_or_default();
+        refused(cause, String::from_utf8_lossy(written).trim_end().to_owned())
+    })?;
+
+    entry_point(module, &name, kernel.shared_bytes()).inspect_err(|_| {
+        // SAFETY: the module was loaded above, and no function of it has been handed out.
+        let _ = unsafe { sys::cuModuleUnload(module) };
+    })
+}
+
+fn entry_point(module: sys::CUmodule, name: &CStr, shared_bytes: u32) -> Result<Function, Error> {
+    let mut function = ptr::null_mut();
+    // SAFETY: the module is loaded, the name ends with a NUL, and the output is a live handle.
+    unsafe { sys::cuModuleGetFunction(&raw mut function, module, name.as_ptr()) }
+        .result()
+        .doing("find the kernel in its module")?;
+    let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    // SAFETY: the function comes from the call above.
+    unsafe { sys::cuFuncSetAttribute(function, limit, shared_bytes.cast_signed()) }
+        .result()
+        .doing("reserve the kernel's shared memory")?;
+    Ok(Function(function))
+}
