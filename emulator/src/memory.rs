@@ -198,18 +198,25 @@ impl Allocation {
         self.mark_written(range);
     }
 
-    /// Copies `len` bytes from `source`. A byte never written there counts as such here too,
-    /// unless the whole of this allocation has been written at once.
+    /// Copies `len` bytes from `source`. A byte never written there counts as such here too.
     pub fn copy_from(&self, offset: usize, source: &Self, source_offset: usize, len: usize) {
-        source.read(source_offset, len, |at, bytes| {
-            let (from, to) = (source_offset + at, offset + at);
-            self.write(to, bytes);
-            if !source.is_written(from, bytes.len()) {
-                for byte in (0..bytes.len()).filter(|byte| !source.is_written(from + byte, 1)) {
-                    self.written[(to + byte) / 64].fetch_and(!(1 << ((to + byte) % 64)), AcqRel);
-                }
-            }
-        });
+        source.read(source_offset, len, |at, bytes| self.write(offset + at, bytes));
+        let lines = pieces(source_offset..source_offset + len, 64);
+        let incomplete = lines.filter(|line| !source.is_written(line.start, line.len()));
+        for at in incomplete.flatten().filter(|&at| !source.is_written(at, 1)) {
+            self.mark_unwritten(at - source_offset + offset);
+        }
+    }
+
+    fn mark_unwritten(&self, offset: usize) {
+        if self.kind != Kind::Device {
+            return;
+        }
+        if self.all_written.load(Acquire) {
+            self.written.iter().for_each(|bits| bits.store(u64::MAX, Release));
+            self.all_written.store(false, Release);
+        }
+        self.written[offset / 64].fetch_and(!(1 << (offset % 64)), AcqRel);
     }
 }
 

@@ -67,7 +67,7 @@ pub(crate) fn instruction<'m>(
         "createpolicy" => memory::create_policy(d),
 
         "bar" | "barrier" if !d.has("cluster") => sync::barrier(d),
-        "membar" | "fence" if !d.has("proxy") => sync::fence(d),
+        "membar" | "fence" if !d.has("proxy") && !d.has("mbarrier_init") => sync::fence(d),
         "shfl" | "vote" | "match" | "redux" | "elect" => sync::collective(d),
         "activemask" => sync::active_mask(d),
         "bra" | "ret" | "exit" | "trap" | "brkpt" | "nanosleep" => sync::control(d),

@@ -39,8 +39,6 @@ pub(super) fn fence(d: &mut Decoder) -> Result<()> {
     }
     d.needs(60, 70)?;
     d.take_any(&["sc", "acq_rel"]);
-    d.take_with(|name| name.contains("mbarrier").then_some(()))
-        .map_or(Ok(()), |()| Err(d.error("the emulator does not implement mbarriers")))?;
     if take_scope(d)? { d.emit(Op::Fence) } else { Err(d.error("expected a scope")) }
 }
 

@@ -1,12 +1,16 @@
 //! The CUDA driver API. All work is done by the time the call that asks for it returns.
 
 pub(crate) mod abi;
-#[cfg(all(
-    target_os = "linux",
-    target_env = "gnu",
-    target_pointer_width = "64",
-    any(target_arch = "x86_64", target_arch = "aarch64")
-))]
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        target_env = "gnu",
+        target_pointer_width = "64",
+        target_endian = "little",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    )),
+    path = "alias_unsupported.rs"
+)]
 mod alias;
 mod context;
 mod device;
@@ -28,19 +32,7 @@ use status::{Error, Result};
 
 /// Makes the dynamic loader resolve `libcuda.so` to this driver.
 pub(crate) fn install() -> std::result::Result<(), InstallError> {
-    cfg_select! {
-        all(
-            target_os = "linux",
-            target_env = "gnu",
-            target_pointer_width = "64",
-            any(target_arch = "x86_64", target_arch = "aarch64")
-        ) => alias::install(&entry::symbols()),
-        _ => {
-            // Referring to the entry points keeps the whole driver checked on every platform.
-            drop(entry::symbols());
-            Err(InstallError::UnsupportedPlatform)
-        }
-    }
+    alias::install(&entry::symbols())
 }
 
 /// A handle that no other object of any kind has had, so that a stale or mistaken one is caught.

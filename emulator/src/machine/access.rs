@@ -54,7 +54,7 @@ impl<'a> Executor<'a> {
         if at & (align as u64 - 1) == 0 {
             return Ok(());
         }
-        let detail = format!("{} is not a multiple of {align}", self.describe(space, at));
+        let detail = format!("{align}-byte alignment is needed at {}", self.describe(space, at));
         Err(self.site(lane).violation(FaultKind::Misaligned, detail))
     }
 
@@ -67,7 +67,6 @@ impl<'a> Executor<'a> {
         (len, align): (usize, usize),
         touched: &mut Touched<'a>,
     ) -> Result<Place<'a>> {
-        self.check_alignment(address, lane, align)?;
         let (space, at) = self.evaluate(address, lane);
         let within = |offset: u64, size: usize| {
             (offset.saturating_add(len as u64) <= size as u64).then_some(offset as usize)
@@ -91,10 +90,11 @@ impl<'a> Executor<'a> {
                 found.map(|(allocation, offset)| Place::Global(allocation, offset))
             }
         };
-        place.ok_or_else(|| {
+        let place = place.ok_or_else(|| {
             let detail = format!("{len} bytes at {}", self.describe(space, at));
             self.site(lane).violation(FaultKind::OutOfBounds, detail)
-        })
+        })?;
+        self.check_alignment(address, lane, align).map(|()| place)
     }
 
     /// Like [`Self::locate`], for an instruction that works only on shared memory.
