@@ -2,6 +2,7 @@
 
 use super::Decoder;
 use crate::numeric::Integer;
+use crate::program::Reg;
 use crate::ptx::Result;
 use crate::ptx::Type::*;
 
@@ -119,25 +120,35 @@ pub(super) fn find_nth(d: &mut Decoder) -> Result<()> {
     })
 }
 
+/// Takes the position and the length of a bit field.
+fn field(d: &mut Decoder) -> Result<[Reg; 2]> {
+    let is_byte = |value| u8::try_from(value).is_ok();
+    Ok([d.src_where(is_byte)?, d.src_where(is_byte)?])
+}
+
 pub(super) fn extract(d: &mut Decoder) -> Result<()> {
     let ty = d.ty(&[U32, U64, S32, S64])?;
+    let (dst, a, [start, len]) = (d.dst(ty)?, d.src(ty)?, field(d)?);
     let (int, signed) = (Integer::of(ty), ty.is_signed());
-    d.compute(ty, [ty, U32, U32], move |[a, start, len]| match len as u8 {
+    d.assign(dst, [a, start, len], move |[a, start, len]| match len as u8 {
         0 => 0,
         len => {
             let field = int.value(a).unbounded_shr((start as u8).into()) as u64;
             Integer::new(len.min(64).into(), signed).extend(field)
         }
-    })
+    });
+    Ok(())
 }
 
 pub(super) fn insert(d: &mut Decoder) -> Result<()> {
     let ty = d.ty(&[B32, B64])?;
-    d.compute(ty, [ty, ty, U32, U32], |[field, base, start, len]| {
+    let (dst, [a, b], [start, len]) = (d.dst(ty)?, d.sources([ty; 2])?, field(d)?);
+    d.assign(dst, [a, b, start, len], |[field, base, start, len]| {
         let start = u32::from(start as u8);
         let mask = low((len as u8).into()).unbounded_shl(start);
         base & !mask | field.unbounded_shl(start) & mask
-    })
+    });
+    Ok(())
 }
 
 pub(super) fn mask_or_extend(d: &mut Decoder) -> Result<()> {

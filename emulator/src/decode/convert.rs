@@ -29,7 +29,8 @@ pub(super) fn convert(d: &mut Decoder) -> Result<()> {
     {
         return for_tensor_cores(d, to, from);
     }
-    if is_special(to) || is_special(from) {
+    if is_special(to) || is_special(from) || matches!((to, from), (Bf16, U8 | S8) | (U8 | S8, Bf16))
+    {
         return Err(d.error(format!("there is no conversion from {from} to {to}")));
     }
     match (to, from) {
@@ -41,7 +42,7 @@ pub(super) fn convert(d: &mut Decoder) -> Result<()> {
 
     let flushes = (to == F32 || from == F32) && d.take("ftz");
     let float = |ty| Float::plain(ty).map(|float| Float { flushes: flushes && ty == F32, ..float });
-    let saturates = to != Bf16 && from != Bf16 && d.take("sat");
+    let saturates = can_saturate(to, from) && d.take("sat");
     let (dst, src) = (d.dst(Wanted::at_least(to))?, [d.src(Wanted::at_least(from))?]);
     let (to_int, from_int) = (Integer::of(to), Integer::of(from));
     match (float(to).map(|float| Float { saturates, ..float }), float(from)) {
@@ -78,6 +79,16 @@ pub(super) fn convert(d: &mut Decoder) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// `.sat` is illegal with bf16, and between integers when every value fits.
+fn can_saturate(to: Type, from: Type) -> bool {
+    match (to.is_signed(), from.is_signed()) {
+        _ if to.is_float() || from.is_float() => to != Bf16 && from != Bf16,
+        (false, true) => true,
+        (true, false) => to.bits() <= from.bits(),
+        _ => to.bits() < from.bits(),
+    }
 }
 
 /// The conversions that pack pairs, involve tf32 or fp8, or clamp their result.

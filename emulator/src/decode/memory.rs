@@ -76,7 +76,7 @@ pub(super) fn transfer(d: &mut Decoder) -> Result<()> {
     let is_store = d.opcode == "st";
     let space = take_space(d)?;
     let ty = d.ty(&[B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F32, F64])?;
-    let len = d.take_from(&VECTORS[..2]).unwrap_or(1);
+    let len = d.take_from(VECTORS).unwrap_or(1);
     if len * ty.bytes() > 16 {
         return Err(d.error("the emulator implements accesses of up to 16 bytes"));
     }
@@ -236,7 +236,7 @@ pub(super) fn copy_async(d: &mut Decoder) -> Result<()> {
         let ignore = d.src(Pred)?;
         d.derive([ignore], move |[ignore]| if ignore & 1 == 1 { 0 } else { bytes as u64 })
     } else {
-        d.src(U32)?
+        d.src_where(|size| (0..=bytes).contains(&size))?
     };
     d.emit(Op::CopyAsync(AsyncCopy { dst, src, bytes: bytes as usize, src_bytes }))
 }

@@ -26,7 +26,9 @@ pub(super) fn mov(d: &mut Decoder) -> Result<()> {
         parts.resize(4, d.constant(0));
         let (int, bits) = (Integer::of(part), part.bits());
         d.assign(dst, [0, 1, 2, 3].map(|index| parts[index]), move |parts| {
-            parts.iter().rfold(0, |whole, &part| whole << bits | int.truncate(part))
+            parts
+                .iter()
+                .rfold(0, |whole: u64, &part| whole.unbounded_shl(bits) | int.truncate(part))
         });
     } else if let [_, Operand::Name("%clock" | "%clock64" | "%globaltimer", None)] = d.operands {
         let dst = d.dst(ty)?;
@@ -42,6 +44,7 @@ pub(super) fn mov(d: &mut Decoder) -> Result<()> {
 /// The type of each of the `len` parts that a `mov` packs into a `whole`.
 fn part_of(d: &Decoder, whole: Type, len: usize) -> Result<Type> {
     match (whole, len) {
+        (B16 | B32 | B64, 1) => Ok(whole),
         (B16, 2) | (B32, 4) => Ok(B8),
         (B32, 2) | (B64, 4) => Ok(B16),
         (B64, 2) => Ok(B32),

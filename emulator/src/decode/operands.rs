@@ -22,7 +22,7 @@ impl From<Type> for Wanted {
 impl Wanted {
     /// `ld`, `st` and `cvt` may keep a narrow value in a wider register.
     pub fn at_least(ty: Type) -> Self {
-        Self { ty, or_wider: true }
+        Self { ty, or_wider: ty != Type::Bf16 }
     }
 
     fn accepts(self, register: Type) -> bool {
@@ -109,6 +109,16 @@ impl<'m> Decoder<'_, 'm> {
         self.read(operand, wanted.into())
     }
 
+    /// A `.u32` source that, if it is a literal, must be in range.
+    pub(super) fn src_where(&mut self, is_in_range: impl Fn(i64) -> bool) -> Result<Reg> {
+        match self.operands.first() {
+            Some(&Operand::Literal(Literal::Integer { value, .. })) if !is_in_range(value) => {
+                Err(self.error(format!("{value} is out of range")))
+            }
+            _ => self.src(Type::U32),
+        }
+    }
+
     pub(super) fn sources<const N: usize>(&mut self, types: [Type; N]) -> Result<[Reg; N]> {
         let mut sources = [Reg(0); N];
         for (source, ty) in sources.iter_mut().zip(types) {
@@ -118,8 +128,10 @@ impl<'m> Decoder<'_, 'm> {
     }
 
     pub(super) fn dst(&mut self, wanted: impl Into<Wanted>) -> Result<Reg> {
-        let operand = self.next()?;
-        self.write(operand, wanted.into())
+        match self.next()? {
+            Operand::Name("_", None) => Err(self.error("this result cannot be discarded")),
+            operand => self.write(operand, wanted.into()),
+        }
     }
 
     /// A destination of the form `d` or `d|p`.

@@ -35,11 +35,16 @@ pub(super) fn control(d: &mut Decoder) -> Result<()> {
 pub(super) fn fence(d: &mut Decoder) -> Result<()> {
     if d.opcode == "membar" {
         d.require_any(&["cta", "gl", "sys"])?;
-        return d.emit(Op::Fence);
+        return d.emit(Op::Fence { acquires: true, releases: true });
     }
     d.needs(60, 70)?;
-    d.take_any(&["sc", "acq_rel"]);
-    if take_scope(d)? { d.emit(Op::Fence) } else { Err(d.error("expected a scope")) }
+    let order = d.take_any(&["sc", "acq_rel", "acquire", "release"]);
+    let (acquires, releases) = (order != Some("release"), order != Some("acquire"));
+    d.needs_if(acquires != releases, 86, 90)?;
+    if !take_scope(d)? {
+        return Err(d.error("expected a scope"));
+    }
+    d.emit(Op::Fence { acquires, releases })
 }
 
 pub(super) fn barrier(d: &mut Decoder) -> Result<()> {
@@ -60,9 +65,9 @@ pub(super) fn barrier(d: &mut Decoder) -> Result<()> {
             (kind, Some(d.ty(&[ty]).and_then(|ty| d.dst(ty))?))
         }
     };
-    let id = d.src(U32)?;
+    let id = d.src_where(|id| (0..16).contains(&id))?;
     let has_count = kind == BarrierKind::Arrive || d.operands.len() > usize::from(result.is_some());
-    let threads = has_count.then(|| d.src(U32)).transpose()?;
+    let threads = has_count.then(|| d.src_where(|threads| threads % 32 == 0)).transpose()?;
     let reduction = result.map(|dst| Ok((dst, d.src(Pred)?))).transpose()?;
     d.emit(Op::Barrier(Barrier { kind, id, threads, is_aligned, reduction }))
 }

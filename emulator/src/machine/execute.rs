@@ -121,7 +121,7 @@ impl<'a> Executor<'a> {
             Op::Load(transfer) => self.load(transfer, active)?,
             Op::Store(transfer) => self.store(transfer, active)?,
             Op::Atomic(atomic) => self.atomic(atomic, active)?,
-            Op::Fence => self.warp.order.fence(),
+            Op::Fence { acquires, releases } => self.warp.order.fence(*acquires, *releases),
             Op::CopyAsync(copy) => self.copy_async(copy, active)?,
             Op::CommitCopies => self.warp.copies.commit(active),
             Op::WaitCopies(pending) => self.wait_for_copies(*pending, active),

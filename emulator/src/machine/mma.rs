@@ -15,8 +15,8 @@ use crate::program::{Arithmetic, Element, Fragment, Mma, Row, WARP_SIZE};
 static F16_VALUES: LazyLock<Vec<f32>> =
     LazyLock::new(|| (0..1 << 16).map(|raw| Format::F16.decode(raw) as f32).collect());
 
-/// The raw bits of the accumulator, by row and column.
-type Accumulator = [[u64; 8]; 16];
+/// C or D, by row and column.
+type Accumulator<T> = [[T; 8]; 16];
 
 pub(super) fn multiply(mma: &Mma, warp: &mut Warp) {
     match (mma.arithmetic, mma.a.element, mma.b.element) {
@@ -26,30 +26,29 @@ pub(super) fn multiply(mma: &Mma, warp: &mut Warp) {
         (Arithmetic::Double(rounding), ..) => {
             let a = operand::<_, 16, 16, 1>(&mma.a, mma.m, warp, f64::from_bits);
             let b = operand::<_, 8, 16, 1>(&mma.b, 8, warp, f64::from_bits);
-            accumulate(mma, warp, |row, c| {
-                let step = |sum, k: usize| {
-                    from_fn(|column| {
-                        let sum: [u64; 8] = sum;
-                        Format::F64.fma(
-                            a[k][row],
-                            b[k][column],
-                            f64::from_bits(sum[column]),
-                            rounding,
-                        )
-                    })
-                };
-                (0..mma.k).fold(c, step)
+            accumulate(mma, warp, |c, row, column| {
+                (0..mma.k).fold(c, |sum, k| {
+                    Format::F64.fma(a[k][row], b[k][column], f64::from_bits(sum), rounding)
+                })
             });
         }
         (_, Element::Float(a), Element::Float(b)) => match a {
-            Format::BF16 => single::<2>(mma, warp, [|raw| f32::from_bits((raw as u32) << 16); 2]),
+            Format::BF16 => {
+                single::<16, 2>(mma, warp, [|raw| f32::from_bits((raw as u32) << 16); 2])
+            }
             Format::F16 => {
                 let values = &F16_VALUES[..1 << 16];
-                single::<2>(mma, warp, [|raw| values[usize::from(raw as u16)]; 2]);
+                single::<16, 2>(mma, warp, [|raw| values[usize::from(raw as u16)]; 2]);
             }
             // The bits of an f32 that tf32 lacks are ignored, which truncates it.
-            Format::TF32 => single::<1>(mma, warp, [|raw| f32::from_bits(raw as u32 & !0x1fff); 2]),
-            _ => single::<4>(mma, warp, [a, b].map(|format| move |raw| format.decode(raw) as f32)),
+            Format::TF32 => {
+                single::<8, 1>(mma, warp, [|raw| f32::from_bits(raw as u32 & !0x1fff); 2])
+            }
+            _ => single::<32, 4>(
+                mma,
+                warp,
+                [a, b].map(|format| move |raw| format.decode(raw) as f32),
+            ),
         },
         _ => match mma.a.element.bits() {
             8 => integer::<32, 4>(mma, warp),
@@ -84,41 +83,51 @@ fn operand<T: Copy + Default, const LINES: usize, const K: usize, const PACKED: 
     values
 }
 
-/// The `index`th element that a lane holds of a fragment, in the low bits.
-fn element(fragment: &Fragment, warp: &Warp, lane: usize, index: usize) -> u64 {
-    match fragment.element.bits() {
-        16 => warp[fragment.registers[index / 2]][lane] >> (index % 2 * 16),
-        _ => warp[fragment.registers[index]][lane],
-    }
-}
-
-/// Writes D, given each lane's elements by index.
-fn write_result(d: &Fragment, warp: &mut Warp, element: impl Fn(usize, usize) -> u64) {
-    for (index, &reg) in d.registers.iter().enumerate() {
-        warp[reg] = match d.element.bits() {
-            16 => from_fn(|lane| element(lane, 2 * index) | element(lane, 2 * index + 1) << 16),
-            _ => from_fn(|lane| element(lane, index)),
-        };
-    }
-}
-
-/// Makes each row of D from its number and the same row of C.
+/// Unpacks C. Each 8 rows are one register of pairs, or two registers of alternate columns.
 #[inline]
-fn accumulate(mma: &Mma, warp: &mut Warp, row_of_d: impl Fn(usize, [u64; 8]) -> [u64; 8]) {
-    let mut d = Accumulator::default();
-    for (half, rows) in d[..mma.m].chunks_exact_mut(8).enumerate() {
-        let columns: [Row; 2] = from_fn(|odd| match mma.c.element.bits() {
-            16 => warp[mma.c.registers[half]].map(|pair| pair >> (16 * odd)),
-            _ => warp[mma.c.registers[2 * half + odd]],
-        });
-        for (line, row) in rows.iter_mut().enumerate() {
-            let c = from_fn(|column| columns[column % 2][4 * line + column / 2]);
-            *row = row_of_d(8 * half + line, c);
+fn read_accumulator<T: Copy + Default>(
+    c: &Fragment,
+    warp: &Warp,
+    decode: impl Fn(u64) -> T,
+) -> Accumulator<T> {
+    let mut values = Accumulator::default();
+    let per_tile = 2 / c.element.per_register();
+    for (rows, registers) in values.chunks_exact_mut(8).zip(c.registers.chunks(per_tile)) {
+        let (even, odd) = (&warp[registers[0]], &warp[registers[per_tile - 1]]);
+        let shift = if per_tile == 1 { 16 } else { 0 };
+        for (lane, pair) in rows.as_flattened_mut().as_chunks_mut().0.iter_mut().enumerate() {
+            *pair = [decode(even[lane]), decode(odd[lane] >> shift)];
         }
     }
-    write_result(&mma.d, warp, |lane, index| {
-        d[index / 2 % 2 * 8 + lane / 4][lane % 4 * 2 + index % 2]
-    });
+    values
+}
+
+#[inline]
+fn write_accumulator<T: Copy>(
+    d: &Fragment,
+    warp: &mut Warp,
+    values: &Accumulator<T>,
+    encode: impl Fn(T) -> u64,
+) {
+    let per_tile = 2 / d.element.per_register();
+    for (rows, registers) in values.chunks_exact(8).zip(d.registers.chunks(per_tile)) {
+        let columns =
+            |odd: usize| -> Row { from_fn(|lane| encode(rows.as_flattened()[2 * lane + odd])) };
+        let (even, odd) = (columns(0), columns(1));
+        match *registers {
+            [pairs] => warp[pairs] = from_fn(|lane| even[lane] | odd[lane] << 16),
+            _ => (warp[registers[0]], warp[registers[1]]) = (even, odd),
+        }
+    }
+}
+
+/// Makes each element of D from the bits of the same element of C, its row and its column.
+fn accumulate(mma: &Mma, warp: &mut Warp, element: impl Fn(u64, usize, usize) -> u64) {
+    let mut values = read_accumulator(&mma.c, warp, |raw| raw);
+    for (row, values) in values[..mma.m].iter_mut().enumerate() {
+        *values = from_fn(|column| element(values[column], row, column));
+    }
+    write_accumulator(&mma.d, warp, &values, |raw| raw);
 }
 
 fn widen(element: Element, raw: u64) -> f32 {
@@ -134,25 +143,21 @@ fn narrow(element: Element, value: f32) -> u64 {
 }
 
 /// Adds the products to C in order of `k`, in single precision, which is all the ISA promises.
-fn single<const PACKED: usize>(mma: &Mma, warp: &mut Warp, decode: [impl Fn(u64) -> f32; 2]) {
-    let a = operand::<_, 16, 32, PACKED>(&mma.a, mma.m, warp, &decode[0]);
-    let b = operand::<_, 8, 32, PACKED>(&mma.b, 8, warp, &decode[1]);
-    let mut sums = [[0.0; 8]; 16];
-    let c = |row: usize, column: usize| {
-        element(&mma.c, warp, row % 8 * 4 + column / 2, row / 8 * 2 + column % 2)
-    };
-    for (row, sums) in sums.iter_mut().enumerate() {
-        *sums = from_fn(|column| widen(mma.c.element, c(row, column)));
-    }
+fn single<const K: usize, const PACKED: usize>(
+    mma: &Mma,
+    warp: &mut Warp,
+    decode: [impl Fn(u64) -> f32; 2],
+) {
+    let a = operand::<_, 16, K, PACKED>(&mma.a, mma.m, warp, &decode[0]);
+    let b = operand::<_, 8, K, PACKED>(&mma.b, 8, warp, &decode[1]);
+    let mut sums = read_accumulator(&mma.c, warp, |raw| widen(mma.c.element, raw));
     // Four rows at a time keep enough independent sums in flight to fill the host's pipeline.
     for (group, rows) in sums.as_chunks_mut::<4>().0.iter_mut().enumerate() {
         *rows = a.iter().zip(&b).take(mma.k).fold(*rows, |sums, (a, b)| {
             from_fn(|row| from_fn(|column| sums[row][column] + a[4 * group + row] * b[column]))
         });
     }
-    write_result(&mma.d, warp, |lane, index| {
-        narrow(mma.d.element, sums[index / 2 % 2 * 8 + lane / 4][lane % 4 * 2 + index % 2])
-    });
+    write_accumulator(&mma.d, warp, &sums, |sum| narrow(mma.d.element, sum));
 }
 
 fn integer<const K: usize, const PACKED: usize>(mma: &Mma, warp: &mut Warp) {
@@ -165,13 +170,10 @@ fn integer<const K: usize, const PACKED: usize>(mma: &Mma, warp: &mut Warp) {
     let b = operand::<_, 8, K, PACKED>(&mma.b, 8, warp, decode(mma.b.element));
     let is_xor = matches!(mma.arithmetic, Arithmetic::XorCount);
     let saturates = matches!(mma.arithmetic, Arithmetic::Integer { saturate: true });
-    accumulate(mma, warp, |row, c| {
-        from_fn(|column| {
-            let terms = a.iter().zip(&b).take(mma.k).map(|(a, b)| (a[row], b[column]));
-            let sum: i32 = terms.map(|(a, b)| if is_xor { a ^ b } else { a * b }).sum();
-            let c = c[column] as i32;
-            (if saturates { c.saturating_add(sum) } else { c.wrapping_add(sum) }) as u64
-        })
+    accumulate(mma, warp, |c, row, column| {
+        let terms = a.iter().zip(&b).take(mma.k).map(|(a, b)| (a[row], b[column]));
+        let sum: i32 = terms.map(|(a, b)| if is_xor { a ^ b } else { a * b }).sum();
+        (if saturates { sum.saturating_add(c as i32) } else { sum.wrapping_add(c as i32) }) as u64
     });
 }
 
@@ -202,4 +204,22 @@ fn quad_pairs(mma: &Mma, warp: &mut Warp, a_is_row_major: bool, b_is_row_major: 
         let (row, column) = position(&mma.d, lane, index);
         narrow(mma.d.element, sums[lane / 4 % 4][row][column])
     });
+}
+
+/// The `index`th element that a lane holds of a fragment, in the low bits.
+fn element(fragment: &Fragment, warp: &Warp, lane: usize, index: usize) -> u64 {
+    match fragment.element.bits() {
+        16 => warp[fragment.registers[index / 2]][lane] >> (index % 2 * 16),
+        _ => warp[fragment.registers[index]][lane],
+    }
+}
+
+/// Writes D, given each lane's elements by index.
+fn write_result(d: &Fragment, warp: &mut Warp, element: impl Fn(usize, usize) -> u64) {
+    for (index, &reg) in d.registers.iter().enumerate() {
+        warp[reg] = match d.element.bits() {
+            16 => from_fn(|lane| element(lane, 2 * index) | element(lane, 2 * index + 1) << 16),
+            _ => from_fn(|lane| element(lane, index)),
+        };
+    }
 }

@@ -69,9 +69,13 @@ impl Order {
         self.released = Some(self.publish());
     }
 
-    pub fn fence(&mut self) {
-        self.known.join(&self.observed);
-        self.release();
+    pub fn fence(&mut self, acquires: bool, releases: bool) {
+        if acquires {
+            self.known.join(&self.observed);
+        }
+        if releases {
+            self.release();
+        }
     }
 
     /// A `bar.warp.sync` among `members`, of the warp's `live` lanes.

@@ -44,7 +44,10 @@ pub(crate) enum Op {
     Load(Transfer),
     Store(Transfer),
     Atomic(Atomic),
-    Fence,
+    Fence {
+        acquires: bool,
+        releases: bool,
+    },
     CopyAsync(AsyncCopy),
     CommitCopies,
     /// Waits until at most this many of the thread's latest groups of copies are pending.

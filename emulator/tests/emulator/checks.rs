@@ -162,6 +162,9 @@ fn a_flag_orders_only_with_release_and_acquire() {
         )
     };
     twins(SharedRace, &body("$$", "ld.acquire.cta"), "st.release.cta", "st.relaxed.cta");
+    let fenced = body("membar.cta; @%p0 st.volatile", "ld.volatile");
+    let one_way = fenced.replace("membar.cta;\n", "fence.$$.cta;\n");
+    twins(SharedRace, &one_way, "acquire", "release");
     twins(SharedRace, &body("st.release.cta", "$$"), "ld.acquire.cta", "ld.relaxed.cta");
     twins(
         SharedRace,

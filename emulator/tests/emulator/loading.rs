@@ -125,6 +125,12 @@ fn illegal_ptx_is_refused_with_its_line_and_cause() {
         ("ld.global.v2.u32 {%r0, %r1, %r2}, [%out];", "expected 2 elements"),
         ("ld.global.u32 %r0, [tile];", "not a global address"),
         ("cp.async.cg.shared.global [%slot], [%out], 8;", "not 8"),
+        ("cp.async.ca.shared.global [%slot], [%out], 4, 8;", "8 is out of range"),
+        ("bar.sync 16;", "16 is out of range"),
+        ("bfe.u32 %r0, %r1, 300, 1;", "300 is out of range"),
+        ("cvt.sat.s32.u16 %r0, %h0;", "`.sat`"),
+        ("cvt.f32.bf16 %r0, %r1;", "where .bf16 is needed"),
+        ("add.u32 _, %r0, %r1;", "cannot be discarded"),
         ("mov.u32 %r0, 1 / 0;", "cannot evaluate"),
     ] {
         refuse(&gpu, code, cause, false);
