@@ -85,9 +85,12 @@ fn is_float(instruction: &syntax::Instruction<'_>) -> bool {
 }
 
 fn cost(instruction: &syntax::Instruction<'_>, op: Option<&Op>) -> u32 {
-    match op {
-        Some(Op::Compute { .. }) if is_float(instruction) => 12,
-        Some(Op::Compute { .. } | Op::Branch { .. }) => 1,
+    match (op, instruction.opcode) {
+        (Some(Op::Branch { .. }), _) => 1,
+        (_, "div" | "rem" | "fns" | "sin" | "cos" | "lg2" | "ex2" | "tanh") => 32,
+        (Some(Op::Compute { .. }), _) if is_float(instruction) => 12,
+        (_, "mov" | "add" | "sub" | "and" | "or" | "xor" | "shl" | "shr" | "setp" | "selp") => 1,
+        (Some(Op::Compute { .. }), _) => 4,
         _ => 32,
     }
 }

@@ -16,8 +16,8 @@ use crate::schedule::BlockOrder;
 use crate::{Counters, Fault, lock};
 
 /// The cost of the instructions that a worker runs, with no progress anywhere in the launch,
-/// before it gives up: a second or two. Progress is a warp that exits, or an instruction that
-/// reaches a global address beyond any that it has reached before. Both must run out.
+/// before it gives up: a few seconds' worth. Progress is a warp that exits, or an instruction that
+/// reaches a global address beyond any that it has reached before. Neither can go on forever.
 const PATIENCE: u64 = 1 << 27;
 /// The cost after which a launch has shown itself to be worth more host threads.
 const WORTH_THREADS: u64 = 1 << 14;

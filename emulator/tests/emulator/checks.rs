@@ -17,7 +17,7 @@ fn twins(kind: FaultKind, body: &str, good: &str, bad: &str) {
     let ptx = module(&body.replace("$$", bad));
     let marked: Vec<_> =
         (1..).zip(ptx.lines()).filter(|(_, line)| line.contains("// here")).collect();
-    // Finding an endless loop takes a second or two, and no schedule could hide one.
+    // Finding an endless loop takes seconds, and no schedule could hide one.
     let count = if kind == EndlessLoop || body.contains("POLL") { 1 } else { usize::MAX };
     for schedule in schedules().take(count) {
         let gpu = Gpu::scheduled(Model::H100, schedule);
