@@ -1,0 +1,5 @@
+//! Bakes the stock set.
+
+fn main() {
+    tilebake_build::bake("kernels.toml");
+}

@@ -1,0 +1,76 @@
+//! One test of one kernel.
+
+use tilebake::{Gemm, Operand};
+
+/// What the inputs hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fill {
+    /// Every sum is k. Compared exactly.
+    Ones,
+    /// Small integers, whose sums f32 holds exactly, so one misplaced element fails.
+    Integers,
+    /// Uniform in (-1, 1), compared under a derived bound.
+    Random,
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub name: &'static str,
+    pub gemm: Gemm,
+    pub fill: Fill,
+    /// Whether buffers have margins: NaN around inputs, and a guard value around D. Without them,
+    /// each ends where its allocation does, which the emulator checks to the byte.
+    pub margins: bool,
+    /// How many elements past an aligned address A, B, C and D start.
+    pub offsets: [usize; 4],
+    /// Whether C has a buffer of its own.
+    pub separate_c: bool,
+    /// Whether to launch from a new thread on a new stream, and drop the inputs at once.
+    pub elsewhere: bool,
+    /// If only some blocks will run, how many.
+    pub sampled_blocks: Option<usize>,
+}
+
+impl Case {
+    pub fn new(name: &'static str, gemm: Gemm, fill: Fill) -> Self {
+        Self {
+            name,
+            gemm,
+            fill,
+            margins: true,
+            offsets: [0; 4],
+            separate_c: false,
+            elsewhere: false,
+            sampled_blocks: None,
+        }
+    }
+
+    /// Pads every row to a multiple of `multiple` elements, and then by `extra` more.
+    pub fn padded(mut self, multiple: usize, extra: usize) -> Self {
+        for operand in [Operand::A, Operand::B, Operand::D] {
+            let columns = self.gemm.storage(operand).columns;
+            self.gemm = self.gemm.with_pitch(operand, columns.next_multiple_of(multiple) + extra);
+        }
+        self
+    }
+
+    pub fn pitch(self, operand: Operand, pitch: usize) -> Self {
+        Self { gemm: self.gemm.with_pitch(operand, pitch), ..self }
+    }
+
+    pub fn scaled(self, alpha: f64, beta: f64) -> Self {
+        Self { gemm: self.gemm.with_alpha(alpha).with_beta(beta), ..self }
+    }
+
+    pub fn offsets(self, offsets: [usize; 4]) -> Self {
+        Self { offsets, ..self }
+    }
+
+    pub fn separate_c(self) -> Self {
+        Self { separate_c: true, ..self }
+    }
+
+    pub fn without_margins(self) -> Self {
+        Self { margins: false, ..self }
+    }
+}

@@ -1,0 +1,46 @@
+//! The command line.
+
+mod demo;
+mod emit;
+mod explain;
+mod verify;
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::target::DeviceName;
+
+/// Inspects, runs and verifies GPU kernels that were baked at compile time.
+///
+/// With no command, shows the stock set, picks a kernel for a Llama 3 decode projection, runs it and
+/// checks it.
+#[derive(Parser)]
+#[command(name = "tilebake", version)]
+pub struct Cli {
+    /// cuda:N, or a GPU to emulate: t4, a100, rtx3090, orin, l4, h100, h200, b200, rtx5090
+    /// [default: the first GPU, else an emulated h100]
+    #[arg(long, global = true)]
+    device: Option<DeviceName>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Emit(emit::Emit),
+    Explain(explain::Explain),
+    Verify(verify::Verify),
+}
+
+impl Cli {
+    pub fn run(self, out: &mut impl Write) -> Result<()> {
+        match self.command {
+            None => demo::run(self.device, out),
+            Some(Command::Emit(emit)) => emit.run(out),
+            Some(Command::Explain(explain)) => explain.run(self.device, out),
+            Some(Command::Verify(verify)) => verify.run(self.device, out),
+        }
+    }
+}

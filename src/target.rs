@@ -1,0 +1,107 @@
+//! Where kernels run: a GPU, or the emulator.
+
+use std::process::{self, Command};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::{env, fmt};
+
+use anyhow::{Context, Result};
+use cudarc::driver::CudaContext;
+use tilebake::{Device, Error};
+use tilebake_emulator::Model;
+
+/// What runs when the machine has no GPU.
+const FALLBACK: Model = Model::H100;
+
+/// The value of `--device`.
+#[derive(Clone, Copy, Debug)]
+pub enum DeviceName {
+    Cuda(usize),
+    Emulated(Model),
+}
+
+impl FromStr for DeviceName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let name = name.trim().to_ascii_lowercase();
+        if let Some(Ok(ordinal)) = name.strip_prefix("cuda:").map(str::parse) {
+            return Ok(Self::Cuda(ordinal));
+        }
+        name.parse().map(Self::Emulated).map_err(|_| {
+            let problem = if name == "cpu" { "there are no CPU kernels" } else { "no such device" };
+            let models: Vec<_> = Model::ALL.iter().map(|model| model.name()).collect();
+            format!("{problem}; use cuda:N for a GPU, or to emulate one: {}", models.join(", "))
+        })
+    }
+}
+
+/// The named device, or else the first GPU, as selection sees it. Nothing is emulated for this.
+pub fn describe(name: Option<DeviceName>) -> Result<(Device, String)> {
+    let model = match name {
+        Some(DeviceName::Emulated(model)) => model,
+        _ => match Target::gpu(name) {
+            Ok(gpu) => return Ok((tilebake::describe(&gpu.context)?, gpu.to_string())),
+            Err(error) if name.is_none() && error.is_no_driver() => FALLBACK,
+            Err(error) => return Err(error.into()),
+        },
+    };
+    let device = Device::from_name(model.name()).context("that GPU has no description")?;
+    Ok((device, format!("{device}, from its description")))
+}
+
+/// An open device.
+pub struct Target {
+    pub context: Arc<CudaContext>,
+    /// The emulator's side of it, if it is not a real GPU.
+    pub emulated: Option<tilebake_emulator::Device>,
+}
+
+impl Target {
+    /// The named device, or else the first GPU, or else an emulated one.
+    pub fn open(name: Option<DeviceName>) -> Result<Self> {
+        if let Some(DeviceName::Emulated(model)) = name {
+            return Self::emulate(tilebake_emulator::install(model)?);
+        }
+        match Self::gpu(name) {
+            Err(Error::NoDriver { .. } | Error::NoDevice { .. }) if name.is_none() => {
+                match tilebake_emulator::install(FALLBACK) {
+                    Ok(device) => Self::emulate(device),
+                    Err(_) => Self::emulate_in_new_process(),
+                }
+            }
+            opened => Ok(opened?),
+        }
+    }
+
+    pub fn emulate(device: tilebake_emulator::Device) -> Result<Self> {
+        Ok(Self { context: tilebake::context(device.ordinal())?, emulated: Some(device) })
+    }
+
+    fn gpu(name: Option<DeviceName>) -> Result<Self, Error> {
+        let ordinal = if let Some(DeviceName::Cuda(ordinal)) = name { ordinal } else { 0 };
+        Ok(Self { context: tilebake::context(ordinal)?, emulated: None })
+    }
+
+    /// A driver without a GPU has taken the emulator's place in this process, so start again.
+    fn emulate_in_new_process() -> Result<Self> {
+        let status = Command::new(env::current_exe()?)
+            .args(env::args_os().skip(1))
+            .args(["--device", FALLBACK.name()])
+            .status()
+            .context("there is no GPU, and the emulator cannot be started")?;
+        process::exit(status.code().unwrap_or(1))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.emulated {
+            Some(device) => write!(f, "the emulator, playing {}", device.model()),
+            None => {
+                let name = self.context.name().unwrap_or_else(|_| "a GPU".to_owned());
+                write!(f, "cuda:{}, {name}", self.context.ordinal())
+            }
+        }
+    }
+}
