@@ -31,8 +31,8 @@ pub struct Device {
 impl Device {
     /// Tesla T4.
     pub const T4: Self = Self::described("t4", Arch::Sm75, [40, 1024, 4, 1590, 320]);
-    /// A100 SXM, 80 GB.
-    pub const A100: Self = Self::described("a100", Arch::Sm80, [108, 2048, 40, 1410, 2039]);
+    /// A100 SXM, 40 GB.
+    pub const A100: Self = Self::described("a100", Arch::Sm80, [108, 2048, 40, 1410, 1555]);
     /// GeForce RTX 3090.
     pub const RTX3090: Self = Self::described("rtx3090", Arch::Sm86, [82, 1536, 6, 1695, 936]);
     /// Jetson AGX Orin, 64 GB.
@@ -42,7 +42,7 @@ impl Device {
     /// H100 SXM.
     pub const H100: Self = Self::described("h100", Arch::Sm90, [132, 2048, 50, 1980, 3352]);
     /// H200 SXM.
-    pub const H200: Self = Self::described("h200", Arch::Sm90, [132, 2048, 50, 1980, 4814]);
+    pub const H200: Self = Self::described("h200", Arch::Sm90, [132, 2048, 60, 1980, 4814]);
     /// B200.
     pub const B200: Self = Self::described("b200", Arch::Sm100, [148, 2048, 126, 1965, 7672]);
     /// GeForce RTX 5090.

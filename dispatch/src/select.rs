@@ -6,7 +6,7 @@ use crate::cost::estimate;
 use crate::device::Label;
 use crate::gemm::Signature;
 use crate::message::Message;
-use crate::{Arch, CudaVersion, Device, Estimate, Gemm, InvalidGemm, Kernel, PtxVersion};
+use crate::{Arch, CudaVersion, DType, Device, Estimate, Gemm, InvalidGemm, Kernel, PtxVersion};
 
 /// Kernels are launched on a one-dimensional grid, since y and z stop at 65535.
 const MAX_BLOCKS: u64 = i32::MAX as u64;
@@ -130,11 +130,22 @@ impl SelectError {
         self.gemm.describe(out.text("no kernel fits "));
         self.device.describe(out.text(" on "));
         out.text(": ");
+        let Signature { dtype, output, layout, .. } = self.gemm;
         match self.mismatch {
             Mismatch::Invalid(invalid) => invalid.describe(out),
-            Mismatch::DType => declare(out, "dtype", self.gemm.dtype.name()),
-            Mismatch::Output => declare(out, "output", self.gemm.output.name()),
-            Mismatch::Layout => declare(out, "layouts", self.gemm.layout.name()),
+            // Advice to declare what cannot be baked would lead to a second error.
+            Mismatch::DType if matches!(dtype, DType::F32) => {
+                out.text("there are no kernels for f32 inputs");
+            }
+            Mismatch::Output if !matches!(output, DType::F32) && output as u8 != dtype as u8 => {
+                out.text(dtype.name())
+                    .text(" inputs give ")
+                    .text(dtype.name())
+                    .text(" or f32 output");
+            }
+            Mismatch::DType => declare(out, "dtype", dtype.name()),
+            Mismatch::Output => declare(out, "output", output.name()),
+            Mismatch::Layout => declare(out, "layouts", layout.name()),
             Mismatch::Arch => match Arch::newest_for(self.device.capability) {
                 Some(arch) if Arch::Sm80.runs_on(self.device.capability) => {
                     declare(out, "arch", arch.name());

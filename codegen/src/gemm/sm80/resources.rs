@@ -7,7 +7,7 @@ use tilebake_dispatch::{Arch, Tile};
 
 use super::fragments::MMA_K;
 use crate::gemm::accumulator::{MMA_M, MMA_N};
-use crate::gemm::layout::SharedTile;
+use crate::gemm::layout::{CHUNK_BYTES, SharedTile};
 use crate::gemm::{Schedule, epilogue};
 use crate::ptx::WARP_SIZE;
 
@@ -17,8 +17,12 @@ pub(crate) const STAGES: RangeInclusive<u32> = 2..=8;
 /// The longest side of a tile, and its greatest depth. Both bound the length of the PTX.
 const LARGEST: Tile = Tile { m: 512, n: 512, k: 256 };
 const MAX_WARPS: u32 = 32;
+/// The least that any architecture allows.
+const MAX_BLOCKS_PER_SM: u32 = 16;
 const REGISTERS_PER_SM: u32 = 65536;
 const MAX_REGISTERS_PER_THREAD: u32 = 255;
+/// A spill costs more than one more resident block gains, so that block needs this margin.
+const SPARE_REGISTERS: u32 = 16;
 /// An SM has four schedulers, each with a tensor core and a quarter of the registers.
 const QUADRANTS: u32 = 4;
 /// The shared memory that the driver keeps for itself in each resident block.
@@ -48,25 +52,17 @@ pub(crate) fn fit(
     stages: Option<u32>,
 ) -> Result<Schedule, Misfit> {
     check_shape(tile).map_err(Misfit::Tile)?;
+    let stages = stages.unwrap_or_else(|| choose_stages(arch, tile));
+    check_ring(arch, tile, stages).map_err(Misfit::Tile)?;
     let warps = match warps {
         Some(warps) => check_warps(arch, tile, warps).map_err(Misfit::Warps)?,
         None => choose_warps(arch, tile).map_err(Misfit::Tile)?,
     };
-    let stages = stages.unwrap_or_else(|| choose_stages(arch, tile));
-    check_ring(arch, tile, stages).map_err(Misfit::Tile)?;
 
     // The epilogue reuses the ring's memory. Registers bound its need to 64 KiB, which always fits.
     let staging_bytes = warps[0] * warps[1] * epilogue::staging_bytes(tile.n / warps[1]);
     let shared_bytes = staging_bytes.max(stages * stage_bytes(tile));
-    let by_shared = shared_bytes_per_sm(arch) / (shared_bytes + RESERVED_SHARED_BYTES);
-    let blocks_per_sm = (1..=by_shared)
-        .rfind(|blocks| {
-            let resident_warps = blocks * warps[0] * warps[1];
-            resident_warps <= MAX_WARPS
-                && *blocks <= 16
-                && registers(tile, warps) <= register_limit(resident_warps)
-        })
-        .unwrap_or(1);
+    let blocks_per_sm = blocks_per_sm(arch, tile, warps, shared_bytes);
     Ok(Schedule { tile, warps, stages, shared_bytes, blocks_per_sm })
 }
 
@@ -97,12 +93,23 @@ fn divides(tile: Tile, [down, across]: [u32; 2]) -> bool {
 
 /// The registers that a thread needs: sums, two sets of fragments, and addresses.
 ///
-/// The last term is an upper bound on what ptxas uses, which a test sweeps over many tiles.
+/// The allowance for addresses comes from what ptxas uses, and a test sweeps it over many tiles.
 fn registers(tile: Tile, [down, across]: [u32; 2]) -> u32 {
     let (rows, columns) = (tile.m / down, tile.n / across);
     let sums = rows * columns / WARP_SIZE;
     let fragments = 2 * (rows + columns) * MMA_K / 2 / WARP_SIZE;
-    sums + fragments.max(32) + 56
+    let copies = stage_bytes(tile).div_ceil(down * across * WARP_SIZE * CHUNK_BYTES);
+    // Where the fragments are few, the loads of an unaligned operand need more than they do.
+    sums + fragments.max(32) + 50 + copies.max(12) / 2
+}
+
+/// The blocks that can share an SM, without forcing ptxas to spill.
+fn blocks_per_sm(arch: Arch, tile: Tile, warps: [u32; 2], shared_bytes: u32) -> u32 {
+    let warps_per_block = warps[0] * warps[1];
+    let by_shared = shared_bytes_per_sm(arch) / (shared_bytes + RESERVED_SHARED_BYTES);
+    let most = by_shared.min(MAX_WARPS / warps_per_block).min(MAX_BLOCKS_PER_SM);
+    let wanted = (registers(tile, warps) + SPARE_REGISTERS).min(MAX_REGISTERS_PER_THREAD);
+    (1..=most).rfind(|blocks| wanted <= register_limit(blocks * warps_per_block)).unwrap_or(1)
 }
 
 /// The registers that each thread can have when this many warps share an SM.
@@ -151,13 +158,14 @@ fn choose_warps(arch: Arch, tile: Tile) -> Result<[u32; 2], String> {
     })
 }
 
-/// A tile close to this one that has the registers it needs.
+/// Halves the longer side of a tile until it has the registers that it needs.
 fn shrink(mut tile: Tile) -> Tile {
     while best_warps(tile).is_none() {
-        if tile.m >= tile.n {
-            tile.m -= MMA_M;
+        let halve = |side: u32, unit| (side / 2).next_multiple_of(unit);
+        if tile.m > MMA_M && tile.m >= tile.n {
+            tile.m = halve(tile.m, MMA_M);
         } else {
-            tile.n -= MMA_N;
+            tile.n = halve(tile.n, MMA_N);
         }
     }
     tile
