@@ -1,0 +1,6 @@
+#[tilebake::gemm_kernels(manifest = "nowhere.toml")]
+mod kernels {}
+
+fn main() {
+    let _ = kernels::SET.kernels();
+}

@@ -1,0 +1,2 @@
+#[tilebake::gemm_kernels(arch = "sm80")]
+fn main() {}
