@@ -1,0 +1,39 @@
+//! Bakes kernels with the attribute, and selects one at run time for each batch size.
+
+use std::error::Error;
+
+use tilebake::{DType, Gemm, Layout, bf16};
+
+#[tilebake::gemm_kernels(arch = "sm80", dtype = "bf16", layouts = "nt", tiles = [128x128x32, 16x32x128])]
+mod kernels {}
+
+const INPUTS: usize = 256;
+const OUTPUTS: usize = 512;
+const LINEAR: Gemm = Gemm::new(1, OUTPUTS, INPUTS, DType::Bf16, Layout::NT);
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let ctx = match tilebake::context(0) {
+        Err(error) if error.is_no_driver() => {
+            println!("no GPU, so this runs on the emulator");
+            tilebake_emulator::install(tilebake_emulator::Model::A100)?;
+            tilebake::context(0)?
+        }
+        other => other?,
+    };
+    let stream = ctx.default_stream();
+    let gpu = kernels::SET.load(&ctx)?;
+    let mut scratch = gpu.workspace(&stream)?;
+    let weights = stream.clone_htod(&vec![bf16::from_f32(0.5); OUTPUTS * INPUTS])?;
+
+    for tokens in [4, 2048] {
+        let x = stream.clone_htod(&vec![bf16::ONE; tokens * INPUTS])?;
+        let mut y = stream.alloc_zeros::<bf16>(tokens * OUTPUTS)?;
+
+        let linear = gpu.plan(LINEAR.with_m(tokens))?;
+        linear.run(&stream, &mut scratch, &x, &weights, &mut y)?;
+
+        assert!(stream.clone_dtoh(&y)?.iter().all(|y| y.to_f32() == 128.0));
+        println!("{} ran on {}", linear.gemm(), linear.kernel().name());
+    }
+    Ok(())
+}

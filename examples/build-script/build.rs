@@ -1,0 +1,3 @@
+fn main() {
+    tilebake_build::bake("kernels.toml");
+}
