@@ -23,7 +23,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Kernel launches that the driver accepted.
+    /// Kernel launches that the driver accepted. A captured one counts at each replay instead.
     pub fn launches(&self) -> u64 {
         self.launches
     }

@@ -68,7 +68,8 @@ impl Fault {
         self.kind
     }
 
-    /// The line of the PTX module at which it went wrong, counting from 1.
+    /// The line of the PTX module at which it went wrong, counting from 1. It is 0 for a
+    /// replayed copy or memset.
     pub fn line(&self) -> u32 {
         self.line
     }

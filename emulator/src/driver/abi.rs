@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_void};
 
 use super::status::{Error, Result};
 
-/// A context, stream, event, module or function.
+/// A context, stream, event, graph, module or function.
 pub type Handle = usize;
 
 /// A pointer to something that the caller provides.
@@ -35,6 +35,10 @@ impl<T: Copy> In<T> {
 }
 
 impl In<u8> {
+    pub(crate) fn address(self) -> u64 {
+        self.0.addr() as u64
+    }
+
     pub(crate) fn bytes(&self, len: usize) -> Result<&[u8]> {
         if self.is_null() {
             return if len == 0 { Ok(&[]) } else { Err(Error::InvalidValue) };

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use super::abi::{Handle, Out, Untyped};
 use super::status::{Error, Result, refuse};
-use super::{device, module, new_handle, stream};
-use crate::{Device, lock};
+use super::{capture, device, event, graph, module, new_handle, stream};
+use crate::{Device, Fault, lock};
 
 static CONTEXTS: Mutex<BTreeMap<Handle, Arc<Context>>> = Mutex::new(BTreeMap::new());
 /// The primary context of each device, by ordinal. It keeps its handle when it is reset.
@@ -52,7 +52,11 @@ impl Context {
         context
     }
 
-    pub fn fail(&self, error: Error) {
+    /// Reports a fault. As on a GPU, the call that caused it succeeds and later ones fail.
+    pub fn fault(&self, fault: Fault) {
+        eprintln!("tilebake-emulator: {fault}");
+        let error = fault.kind().into();
+        self.device.state().fault = Some(fault);
         lock(&self.state).failure.get_or_insert(error);
     }
 
@@ -66,6 +70,9 @@ impl Context {
         *state = State::new(state.references);
         module::forget_context(self.handle);
         stream::forget_context(self.handle);
+        event::forget_context(self.handle);
+        capture::forget_context(self.handle);
+        graph::forget_context(self.handle);
         Arc::make_mut(&mut self.device.state().memory).remove_owned_by(self.handle);
     }
 }
@@ -208,7 +215,9 @@ pub(super) fn id(handle: Handle, id: Out<u64>) -> Result {
 }
 
 pub(super) fn synchronize() -> Result {
-    current().map(|context| context.count_wait())
+    let context = current()?;
+    capture::check_whole_context(&context)?;
+    capture::check_unsafe_call(&context).map(|()| context.count_wait())
 }
 
 fn with_state(act: impl FnOnce(&mut State) -> Result) -> Result {

@@ -56,16 +56,24 @@ macro_rules! __entry_points {
         cuStreamGetCtx(stream: Handle, context: Out<Handle>) = stream::context;
         cuStreamQuery(stream: Handle) = stream::query;
         cuStreamSynchronize(stream: Handle) = stream::synchronize;
-        cuStreamWaitEvent(stream: Handle, event: Handle) = stream::wait_for_event;
-        cuStreamIsCapturing(stream: Handle, status: Out<u32>) = stream::capture_status;
+        cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) = event::wait;
         cuLaunchHostFunc(stream: Handle, function: HostFunction, data: Untyped) = stream::call_host;
-        cuEventCreate(event: Out<Handle>, flags: u32) = stream::create_event;
-        cuEventDestroy_v2(event: Handle) = stream::destroy_event;
-        cuEventRecord(event: Handle, stream: Handle) = stream::record_event;
-        cuEventQuery(event: Handle) = stream::query_event;
-        cuEventSynchronize(event: Handle) = stream::synchronize_event;
+        cuEventCreate(event: Out<Handle>, flags: u32) = event::create;
+        cuEventDestroy_v2(event: Handle) = event::destroy;
+        cuEventRecord(event: Handle, stream: Handle) = event::record;
+        cuEventQuery(event: Handle) = event::query;
+        cuEventSynchronize(event: Handle) = event::synchronize;
         cuEventElapsedTime() = status::no_timing;
         cuEventElapsedTime_v2() = status::no_timing;
+
+        cuStreamBeginCapture_v2(stream: Handle, mode: u32) = capture::begin;
+        cuStreamEndCapture(stream: Handle, graph: Out<Handle>) = capture::end;
+        cuStreamIsCapturing(stream: Handle, status: Out<u32>) = capture::status;
+        cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, flags: u64) = graph::instantiate;
+        cuGraphUpload(executable: Handle, stream: Handle) = graph::upload;
+        cuGraphLaunch(executable: Handle, stream: Handle) = graph::launch;
+        cuGraphExecDestroy(executable: Handle) = graph::destroy_executable;
+        cuGraphDestroy(graph: Handle) = graph::destroy;
 
         cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) = memory::info;
         cuMemGetAddressRange_v2(base: Out<u64>, len: Out<usize>, address: u64) = memory::range;
@@ -93,9 +101,9 @@ macro_rules! __entry_points {
         cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle) = memory::set_async;
         cuMemAdvise() = status::ignore;
         cuMemAdvise_v2() = status::ignore;
-        cuMemPrefetchAsync() = status::ignore;
-        cuMemPrefetchAsync_v2() = status::ignore;
-        cuStreamAttachMemAsync() = status::ignore;
+        cuMemPrefetchAsync(address: u64, len: usize, device: i32, stream: Handle) = memory::prefetch;
+        cuMemPrefetchAsync_v2(address: u64, len: usize, location: u64, flags: u32, stream: Handle) = memory::prefetch_v2;
+        cuStreamAttachMemAsync(stream: Handle) = stream::attach_memory;
 
         cuModuleLoad(module: Out<Handle>, path: In<u8>) = module::load_file;
         cuModuleLoadData(module: Out<Handle>, image: In<u8>) = module::load;
@@ -119,13 +127,6 @@ macro_rules! __entry_points {
         cuOccupancyMaxActiveClusters() = status::no_clusters;
         cuOccupancyMaxPotentialClusterSize() = status::no_clusters;
         cuTensorMapEncodeTiled() = status::no_tensor_maps;
-        cuStreamBeginCapture_v2() = status::no_graphs;
-        cuStreamEndCapture() = status::no_graphs;
-        cuGraphInstantiateWithFlags() = status::no_graphs;
-        cuGraphUpload() = status::no_graphs;
-        cuGraphLaunch() = status::no_graphs;
-        cuGraphExecDestroy() = status::no_graphs;
-        cuGraphDestroy() = status::no_graphs;
         cuDeviceGetDefaultMemPool() = status::no_pools;
         cuDeviceGetMemPool() = status::no_pools;
         cuDeviceSetMemPool() = status::no_pools;

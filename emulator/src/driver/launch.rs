@@ -1,9 +1,11 @@
 //! Validating and running launches, and predicting their occupancy.
 
 use super::abi::{Handle, In, LaunchConfig, Out, SharedForBlock, Untyped};
+use super::context::{self, Context};
 use super::module::{FUNCTIONS, Function};
 use super::status::{Error, Result, no_clusters, refuse};
-use super::{context, stream};
+use super::stream;
+use super::work::Work;
 use crate::machine::Launch;
 use crate::model::{MAX_BLOCK, MAX_GRID};
 use crate::program::Kernel;
@@ -14,9 +16,17 @@ struct Request {
     grid: [u32; 3],
     block: [u32; 3],
     shared: u32,
-    stream: Handle,
     parameters: In<In<u8>>,
     extra: Option<In<Untyped>>,
+}
+
+/// A valid launch, with its own copy of the parameters.
+pub(super) struct Prepared {
+    function: Handle,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared: u32,
+    parameters: Vec<u8>,
 }
 
 #[expect(clippy::too_many_arguments, reason = "the signature is the driver API's")]
@@ -34,7 +44,8 @@ pub(super) fn kernel(
     extra: In<Untyped>,
 ) -> Result {
     let (grid, block) = ([gx, gy, gz], [bx, by, bz]);
-    Request { function, grid, block, shared, stream, parameters, extra: Some(extra) }.run()
+    let request = Request { function, grid, block, shared, parameters, extra: Some(extra) };
+    stream::submit(stream, |context| request.prepare(context))
 }
 
 #[expect(clippy::too_many_arguments, reason = "the signature is the driver API's")]
@@ -51,14 +62,16 @@ pub(super) fn cooperative(
     parameters: In<In<u8>>,
 ) -> Result {
     let (grid, block) = ([gx, gy, gz], [bx, by, bz]);
-    let request = Request { function, grid, block, shared, stream, parameters, extra: None };
-    let (_, function) = FUNCTIONS.get(function)?;
-    request.validate(&function)?;
-    let resident = function.occupancy(bx * by * bz, shared as usize) * function.gpu.multiprocessors;
-    if grid.into_iter().map(u64::from).product::<u64>() > resident.into() {
-        return Err(Error::CooperativeLaunchTooLarge);
-    }
-    request.run()
+    let request = Request { function, grid, block, shared, parameters, extra: None };
+    stream::submit(stream, |context| {
+        let (work, function) = (request.prepare(context)?, FUNCTIONS.get(function)?.1);
+        let resident =
+            function.occupancy(bx * by * bz, shared as usize) * function.gpu.multiprocessors;
+        if grid.into_iter().map(u64::from).product::<u64>() > resident.into() {
+            return Err(Error::CooperativeLaunchTooLarge);
+        }
+        Ok(work)
+    })
 }
 
 pub(super) fn configured(
@@ -69,28 +82,26 @@ pub(super) fn configured(
 ) -> Result {
     let LaunchConfig { grid, block, shared_bytes: shared, stream, attributes, attribute_count } =
         config.at(0)?;
-    for index in 0..attribute_count as usize {
-        match attributes.at(index)?.id {
-            // No attribute, an L2 access policy and a priority cannot change a result.
-            0 | 1 | 8 => {}
-            4 | 5 => return no_clusters(),
-            6 => return refuse("programmatic dependent launch"),
-            id => return refuse(&format!("launch attribute {id}")),
+    let request = Request { function, grid, block, shared, parameters, extra: Some(extra) };
+    stream::submit(stream, |context| {
+        for index in 0..attribute_count as usize {
+            match attributes.at(index)?.id {
+                // No attribute, an L2 access policy and a priority cannot change a result.
+                0 | 1 | 8 => {}
+                4 | 5 => no_clusters()?,
+                6 => return refuse("programmatic dependent launch"),
+                id => return refuse(&format!("launch attribute {id}")),
+            }
         }
-    }
-    Request { function, grid, block, shared, stream, parameters, extra: Some(extra) }.run()
+        request.prepare(context)
+    })
 }
 
-impl Request {
-    fn run(&self) -> Result {
-        let context = context::current()?;
-        if stream::owner(self.stream)?.handle != context.handle {
-            return Err(Error::InvalidHandle);
-        }
-        let function = FUNCTIONS.get_in(context.handle, self.function)?;
-        self.validate(&function)?;
-        let parameters = self.parameter_bytes(&function.kernel)?;
-
+impl Prepared {
+    pub fn run(&self, context: &Context) -> Result {
+        let function = FUNCTIONS.get_in(context.handle, self.function).inspect_err(|_| {
+            eprintln!("tilebake-emulator: the graph has a kernel whose module is unloaded");
+        })?;
         let (memory, schedule, block_filter) = {
             let state = context.device.state();
             (state.memory.clone(), state.schedule, state.block_filter.clone())
@@ -100,7 +111,7 @@ impl Request {
             grid: self.grid,
             block: self.block,
             dynamic_shared_bytes: self.shared,
-            parameters: &parameters,
+            parameters: &self.parameters,
             variables: &function.variables,
             memory: &memory,
             gpu: function.gpu,
@@ -110,14 +121,24 @@ impl Request {
         let (mut counters, fault) = launch.run();
         counters.launches = 1;
         context.device.state().counters.add(&counters);
-        // As on a GPU, the launch itself succeeds and the next call reports the fault.
         if let Some(fault) = fault {
-            eprintln!("tilebake-emulator: {fault}");
-            let error = fault.kind().into();
-            context.device.state().fault = Some(fault);
-            context.fail(error);
+            context.fault(fault);
         }
         Ok(())
+    }
+}
+
+impl Request {
+    /// Checks the launch for a stream of `context`.
+    fn prepare(&self, context: &Context) -> Result<Work> {
+        if context::current()?.handle != context.handle {
+            return Err(Error::InvalidHandle);
+        }
+        let found = FUNCTIONS.get_in(context.handle, self.function)?;
+        self.validate(&found)?;
+        let parameters = self.parameter_bytes(&found.kernel)?;
+        let Self { function, grid, block, shared, .. } = *self;
+        Ok(Work::Launch(Prepared { function, grid, block, shared, parameters }))
     }
 
     fn validate(&self, function: &Function) -> Result {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::abi::{Handle, In, Out};
 use super::context::{self, Context};
-use super::status::{Error, Result};
-use super::stream;
+use super::status::{Error, Result, refuse};
+use super::work::{Place, Work};
+use super::{capture, stream};
 use crate::memory::{Allocation, Kind};
 
 impl Context {
@@ -24,6 +25,7 @@ impl Context {
     /// An allocation that the program asked for, as opposed to a module's variable.
     fn allocate_for(&self, address: Out<u64>, len: usize, kind: Kind) -> Result {
         address.set(0)?;
+        capture::check_unsafe_call(self)?;
         if len > 0 {
             address.set(self.allocate(len, kind)?)?;
             self.device.state().counters.allocations += 1;
@@ -73,7 +75,11 @@ pub(super) fn allocate(address: Out<u64>, len: usize) -> Result {
 
 /// Unlike `cuMemAlloc`, this accepts a length of 0, and gives a null address for it.
 pub(super) fn allocate_async(address: Out<u64>, len: usize, stream: Handle) -> Result {
-    stream::owner(stream)?.allocate_for(address, len, Kind::Device)
+    stream::uncaptured(stream, "stream-ordered allocation")?.allocate_for(
+        address,
+        len,
+        Kind::Device,
+    )
 }
 
 pub(super) fn allocate_managed(address: Out<u64>, len: usize) -> Result {
@@ -92,42 +98,92 @@ pub(super) fn map_pinned(device: Out<u64>, host: u64) -> Result {
 }
 
 pub(super) fn free(address: u64) -> Result {
-    free_async(address, 0).and_then(|()| context::synchronize())
+    let context = context::current()?;
+    capture::check_unsafe_call(&context)?;
+    context.free(address, &[Kind::Device, Kind::Managed]).map(|()| context.count_wait())
 }
 
 pub(super) fn free_async(address: u64, stream: Handle) -> Result {
-    stream::owner(stream)?.free(address, &[Kind::Device, Kind::Managed])
+    let context = stream::uncaptured(stream, "stream-ordered freeing")?;
+    capture::check_unsafe_call(&context)?;
+    context.free(address, &[Kind::Device, Kind::Managed])
 }
 
 pub(super) fn free_pinned(address: u64) -> Result {
-    context::current()?.free(address, &[Kind::Pinned])
+    let context = context::current()?;
+    capture::check_unsafe_call(&context)?;
+    context.free(address, &[Kind::Pinned])
+}
+
+pub(super) fn prefetch(_: u64, _: usize, _: i32, stream: Handle) -> Result {
+    stream::uncaptured(stream, "prefetching").map(drop)
+}
+
+pub(super) fn prefetch_v2(address: u64, len: usize, _: u64, _: u32, stream: Handle) -> Result {
+    prefetch(address, len, 0, stream)
+}
+
+/// Makes a copy on the legacy stream, for which the host waits.
+fn wait_for(copy: impl FnOnce() -> Result) -> Result {
+    stream::query(0)?;
+    copy().and_then(|()| stream::synchronize(0))
+}
+
+/// Captures a copy of which one end, `host`, is host memory. Only of memory that the driver
+/// allocated can a replay know that it still exists.
+fn capture_transfer(to: u64, from: u64, host: u64, len: usize, stream: Handle) -> Result {
+    stream::submit(stream, |context| match context.find(host, 1).map(|found| found.0.kind) {
+        Ok(Kind::Pinned | Kind::Managed) => copy_between(context, to, context, from, len),
+        _ if len == 0 => Ok(Work::Nothing),
+        _ => refuse("copying to or from pageable memory inside a capture"),
+    })
 }
 
 pub(super) fn upload(to: u64, from: In<u8>, len: usize) -> Result {
-    upload_async(to, from, len, 0).and_then(|()| context::synchronize())
+    wait_for(|| upload_async(to, from, len, 0))
 }
 
 pub(super) fn upload_async(to: u64, from: In<u8>, len: usize, stream: Handle) -> Result {
-    let context = stream::owner(stream)?;
-    if len > 0 {
-        let (allocation, offset) = context.find(to, len)?;
-        allocation.write(offset, from.bytes(len)?);
-    }
-    Ok(())
+    stream::with(stream, |context, capture| {
+        if capture.is_some() {
+            return capture_transfer(to, from.address(), from.address(), len, stream);
+        } else if len > 0 {
+            let (allocation, offset) = context.find(to, len)?;
+            allocation.write(offset, from.bytes(len)?);
+        }
+        Ok(())
+    })
 }
 
 pub(super) fn download(to: Out<u8>, from: u64, len: usize) -> Result {
-    download_async(to, from, len, 0).and_then(|()| context::synchronize())
+    wait_for(|| download_async(to, from, len, 0))
 }
 
 pub(super) fn download_async(to: Out<u8>, from: u64, len: usize, stream: Handle) -> Result {
-    let context = stream::owner(stream)?;
-    let mut outcome = Ok(());
-    if len > 0 {
-        let (allocation, offset) = context.find(from, len)?;
-        allocation.read(offset, len, |at, bytes| outcome = to.set_at(at, bytes));
+    stream::with(stream, |context, capture| {
+        let (mut outcome, host) = (Ok(()), to.as_in().address());
+        if capture.is_some() {
+            return capture_transfer(host, from, host, len, stream);
+        } else if len > 0 {
+            let (allocation, offset) = context.find(from, len)?;
+            allocation.read(offset, len, |at, bytes| outcome = to.set_at(at, bytes));
+        }
+        outcome
+    })
+}
+
+fn copy_between(
+    destination: &Context,
+    to: u64,
+    source: &Context,
+    from: u64,
+    len: usize,
+) -> Result<Work> {
+    if len == 0 {
+        return Ok(Work::Nothing);
     }
-    outcome
+    let (to, from) = (Place::new(destination, to, len)?, Place::new(source, from, len)?);
+    Ok(Work::Copy { to, from, len })
 }
 
 pub(super) fn copy(to: u64, from: u64, len: usize) -> Result {
@@ -135,8 +191,7 @@ pub(super) fn copy(to: u64, from: u64, len: usize) -> Result {
 }
 
 pub(super) fn copy_async(to: u64, from: u64, len: usize, stream: Handle) -> Result {
-    let context = stream::owner(stream)?.handle;
-    copy_peer(to, context, from, context, len, stream)
+    stream::submit(stream, |context| copy_between(context, to, context, from, len))
 }
 
 pub(super) fn copy_peer(
@@ -147,13 +202,10 @@ pub(super) fn copy_peer(
     len: usize,
     stream: Handle,
 ) -> Result {
-    stream::owner(stream)?;
-    if len > 0 {
-        let (destination, offset) = context::find(to_context)?.find(to, len)?;
-        let (source, source_offset) = context::find(from_context)?.find(from, len)?;
-        destination.copy_from(offset, &source, source_offset, len);
-    }
-    Ok(())
+    stream::submit(stream, |_| {
+        let (destination, source) = (context::find(to_context)?, context::find(from_context)?);
+        copy_between(&destination, to, &source, from, len)
+    })
 }
 
 pub(super) fn set<T: Into<u64>>(to: u64, value: T, count: usize) -> Result {
@@ -161,12 +213,14 @@ pub(super) fn set<T: Into<u64>>(to: u64, value: T, count: usize) -> Result {
 }
 
 pub(super) fn set_async<T: Into<u64>>(to: u64, value: T, count: usize, stream: Handle) -> Result {
-    let (context, size) = (stream::owner(stream)?, size_of::<T>());
-    let len = count.checked_mul(size).filter(|_| to.is_multiple_of(size as u64));
-    if let len @ 1.. = len.ok_or(Error::InvalidValue)? {
-        let (allocation, offset) = context.find(to, len)?;
+    stream::submit(stream, |context| {
+        let size = size_of::<T>();
+        let len = count.checked_mul(size).filter(|_| to.is_multiple_of(size as u64));
         let ones_at_each_element = u64::MAX / (u64::MAX >> (64 - 8 * size));
-        allocation.fill(offset..offset + len, value.into() * ones_at_each_element);
-    }
-    Ok(())
+        let pattern = value.into() * ones_at_each_element;
+        match len.ok_or(Error::InvalidValue)? {
+            0 => Ok(Work::Nothing),
+            len => Ok(Work::Fill { to: Place::new(context, to, len)?, pattern, len }),
+        }
+    })
 }

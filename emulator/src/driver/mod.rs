@@ -1,4 +1,4 @@
-//! The CUDA driver API. All work is done by the time the call that asks for it returns.
+//! The CUDA driver API. Work is done by the time the call that asks for it returns, or is captured.
 
 pub(crate) mod abi;
 #[cfg_attr(
@@ -12,15 +12,19 @@ pub(crate) mod abi;
     path = "alias_unsupported.rs"
 )]
 mod alias;
+mod capture;
 mod context;
 mod device;
 pub(crate) mod entry;
+mod event;
+mod graph;
 mod launch;
 mod memory;
 mod module;
 pub(crate) mod standalone;
 mod status;
 mod stream;
+mod work;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -31,6 +31,7 @@ errors! {
     UnsupportedPtxVersion = 222, c"CUDA_ERROR_UNSUPPORTED_PTX_VERSION", c"the PTX is newer than the driver";
     FileNotFound = 301, c"CUDA_ERROR_FILE_NOT_FOUND", c"file not found";
     InvalidHandle = 400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle";
+    IllegalState = 401, c"CUDA_ERROR_ILLEGAL_STATE", c"the resource is in the wrong state for this call";
     NotFound = 500, c"CUDA_ERROR_NOT_FOUND", c"named symbol not found";
     NotReady = 600, c"CUDA_ERROR_NOT_READY", c"device not ready";
     IllegalAddress = 700, c"CUDA_ERROR_ILLEGAL_ADDRESS", c"a kernel accessed an illegal address";
@@ -42,6 +43,13 @@ errors! {
     LaunchFailed = 719, c"CUDA_ERROR_LAUNCH_FAILED", c"a kernel failed";
     CooperativeLaunchTooLarge = 720, c"CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", c"the blocks cannot all be resident";
     NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"the emulator does not support this operation";
+    StreamCaptureUnsupported = 900, c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"a capture does not allow this call";
+    StreamCaptureInvalidated = 901, c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", c"an earlier error invalidated the capture";
+    StreamCaptureMerge = 902, c"CUDA_ERROR_STREAM_CAPTURE_MERGE", c"the call would join two captures";
+    StreamCaptureIsolation = 905, c"CUDA_ERROR_STREAM_CAPTURE_ISOLATION", c"a capture cannot wait for work outside it";
+    StreamCaptureImplicit = 906, c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", c"the legacy stream would depend on a capture";
+    CapturedEvent = 907, c"CUDA_ERROR_CAPTURED_EVENT", c"the event was last recorded inside a capture";
+    StreamCaptureWrongThread = 908, c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"another thread began the capture";
     Unknown = 999, c"CUDA_ERROR_UNKNOWN", c"unknown error";
 }
 
@@ -73,7 +81,7 @@ pub(super) fn text(code: u32, text: Out<*const c_char>) -> Result {
 }
 
 /// Refuses a feature by name, since the status alone would not say which.
-pub(super) fn refuse(feature: &str) -> Result {
+pub(super) fn refuse<T>(feature: &str) -> Result<T> {
     eprintln!("tilebake-emulator does not implement {feature}");
     Err(Error::NotSupported)
 }
@@ -89,7 +97,6 @@ macro_rules! refusals {
 refusals! {
     no_clusters: "clusters",
     no_external_memory: "external memory",
-    no_graphs: "graphs or stream capture",
     no_pools: "explicit memory pools",
     no_tensor_maps: "tensor maps",
     no_timing: "event timing: only a GPU gives a speed",

@@ -272,6 +272,4 @@ fn events_order_streams_but_measure_nothing() {
     let end = second.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).unwrap();
     assert!(end.is_complete());
     assert_eq!(start.elapsed_ms(&end).unwrap_err().0, CUDA_ERROR_NOT_SUPPORTED);
-    let capture = first.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL);
-    assert_eq!(capture.unwrap_err().0, CUDA_ERROR_NOT_SUPPORTED);
 }

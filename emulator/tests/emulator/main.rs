@@ -4,6 +4,7 @@
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+mod capture;
 mod checks;
 mod counters;
 mod driver;
