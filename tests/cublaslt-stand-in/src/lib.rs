@@ -1,0 +1,26 @@
+//! A strict stand-in for part of cuBLASLt, for tests and rehearsals. It says nothing about speed.
+//!
+//! It multiplies column-major f16 or bf16 matrices in f32 with a naive kernel, through the CUDA
+//! driver that the process has. Each refusal is explained on stderr. As in the real library, the
+//! values in a descriptor are judged when it is used, not when they are set.
+//!
+//! `cublasLtCreate` needs a current context, and reads a misbehaviour from `CUBLASLT_STAND_IN`:
+//!
+//! | Value | Effect |
+//! |---|---|
+//! | `no-algorithm` | The heuristic answers `CUBLAS_STATUS_NOT_SUPPORTED`. |
+//! | `first-wrong` | The first algorithm that the heuristic returns gives wrong numbers. |
+//! | `first-fails` | With that algorithm, `cublasLtMatmul` answers `CUBLAS_STATUS_EXECUTION_FAILED`. |
+//! | `all-wrong` | Every algorithm gives wrong numbers. |
+
+mod algorithm;
+mod api;
+mod descriptor;
+mod kernel;
+mod problem;
+mod status;
+mod table;
+
+pub use algorithm::{Algorithm, HeuristicResult};
+pub use api::*;
+pub use table::Handle;
