@@ -2,8 +2,13 @@
 
 #![doc(hidden)]
 
+pub mod bench;
 pub mod check;
 pub mod commands;
+mod graph;
+pub mod measurements;
+mod progress;
+pub mod report;
 pub mod shapes;
 pub mod target;
 

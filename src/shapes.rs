@@ -7,17 +7,31 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use tilebake::{DType, Gemm, Layout};
 
+use crate::measurements::from_cell;
+
 /// Input types that shape lists use, and that have no kernels.
 const OTHER_TYPES: &[&str] = &["f64", "tf32", "e4m3", "e5m2", "i8"];
 
 /// One row of a list.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
+    pub suite: String,
     pub name: String,
-    /// The product, or the name of an input type that a [`Gemm`] cannot have.
-    pub gemm: Result<Gemm, &'static str>,
+    pub size: [usize; 3],
+    /// The input type's usual name. A list can have types that a [`Gemm`] cannot.
+    pub dtype: &'static str,
+    pub layout: Layout,
     /// How many such products there are, on separate operands.
     pub batch: usize,
+}
+
+impl Shape {
+    /// One product of the batch, unless there are no kernels for its type.
+    pub fn gemm(&self) -> Option<Gemm> {
+        let [m, n, k] = self.size;
+        let dtype = DType::from_name(self.dtype).filter(|&dtype| dtype != DType::F32)?;
+        Some(Gemm::new(m, n, k, dtype, self.layout))
+    }
 }
 
 /// Reads a list. Only `m`, `n` and `k` are required; a row is otherwise one f16 nt product.
@@ -91,12 +105,13 @@ fn shape(header: &StringRecord, record: &StringRecord) -> Result<Shape> {
     let (m, n, k) = (side("m")?, side("n")?, side("k")?);
     let layout = field("layout")?.map_or(Ok(Layout::NT), parse_layout)?;
     let dtype = field("dtype")?.unwrap_or("f16");
-    let gemm = match OTHER_TYPES.iter().find(|other| other.eq_ignore_ascii_case(dtype)) {
-        Some(&other) => Err(other),
-        None => Ok(Gemm::new(m, n, k, parse_dtype(dtype)?, layout)),
+    let dtype = match OTHER_TYPES.iter().find(|other| other.eq_ignore_ascii_case(dtype)) {
+        Some(&other) => other,
+        None => parse_dtype(dtype)?.name(),
     };
-    let name = field("name")?.map_or_else(|| format!("{m}x{n}x{k}"), str::to_owned);
-    Ok(Shape { name, gemm, batch: count("batch")?.unwrap_or(1) })
+    let name = field("name")?.map_or_else(|| format!("{m}x{n}x{k}"), from_cell);
+    let suite = field("suite")?.map(from_cell).unwrap_or_default();
+    Ok(Shape { suite, name, size: [m, n, k], dtype, layout, batch: count("batch")?.unwrap_or(1) })
 }
 
 pub fn parse_dtype(name: &str) -> Result<DType> {

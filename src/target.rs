@@ -78,6 +78,21 @@ impl Target {
         Ok(Self { context: tilebake::context(device.ordinal())?, emulated: Some(device) })
     }
 
+    /// Has the emulator run only `count` of a launch's blocks, the first and last among them.
+    ///
+    /// Returns how many that is, or nothing if they will all run, as they always do on a GPU.
+    pub fn sample_blocks(&self, blocks: u64, count: u64) -> Option<usize> {
+        let (device, count) = (self.emulated.as_ref()?, count.max(2));
+        let sample = || (0..count).map(|index| index * (blocks - 1) / (count - 1)).collect();
+        device.set_block_filter((count < blocks).then(sample));
+        (count < blocks).then_some(count as usize)
+    }
+
+    /// Undoes [`Self::sample_blocks`].
+    pub fn run_all_blocks(&self) {
+        self.emulated.iter().for_each(|device| device.set_block_filter(None));
+    }
+
     fn gpu(name: Option<DeviceName>) -> Result<Self, Error> {
         let ordinal = if let Some(DeviceName::Cuda(ordinal)) = name { ordinal } else { 0 };
         Ok(Self { context: tilebake::context(ordinal)?, emulated: None })

@@ -2,8 +2,12 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use tilebake::{DType, Gemm, Layout};
+use tilebake::Layout;
 use tilebake_cli::shapes::{self, Shape};
+
+fn shape(name: &str, size: [usize; 3], dtype: &'static str, layout: Layout) -> Shape {
+    Shape { suite: String::new(), name: name.to_owned(), size, dtype, layout, batch: 1 }
+}
 
 fn read(bytes: &[u8]) -> Result<Vec<Shape>, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -29,17 +33,16 @@ fn every_way_of_saving_gives_the_same_row() {
         format!("Our shapes, by layer\n\n{}\n,,,,,\n", plain.replace('\n', "\n\n")),
         "layout,k,note,n,m,dtype,name\ntn,4096,\"fused, of three\",6144,8,bfloat16,qkv".to_owned(),
     ];
-    let gemm = Ok(Gemm::new(8, 6144, 4096, DType::Bf16, Layout::TN));
+
     for bytes in texts.iter().map(String::as_bytes).chain([&utf16[..]]) {
-        let expected = Shape { name: "qkv".to_owned(), gemm, batch: 1 };
+        let expected = shape("qkv", [8, 6144, 4096], "bf16", Layout::TN);
         assert_eq!(read(bytes), Ok(vec![expected]), "{}", String::from_utf8_lossy(bytes));
     }
 }
 
 #[test]
 fn only_the_sizes_are_required() {
-    let gemm = Ok(Gemm::new(1, 2, 3, DType::F16, Layout::NT));
-    assert_eq!(read(b"m,n,k\n1,2,3"), Ok(vec![Shape { name: "1x2x3".to_owned(), gemm, batch: 1 }]));
+    assert_eq!(read(b"m,n,k\n1,2,3"), Ok(vec![shape("1x2x3", [1, 2, 3], "f16", Layout::NT)]));
 }
 
 #[test]

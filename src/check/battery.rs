@@ -1,9 +1,9 @@
 //! The cases that every kernel must pass, sized by its own tile and stages.
 
-use tilebake::{Gemm, Kernel, Operand, TileOrder};
+use tilebake::{Kernel, Operand, TileOrder};
 
-use super::Case;
 use super::Fill::{Integers, Ones, Random};
+use super::{Case, Launch};
 
 /// Has 13 significant bits, which leaves 11 of an f32's for the sum that it scales.
 const NEAR_ONE: f64 = 1.0 + 25.0 / 4096.0;
@@ -11,10 +11,7 @@ const NEAR_ONE: f64 = 1.0 + 25.0 / 4096.0;
 /// Besides its own point, each case checks that D's old contents do not matter when beta is 0, that
 /// nothing outside D is written, and that a buffer one element short is refused.
 pub fn battery(kernel: &Kernel) -> Vec<Case> {
-    let case = |name, [m, n, k]: [usize; 3], fill| {
-        let gemm = Gemm::new(m, n, k, kernel.dtype(), kernel.layout()).with_output(kernel.output());
-        Case::new(name, gemm, fill)
-    };
+    let case = |name, size, fill| Case::sized(kernel, name, size, fill);
     let tile = kernel.tile();
     let [m, n, k, stages] = [tile.m, tile.n, tile.k, kernel.stages()].map(|count| count as usize);
     // Enough steps to go round the ring twice, and no multiple of its length.
@@ -75,7 +72,9 @@ pub fn battery(kernel: &Kernel) -> Vec<Case> {
         case("rounded once, unaligned", [m, n - 1, 32], Integers).scaled(NEAR_ONE, 1.0),
         case("random, aligned", [m, n, deep], Random).scaled(0.7, -1.3),
         case("random, dense", small, Random).scaled(-1.1, 0.3).separate_c(),
-        Case { elsewhere: true, ..case("another thread and stream", [m, n, k], Integers) },
+        // Other ways to launch.
+        case("another thread and stream", [m, n, k], Integers).launched(Launch::Elsewhere),
+        case("replayed from a graph", small, Integers).launched(Launch::Graph),
     ];
     // The steady loop starts to run somewhere in this range.
     let few_steps = (stages - 1..=stages + 1).map(|steps| [m.min(24), n.min(24), steps * k]);

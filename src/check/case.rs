@@ -1,16 +1,39 @@
 //! One test of one kernel.
 
-use tilebake::{Gemm, Operand};
+use tilebake::{Gemm, Kernel, Operand};
 
 /// What the inputs hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fill {
     /// Every sum is k. Compared exactly.
     Ones,
+    /// -1, 0 or 1. Sums of a few hundred are exact even in bf16.
+    Signs,
     /// Small integers, whose sums f32 holds exactly, so one misplaced element fails.
     Integers,
     /// Uniform in (-1, 1), compared under a derived bound.
     Random,
+    /// Standard normal, which draws the power that real data does. Compared as `Random` is.
+    Normal,
+}
+
+impl Fill {
+    pub fn is_exact(self) -> bool {
+        !matches!(self, Self::Random | Self::Normal)
+    }
+}
+
+/// How the kernel comes to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launch {
+    Direct,
+    /// From a new thread on a new stream, with the inputs dropped at once.
+    Elsewhere,
+    /// Captured in a graph while A holds something else, and replayed twice.
+    Graph,
+    /// After the product has been added to D and taken away again this many times. D must come back
+    /// to the bit, so one wrong element in any launch shows, with no download in between.
+    AfterRoundTrips(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -25,8 +48,7 @@ pub struct Case {
     pub offsets: [usize; 4],
     /// Whether C has a buffer of its own.
     pub separate_c: bool,
-    /// Whether to launch from a new thread on a new stream, and drop the inputs at once.
-    pub elsewhere: bool,
+    pub launch: Launch,
     /// If only some blocks will run, how many.
     pub sampled_blocks: Option<usize>,
 }
@@ -40,9 +62,15 @@ impl Case {
             margins: true,
             offsets: [0; 4],
             separate_c: false,
-            elsewhere: false,
+            launch: Launch::Direct,
             sampled_blocks: None,
         }
+    }
+
+    /// A dense product of the types and layout that `kernel` takes.
+    pub fn sized(kernel: &Kernel, name: &'static str, [m, n, k]: [usize; 3], fill: Fill) -> Self {
+        let gemm = Gemm::new(m, n, k, kernel.dtype(), kernel.layout());
+        Self::new(name, gemm.with_output(kernel.output()), fill)
     }
 
     /// Pads every row to a multiple of `multiple` elements, and then by `extra` more.
@@ -64,6 +92,10 @@ impl Case {
 
     pub fn offsets(self, offsets: [usize; 4]) -> Self {
         Self { offsets, ..self }
+    }
+
+    pub fn launched(self, launch: Launch) -> Self {
+        Self { launch, ..self }
     }
 
     pub fn separate_c(self) -> Self {

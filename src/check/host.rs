@@ -1,20 +1,23 @@
 //! Matrices on the host, laid out as their device buffers are.
 
+use std::f32::consts::TAU;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::DeviceRepr;
+use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 use tilebake::{Element, Operand, bf16, f16};
 
 use super::{Case, Fill};
 
 /// A multiple of 16 bytes in every type, so that it leaves alignment to the case.
 const MARGIN: usize = 64;
+/// Drawing a value is slower than copying one. A prime, so that no two nearby rows are alike.
+const POOL: usize = 1_048_573;
 /// Each buffer is held twice on the host, and again by the emulator.
 const MAX_BUFFER_BYTES: u64 = 4 << 30;
 
 /// An element type that the reference can read and round to.
-pub trait Number: Element + DeviceRepr + Send + Sync {
+pub trait Number: Element + DeviceRepr + ValidAsZeroBits + Send + Sync {
     /// The largest relative error of rounding to nearest.
     const UNIT_ROUNDOFF: f64;
     /// The smallest positive value.
@@ -49,6 +52,38 @@ macro_rules! numbers {
 
 numbers!(f16: f16::from_f32, bf16: bf16::from_f32, f32: f32::from);
 
+/// Calls `function::<T, U>(arguments)` with the types of a product's inputs and output.
+macro_rules! with_types {
+    ($gemm:expr, $function:ident($($argument:expr),*)) => {{
+        use tilebake::{DType, bf16, f16};
+        match ($gemm.dtype(), $gemm.output()) {
+            (DType::F16, DType::F16) => $function::<f16, f16>($($argument),*),
+            (DType::F16, DType::F32) => $function::<f16, f32>($($argument),*),
+            (DType::Bf16, DType::Bf16) => $function::<bf16, bf16>($($argument),*),
+            (DType::Bf16, DType::F32) => $function::<bf16, f32>($($argument),*),
+            (dtype, output) => Err(anyhow::anyhow!("there is no reference for {dtype}->{output}")),
+        }
+    }};
+}
+
+pub(crate) use with_types;
+
+/// Values for `count` elements, to be repeated if they are too few. With no fill, NaN.
+fn pool<T: Number>(fill: Option<Fill>, operand: Operand, count: usize) -> Vec<T> {
+    // Neighbouring seeds give correlated streams, so each is hashed first.
+    let mut rng = fastrand::Rng::with_seed(operand as u64).fork();
+    let mut next = || match fill {
+        None => f32::NAN,
+        Some(Fill::Ones) => 1.0,
+        Some(Fill::Signs) => f32::from(rng.i8(-1..=1)),
+        Some(Fill::Integers) => f32::from(rng.i8(-3..=3)),
+        Some(Fill::Random) => 2.0 * rng.f32() - 1.0,
+        // The Box-Muller transform.
+        Some(Fill::Normal) => (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (TAU * rng.f32()).cos(),
+    };
+    (0..count.min(POOL)).map(|_| T::round(next())).collect()
+}
+
 /// An operand with its margins and the padding between its rows.
 pub struct HostMatrix<T> {
     pub buffer: Vec<T>,
@@ -80,23 +115,23 @@ impl<T: Number> HostMatrix<T> {
             Operand::A | Operand::B => gemm.alpha() != 0.0,
             _ => gemm.beta() != 0.0 && case.separate_c == (operand == Operand::C),
         };
-        // Neighbouring seeds give correlated streams, so each is hashed first.
-        let mut rng = fastrand::Rng::with_seed(operand as u64).fork();
-        let mut next = || match case.fill {
-            _ if !is_read => f32::NAN,
-            Fill::Ones => 1.0,
-            Fill::Integers => f32::from(rng.i8(-3..=3)),
-            Fill::Random => 2.0 * rng.f32() - 1.0,
-        };
+        let pool = pool(is_read.then_some(case.fill), operand, rows * columns);
+        let mut values = pool.iter().copied().cycle();
         for row in (0..rows).take_while(|_| columns > 0) {
             let first = matrix.index(row, 0);
-            matrix.buffer[first..first + columns].fill_with(|| T::round(next()));
+            let elements = matrix.buffer[first..first + columns].iter_mut();
+            elements.zip(&mut values).for_each(|(element, value)| *element = value);
         }
         Ok(matrix)
     }
 
     fn index(&self, row: usize, column: usize) -> usize {
         self.view.start + row * self.pitch + column
+    }
+
+    /// Where each row lies in the buffer.
+    pub fn row_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.rows).map(|row| self.index(row, 0)..self.index(row, self.columns))
     }
 
     pub fn get(&self, row: usize, column: usize) -> f64 {

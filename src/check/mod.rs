@@ -2,11 +2,14 @@
 
 mod battery;
 mod case;
-mod host;
-mod reference;
+pub(crate) mod host;
+mod huge;
+pub(crate) mod reference;
 mod run;
+mod trial;
 
 pub use battery::battery;
-pub use case::{Case, Fill};
+pub use case::{Case, Fill, Launch};
 pub use reference::Verdict;
 pub use run::run;
+pub use trial::{Scale, Trial};

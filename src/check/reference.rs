@@ -5,11 +5,11 @@ use std::ops::Range;
 use anyhow::{Result, bail, ensure};
 use tilebake::Tile;
 
+use super::Case;
 use super::host::{HostMatrix, Number};
-use super::{Case, Fill};
 
-/// The multiplies that one comparison spends, about a second's worth. Beyond them it samples.
-const BUDGET: usize = 1 << 28;
+/// About a second's worth of multiplies.
+pub const THOROUGH: usize = 1 << 28;
 
 /// What a passed comparison found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +26,8 @@ pub struct Reference<'a, T, U> {
     pub a: &'a HostMatrix<T>,
     pub b: &'a HostMatrix<T>,
     pub c: &'a HostMatrix<U>,
+    /// The multiplies that a comparison spends. Beyond them it samples.
+    pub budget: usize,
 }
 
 impl<T: Number, U: Number> Reference<'_, T, U> {
@@ -34,7 +36,7 @@ impl<T: Number, U: Number> Reference<'_, T, U> {
         let (m, n) = (self.case.gemm.m(), self.case.gemm.n());
         let mut verdict = Verdict::default();
         let Some(blocks) = self.case.sampled_blocks else {
-            self.compare_part(d, 0..m, 0..n, BUDGET, &mut verdict)?;
+            self.compare_part(d, 0..m, 0..n, self.budget, &mut verdict)?;
             return Ok(verdict);
         };
         let spans = |end: usize, side: u32| {
@@ -46,7 +48,7 @@ impl<T: Number, U: Number> Reference<'_, T, U> {
             .collect();
         ensure!(written.len() == blocks, "{blocks} blocks wrote to {} tiles", written.len());
         for (rows, columns) in written {
-            self.compare_part(d, rows, columns, BUDGET / blocks, &mut verdict)?;
+            self.compare_part(d, rows, columns, self.budget / blocks, &mut verdict)?;
         }
         Ok(verdict)
     }
@@ -104,7 +106,7 @@ impl<T: Number, U: Number> Reference<'_, T, U> {
         if beta != 0.0 {
             (value, magnitude) = (value + beta * c, magnitude + (beta * c).abs());
         }
-        if self.case.fill != Fill::Random {
+        if self.case.fill.is_exact() {
             return (U::round(value as f32).widen(), 0.0);
         }
         // Products are exact. A tensor core adds four or more at a time, and truncates each of them

@@ -4,23 +4,18 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use cudarc::driver::{CudaSlice, CudaStream};
-use tilebake::{DType, Error, Gpu, Kernel, Operand, Plan, bf16, f16};
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
+use tilebake::{Error, Gpu, Kernel, Operand, Plan, Pointers};
 
-use super::host::{HostMatrix, Number};
-use super::reference::Reference;
-use super::{Case, Verdict};
+use super::host::{HostMatrix, Number, with_types};
+use super::reference::{Reference, THOROUGH};
+use super::{Case, Launch, Verdict};
+use crate::graph;
 
 /// Runs `case` on `kernel`, and compares the result.
 pub fn run(gpu: &Gpu, kernel: &'static Kernel, case: &Case) -> Result<Verdict> {
     let plan = gpu.plan_with(kernel, case.gemm)?;
-    match (kernel.dtype(), kernel.output()) {
-        (DType::F16, DType::F16) => run_typed::<f16, f16>(gpu, &plan, case),
-        (DType::F16, DType::F32) => run_typed::<f16, f32>(gpu, &plan, case),
-        (DType::Bf16, DType::Bf16) => run_typed::<bf16, bf16>(gpu, &plan, case),
-        (DType::Bf16, DType::F32) => run_typed::<bf16, f32>(gpu, &plan, case),
-        (dtype, output) => bail!("there is no reference for {dtype} inputs with {output} output"),
-    }
+    with_types!(case.gemm, run_typed(gpu, &plan, case))
 }
 
 fn run_typed<T: Number, U: Number>(gpu: &Gpu, plan: &Plan, case: &Case) -> Result<Verdict> {
@@ -29,29 +24,40 @@ fn run_typed<T: Number, U: Number>(gpu: &Gpu, plan: &Plan, case: &Case) -> Resul
     let d = HostMatrix::<U>::new(case, Operand::D)?;
 
     let stream = gpu.context().default_stream();
-    let inputs = Inputs {
-        a: Uploaded::new(&stream, &a)?,
-        b: Uploaded::new(&stream, &b)?,
-        c: c.as_ref().map(|c| Uploaded::new(&stream, c)).transpose()?,
-    };
+    let mut inputs = Inputs::new(&stream, &a, &b, c.as_ref())?;
     let mut output = Uploaded::new(&stream, &d)?;
     inputs.check_short_buffers(plan, &stream, &mut output)?;
-    if case.elsewhere {
-        let (other, output) = (gpu.context().new_stream()?, &mut output);
-        thread::scope(|scope| {
-            scope.spawn(move || inputs.launch(plan, &other, output, None)).join()
-        })
-        .map_err(|_| anyhow!("the launching thread panicked"))??;
-    } else {
-        inputs.launch(plan, &stream, &mut output, None)?;
-        inputs.check_unchanged(&stream)?;
+    match case.launch {
+        Launch::Direct => inputs.launch(plan, &stream, &mut output, None)?,
+        Launch::Elsewhere => {
+            let (other, output) = (gpu.context().new_stream()?, &mut output);
+            // Fresh copies, so that the thread has something of its own to drop.
+            let fleeting = Inputs::new(&stream, &a, &b, c.as_ref())?;
+            let launch = move || fleeting.launch(plan, &other, output, None);
+            thread::scope(|scope| scope.spawn(launch).join())
+                .map_err(|_| anyhow!("the launching thread panicked"))??;
+        }
+        Launch::Graph => inputs.replay(gpu, plan, &mut output)?,
+        Launch::AfterRoundTrips(count) => {
+            let undo = gpu.plan_with(plan.kernel(), case.gemm.with_alpha(-case.gemm.alpha()))?;
+            for plan in [plan, &undo].into_iter().cycle().take(2 * count) {
+                inputs.launch(plan, &stream, &mut output, None)?;
+            }
+            ensure!(
+                output.is_unchanged(&stream)?,
+                "not all of {} launches gave the same product",
+                2 * count
+            );
+            inputs.launch(plan, &stream, &mut output, None)?;
+        }
     }
+    inputs.check_unchanged(&stream)?;
 
     let result = d.with_buffer(output.download(&stream)?);
     if let Some(offset) = d.first_stray_write(&result) {
         bail!("element {offset} from the start of D was written, but is no part of it");
     }
-    Reference { case, a: &a, b: &b, c: c.as_ref().unwrap_or(&d) }
+    Reference { case, a: &a, b: &b, c: c.as_ref().unwrap_or(&d), budget: THOROUGH }
         .compare(&result, plan.kernel().tile())
 }
 
@@ -64,6 +70,10 @@ struct Uploaded<'a, T> {
 impl<'a, T: Number> Uploaded<'a, T> {
     fn new(stream: &Arc<CudaStream>, host: &'a HostMatrix<T>) -> Result<Self> {
         Ok(Self { host, device: stream.clone_htod(&host.buffer)? })
+    }
+
+    fn address(&self, stream: &CudaStream) -> u64 {
+        self.device.slice(self.host.view.clone()).device_ptr(stream).0
     }
 
     fn download(&self, stream: &Arc<CudaStream>) -> Result<Vec<T>> {
@@ -84,7 +94,35 @@ struct Inputs<'a, T, U> {
     c: Option<Uploaded<'a, U>>,
 }
 
-impl<T: Number, U: Number> Inputs<'_, T, U> {
+impl<'a, T: Number, U: Number> Inputs<'a, T, U> {
+    fn new(
+        stream: &Arc<CudaStream>,
+        a: &'a HostMatrix<T>,
+        b: &'a HostMatrix<T>,
+        c: Option<&'a HostMatrix<U>>,
+    ) -> Result<Self> {
+        let c = c.map(|c| Uploaded::new(stream, c)).transpose()?;
+        Ok(Self { a: Uploaded::new(stream, a)?, b: Uploaded::new(stream, b)?, c })
+    }
+
+    /// Captures the launch while A is zero, and replays it after A is put back.
+    fn replay(&mut self, gpu: &Gpu, plan: &Plan, d: &mut Uploaded<'_, U>) -> Result<()> {
+        let stream = gpu.context().new_stream()?;
+        let mut scratch = plan.workspace(&stream)?;
+        let pointers =
+            Pointers::new(self.a.address(&stream), self.b.address(&stream), d.address(&stream));
+        let pointers = self.c.as_ref().map_or(pointers, |c| pointers.with_c(c.address(&stream)));
+        stream.memset_zeros(&mut self.a.device)?;
+        // SAFETY: the buffers have the product's sizes, and outlive the graph and the wait below.
+        let launch = || Ok(unsafe { plan.run_raw(&stream, &mut scratch, pointers) }?);
+        let graph = graph::capture(&stream, launch)?;
+        ensure!(d.is_unchanged(&stream)?, "the kernel ran while it was being captured");
+        stream.memcpy_htod(&self.a.host.buffer, &mut self.a.device)?;
+        graph.launch()?;
+        graph.launch()?;
+        Ok(stream.synchronize()?)
+    }
+
     /// Launches on views that are exactly long enough, except that `short` lacks its last element.
     fn launch(
         &self,

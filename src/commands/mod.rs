@@ -1,9 +1,12 @@
 //! The command line.
 
+mod bench;
 mod demo;
 mod emit;
 mod explain;
+mod report;
 mod verify;
+mod work;
 
 use std::io::Write;
 
@@ -12,7 +15,7 @@ use clap::{Parser, Subcommand};
 
 use crate::target::DeviceName;
 
-/// Inspects, runs and verifies GPU kernels that were baked at compile time.
+/// Inspects, verifies and times GPU kernels that were baked at compile time.
 ///
 /// With no command, shows the stock set, picks a kernel for a Llama 3 decode projection, runs it and
 /// checks it.
@@ -32,6 +35,10 @@ enum Command {
     Emit(emit::Emit),
     Explain(explain::Explain),
     Verify(verify::Verify),
+    Bench(bench::Bench),
+    Report(report::Report),
+    #[command(hide = true)]
+    Work(work::Work),
 }
 
 impl Cli {
@@ -41,6 +48,9 @@ impl Cli {
             Some(Command::Emit(emit)) => emit.run(out),
             Some(Command::Explain(explain)) => explain.run(self.device, out),
             Some(Command::Verify(verify)) => verify.run(self.device, out),
+            Some(Command::Bench(bench)) => bench.run(self.device, out),
+            Some(Command::Report(report)) => report.run(out),
+            Some(Command::Work(work)) => work.run(self.device, out),
         }
     }
 }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use tilebake::{Error, Gpu, Mismatch, Plan};
+use tilebake::{Gpu, Plan};
 use tilebake_emulator::Schedule;
 
 use crate::check::{self, Case, Fill};
+use crate::progress::Progress;
 use crate::shapes::{self, Shape};
 use crate::stock;
 use crate::target::{DeviceName, Target};
@@ -34,13 +35,15 @@ impl Verify {
         let target = Target::open(device)?;
         writeln!(out, "Verifying on {target}")?;
         let gpu = stock::SET.load(&target.context)?;
-        let mut run = Run { target, gpu, out, passed: 0, failed: 0, skipped: 0 };
+        let mut run =
+            Run { target, gpu, out: Progress::new(out), passed: 0, failed: 0, skipped: 0 };
         let outcome = match shapes {
-            Some(shapes) => shapes.iter().try_for_each(|shape| run.shape(shape)),
+            Some(shapes) => run.shapes(&shapes),
             None => run.battery(self.kernel.as_deref().unwrap_or_default()),
         };
 
-        let Run { out, passed, failed, skipped, .. } = run;
+        let Run { out: progress, passed, failed, skipped, .. } = run;
+        let out = progress.finish();
         if skipped > 0 {
             writeln!(out, "{skipped} skipped")?;
         }
@@ -55,7 +58,7 @@ impl Verify {
 struct Run<'a, W> {
     target: Target,
     gpu: Gpu,
-    out: &'a mut W,
+    out: Progress<'a, W>,
     passed: usize,
     failed: usize,
     skipped: usize,
@@ -66,7 +69,7 @@ impl<W: Write> Run<'_, W> {
         let mut kernels = stock::SET.kernels().to_vec();
         kernels.retain(|kernel| kernel.name().contains(filter));
         ensure!(!kernels.is_empty(), "no stock kernel has `{filter}` in its name");
-        for kernel in kernels {
+        for kernel in self.out.track(kernels) {
             let cases = check::battery(kernel);
             if let Err(mismatch) = kernel.estimate(self.gpu.device(), cases[0].gemm) {
                 self.skip(kernel.name(), &format!("it {mismatch}"))?;
@@ -94,16 +97,16 @@ impl<W: Write> Run<'_, W> {
         Ok(())
     }
 
-    fn shape(&mut self, Shape { name, gemm, batch }: &Shape) -> Result<()> {
-        let gemm = match *gemm {
-            Ok(gemm) => gemm,
-            Err(dtype) => return self.skip(name, &format!("there are no kernels for {dtype}")),
+    fn shapes(&mut self, shapes: &[Shape]) -> Result<()> {
+        self.out.track(shapes).try_for_each(|shape| self.shape(shape))
+    }
+
+    fn shape(&mut self, shape @ Shape { name, batch, .. }: &Shape) -> Result<()> {
+        let Some(gemm) = shape.gemm() else {
+            return self.skip(name, &format!("there are no kernels for {}", shape.dtype));
         };
         let plan = match self.gpu.plan(gemm) {
             Ok(plan) => plan,
-            Err(Error::NoKernel(error)) if error.mismatch() == Mismatch::DType => {
-                return self.skip(name, &format!("there are no kernels for {}", gemm.dtype()));
-            }
             Err(error) => return self.fail(name, &error.into()),
         };
         let sampled_blocks = self.sample_blocks(&plan);
@@ -132,15 +135,10 @@ impl<W: Write> Run<'_, W> {
         }
     }
 
-    /// Has the emulator run only some blocks, the first and last among them, if all are too many.
     fn sample_blocks(&self, plan: &Plan) -> Option<usize> {
-        let device = self.target.emulated.as_ref()?;
-        let (tile, blocks) = (plan.kernel().tile(), plan.estimate().blocks());
+        let tile = plan.kernel().tile();
         let work = u64::from(tile.m * tile.n) * (plan.gemm().k() as u64).max(tile.k.into());
-        let count = (EMULATED_WORK / work).max(2);
-        let sample = || (0..count).map(|index| index * (blocks - 1) / (count - 1)).collect();
-        device.set_block_filter((count < blocks).then(sample));
-        (count < blocks).then_some(count as usize)
+        self.target.sample_blocks(plan.estimate().blocks(), EMULATED_WORK / work)
     }
 
     fn skip(&mut self, name: &str, reason: &str) -> Result<()> {

@@ -5,6 +5,7 @@ mod broken;
 mod devices;
 mod runtime;
 mod traffic;
+mod trials;
 
 use tilebake::{Gpu, Kernel, KernelSet};
 use tilebake_cli::stock;

@@ -1,0 +1,154 @@
+//! One product: our kernel against cuBLASLt's algorithms, on the same data.
+
+use anyhow::{Context, Result, anyhow};
+use cudarc::driver::CudaGraph;
+use tilebake::{Gemm, Plan, Pointers};
+
+use super::cublaslt::{Algorithm, CublasLt, Matmul};
+use super::operands::{Addresses, Operands};
+use super::timing::{Timing, race};
+use super::{Bench, Rotation};
+use crate::check::host::Number;
+use crate::graph;
+
+/// The algorithms that go on from a short heat to the final, besides the heuristic's first.
+const FINALISTS: usize = 3;
+const HEAT_ROUNDS: usize = 2;
+
+/// Times for one launch.
+pub struct Outcome {
+    pub ours: Timing,
+    pub peer_best: Option<Timing>,
+    pub peer_first: Option<Timing>,
+    pub notes: Vec<String>,
+}
+
+struct Contest<'a, T, U> {
+    bench: &'a Bench,
+    rotation: Rotation,
+    operands: Operands<T, U>,
+    notes: Vec<String>,
+}
+
+/// One of the peer's algorithms, by its place in the heuristic's order.
+struct Entrant {
+    place: usize,
+    graph: CudaGraph,
+}
+
+pub fn run<T: Number, U: Number>(
+    bench: &Bench,
+    plan: &Plan,
+    rotation: Rotation,
+) -> Result<Outcome> {
+    let mut contest = Contest::<T, U>::new(bench, plan.gemm(), rotation)?;
+    let mut scratch = plan.workspace(&bench.stream)?;
+    let ours = contest.capture(|Addresses { a, b, d }| {
+        // SAFETY: the operands are sized for this product, and outlive the graph and its replays.
+        Ok(unsafe { plan.run_raw(&bench.stream, &mut scratch, Pointers::new(a, b, d)) }?)
+    });
+    let ours = ours
+        .and_then(|graph| contest.check(&graph).map(|()| graph))
+        .with_context(|| format!("{} fails", plan.kernel().name()))?;
+
+    let finalists = contest.finalists(plan.gemm())?;
+    let graphs: Vec<_> =
+        [&ours].into_iter().chain(finalists.iter().map(|entrant| &entrant.graph)).collect();
+    let timings = contest.race(&graphs, bench.rounds)?;
+    let first = finalists.iter().position(|entrant| entrant.place == 0);
+    Ok(Outcome {
+        ours: timings[0],
+        peer_best: fastest(&timings[1..]),
+        peer_first: first.map(|index| timings[1 + index]),
+        notes: contest.notes,
+    })
+}
+
+/// The peer's best time, with none of our kernels involved.
+pub fn peer_alone<T: Number, U: Number>(bench: &Bench, gemm: Gemm) -> Result<Option<Timing>> {
+    let mut contest = Contest::<T, U>::new(bench, gemm, Rotation::PAIR)?;
+    let finalists = contest.finalists(gemm)?;
+    let graphs: Vec<_> = finalists.iter().map(|entrant| &entrant.graph).collect();
+    Ok(fastest(&contest.race(&graphs, bench.rounds)?))
+}
+
+fn fastest(timings: &[Timing]) -> Option<Timing> {
+    timings.iter().copied().min_by(|a, b| a.microseconds.total_cmp(&b.microseconds))
+}
+
+impl<'a, T: Number, U: Number> Contest<'a, T, U> {
+    fn new(bench: &'a Bench, gemm: Gemm, rotation: Rotation) -> Result<Self> {
+        let operands = Operands::new(&bench.stream, gemm, rotation.copies)?;
+        Ok(Self { bench, rotation, operands, notes: Vec::new() })
+    }
+
+    /// A graph of launches that go through the copies in turn.
+    fn capture(&self, mut launch: impl FnMut(Addresses) -> Result<()>) -> Result<CudaGraph> {
+        // Whatever is set up on first use must happen outside the capture.
+        launch(self.operands.addresses(0))?;
+        self.bench.stream.synchronize()?;
+        graph::capture(&self.bench.stream, || {
+            (0..self.rotation.launches).try_for_each(|turn| launch(self.operands.addresses(turn)))
+        })
+    }
+
+    /// Checks the very graph that is timed.
+    fn check(&mut self, graph: &CudaGraph) -> Result<()> {
+        self.operands.check(|| Ok(graph.launch()?))
+    }
+
+    fn race(&self, graphs: &[&CudaGraph], rounds: usize) -> Result<Vec<Timing>> {
+        let launches = self.rotation.launches as f64;
+        race(graphs.len(), rounds, |index| Ok(self.bench.stopwatch.time(graphs[index])? / launches))
+    }
+
+    /// The peer's first choice and its fastest few, each of which gives the right result. If there
+    /// are none, a note says why.
+    fn finalists(&mut self, gemm: Gemm) -> Result<Vec<Entrant>> {
+        let offer = |peer: &'a CublasLt| -> Result<_> {
+            let matmul = peer.prepare(gemm)?;
+            Ok((matmul.algorithms()?, matmul))
+        };
+        match self.bench.peer.as_ref().map_err(|reason| anyhow!("{reason}")).and_then(offer) {
+            Ok((algorithms, matmul)) => self.heat(&matmul, &algorithms),
+            Err(reason) => {
+                self.notes.push(format!("{reason:#}"));
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    fn heat(&mut self, matmul: &Matmul<'_>, algorithms: &[Algorithm]) -> Result<Vec<Entrant>> {
+        let mut entrants = Vec::new();
+        for (place, algorithm) in algorithms.iter().enumerate() {
+            // SAFETY: the operands are sized and aligned for it, and outlive the graph and its replays.
+            match self.capture(|addresses| unsafe { matmul.launch(algorithm, addresses) }) {
+                Ok(graph) => entrants.push(Entrant { place, graph }),
+                Err(error) => self.drop_algorithm(place, &error)?,
+            }
+        }
+
+        let graphs: Vec<_> = entrants.iter().map(|entrant| &entrant.graph).collect();
+        let mut ranked: Vec<_> =
+            self.race(&graphs, HEAT_ROUNDS)?.into_iter().zip(entrants).collect();
+        ranked.sort_by(|(a, _), (b, _)| a.microseconds.total_cmp(&b.microseconds));
+        let mut finalists = Vec::new();
+        for (_, entrant) in ranked {
+            if finalists.len() < FINALISTS || entrant.place == 0 {
+                match self.check(&entrant.graph) {
+                    Ok(()) => finalists.push(entrant),
+                    Err(error) => self.drop_algorithm(entrant.place, &error)?,
+                }
+            }
+        }
+        Ok(finalists)
+    }
+
+    /// Notes why an algorithm is left out. If it faulted the device, nothing more can be timed.
+    fn drop_algorithm(&mut self, place: usize, error: &anyhow::Error) -> Result<()> {
+        let note = format!("cuBLASLt's algorithm {} is left out: {error:#}", place + 1);
+        self.bench.stream.synchronize().context(note.clone())?;
+        self.notes.push(note);
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! The part of `cublasLt.h` that we call. It is the same in CUDA 12 and 13.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use cudarc::driver::sys::CUstream;
+use libloading::Library;
+
+pub type Status = c_int;
+pub type Handle = *mut c_void;
+
+pub const SUCCESS: Status = 0;
+pub const NOT_SUPPORTED: Status = 15;
+
+pub const R_32F: c_int = 0;
+pub const R_16F: c_int = 2;
+pub const R_16BF: c_int = 14;
+pub const COMPUTE_32F: c_int = 68;
+
+/// Each takes an `i32`: 0 for a matrix as stored, 1 for its transpose.
+pub const DESC_TRANSA: c_int = 3;
+pub const DESC_TRANSB: c_int = 4;
+/// Takes a `u64`.
+pub const PREF_MAX_WORKSPACE_BYTES: c_int = 1;
+/// Takes a `u32`.
+pub const PREF_REDUCTION_SCHEME_MASK: c_int = 3;
+pub const REDUCE_IN_COMPUTE_TYPE: u32 = 2;
+pub const REDUCE_IN_ANY_TYPE: u32 = 7;
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Algorithm([u64; 8]);
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct HeuristicResult {
+    pub algorithm: Algorithm,
+    workspace_bytes: usize,
+    pub state: Status,
+    waves: f32,
+    reserved: [c_int; 4],
+}
+
+macro_rules! functions {
+    ($($field:ident = $symbol:ident($($parameter:ty),* $(,)?) -> $result:ty;)*) => {
+        /// The functions, with the library that keeps them loaded.
+        pub struct Api {
+            $(pub $field: unsafe extern "C" fn($($parameter),*) -> $result,)*
+            _library: Library,
+        }
+
+        impl Api {
+            pub fn new(library: Library) -> Result<Self, libloading::Error> {
+                Ok(Self {
+                    // SAFETY: each type is the signature that the header gives the symbol.
+                    $($field: *unsafe { library.get(stringify!($symbol)) }?,)*
+                    _library: library,
+                })
+            }
+        }
+    };
+}
+
+functions! {
+    version = cublasLtGetVersion() -> usize;
+    status_name = cublasLtGetStatusName(Status) -> *const c_char;
+    create = cublasLtCreate(*mut Handle) -> Status;
+    destroy = cublasLtDestroy(Handle) -> Status;
+    desc_create = cublasLtMatmulDescCreate(*mut Handle, c_int, c_int) -> Status;
+    desc_set = cublasLtMatmulDescSetAttribute(Handle, c_int, *const c_void, usize) -> Status;
+    desc_destroy = cublasLtMatmulDescDestroy(Handle) -> Status;
+    layout_create = cublasLtMatrixLayoutCreate(*mut Handle, c_int, u64, u64, i64) -> Status;
+    layout_destroy = cublasLtMatrixLayoutDestroy(Handle) -> Status;
+    preference_create = cublasLtMatmulPreferenceCreate(*mut Handle) -> Status;
+    preference_set = cublasLtMatmulPreferenceSetAttribute(Handle, c_int, *const c_void, usize) -> Status;
+    preference_destroy = cublasLtMatmulPreferenceDestroy(Handle) -> Status;
+    // The library, the product, the layouts of A, B, C and D, and the preference.
+    heuristic = cublasLtMatmulAlgoGetHeuristic(
+        Handle, Handle, Handle, Handle, Handle, Handle, Handle,
+        c_int, *mut HeuristicResult, *mut c_int,
+    ) -> Status;
+    // Each matrix is a device address followed by its layout.
+    matmul = cublasLtMatmul(
+        Handle, Handle,
+        *const f32, u64, Handle, u64, Handle,
+        *const f32, u64, Handle, u64, Handle,
+        *const Algorithm, u64, usize, CUstream,
+    ) -> Status;
+}

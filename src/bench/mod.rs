@@ -1,0 +1,258 @@
+//! Timing our kernels against cuBLASLt. docs/benchmarks.md gives the method and its reasons.
+
+mod contest;
+mod cublaslt;
+mod operands;
+mod timing;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use cudarc::driver::{CudaStream, DevicePtr, result};
+use tilebake::{DType, Gemm, Gpu, Layout, Operand};
+
+use self::contest::{Outcome, peer_alone, run};
+use self::cublaslt::CublasLt;
+use self::timing::{Stopwatch, race};
+use crate::check::Scale;
+use crate::check::host::with_types;
+use crate::measurements::{GemmRow, Origin, ptx_hash};
+use crate::shapes::Shape;
+use crate::target::Target;
+use crate::{graph, stock};
+
+/// A replay this long makes the cost of starting it, and the events' resolution, negligible.
+const REPLAY_MICROSECONDS: f64 = 2000.0;
+const MAX_LAUNCHES: usize = 4096;
+/// Between two uses of a copy, this many times the size of L2 passes through it.
+const L2_TURNOVERS: f64 = 3.0;
+
+/// The ceilings of this GPU, as measured in this run.
+#[derive(Clone, Copy, Debug)]
+struct Roofline {
+    flops_per_us: f64,
+    bytes_per_us: f64,
+}
+
+impl Roofline {
+    /// The least time that the product could take.
+    fn floor_us(self, gemm: &Gemm) -> f64 {
+        (flops(gemm) / self.flops_per_us).max(bytes(gemm) / self.bytes_per_us)
+    }
+}
+
+fn flops(gemm: &Gemm) -> f64 {
+    2.0 * gemm.m() as f64 * gemm.n() as f64 * gemm.k() as f64
+}
+
+/// Each input read once, and the output written once.
+fn bytes(gemm: &Gemm) -> f64 {
+    let size = |operand| gemm.elements(operand) as f64 * gemm.storage(operand).dtype.bytes() as f64;
+    size(Operand::A) + size(Operand::B) + size(Operand::D)
+}
+
+/// How many copies of the operands there are, and how many launches one replay holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Rotation {
+    copies: usize,
+    launches: usize,
+}
+
+impl Rotation {
+    const PAIR: Self = Self { copies: 2, launches: 2 };
+
+    /// From the floor and not from either contender's time, so that it is the same for both.
+    fn new(gemm: &Gemm, l2_bytes: u32, roofline: Roofline) -> Self {
+        let others = (L2_TURNOVERS * f64::from(l2_bytes) / bytes(gemm)).ceil() as usize;
+        let copies = (others + 1).min(MAX_LAUNCHES);
+        // No launch takes much under 2 us.
+        let wanted = (REPLAY_MICROSECONDS / (roofline.floor_us(gemm) + 2.0)) as usize;
+        Self { copies, launches: (wanted / copies).max(1) * copies }
+    }
+}
+
+pub struct Bench {
+    gpu: Gpu,
+    origin: Origin,
+    stream: Arc<CudaStream>,
+    stopwatch: Stopwatch,
+    /// The library, or why there is none.
+    peer: Result<CublasLt, String>,
+    rounds: usize,
+    scale: Scale,
+    roofline: Roofline,
+}
+
+impl Bench {
+    /// Measures the roofline. A rehearsal goes through every step at small sizes and reads no clock.
+    pub fn new(target: &Target, scale: Scale) -> Result<Self> {
+        let timed = scale == Scale::Full;
+        ensure!(
+            !timed || target.emulated.is_none(),
+            "{target}, says nothing about speed; `bench` needs a GPU"
+        );
+        let stream = target.context.new_stream()?;
+        let mut bench = Self {
+            gpu: stock::SET.load(&target.context)?,
+            origin: Origin::of(target)?,
+            stopwatch: Stopwatch::new(&stream, timed)?,
+            peer: CublasLt::load(&stream).map_err(|error| format!("{error:#}")),
+            stream,
+            rounds: if timed { 20 } else { 1 },
+            scale,
+            roofline: Roofline { flops_per_us: f64::NAN, bytes_per_us: f64::NAN },
+        };
+        bench.roofline = bench.measure_roofline().context("cannot measure the roofline")?;
+        Ok(bench)
+    }
+
+    /// The peer's name and version, or why there is none.
+    pub fn peer(&self) -> Result<String, &str> {
+        self.peer.as_ref().map(CublasLt::name).map_err(String::as_str)
+    }
+
+    /// A large copy, counting both its reads and writes, and the peer on a large product.
+    fn measure_roofline(&self) -> Result<Roofline> {
+        let (half, side) = if self.scale == Scale::Full { (512 << 20, 8192) } else { (4096, 64) };
+        let buffer = self.stream.alloc_zeros::<u8>(2 * half)?;
+        let address = buffer.device_ptr(&self.stream).0;
+        let copy = graph::capture(&self.stream, || {
+            // SAFETY: these are the two halves of a buffer that outlives the graph and its replays.
+            Ok(unsafe {
+                result::memcpy_dtod_async(
+                    address + half as u64,
+                    address,
+                    half,
+                    self.stream.cu_stream(),
+                )
+            }?)
+        })?;
+        let copy_us = race(1, self.rounds, |_| self.stopwatch.time(&copy))?[0].microseconds;
+
+        let gemm = Gemm::new(side, side, side, DType::Bf16, Layout::NT);
+        // Our kernel only stands in, so that a fault in it cannot spoil the rows of the others.
+        let product = match with_types!(gemm, peer_alone(self, gemm))? {
+            Some(timing) => timing,
+            None => with_types!(gemm, run(self, &self.gpu.plan(gemm)?, Rotation::PAIR))?.ours,
+        };
+        Ok(Roofline {
+            flops_per_us: flops(&gemm) / product.microseconds,
+            bytes_per_us: 2.0 * half as f64 / copy_us,
+        })
+    }
+
+    /// The row for a shape. One that we have no kernel for is no error: its row says so.
+    pub fn measure(&self, shape: &Shape) -> Result<GemmRow> {
+        let mut row =
+            GemmRow { peer: self.peer().unwrap_or_default(), ..GemmRow::new(shape, &self.origin) };
+        let gemm = match benchable(shape) {
+            Ok(gemm) => gemm,
+            Err(reason) => {
+                row.add_note(&reason);
+                return Ok(row);
+            }
+        };
+        let kernel = self.gpu.plan(gemm)?.kernel();
+        (row.kernel, row.ptx_hash) = (kernel.name().to_owned(), ptx_hash(kernel));
+
+        let (gemm, rotation) = match self.scale {
+            Scale::Full => {
+                (gemm, Rotation::new(&gemm, self.gpu.device().hardware().l2_bytes, self.roofline))
+            }
+            Scale::Rehearsal => {
+                // Sides that differ, and keep their alignment.
+                let shrink = |side: usize, most: usize| side.min(most + side % 8);
+                let small = gemm.with_m(shrink(gemm.m(), 16)).with_n(shrink(gemm.n(), 32));
+                (small.with_k(shrink(gemm.k(), 48)), Rotation::PAIR)
+            }
+        };
+        if rotation.copies == MAX_LAUNCHES {
+            row.add_note("the operands are too small to keep out of L2");
+        }
+        let outcome = with_types!(gemm, run(self, &self.gpu.plan_with(kernel, gemm)?, rotation))?;
+        outcome.notes.iter().for_each(|note| row.add_note(note));
+        match self.scale {
+            Scale::Full => record(&mut row, &gemm, &outcome, self.roofline),
+            Scale::Rehearsal if outcome.peer_best.is_some() => {
+                row.add_note("rehearsed on both sides")
+            }
+            Scale::Rehearsal => row.add_note("rehearsed on our side"),
+        }
+        Ok(row)
+    }
+}
+
+/// The product to time for a shape, or why there is none.
+pub fn benchable(shape: &Shape) -> Result<Gemm, String> {
+    match shape.gemm() {
+        None => Err(format!("there are no kernels for {}", shape.dtype)),
+        Some(_) if shape.batch == 0 || shape.size.contains(&0) => {
+            Err("the product is empty".to_owned())
+        }
+        Some(_) if shape.batch > 1 => Err("there are no batched kernels".to_owned()),
+        Some(gemm) => Ok(gemm),
+    }
+}
+
+fn record(row: &mut GemmRow, gemm: &Gemm, outcome: &Outcome, roofline: Roofline) {
+    let round = |figure: f64| Some((figure * 1e4).round() / 1e4);
+    let time = outcome.ours.microseconds;
+    (row.time_us, row.spread) = (round(time), round(outcome.ours.spread));
+    if let Some(best) = outcome.peer_best {
+        (row.peer_us, row.peer_spread) = (round(best.microseconds), round(best.spread));
+        row.speedup = round(best.microseconds / time);
+    }
+    if let Some(first) = outcome.peer_first {
+        (row.peer_first_us, row.speedup_first) =
+            (round(first.microseconds), round(first.microseconds / time));
+    }
+    (row.tflops, row.gb_per_s) = (round(flops(gemm) / time / 1e6), round(bytes(gemm) / time / 1e3));
+    row.roofline_share = round(roofline.floor_us(gemm) / time);
+    (row.peak_tflops, row.peak_gb_per_s) =
+        (round(roofline.flops_per_us / 1e6), round(roofline.bytes_per_us / 1e3));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::timing::Timing;
+    use super::*;
+
+    /// 800 TFLOP/s and 3 TB/s.
+    const ROOFLINE: Roofline = Roofline { flops_per_us: 8e8, bytes_per_us: 3e6 };
+    const L2: u32 = 50 << 20;
+
+    #[test]
+    fn a_copy_is_out_of_l2_before_its_next_turn() {
+        for [m, n, k] in [[8, 32, 2880], [8, 4096, 4096], [1, 256_000, 3584], [8192; 3], [256; 3]] {
+            let gemm = Gemm::new(m, n, k, DType::Bf16, Layout::NT);
+            let Rotation { copies, launches } = Rotation::new(&gemm, L2, ROOFLINE);
+            assert!((copies - 1) as f64 * bytes(&gemm) >= 3.0 * f64::from(L2), "{gemm}");
+            assert!(launches.is_multiple_of(copies) && launches <= MAX_LAUNCHES, "{gemm}");
+            assert!(
+                launches as f64 * (ROOFLINE.floor_us(&gemm) + 2.0) >= REPLAY_MICROSECONDS / 2.0,
+                "{gemm}"
+            );
+        }
+    }
+
+    #[test]
+    fn figures_follow_from_the_times() {
+        let timing = |microseconds| Timing { microseconds, spread: 0.01 };
+        let gemm = Gemm::new(1000, 1000, 1000, DType::F16, Layout::NN);
+        let mut outcome = Outcome {
+            ours: timing(10.0),
+            peer_best: Some(timing(12.0)),
+            peer_first: Some(timing(15.0)),
+            notes: Vec::new(),
+        };
+        let mut row = GemmRow::default();
+        record(&mut row, &gemm, &outcome, ROOFLINE);
+        assert_eq!([row.peer_us, row.speedup, row.speedup_first], [12.0, 1.2, 1.5].map(Some));
+        assert_eq!([row.tflops, row.gb_per_s, row.roofline_share], [200.0, 600.0, 0.25].map(Some));
+        assert_eq!([row.peak_tflops, row.peak_gb_per_s], [800.0, 3000.0].map(Some));
+
+        (outcome.peer_best, outcome.peer_first, row) = (None, None, GemmRow::default());
+        record(&mut row, &gemm, &outcome, ROOFLINE);
+        assert_eq!([row.time_us, row.peer_us, row.speedup], [Some(10.0), None, None]);
+    }
+}

@@ -1,0 +1,109 @@
+//! `tilebake bench`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use crate::bench;
+use crate::check::Scale;
+use crate::measurements::{GemmRow, Origin};
+use crate::progress::Progress;
+use crate::shapes;
+use crate::target::{DeviceName, Target};
+
+/// Times the stock kernels against cuBLASLt, on a GPU
+#[derive(Args)]
+pub(super) struct Bench {
+    /// The shapes to time
+    #[arg(long, value_name = "CSV")]
+    shapes: PathBuf,
+    /// Where to write the results, a row at a time
+    #[arg(long, value_name = "CSV")]
+    out: Option<PathBuf>,
+    /// Go through every step at small sizes and time nothing; this also runs on the emulator
+    #[arg(long)]
+    rehearse: bool,
+}
+
+impl Bench {
+    pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
+        let shapes = shapes::read(&self.shapes)?;
+        let overwrites = |out: &PathBuf| {
+            out.canonicalize()
+                .is_ok_and(|out| self.shapes.canonicalize().is_ok_and(|list| list == out))
+        };
+        ensure!(
+            !self.out.as_ref().is_some_and(overwrites),
+            "--out would overwrite the list of shapes"
+        );
+        let target = Target::open(device)?;
+        let bench =
+            bench::Bench::new(&target, if self.rehearse { Scale::Rehearsal } else { Scale::Full })?;
+        let create = |path| {
+            csv::Writer::from_path(path)
+                .with_context(|| format!("cannot write `{}`", PathBuf::as_path(path).display()))
+        };
+        let mut file = self.out.as_ref().map(create).transpose()?;
+
+        let origin = Origin::of(&target)?;
+        match bench.peer() {
+            Ok(peer) => writeln!(out, "On {target}, against {peer}")?,
+            Err(reason) => writeln!(out, "On {target}, with no peer: {reason}")?,
+        }
+        let width = shapes.iter().map(|shape| shape.name.chars().count()).fold(4, usize::max);
+        writeln!(
+            out,
+            "{:width$}         us  spread    peer us  speedup  vs first  TFLOP/s    GB/s  roofline",
+            "name"
+        )?;
+
+        let (mut out, mut failed) = (Progress::new(out), 0);
+        for shape in out.track(&shapes) {
+            let row = bench.measure(shape).unwrap_or_else(|error| {
+                failed += 1;
+                let mut row = GemmRow::new(shape, &origin);
+                row.add_note(&format!("FAILED: {error:#}"));
+                row
+            });
+            if let Some(file) = &mut file {
+                file.serialize(&row)?;
+                file.flush()?;
+            }
+            writeln!(out, "{:width$}  {}", shape.name, figures(&row))?;
+            target
+                .context
+                .synchronize()
+                .context("the device has faulted, so the other shapes cannot run")?;
+        }
+        out.finish();
+        ensure!(failed == 0, "{failed} of the shapes failed");
+        Ok(())
+    }
+}
+
+fn figures(row: &GemmRow) -> String {
+    if row.time_us.is_none() {
+        return row.note.clone();
+    }
+    let cell = |figure: Option<f64>, width: usize, places: usize| match figure {
+        Some(figure) => format!("{figure:width$.places$}"),
+        None => format!("{:>width$}", "-"),
+    };
+    let percent = |share: Option<f64>, width, places| {
+        cell(share.map(|share| 100.0 * share), width, places) + "%"
+    };
+    let cells = [
+        cell(row.time_us, 9, 1),
+        percent(row.spread, 5, 1),
+        cell(row.peer_us, 9, 1),
+        cell(row.speedup, 7, 2),
+        cell(row.speedup_first, 8, 2),
+        cell(row.tflops, 7, 1),
+        cell(row.gb_per_s, 6, 0),
+        percent(row.roofline_share, 7, 0),
+        row.note.clone(),
+    ];
+    cells.join("  ").trim_end().to_owned()
+}

@@ -1,0 +1,58 @@
+//! `tilebake report`.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use crate::report;
+
+/// What stands between these lines of the page is replaced.
+const START: &str = "<!-- Written by `tilebake report --write` from here -->\n";
+const END: &str = "<!-- to here. -->";
+
+/// Shows the speed targets, timings and hardware checks that measurements/ holds
+#[derive(Args)]
+pub(super) struct Report {
+    /// The folder that has benchmarks/, measurements/ and docs/
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    root: PathBuf,
+    /// Also update docs/performance.md and its chart
+    #[arg(long)]
+    write: bool,
+}
+
+impl Report {
+    pub(super) fn run(self, out: &mut impl Write) -> Result<()> {
+        let report = report::Report::read(&self.root)?;
+        if self.write {
+            let path = self.root.join("docs/performance.md");
+            update(&path, &report)
+                .with_context(|| format!("cannot update `{}`", path.display()))?;
+        }
+        Ok(write!(out, "{report}")?)
+    }
+}
+
+fn update(path: &std::path::Path, report: &report::Report) -> Result<()> {
+    let page = fs::read_to_string(path)?.replace("\r\n", "\n");
+    let marked =
+        page.split_once(START).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
+    let (before, after) =
+        marked.with_context(|| format!("it lacks the lines {} and {END}", START.trim()))?;
+
+    let (chart, chart_path) = (report.chart(), path.with_extension("svg"));
+    match &chart {
+        Some(svg) => fs::write(chart_path, svg)?,
+        None if chart_path.exists() => fs::remove_file(chart_path)?,
+        None => {}
+    }
+    let picture =
+        chart.map_or("", |_| "![Speedup over cuBLASLt for each shape](performance.svg)\n\n");
+    // Through a rename, since the rest of the page is written by hand.
+    let draft = path.with_extension("md.new");
+    fs::write(&draft, format!("{before}{START}\n{picture}{report}\n{END}{after}"))?;
+    Ok(fs::rename(draft, path)?)
+}

@@ -1,0 +1,17 @@
+//! Kernels that are broken on purpose, which show in a rehearsal that the other work goes on.
+
+use tilebake::__private::KernelSpec;
+use tilebake::Kernel;
+
+/// Copies of `kernel`: one that never ends, one that faults, and one with wrong results.
+pub fn kernels(kernel: &Kernel) -> [&'static Kernel; 3] {
+    [
+        ("planted_hang", "\tret;", "$forever:\n\tbra $forever;"),
+        ("planted_fault", "\tret;", "\ttrap;"),
+        ("planted_wrong", "mul.rn.f32", "add.rn.f32"),
+    ]
+    .map(|(name, from, to)| {
+        let ptx = kernel.spec().ptx.replace(kernel.name(), name).replace(from, to).leak();
+        &*Box::leak(Box::new(Kernel::from_spec(KernelSpec { name, ptx, ..*kernel.spec() })))
+    })
+}

@@ -1,0 +1,173 @@
+//! The report as Markdown, which also reads well on a terminal.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+
+use super::targets::{Standing, State};
+use super::{Evidence, Report, Results};
+use crate::stock;
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.devices.is_empty() {
+            writeln!(f, "No kernel has run on a GPU, so there are no speed figures.\n")?;
+        }
+        writeln!(f, "## Speed targets\n")?;
+        writeln!(f, "Speedups over cuBLASLt's best algorithm, worst first.\n")?;
+        header(f, &["Target", "Device", "State", "Wanted", "Measured", "Slowest row"])?;
+        for standing in self.standings() {
+            target_row(f, &standing)?;
+        }
+        for results in self.devices.iter().filter(|results| !results.timings.is_empty()) {
+            self.timings(f, results)?;
+        }
+        self.kernels(f)
+    }
+}
+
+impl Report {
+    fn timings(&self, f: &mut Formatter<'_>, results: &Results) -> fmt::Result {
+        writeln!(f, "\n## Timings on {}\n", text(&results.name))?;
+        let origins: BTreeSet<_> = results
+            .timings
+            .iter()
+            .filter(|row| row.time_us.is_some())
+            .map(|row| {
+                format!(
+                    "{}; driver {}; {}.",
+                    row.gpu,
+                    row.driver,
+                    if row.peer.is_empty() { "no peer" } else { &row.peer }
+                )
+            })
+            .collect();
+        for origin in origins {
+            writeln!(f, "{}\n", text(&origin))?;
+        }
+        let columns = [
+            "Shape",
+            "m x n x k",
+            "Type",
+            "Time, us",
+            "cuBLASLt, us",
+            "Speedup",
+            "Over its first",
+            "TFLOP/s",
+            "GB/s",
+            "Roofline",
+        ];
+        header(f, &columns)?;
+        let mut missing = 0;
+        for shape in &self.shapes {
+            let Some(timed) = results.current(shape) else {
+                missing += 1;
+                continue;
+            };
+            let time = |time: Option<f64>, spread: Option<f64>| match time.zip(spread) {
+                Some((time, spread)) => format!("{time:.1} ({:.1}%)", 100.0 * spread),
+                None => timed.note.clone(),
+            };
+            let figure = |figure: Option<f64>, places| {
+                figure.map(|figure| format!("{figure:.places$}")).unwrap_or_default()
+            };
+            row(
+                f,
+                &[
+                    shape.name.clone(),
+                    format!("{}x{}x{}", timed.m, timed.n, timed.k),
+                    format!("{} {}", timed.dtype, timed.layout),
+                    time(timed.time_us, timed.spread),
+                    time(timed.peer_us, timed.peer_spread),
+                    figure(timed.speedup, 2),
+                    figure(timed.speedup_first, 2),
+                    figure(timed.tflops, 1),
+                    figure(timed.gb_per_s, 0),
+                    figure(timed.roofline_share.map(|share| 100.0 * share), 0) + "%",
+                ],
+            )?;
+        }
+        writeln!(f, "\nTimes are medians, with the interquartile range in brackets.")?;
+        if missing > 0 {
+            writeln!(
+                f,
+                "{missing} of {} shapes have no timing of the kernel that runs them now.",
+                self.shapes.len()
+            )?;
+        }
+        Ok(())
+    }
+
+    fn kernels(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\n## Kernels on hardware\n")?;
+        let mut columns = vec!["Kernel"];
+        columns.extend(self.devices.iter().map(|results| results.name.as_str()));
+        if self.devices.is_empty() {
+            columns.push("State");
+        }
+        header(f, &columns)?;
+        for kernel in stock::SET.kernels() {
+            let mut cells = vec![kernel.name().to_owned()];
+            cells.extend(self.devices.iter().map(|results| results.evidence(kernel).to_string()));
+            cells.resize(columns.len(), Evidence::NeverRun.to_string());
+            row(f, &cells)?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Evidence<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NeverRun => f.write_str("never run"),
+            Self::Changed => f.write_str("changed since"),
+            Self::Confirmed(missing) if missing.is_empty() => f.write_str("confirmed"),
+            Self::Confirmed(missing) => write!(f, "confirmed; not yet {}", missing.join(", ")),
+            Self::Failed(checks) => write!(f, "FAILED {}", checks.join(", ")),
+        }
+    }
+}
+
+fn target_row(f: &mut Formatter<'_>, standing: &Standing<'_>) -> fmt::Result {
+    let Standing { target, state, rows, measured } = standing;
+    let state = match state {
+        State::Missed => format!("missed by {:.1}%", 100.0 * (1.0 - standing.ratio())),
+        State::Unmeasured => "unmeasured".to_owned(),
+        State::Met => "met".to_owned(),
+    };
+    let floor = target.floor.map(|floor| format!(", none under {floor:.2}")).unwrap_or_default();
+    let mean = standing.geomean().map(|geomean| format!("{geomean:.2} on ")).unwrap_or_default();
+    row(
+        f,
+        &[
+            target.name.clone(),
+            target.device.clone(),
+            state,
+            format!("geomean {:.2}{floor}", target.geomean),
+            format!("{mean}{} of {rows} rows", measured.len()),
+            measured
+                .first()
+                .map(|(shape, speedup)| format!("{}, {speedup:.2}", shape.name))
+                .unwrap_or_default(),
+        ],
+    )
+}
+
+fn header(f: &mut Formatter<'_>, columns: &[&str]) -> fmt::Result {
+    row(f, columns)?;
+    writeln!(f, "|{}", "---|".repeat(columns.len()))
+}
+
+fn row(f: &mut Formatter<'_>, cells: &[impl AsRef<str>]) -> fmt::Result {
+    cells.iter().try_for_each(|cell| write!(f, "| {} ", text(cell.as_ref())))?;
+    writeln!(f, "|")
+}
+
+/// Keeps a name from ending its cell, or from being read as markup.
+fn text(plain: &str) -> String {
+    let escape = |c: char| match c {
+        '|' | '<' | '[' | '*' | '`' | '\\' | '&' => format!("\\{c}"),
+        _ if c.is_control() => " ".to_owned(),
+        _ => c.to_string(),
+    };
+    plain.chars().map(escape).collect()
+}

@@ -1,0 +1,129 @@
+//! `tilebake bench`, rehearsed on the emulator against a stand-in for cuBLASLt.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+use tilebake_cli::measurements::{self, GemmRow};
+
+const LIST: &str = "suite,name,m,n,k,batch,dtype,layout\n\
+                    s,nn,5,4096,1001,1,f16,nn\n\
+                    s,nt,8,4096,4096,1,bf16,nt\n\
+                    s,tn,777,35,4096,1,bf16,tn\n\
+                    s,=1+1,4096,4096,4096,1,f16,tt\n";
+
+fn stand_in() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libcublaslt_stand_in.so")
+}
+
+struct Bench {
+    folder: TempDir,
+    command: Command,
+}
+
+impl Bench {
+    fn new(list: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("shapes.csv"), list).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tilebake"));
+        command.args(["bench", "--shapes", "shapes.csv", "--device", "h100"]);
+        command.current_dir(&folder).env("TILEBAKE_CUBLASLT", stand_in());
+        Self { folder, command }
+    }
+
+    fn rehearse(mut self) -> Vec<GemmRow> {
+        let output = self.command.args(["--rehearse", "--out", "out.csv"]).output().unwrap();
+        // In a pipe, nothing of ours goes to stderr.
+        let quiet = String::from_utf8_lossy(&output.stderr)
+            .lines()
+            .all(|line| line.starts_with("cublaslt-stand-in:"));
+        assert!(output.status.success() && quiet, "{output:?}");
+        measurements::read(&self.folder.path().join("out.csv")).unwrap()
+    }
+
+    fn refusal(&mut self, arguments: &[&str]) -> String {
+        let output = self.command.args(arguments).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        String::from_utf8(output.stderr).unwrap()
+    }
+}
+
+fn note_with(variable: &str, value: &str) -> String {
+    let mut bench = Bench::new("m,n,k\n8,64,64");
+    bench.command.env(variable, value);
+    bench.rehearse().remove(0).note
+}
+
+#[test]
+fn an_emulated_device_is_not_timed() {
+    let mut bench = Bench::new(LIST);
+    assert!(bench.refusal(&["--out", "out.csv"]).contains("says nothing about speed"));
+    assert!(!bench.folder.path().join("out.csv").exists());
+}
+
+#[test]
+fn the_list_is_not_overwritten() {
+    let mut bench = Bench::new(LIST);
+    assert!(bench.refusal(&["--rehearse", "--out", "./shapes.csv"]).contains("would overwrite"));
+    assert_eq!(fs::read_to_string(bench.folder.path().join("shapes.csv")).unwrap(), LIST);
+}
+
+#[test]
+fn both_sides_agree_with_the_reference_in_every_layout_and_nothing_is_timed() {
+    let rows = Bench::new(LIST).rehearse();
+    assert_eq!(rows.iter().map(|row| &row.name).collect::<Vec<_>>(), ["nn", "nt", "tn", "'=1+1"]);
+    for row in rows {
+        assert_eq!((row.note.as_str(), row.gpu.as_str()), ("rehearsed on both sides", "emulated"));
+        assert_eq!([row.time_us, row.peer_us, row.speedup, row.tflops, row.peak_tflops], [None; 5]);
+        assert!(row.kernel.contains(&row.layout) && row.ptx_hash.len() == 16);
+    }
+}
+
+#[test]
+fn a_row_that_cannot_be_timed_says_why() {
+    let rows = Bench::new("m,n,k,batch,dtype\n8,8,8,1,e4m3\n8,8,8,2,f16\n8,0,8,1,f16").rehearse();
+    let notes: Vec<_> = rows.iter().map(|row| &row.note).collect();
+    assert_eq!(
+        notes,
+        ["there are no kernels for e4m3", "there are no batched kernels", "the product is empty"]
+    );
+}
+
+#[test]
+fn a_peer_that_misbehaves_is_left_out_with_the_reason() {
+    for (behaviour, reason, sides) in [
+        ("no-algorithm", "cuBLASLt has no algorithm for it", "our side"),
+        ("first-wrong", "cuBLASLt's algorithm 1 is left out: D[", "both sides"),
+        (
+            "first-fails",
+            "cuBLASLt's algorithm 1 is left out: cublasLtMatmul returned CUBLAS_STATUS_",
+            "both sides",
+        ),
+        ("all-wrong", "cuBLASLt's algorithm 1 is left out: D[", "our side"),
+    ] {
+        let note = note_with("CUBLASLT_STAND_IN", behaviour);
+        assert!(note.starts_with(reason) && note.ends_with(sides), "{behaviour}: {note}");
+    }
+}
+
+#[test]
+fn without_the_peer_our_side_still_runs() {
+    for (library, reason) in [
+        ("./absent.so", "cannot load TILEBAKE_CUBLASLT"),
+        ("libm.so.6", "the library is not cuBLASLt"),
+    ] {
+        let note = note_with("TILEBAKE_CUBLASLT", library);
+        assert!(note.starts_with(reason) && note.ends_with("our side"), "{note}");
+    }
+}
+
+#[test]
+fn the_peer_is_found_in_a_toolkit() {
+    let mut bench = Bench::new("m,n,k\n8,64,64");
+    let toolkit = bench.folder.path().join("cuda");
+    fs::create_dir_all(toolkit.join("lib64")).unwrap();
+    fs::copy(stand_in(), toolkit.join("lib64/libcublasLt.so.13")).unwrap();
+    bench.command.env_remove("TILEBAKE_CUBLASLT").env("CUDA_HOME", toolkit);
+    assert_eq!(bench.rehearse()[0].peer, "cuBLASLt 0.0.0");
+}

@@ -1,0 +1,265 @@
+//! `tilebake report`, on made-up results in a scratch folder.
+
+use std::fs;
+use std::path::Path;
+
+use clap::Parser;
+use tempfile::TempDir;
+use tilebake::Device;
+use tilebake_cli::commands::Cli;
+use tilebake_cli::measurements::{GemmRow, Origin, folder_name, from_cell, ptx_hash, to_cell};
+use tilebake_cli::report::Report;
+use tilebake_cli::{shapes, stock};
+
+const SHAPES: &str = "suite,name,m,n,k\nthin,a,8,64,64\nthin,b,16,64,64\nthick,=<c>&|,512,64,64\nthick,d,900,64,64\n";
+const TARGETS: &str = "
+    [[target]]\nname = 'Thin'\ndevice = 'h100'\nsuites = ['thin']\ngeomean = 1.0
+    [[target]]\nname = 'Thick'\ndevice = 'h100'\nm = [129, 9999]\ngeomean = 1.0\nfloor = 0.9
+    [[target]]\nname = 'Elsewhere'\ndevice = 'a100'\nnames = ['a']\ngeomean = 1.0";
+const PAGE: &str = "before\n<!-- Written by `tilebake report --write` from here -->\nold\n<!-- to here. -->\nafter\n";
+
+struct Checkout(TempDir);
+
+impl Checkout {
+    /// With a timing of each shape that has a speedup. `edit` sees each row first.
+    fn new(speedups: [Option<f64>; 4], edit: impl Fn(&mut GemmRow)) -> Self {
+        let checkout = Self(TempDir::new().unwrap());
+        checkout.write("benchmarks/shapes.csv", SHAPES);
+        checkout.write("benchmarks/targets.toml", TARGETS);
+        checkout.write("docs/performance.md", PAGE);
+        let origin = Origin { folder: "h100".into(), gpu: "Made-up".into(), driver: "0".into() };
+        let mut rows = csv::Writer::from_writer(Vec::new());
+        for (shape, speedup) in shapes::parse(SHAPES)
+            .unwrap()
+            .iter()
+            .zip(speedups)
+            .filter(|(_, speedup)| speedup.is_some())
+        {
+            let kernel = stock::select(Device::H100, shape.gemm().unwrap()).kernel();
+            let mut row = GemmRow {
+                time_us: Some(10.0),
+                spread: Some(0.02),
+                speedup,
+                kernel: kernel.name().into(),
+                ptx_hash: ptx_hash(kernel),
+                peer: "a peer".into(),
+                ..GemmRow::new(shape, &origin)
+            };
+            edit(&mut row);
+            rows.serialize(row).unwrap();
+        }
+        checkout.write(
+            "measurements/h100/gemm.csv",
+            &String::from_utf8(rows.into_inner().unwrap()).unwrap(),
+        );
+        checkout
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        let path = self.0.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.0.path().join(file)).unwrap()
+    }
+
+    fn report(&self) -> Result<String, String> {
+        let mut out = Vec::new();
+        let cli = Cli::parse_from([
+            "tilebake",
+            "report",
+            "--write",
+            "--root",
+            self.0.path().to_str().unwrap(),
+        ]);
+        cli.run(&mut out).map_err(|error| format!("{error:#}"))?;
+        Ok(String::from_utf8(out).unwrap())
+    }
+
+    /// The name and state of each target, in the report's order.
+    fn standings(&self) -> Vec<String> {
+        let report = self.report().unwrap();
+        let rows = report
+            .lines()
+            .filter(|line| line.contains("| geomean"))
+            .map(|line| line.split(" | ").collect::<Vec<_>>());
+        rows.map(|cells| format!("{}: {}", &cells[0][2..], cells[2])).collect()
+    }
+}
+
+#[test]
+fn targets_are_listed_worst_first() {
+    let checkout = Checkout::new([Some(2.0), Some(0.72), Some(1.5), Some(0.81)], |_| {});
+    assert_eq!(
+        checkout.standings(),
+        ["Thick: missed by 10.0%", "Elsewhere: unmeasured", "Thin: met"]
+    );
+    assert!(checkout.report().unwrap().contains("| 1.20 on 2 of 2 rows | b, 0.72 |"));
+    assert_eq!(Report::read(checkout.0.path()).unwrap().shapes_by_need("h100"), [3, 2, 0, 1]);
+
+    let checkout = Checkout::new([Some(0.5), Some(0.5), Some(0.95), Some(0.95)], |_| {});
+    assert_eq!(checkout.standings()[..2], ["Thin: missed by 50.0%", "Thick: missed by 5.0%"]);
+}
+
+#[test]
+fn a_target_is_not_met_on_part_of_its_rows() {
+    let checkout = Checkout::new([Some(2.0), None, Some(0.45), None], |_| {});
+    assert_eq!(
+        checkout.standings(),
+        ["Thick: missed by 55.0%", "Elsewhere: unmeasured", "Thin: unmeasured"]
+    );
+}
+
+#[test]
+fn a_timing_of_other_ptx_or_another_shape_does_not_count() {
+    let edits: [fn(&mut GemmRow); 3] = [
+        |row| row.ptx_hash = "0".repeat(16),
+        |row| row.k += 1,
+        |row| {
+            (row.kernel, row.ptx_hash) =
+                (stock::SET.kernels()[0].name().into(), ptx_hash(stock::SET.kernels()[0]))
+        },
+    ];
+    for edit in edits {
+        let checkout = Checkout::new([Some(2.0); 4], edit);
+        assert!(checkout.standings().iter().all(|standing| standing.ends_with("unmeasured")));
+        assert!(checkout.report().unwrap().contains("4 of 4 shapes have no timing"));
+    }
+}
+
+#[test]
+fn a_row_that_the_peer_cannot_run_is_left_out_but_one_with_no_peer_is_wanting() {
+    let without = |peer: &'static str| {
+        let edit = |row: &mut GemmRow| {
+            if row.name == "b" {
+                (row.speedup, row.peer) = (None, peer.into());
+            }
+        };
+        Checkout::new([Some(2.0); 4], edit).standings()
+    };
+    assert!(without("a peer").contains(&"Thin: met".to_owned()));
+    assert!(without("").contains(&"Thin: unmeasured".to_owned()));
+}
+
+#[test]
+fn each_kernel_is_confirmed_changed_failed_or_never_run() {
+    let checkout = Checkout::new([None; 4], |_| {});
+    let kernels = stock::SET.kernels();
+    let line = |index: usize, check, status, hash: Option<&str>| {
+        let hash = hash.map_or_else(|| ptx_hash(kernels[index]), str::to_owned);
+        format!("{},{check},{status},,{hash},Made-up,0\n", kernels[index].name())
+    };
+    let mut checks = "kernel,check,status,detail,ptx_hash,gpu,driver\n".to_owned();
+    checks.extend(
+        ["battery", "real-size", "races", "tall", "wrap"]
+            .map(|check| line(0, check, "passed", None)),
+    );
+    checks.extend([line(1, "battery", "passed", None), line(1, "wrap", "passed", Some("old"))]);
+    checks.extend([line(2, "battery", "passed", None), line(2, "racecheck", "failed", None)]);
+    checks.extend([line(3, "battery", "failed", Some("old")), line(4, "battery", "skipped", None)]);
+    checkout.write("measurements/h100/checks.csv", &checks);
+
+    let report = checkout.report().unwrap();
+    let states = [
+        "confirmed",
+        "confirmed; not yet real-size, races, tall, wrap",
+        "FAILED racecheck",
+        "changed since",
+        "never run",
+        "never run",
+    ];
+    for (kernel, state) in kernels.iter().zip(states) {
+        assert!(
+            report.contains(&format!("| {} | {state} |\n", kernel.name())),
+            "{state}: {report}"
+        );
+    }
+}
+
+#[test]
+fn the_page_and_chart_keep_names_as_text() {
+    let checkout = Checkout::new([Some(2.0), Some(0.5), Some(1.5), Some(1.0)], |_| {});
+    let report = checkout.report().unwrap();
+    let page = checkout.read("docs/performance.md");
+    assert!(
+        page.starts_with("before\n") && page.ends_with("-->\nafter\n") && !page.contains("\nold\n")
+    );
+    assert!(
+        page.contains(&report)
+            && page.contains("(performance.svg)")
+            && page.contains("| =\\<c>\\&\\| |")
+    );
+    assert!(checkout.read("measurements/h100/gemm.csv").contains(",'=<c>&|,"));
+
+    let svg = checkout.read("docs/performance.svg");
+    let chart = roxmltree::Document::parse(&svg).unwrap();
+    assert!(chart.descendants().any(|node| node.text() == Some("h100: =<c>&|")));
+    let bars = chart.descendants().filter(|node| node.has_attribute("stroke-width"));
+    let ends: Vec<_> =
+        bars.map(|bar| bar.attribute("d").unwrap().split_once('H').unwrap().1).collect();
+    assert_eq!(ends, ["710.0", "330.0", "631.1", "520.0"]);
+
+    fs::remove_dir_all(checkout.0.path().join("measurements")).unwrap();
+    assert!(checkout.report().unwrap().starts_with("No kernel has run on a GPU"));
+    assert!(!checkout.0.path().join("docs/performance.svg").exists());
+}
+
+#[test]
+fn what_cannot_be_trusted_is_refused() {
+    let refusal = |checkout: Checkout| {
+        let error = checkout.report().unwrap_err();
+        assert_eq!(checkout.read("docs/performance.md"), PAGE);
+        error
+    };
+    let with_file = |file, text: &str| {
+        let checkout = Checkout::new([Some(1.0); 4], |_| {});
+        checkout.write(file, text);
+        refusal(checkout)
+    };
+    assert!(
+        refusal(Checkout::new([Some(1.0); 4], |row| row.gpu = "emulated".into()))
+            .contains("holds a rehearsal")
+    );
+    assert!(refusal(Checkout::new([Some(0.0); 4], |_| {})).contains("a speedup of 0"));
+    assert!(with_file("measurements/h100/gemm.csv", "suite,name\ns,a\n").contains("gemm.csv"));
+    assert!(
+        with_file("benchmarks/targets.toml", &TARGETS.replace("['thin']", "['tin']"))
+            .contains("`Thin` covers no shape")
+    );
+    assert!(
+        with_file("benchmarks/targets.toml", &TARGETS.replace("floor", "flor"))
+            .contains("unknown field `flor`")
+    );
+}
+
+#[test]
+fn cells_come_back_as_they_went() {
+    for text in ["plain", "=1+1", "-2", "'quoted", "'=both", "@", "", "'"] {
+        assert_eq!(from_cell(&to_cell(text)), text);
+        assert!(!to_cell(text).starts_with(['=', '-', '@']));
+    }
+}
+
+#[test]
+fn a_folder_is_named_for_its_gpu() {
+    for (gpu, sms, folder) in [
+        ("NVIDIA H100 80GB HBM3", 132, "h100"),
+        ("NVIDIA H100 PCIe", 114, "h100-pcie"),
+        ("NVIDIA A100-SXM4-80GB", 108, "a100"),
+        ("NVIDIA GeForce RTX 5090", 170, "rtx5090"),
+        ("NVIDIA L40", 142, "l40"),
+    ] {
+        assert_eq!(folder_name(gpu, sms), folder);
+    }
+}
+
+#[test]
+fn our_own_page_is_up_to_date() {
+    let report = Report::read(Path::new(".")).unwrap().to_string();
+    let page = fs::read_to_string("docs/performance.md").unwrap();
+    assert!(page.contains(&report), "run `cargo run -- report --write`");
+    let unmeasured = |text: &str| text.contains("No kernel has run on a GPU");
+    assert_eq!(unmeasured(&fs::read_to_string("README.md").unwrap()), unmeasured(&report));
+}
