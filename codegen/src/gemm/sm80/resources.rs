@@ -100,7 +100,7 @@ fn registers(tile: Tile, [down, across]: [u32; 2]) -> u32 {
     let fragments = 2 * (rows + columns) * MMA_K / 2 / WARP_SIZE;
     let copies = stage_bytes(tile).div_ceil(down * across * WARP_SIZE * CHUNK_BYTES);
     // With an odd number of slices, the two sets of fragments swap places on each turn of the loop.
-    let swap = if tile.k > MMA_K && !tile.k.is_multiple_of(2 * MMA_K) { 8 } else { 0 };
+    let swap = if tile.k > MMA_K && !tile.k.is_multiple_of(2 * MMA_K) { 12 } else { 0 };
     // Where the fragments are few, the loads of an unaligned operand need more than they do.
     sums + fragments.max(32) + swap + 50 + copies.max(12) / 2
 }
