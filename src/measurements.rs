@@ -29,7 +29,7 @@ impl Origin {
     pub fn of(target: &Target) -> Result<Self> {
         let device = tilebake::describe(&target.context)?;
         let driver = device.driver().map(|version| format!("CUDA {version}")).unwrap_or_default();
-        if target.emulated.is_some() {
+        if target.is_emulated() {
             return Ok(Self { folder: "rehearsal".to_owned(), gpu: EMULATED.to_owned(), driver });
         }
         let gpu = target.context.name()?;

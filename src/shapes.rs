@@ -82,6 +82,8 @@ fn rows(text: &str, header: &StringRecord, records: &[StringRecord]) -> Result<V
 fn shape(header: &StringRecord, record: &StringRecord) -> Result<Shape> {
     let surplus = record.iter().skip(header.len()).any(|field| !field.is_empty());
     ensure!(!surplus, "it has {} fields, and the header {}", record.len(), header.len());
+    let is_total = record.get(0).is_some_and(|first| first.eq_ignore_ascii_case("total"));
+    ensure!(!is_total, "it looks like a total and not a shape; remove or rename it");
     let field = |name: &str| -> Result<Option<&str>> {
         let mut found = columns(header, name);
         let (first, second) = (found.next(), found.next());

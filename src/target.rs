@@ -53,7 +53,7 @@ pub fn describe(name: Option<DeviceName>) -> Result<(Device, String)> {
 /// An open device.
 pub struct Target {
     pub context: Arc<CudaContext>,
-    /// The emulator's side of it, if it is not a real GPU.
+    /// The emulator's side of it, if this process plays it.
     pub emulated: Option<tilebake_emulator::Device>,
 }
 
@@ -76,6 +76,11 @@ impl Target {
 
     pub fn emulate(device: tilebake_emulator::Device) -> Result<Self> {
         Ok(Self { context: tilebake::context(device.ordinal())?, emulated: Some(device) })
+    }
+
+    /// Whether it is emulated, by this process or by the emulator's `libcuda.so` posing as a GPU.
+    pub fn is_emulated(&self) -> bool {
+        self.emulated.is_some() || self.context.name().is_ok_and(|name| name.contains("emulator"))
     }
 
     /// Has the emulator run only `count` of a launch's blocks, the first and last among them.

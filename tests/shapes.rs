@@ -54,6 +54,7 @@ fn a_mistake_has_its_line_and_cause() {
         ("m,n,k\n\n\n1,2,-3", "line 4: k is `-3`"),
         ("m;n;k\n1;2;4.096", "line 2: k is `4.096`"),
         ("m,n,k\n1,2,4,096", "line 2: it has 4 fields, and the header 3"),
+        ("name,m,n,k\na,1,2,3\nTotal,1,2,3", "line 3: it looks like a total"),
         ("m,n,k\n1,,3", "line 2: n is empty"),
         ("m,n,k,dtype\n1,2,3", "line 2: it ends before `dtype`"),
         ("m,n,k,M\n1,2,3,4", "two columns are named `m`"),

@@ -88,8 +88,8 @@ impl Bench {
     pub fn new(target: &Target, scale: Scale) -> Result<Self> {
         let timed = scale == Scale::Full;
         ensure!(
-            !timed || target.emulated.is_none(),
-            "{target}, says nothing about speed; `bench` needs a GPU"
+            !timed || !target.is_emulated(),
+            "`bench` needs a GPU, and the emulator says nothing about speed"
         );
         let stream = target.context.new_stream()?;
         let mut bench = Self {

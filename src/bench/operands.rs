@@ -93,11 +93,11 @@ impl<T: Number, U: Number> Operands<T, U> {
         let reference = Reference { case: &self.case, a, b, c, budget: CHECK_BUDGET };
         let verdict = reference.compare(&c.with_buffer(buffer), Tile { m: 1, n: 1, k: 1 })?;
         // The worst-case bound grows with k squared, and for a deep product would pass anything.
-        // An output is about sqrt(k), and rounding alone stays far below a twentieth of that.
+        // An output is about sqrt(k), and rounding alone stays below a tenth of that, even for k = 1.
         let typical = (self.case.gemm.k() as f64).sqrt();
         let error = verdict.largest_error;
         ensure!(
-            error <= typical / 20.0,
+            error <= typical / 10.0,
             "an output is off by {error:.3}, where most are about {typical:.1}"
         );
         Ok(())

@@ -9,7 +9,7 @@ mod planted;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
@@ -52,6 +52,7 @@ impl Work {
     pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
         let report = Report::read(&self.root)?;
         let target = Target::open(device)?;
+        ensure!(self.rehearse || !target.is_emulated(), "{target} is no GPU; it can only rehearse");
         let scale = if self.rehearse { Scale::Rehearsal } else { Scale::Full };
         let (gpu, origin) = (stock::SET.load(&target.context)?, Origin::of(&target)?);
         let mut worker = Worker { target, gpu, origin, scale, bench: None };
