@@ -153,6 +153,6 @@ impl fmt::Display for Device {
 }
 
 /// The shared memory that the driver keeps for itself in each resident block.
-pub(crate) const fn reserved_shared_bytes(capability: Capability) -> u32 {
+pub const fn reserved_shared_bytes(capability: Capability) -> u32 {
     if Arch::Sm80.runs_on(capability) { 1024 } else { 0 }
 }

@@ -131,6 +131,12 @@ impl Kernel {
         self.0.shared_bytes
     }
 
+    /// A dense product of the types and layout that it takes.
+    #[doc(hidden)]
+    pub const fn product(&self, [m, n, k]: [usize; 3]) -> Gemm {
+        Gemm::new(m, n, k, self.0.dtype, self.0.layout).with_output(self.0.output)
+    }
+
     /// The tiles of D, along m and along n.
     pub(crate) const fn tiles(&self, gemm: &Gemm) -> [u64; 2] {
         let Tile { m, n, .. } = self.0.tile;

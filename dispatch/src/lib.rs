@@ -26,7 +26,7 @@ pub use select::{Mismatch, SelectError};
 /// For the generator, the code that it writes, and the runtime. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::device::Hardware;
+    pub use crate::device::{Hardware, reserved_shared_bytes};
     pub use crate::gemm::Storage;
     pub use crate::kernel::{GemmArgs, KernelSpec};
     pub use crate::select::select;

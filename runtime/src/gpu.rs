@@ -48,8 +48,7 @@ impl Gpu {
     pub fn preload(&self) -> Result<(), Error> {
         let mut outcome = None;
         for &kernel in self.set.kernels() {
-            let smallest = Gemm::new(1, 1, 1, kernel.dtype(), kernel.layout());
-            match self.plan_with(kernel, smallest.with_output(kernel.output())) {
+            match self.plan_with(kernel, kernel.product([1; 3])) {
                 Ok(_) => outcome = Some(Ok(())),
                 Err(unfit @ Error::NoKernel(_)) => _ = outcome.get_or_insert(Err(unfit)),
                 Err(error) => return Err(error),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
-use tilebake::{Gemm, Operand, Tile};
+use tilebake::{Gemm, Operand};
 
 use crate::check::host::{HostMatrix, Number};
 use crate::check::reference::Reference;
@@ -91,7 +91,7 @@ impl<T: Number, U: Number> Operands<T, U> {
 
         let (a, b, c) = (&self.a.host, &self.b.host, &self.d.host);
         let reference = Reference { case: &self.case, a, b, c, budget: CHECK_BUDGET };
-        let verdict = reference.compare(&c.with_buffer(buffer), Tile { m: 1, n: 1, k: 1 })?;
+        let verdict = reference.compare(&c.with_buffer(buffer))?;
         // The worst-case bound grows with k squared, and for a deep product would pass anything.
         // An output is about sqrt(k), and rounding alone stays below a tenth of that, even for k = 1.
         let typical = (self.case.gemm.k() as f64).sqrt();

@@ -68,9 +68,8 @@ impl Case {
     }
 
     /// A dense product of the types and layout that `kernel` takes.
-    pub fn sized(kernel: &Kernel, name: &'static str, [m, n, k]: [usize; 3], fill: Fill) -> Self {
-        let gemm = Gemm::new(m, n, k, kernel.dtype(), kernel.layout());
-        Self::new(name, gemm.with_output(kernel.output()), fill)
+    pub fn sized(kernel: &Kernel, name: &'static str, size: [usize; 3], fill: Fill) -> Self {
+        Self::new(name, kernel.product(size), fill)
     }
 
     /// Pads every row to a multiple of `multiple` elements, and then by `extra` more.

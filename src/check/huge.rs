@@ -62,7 +62,7 @@ fn rows_far_apart<T: Number, U: Number>(
         stream.memcpy_dtoh(&device_d.slice(start..start + range.len()), &mut d.buffer[range])?;
     }
     stream.synchronize()?;
-    Reference { case, a: &a, b: &b, c: &c, budget: THOROUGH }.compare(&d, kernel.tile()).map(drop)
+    Reference { case, a: &a, b: &b, c: &c, budget: THOROUGH }.compare(&d).map(drop)
 }
 
 fn spread<T: Number>(
@@ -85,7 +85,7 @@ fn square_of_ones<T: Number, U: Number>(
     gpu: &Gpu,
     kernel: &'static Kernel,
 ) -> Result<()> {
-    let gemm = Case::sized(kernel, "ones", [SIDE, SIDE, DEPTH], Fill::Ones).gemm;
+    let gemm = kernel.product([SIDE, SIDE, DEPTH]);
     let (plan, stream) = (gpu.plan_with(kernel, gemm)?, gpu.context().default_stream());
     let sampled = target.sample_blocks(plan.estimate().blocks(), 2).is_some();
     let ones = stream.clone_htod(&vec![T::round(1.0); SIDE * DEPTH])?;

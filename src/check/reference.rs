@@ -31,14 +31,18 @@ pub struct Reference<'a, T, U> {
 }
 
 impl<T: Number, U: Number> Reference<'_, T, U> {
-    /// Compares all of D, or if only some blocks ran, the tiles that they wrote.
-    pub fn compare(&self, d: &HostMatrix<U>, tile: Tile) -> Result<Verdict> {
+    /// Compares all of D.
+    pub fn compare(&self, d: &HostMatrix<U>) -> Result<Verdict> {
         let (m, n) = (self.case.gemm.m(), self.case.gemm.n());
         let mut verdict = Verdict::default();
-        let Some(blocks) = self.case.sampled_blocks else {
-            self.compare_part(d, 0..m, 0..n, self.budget, &mut verdict)?;
-            return Ok(verdict);
-        };
+        self.compare_part(d, 0..m, 0..n, self.budget, &mut verdict)?;
+        Ok(verdict)
+    }
+
+    /// Compares the tiles that were written when only this many blocks ran.
+    pub fn compare_tiles(&self, d: &HostMatrix<U>, tile: Tile, blocks: usize) -> Result<Verdict> {
+        let (m, n) = (self.case.gemm.m(), self.case.gemm.n());
+        let mut verdict = Verdict::default();
         let spans = |end: usize, side: u32| {
             (0..end).step_by(side as usize).map(move |start| start..end.min(start + side as usize))
         };

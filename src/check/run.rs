@@ -57,8 +57,11 @@ fn run_typed<T: Number, U: Number>(gpu: &Gpu, plan: &Plan, case: &Case) -> Resul
     if let Some(offset) = d.first_stray_write(&result) {
         bail!("element {offset} from the start of D was written, but is no part of it");
     }
-    Reference { case, a: &a, b: &b, c: c.as_ref().unwrap_or(&d), budget: THOROUGH }
-        .compare(&result, plan.kernel().tile())
+    let reference = Reference { case, a: &a, b: &b, c: c.as_ref().unwrap_or(&d), budget: THOROUGH };
+    match case.sampled_blocks {
+        Some(blocks) => reference.compare_tiles(&result, plan.kernel().tile(), blocks),
+        None => reference.compare(&result),
+    }
 }
 
 /// A matrix and its copy on the device.

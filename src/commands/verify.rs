@@ -70,12 +70,11 @@ impl<W: Write> Run<'_, W> {
         kernels.retain(|kernel| kernel.name().contains(filter));
         ensure!(!kernels.is_empty(), "no stock kernel has `{filter}` in its name");
         for kernel in self.out.track(kernels) {
-            let cases = check::battery(kernel);
-            if let Err(mismatch) = kernel.estimate(self.gpu.device(), cases[0].gemm) {
+            if let Err(mismatch) = kernel.estimate(self.gpu.device(), kernel.product([1; 3])) {
                 self.skip(kernel.name(), &format!("it {mismatch}"))?;
                 continue;
             }
-            let failed_before = self.failed;
+            let (cases, failed_before) = (check::battery(kernel), self.failed);
             for case in &cases {
                 if let Some(device) = &self.target.emulated {
                     device.set_schedule(Schedule::seeded((self.passed + self.failed) as u64));

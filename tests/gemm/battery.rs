@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use tilebake::{DType, Gemm, KernelSet, Operand};
+use tilebake::{DType, KernelSet, Operand};
 use tilebake_cli::check::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{Model, Schedule};
@@ -68,8 +68,7 @@ fn random_shapes_pitches_offsets_and_scales_are_exact() {
     TestRunner::new(config)
         .run(&cases, |(kernel, (m, n, k), (padding, offsets), (alpha, beta), flags)| {
             let (separate_c, margins, seed) = flags;
-            let gemm =
-                Gemm::new(m, n, k, kernel.dtype(), kernel.layout()).with_output(kernel.output());
+            let gemm = kernel.product([m, n, k]);
             let mut case =
                 Case { separate_c, margins, offsets, ..Case::new("random", gemm, Fill::Integers) }
                     .scaled(alpha.into(), beta.into());

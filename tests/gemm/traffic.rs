@@ -1,6 +1,6 @@
 //! What the emulator counts while the kernels run.
 
-use tilebake::{Gemm, Kernel};
+use tilebake::Kernel;
 use tilebake_cli::check::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{Counters, Model};
@@ -13,8 +13,7 @@ const STEPS: usize = 12;
 fn count(kernel: &'static Kernel, adjust: impl FnOnce(Case) -> Case) -> Counters {
     let (device, gpu) = emulate(&stock::SET, Model::A100);
     let [m, n, k] = [kernel.tile().m, kernel.tile().n, kernel.tile().k].map(|side| side as usize);
-    let gemm =
-        Gemm::new(m, n, STEPS * k, kernel.dtype(), kernel.layout()).with_output(kernel.output());
+    let gemm = kernel.product([m, n, STEPS * k]);
     check::run(&gpu, kernel, &adjust(Case::new("one tile", gemm, Fill::Integers))).unwrap();
     device.take_counters()
 }

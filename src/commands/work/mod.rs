@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tilebake::{Gpu, Kernel};
 
 use crate::bench::{Bench, benchable};
-use crate::check::{self, Scale, Trial};
+use crate::check::{Scale, Trial};
 use crate::measurements::{GemmRow, Origin, Status, ptx_hash};
 use crate::report::Report;
 use crate::shapes::Shape;
@@ -81,9 +81,8 @@ impl Work {
 
 impl Worker {
     fn jobs<'a>(&self, shapes: &'a [Shape]) -> Vec<Job<'a>> {
-        let runs_here = |kernel: &&Kernel| {
-            kernel.estimate(self.gpu.device(), check::battery(kernel)[0].gemm).is_ok()
-        };
+        let runs_here =
+            |kernel: &&Kernel| kernel.estimate(self.gpu.device(), kernel.product([1; 3])).is_ok();
         let kernels: Vec<_> = stock::SET.kernels().iter().copied().filter(runs_here).collect();
         let mut jobs = Vec::new();
         if let (Scale::Rehearsal, Some(kernel)) = (self.scale, kernels.first()) {

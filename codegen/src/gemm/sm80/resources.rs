@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
+use tilebake_dispatch::internal::reserved_shared_bytes;
 use tilebake_dispatch::{Arch, Tile};
 
 use super::fragments::MMA_K;
@@ -25,8 +26,6 @@ const MAX_REGISTERS_PER_THREAD: u32 = 255;
 const SPARE_REGISTERS: u32 = 16;
 /// An SM has four schedulers, each with a tensor core and a quarter of the registers.
 const QUADRANTS: u32 = 4;
-/// The shared memory that the driver keeps for itself in each resident block.
-const RESERVED_SHARED_BYTES: u32 = 1024;
 /// A ring of this size covers the latency of DRAM and leaves room for a second block.
 const PREFERRED_RING_BYTES: u32 = 64 * 1024;
 
@@ -108,7 +107,8 @@ fn registers(tile: Tile, [down, across]: [u32; 2]) -> u32 {
 /// The blocks that can share an SM, without forcing ptxas to spill.
 fn blocks_per_sm(arch: Arch, tile: Tile, warps: [u32; 2], shared_bytes: u32) -> u32 {
     let warps_per_block = warps[0] * warps[1];
-    let by_shared = shared_bytes_per_sm(arch) / (shared_bytes + RESERVED_SHARED_BYTES);
+    let by_shared =
+        shared_bytes_per_sm(arch) / (shared_bytes + reserved_shared_bytes(arch.capability()));
     let most = by_shared.min(MAX_WARPS / warps_per_block).min(MAX_BLOCKS_PER_SM);
     let wanted = (registers(tile, warps) + SPARE_REGISTERS).min(MAX_REGISTERS_PER_THREAD);
     (1..=most).rfind(|blocks| wanted <= register_limit(blocks * warps_per_block)).unwrap_or(1)
@@ -195,7 +195,7 @@ fn stage_bytes(tile: Tile) -> u32 {
 }
 
 fn shared_bytes_per_sm(arch: Arch) -> u32 {
-    arch.shared_bytes_per_block() + RESERVED_SHARED_BYTES
+    arch.shared_bytes_per_block() + reserved_shared_bytes(arch.capability())
 }
 
 fn stages_that_fit(arch: Arch, tile: Tile) -> u32 {
@@ -203,7 +203,7 @@ fn stages_that_fit(arch: Arch, tile: Tile) -> u32 {
 }
 
 fn choose_stages(arch: Arch, tile: Tile) -> u32 {
-    let half_an_sm = shared_bytes_per_sm(arch) / 2 - RESERVED_SHARED_BYTES;
+    let half_an_sm = shared_bytes_per_sm(arch) / 2 - reserved_shared_bytes(arch.capability());
     let preferred = (PREFERRED_RING_BYTES.min(half_an_sm) / stage_bytes(tile)).clamp(3, 6);
     preferred.min(stages_that_fit(arch, tile)).max(*STAGES.start())
 }
