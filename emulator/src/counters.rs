@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::memory::Allocation;
+
 /// Counts of the work that a device has done, from [`Device::take_counters`].
 ///
 /// A call from the host is charged to the device of the calling thread's current context.
@@ -15,6 +17,10 @@ pub struct Counters {
     pub(crate) matrix_instructions: u64,
     pub(crate) global_sectors_read: u64,
     pub(crate) global_sectors_written: u64,
+    pub(crate) bulk_bytes_read: u64,
+    pub(crate) bulk_bytes_written: u64,
+    /// By the start and end of each allocation.
+    bytes_read: BTreeMap<(u64, u64), u64>,
     pub(crate) modules_loaded: u64,
     pub(crate) allocations: u64,
     pub(crate) synchronizations: u64,
@@ -38,7 +44,7 @@ impl Counters {
         self.instructions
     }
 
-    /// `mma` instructions executed, counted once for each warp.
+    /// `mma` and `wgmma` instructions executed, counted once for each warp.
     pub fn matrix_instructions(&self) -> u64 {
         self.matrix_instructions
     }
@@ -51,6 +57,26 @@ impl Counters {
     /// The distinct 32-byte sectors of global memory that each warp instruction wrote, summed.
     pub fn global_sectors_written(&self) -> u64 {
         self.global_sectors_written
+    }
+
+    /// The global bytes that bulk and tensor copies read. A multicast counts once, and the part
+    /// of a box that is out of bounds does not count.
+    pub fn bulk_bytes_read(&self) -> u64 {
+        self.bulk_bytes_read
+    }
+
+    /// The global bytes that bulk and tensor stores and reductions wrote.
+    pub fn bulk_bytes_written(&self) -> u64 {
+        self.bulk_bytes_written
+    }
+
+    /// The bytes that kernels read from the allocation that holds `address`, by any kind of load.
+    ///
+    /// Lanes of one instruction that read the same byte count it once, and so does a multicast.
+    pub fn bytes_read_from(&self, address: u64) -> u64 {
+        let found =
+            self.bytes_read.iter().filter(|&(&(start, end), _)| (start..end).contains(&address));
+        found.map(|(_, bytes)| bytes).sum()
     }
 
     /// Modules that loaded.
@@ -84,6 +110,11 @@ impl Counters {
         self.bank_conflicts_by_line.iter().map(|(&line, &count)| (line, count)).collect()
     }
 
+    pub(crate) fn count_read(&mut self, allocation: &Allocation, bytes: u64) {
+        let &Allocation { base, len, .. } = allocation;
+        *self.bytes_read.entry((base, base + len as u64)).or_default() += bytes;
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.launches += other.launches;
         self.blocks += other.blocks;
@@ -91,6 +122,11 @@ impl Counters {
         self.matrix_instructions += other.matrix_instructions;
         self.global_sectors_read += other.global_sectors_read;
         self.global_sectors_written += other.global_sectors_written;
+        self.bulk_bytes_read += other.bulk_bytes_read;
+        self.bulk_bytes_written += other.bulk_bytes_written;
+        for (&allocation, &bytes) in &other.bytes_read {
+            *self.bytes_read.entry(allocation).or_default() += bytes;
+        }
         self.modules_loaded += other.modules_loaded;
         self.allocations += other.allocations;
         self.synchronizations += other.synchronizations;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, io};
 
 use crate::memory::AddressSpace;
+use crate::model::Spec;
 use crate::{Counters, Fault, Model, Schedule, driver, lock};
 
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry { devices: Vec::new(), shared: Vec::new() });
@@ -19,9 +20,10 @@ struct Registry {
 
 impl Registry {
     fn add(&mut self, builder: DeviceBuilder) -> Device {
-        let state = Mutex::new(State { schedule: builder.schedule, ..State::default() });
+        let DeviceBuilder { model, schedule, multiprocessors, forgives_unfenced_copies } = builder;
+        let state = Mutex::new(State { schedule, forgives_unfenced_copies, ..State::default() });
         let device =
-            Device(Arc::new(Inner { ordinal: self.devices.len(), model: builder.model, state }));
+            Device(Arc::new(Inner { ordinal: self.devices.len(), model, multiprocessors, state }));
         self.devices.push(device.clone());
         device
     }
@@ -87,6 +89,7 @@ pub struct Device(Arc<Inner>);
 struct Inner {
     ordinal: usize,
     model: Model,
+    multiprocessors: u32,
     state: Mutex<State>,
 }
 
@@ -94,6 +97,7 @@ struct Inner {
 pub(crate) struct State {
     pub schedule: Schedule,
     pub block_filter: Option<Vec<u64>>,
+    pub forgives_unfenced_copies: bool,
     pub fault: Option<Fault>,
     pub counters: Counters,
     /// Copied on write, so that a running launch keeps the allocations that it began with.
@@ -103,7 +107,8 @@ pub(crate) struct State {
 impl Device {
     /// Describes a device of one's own, whose faults and counters no other test disturbs.
     pub fn builder(model: Model) -> DeviceBuilder {
-        DeviceBuilder { model, schedule: Schedule::default() }
+        let (schedule, multiprocessors) = (Schedule::default(), model.spec().multiprocessors);
+        DeviceBuilder { model, schedule, multiprocessors, forgives_unfenced_copies: false }
     }
 
     /// The number by which the driver API knows this device.
@@ -124,11 +129,8 @@ impl Device {
     /// Makes later launches run only the blocks listed, or with `None` all of them.
     ///
     /// A block's index is `x + grid.x * (y + grid.y * z)`. Indices beyond a grid are ignored.
-    pub fn set_block_filter(&self, mut blocks: Option<Vec<u64>>) {
-        if let Some(blocks) = &mut blocks {
-            blocks.sort_unstable();
-            blocks.dedup();
-        }
+    /// In a launch with clusters, the whole cluster of each listed block runs.
+    pub fn set_block_filter(&self, blocks: Option<Vec<u64>>) {
         self.state().block_filter = blocks;
     }
 
@@ -140,6 +142,10 @@ impl Device {
     /// Returns what has been counted since the previous call, and starts again from zero.
     pub fn take_counters(&self) -> Counters {
         std::mem::take(&mut self.state().counters)
+    }
+
+    pub(crate) fn spec(&self) -> Spec {
+        Spec { multiprocessors: self.0.multiprocessors, ..self.model().spec() }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -170,12 +176,28 @@ impl fmt::Debug for Device {
 pub struct DeviceBuilder {
     model: Model,
     schedule: Schedule,
+    multiprocessors: u32,
+    forgives_unfenced_copies: bool,
 }
 
 impl DeviceBuilder {
     /// Sets the schedule of the device's launches.
     pub fn schedule(self, schedule: Schedule) -> Self {
         Self { schedule, ..self }
+    }
+
+    /// Gives the device fewer multiprocessors than its model has, so that each block of a small
+    /// persistent launch gets several tiles. The count is kept between 1 and the model's own.
+    ///
+    /// The device reports this count, and holds only as many blocks and clusters as it allows.
+    pub fn multiprocessors(self, count: u32) -> Self {
+        Self { multiprocessors: count.clamp(1, self.model.spec().multiprocessors), ..self }
+    }
+
+    /// Lets `wgmma` and bulk copies read the data of `cp.async` with no proxy fence. The ISA asks
+    /// for one, but Triton leaves it out.
+    pub(crate) fn forgive_unfenced_copies(self) -> Self {
+        Self { forgives_unfenced_copies: true, ..self }
     }
 
     /// Adds a fresh device with the next ordinal, installing the emulator first if need be.

@@ -26,6 +26,30 @@ pub enum FaultKind {
     InvalidOperand,
     /// A `trap` or `brkpt` instruction.
     Trap,
+    /// A use of a `wgmma`'s registers, or a write to its shared memory, while it may be in flight.
+    WgmmaNotAwaited,
+    /// A `wgmma` with no `wgmma.fence` since its registers were last used.
+    MissingWgmmaFence,
+    /// A `wgmma` or bulk copy that meets an ordinary shared write with no `fence.proxy.async`.
+    MissingProxyFence,
+    /// An mbarrier that is not known to be initialised, is overwritten, or gets too many arrivals.
+    InvalidMbarrier,
+    /// An mbarrier that gets more bytes than it expects. Too few are a [`Self::Deadlock`].
+    WrongByteCount,
+    /// A test of an mbarrier, or an arrival, that may fall in another phase than it is meant for.
+    WrongPhase,
+    /// A block that ends while a peer or asynchronous work can still use its shared memory.
+    EarlyExit,
+    /// A use of a peer's shared memory before any cluster barrier shows that the peer is running.
+    PeerNotStarted,
+    /// A `setmaxnreg` that the block's registers cannot meet, or that ptxas would ignore.
+    RegisterPool,
+    /// Conflicting accesses to global memory by two blocks, with nothing to order them.
+    GlobalRace,
+    /// An access that conflicts with the preceding launch, before a `griddepcontrol.wait`.
+    MissingGridWait,
+    /// Conflicting accesses to global memory by two streams, with nothing to order them.
+    StreamRace,
 }
 
 impl FaultKind {
@@ -42,6 +66,18 @@ impl FaultKind {
             Self::EndlessLoop => "endless loop",
             Self::InvalidOperand => "invalid operand",
             Self::Trap => "trap",
+            Self::WgmmaNotAwaited => "wgmma in flight",
+            Self::MissingWgmmaFence => "missing wgmma.fence",
+            Self::MissingProxyFence => "missing proxy fence",
+            Self::InvalidMbarrier => "invalid use of an mbarrier",
+            Self::WrongByteCount => "wrong byte count",
+            Self::WrongPhase => "wrong phase",
+            Self::EarlyExit => "early exit",
+            Self::PeerNotStarted => "peer not known to have started",
+            Self::RegisterPool => "impossible setmaxnreg",
+            Self::GlobalRace => "global-memory race",
+            Self::MissingGridWait => "missing griddepcontrol.wait",
+            Self::StreamRace => "race between streams",
         }
     }
 }
@@ -69,7 +105,7 @@ impl Fault {
     }
 
     /// The line of the PTX module at which it went wrong, counting from 1. It is 0 for a
-    /// replayed copy or memset.
+    /// replayed copy or memset, and for a race between streams.
     pub fn line(&self) -> u32 {
         self.line
     }

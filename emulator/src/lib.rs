@@ -39,6 +39,8 @@ mod numeric;
 mod program;
 mod ptx;
 mod schedule;
+mod tensor_map;
+mod usage;
 
 pub use counters::Counters;
 pub use device::{Device, DeviceBuilder, InstallError, install, set_driver_version};

@@ -67,12 +67,12 @@ pub(crate) struct Allocation {
 }
 
 /// A mask of the `count` lowest bits, for `count` in `1..=64`.
-fn low_bits(count: usize) -> u64 {
+pub(crate) fn low_bits(count: usize) -> u64 {
     u64::MAX >> (64 - count)
 }
 
 /// Cuts a range at the multiples of `size`.
-fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     (range.start / size..range.end.div_ceil(size))
         .map(move |index| range.start.max(index * size)..range.end.min((index + 1) * size))
         .filter(|piece| !piece.is_empty())

@@ -111,6 +111,13 @@ pub(crate) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 /// The shared memory that a block may have without opting in to more.
 pub(crate) const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
+pub(crate) const REGISTERS_PER_SM: u32 = 64 << 10;
+/// The multiprocessors in each GPC of an H100 or H200. It differs from chip to chip; this split has
+/// the published property that clusters of 8 reach only 120 of the 132.
+const HOPPER_GPCS: [u32; 8] = [18, 18, 18, 18, 18, 16, 16, 10];
+/// The same for later models, of which nothing is modelled.
+const OTHER_GPC: u32 = 16;
+
 /// What sets one model apart from the others.
 #[derive(Clone, Copy)]
 pub(crate) struct Spec {
@@ -146,6 +153,22 @@ impl Spec {
     /// The most shared memory that a block can opt in to.
     pub fn max_shared_bytes(&self) -> u32 {
         self.shared_bytes_per_sm() - self.reserved_shared_bytes()
+    }
+
+    /// How many clusters of this many blocks fit at one block to a multiprocessor. A cluster lies
+    /// within one GPC.
+    pub fn clusters(&self, blocks: u32) -> u32 {
+        let (mut left, mut clusters) = (self.multiprocessors, 0);
+        for gpc in
+            HOPPER_GPCS.into_iter().cycle().map(|gpc| if self.sm == 90 { gpc } else { OTHER_GPC })
+        {
+            clusters += gpc.min(left) / blocks;
+            left = left.saturating_sub(gpc);
+            if left == 0 {
+                break;
+            }
+        }
+        clusters
     }
 
     /// How many such blocks one multiprocessor holds. Registers are left out: only ptxas knows

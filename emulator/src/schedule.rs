@@ -18,7 +18,7 @@ impl Schedule {
     /// A schedule whose block order, warp order and turn lengths are drawn from `seed`.
     ///
     /// Asynchronous copies land as early as the ISA allows under an even seed, and as late as it
-    /// allows under an odd one.
+    /// allows under an odd one. Seeds 1, 5, 9 and so on start the blocks in reverse.
     pub const fn seeded(seed: u64) -> Self {
         Self { seed: Some(seed) }
     }
@@ -31,6 +31,9 @@ impl Schedule {
         let (Some(seed), 2..) = (self.seed, count) else {
             return BlockOrder { count, first: 0, stride: 1 };
         };
+        if seed % 4 == 1 {
+            return BlockOrder { count, first: count - 1, stride: count - 1 };
+        }
         let mut rng = Rng::with_seed(seed);
         let first = rng.u64(..count);
         let stride = (rng.u64(1..count)..).find(|&stride| gcd(stride, count) == 1).unwrap_or(1);
@@ -40,6 +43,10 @@ impl Schedule {
     pub(crate) fn turns(self, block: u64) -> Turns {
         let rng = self.seed.map(|seed| Rng::with_seed(seed ^ Rng::with_seed(block).u64(..)));
         Turns { rng, previous: 31 }
+    }
+
+    pub(crate) fn choices(self, cluster: u64) -> Choices {
+        Choices { rng: self.turns(!cluster).rng, leader: None, previous: 0 }
     }
 }
 
@@ -78,6 +85,36 @@ impl Turns {
             self.previous = (start + ready.rotate_right(start).trailing_zeros()) % 32;
         }
         (self.previous as usize, length)
+    }
+}
+
+/// Decides which block of a cluster runs next, and which of its copies lands next.
+pub(crate) struct Choices {
+    rng: Option<Rng>,
+    /// The block that runs whenever it can, and so gets as far ahead as its peers let it.
+    leader: Option<usize>,
+    previous: usize,
+}
+
+impl Choices {
+    /// One of `count` things.
+    pub fn pick(&mut self, count: usize) -> usize {
+        self.previous = match &mut self.rng {
+            Some(rng) => rng.usize(..count),
+            None => (self.previous + 1) % count,
+        };
+        self.previous
+    }
+
+    /// Gives the cluster a new leader, or now and then none.
+    pub fn choose_leader(&mut self, blocks: usize) {
+        self.leader =
+            self.rng.as_mut().and_then(|rng| (rng.u8(..4) > 0).then(|| rng.usize(..blocks)));
+    }
+
+    /// The block to offer the next turn to first.
+    pub fn first_block(&mut self, blocks: usize) -> usize {
+        self.leader.unwrap_or_else(|| self.pick(blocks))
     }
 }
 

@@ -7,14 +7,14 @@ use crate::numeric::{Format, Rounding};
 use crate::program::{Arithmetic, Element, Fragment, MatrixOp, MatrixTransfer, Mma, Op, WARP_SIZE};
 use crate::ptx::{Result, Space, Type};
 
-const F16: Element = Element::Float(Format::F16);
-const BF16: Element = Element::Float(Format::BF16);
-const TF32: Element = Element::Float(Format::TF32);
-const F32: Element = Element::Float(Format::F32);
+pub(super) const F16: Element = Element::Float(Format::F16);
+pub(super) const BF16: Element = Element::Float(Format::BF16);
+pub(super) const TF32: Element = Element::Float(Format::TF32);
+pub(super) const F32: Element = Element::Float(Format::F32);
 const F64: Element = Element::Float(Format::F64);
-const S32: Element = Element::Integer { bits: 32, signed: true };
+pub(super) const S32: Element = Element::Integer { bits: 32, signed: true };
 
-const ELEMENTS: &[(&str, Element)] = &[
+pub(super) const ELEMENTS: &[(&str, Element)] = &[
     ("f16", F16),
     ("bf16", BF16),
     ("tf32", TF32),
@@ -30,7 +30,7 @@ const ELEMENTS: &[(&str, Element)] = &[
     ("b1", Element::Integer { bits: 1, signed: false }),
 ];
 
-fn sync_aligned(d: &mut Decoder) -> Result<()> {
+pub(super) fn sync_aligned(d: &mut Decoder) -> Result<()> {
     d.require("sync")?;
     d.require("aligned")
 }

@@ -4,12 +4,12 @@ use super::Decoder;
 use super::float::extremum_of;
 use super::operands::Wanted;
 use crate::numeric::{Format, Integer, Rounding, packed};
-use crate::program::{AsyncCopy, Atomic, Op, Semantics, Transfer, Update};
+use crate::program::{AsyncCopy, Atomic, Op, Scope, Semantics, Transfer, Update};
 use crate::ptx::Type::{self, *};
 use crate::ptx::syntax::{Literal, Operand};
 use crate::ptx::{Result, Space};
 
-const VECTORS: &[(&str, usize)] = &[("v2", 2), ("v4", 4), ("v8", 8)];
+pub(super) const VECTORS: &[(&str, usize)] = &[("v2", 2), ("v4", 4), ("v8", 8)];
 const L1_PRIORITIES: &[&str] = &[
     "L1::evict_normal",
     "L1::evict_unchanged",
@@ -34,8 +34,8 @@ pub(super) fn take_space(d: &mut Decoder) -> Result<Space> {
         ("const", Space::Const),
         ("param", Space::Param),
     ];
-    if d.has("shared::cluster") {
-        return Err(d.error("the emulator does not implement clusters"));
+    if d.take_since("shared::cluster", 78, 90)? {
+        return Ok(Space::Cluster);
     }
     Ok(d.take_from(&spaces).unwrap_or(Space::Generic))
 }
@@ -44,16 +44,27 @@ fn may_be_global(space: Space) -> bool {
     matches!(space, Space::Global | Space::Generic)
 }
 
-/// Takes a scope. Every scope includes the block, and the emulator's global memory is coherent.
-pub(super) fn take_scope(d: &mut Decoder) -> Result<bool> {
-    Ok(d.take_any(&["cta", "gpu", "sys"]).is_some() || d.take_since("cluster", 78, 90)?)
+fn is_shared(space: Space) -> bool {
+    matches!(space, Space::Shared | Space::Cluster)
 }
 
-fn take_semantics(d: &mut Decoder, allowed: &[&str]) -> Result<Option<Semantics>> {
+pub(super) fn take_scope(d: &mut Decoder) -> Result<Option<Scope>> {
+    if d.take_since("cluster", 78, 90)? {
+        return Ok(Some(Scope::Cluster));
+    }
+    Ok(d.take_from(&[("cta", Scope::Block), ("gpu", Scope::Device), ("sys", Scope::Device)]))
+}
+
+pub(super) fn require_scope(d: &mut Decoder) -> Result<Scope> {
+    take_scope(d)?.ok_or_else(|| d.error("expected a scope"))
+}
+
+/// Takes one of the `allowed` orders. Its scope is the caller's to take.
+pub(super) fn take_semantics(d: &mut Decoder, allowed: &[&str]) -> Result<Option<Semantics>> {
     let Some(name) = d.take_any(allowed) else { return Ok(None) };
     d.needs(60, 70)?;
     let (acquires, releases) = (name.starts_with("acq"), matches!(name, "release" | "acq_rel"));
-    Ok(Some(Semantics { is_strong: true, acquires, releases }))
+    Ok(Some(Semantics { acquires, releases, ..Semantics::relaxed(Scope::Device) }))
 }
 
 fn take_prefetch_size(d: &mut Decoder) -> Result<()> {
@@ -64,7 +75,7 @@ fn take_prefetch_size(d: &mut Decoder) -> Result<()> {
 }
 
 /// Takes `.L2::cache_hint` and the policy, which is the last operand.
-fn take_cache_policy(d: &mut Decoder, space: Space) -> Result<()> {
+pub(super) fn take_cache_policy(d: &mut Decoder, space: Space) -> Result<()> {
     if may_be_global(space) && d.take_since("L2::cache_hint", 74, 80)? {
         let policy = d.operands.split_off_last().ok_or_else(|| d.error("too few operands"))?;
         d.read(policy, B64.into())?;
@@ -105,13 +116,13 @@ pub(super) fn transfer(d: &mut Decoder) -> Result<()> {
 
 /// Takes what orders a load or a store, or else the cache operators of a weak one.
 fn ordering(d: &mut Decoder, space: Space, is_store: bool) -> Result<Semantics> {
-    if may_be_global(space) || space == Space::Shared {
+    if may_be_global(space) || is_shared(space) {
         if d.take("volatile") {
-            return Ok(Semantics { is_strong: true, ..Semantics::default() });
+            return Ok(Semantics::relaxed(Scope::Device));
         }
         let strong = ["relaxed", if is_store { "release" } else { "acquire" }];
         if let Some(semantics) = take_semantics(d, &strong)? {
-            return if take_scope(d)? { Ok(semantics) } else { Err(d.error("expected a scope")) };
+            return Ok(Semantics { scope: require_scope(d)?, ..semantics });
         }
     }
     let operators: &[&str] = match is_store {
@@ -128,11 +139,11 @@ pub(super) fn atomic(d: &mut Decoder) -> Result<()> {
     let observes = d.opcode == "atom";
     let orders = ["relaxed", "release", "acquire", "acq_rel"];
     let semantics = take_semantics(d, if observes { &orders } else { &orders[..2] })?;
-    let semantics = semantics.unwrap_or(Semantics { is_strong: true, ..Semantics::default() });
-    take_scope(d)?;
+    let scope = take_scope(d)?.unwrap_or(Scope::Device);
+    let semantics = Semantics { scope, ..semantics.unwrap_or(Semantics::relaxed(scope)) };
     let space = take_space(d)?;
     let len = d.take_from(VECTORS).unwrap_or(1);
-    if !may_be_global(space) && (space != Space::Shared || len > 1) {
+    if !may_be_global(space) && (!is_shared(space) || len > 1) {
         return Err(d.error(format!("cannot act on {space} memory")));
     }
     d.needs_if(len > 1, 81, 90)?;
@@ -164,10 +175,19 @@ pub(super) fn atomic(d: &mut Decoder) -> Result<()> {
     let swap = if operation == "cas" { d.src(ty)? } else { d.constant(0) };
     let elements = results.into_iter().zip(operands).map(|(dst, b)| (dst, [b, swap])).collect();
     let (element_bytes, update) = (ty.bytes(), update(operation, ty));
-    d.emit(Op::Atomic(Atomic { address, elements, element_bytes, update, semantics, observes }))
+    let is_flag = !ty.is_float() || semantics.releases;
+    d.emit(Op::Atomic(Atomic {
+        address,
+        elements,
+        element_bytes,
+        update,
+        semantics,
+        observes,
+        is_flag,
+    }))
 }
 
-fn update(operation: &str, ty: Type) -> Update {
+pub(super) fn update(operation: &str, ty: Type) -> Update {
     let (int, is_min) = (Integer::of(ty), operation == "min");
     match (operation, ty.format()) {
         ("add", Some(format)) => Box::new(move |old, [b, _], space| {
@@ -208,11 +228,7 @@ pub(super) fn copy_async(d: &mut Decoder) -> Result<()> {
         match d.require_any(&["ca", "cg", "commit_group", "wait_group", "wait_all"])? {
             "commit_group" => return d.emit(Op::CommitCopies),
             "wait_all" => return d.emit(Op::CommitCopies).and_then(|()| d.emit(Op::WaitCopies(0))),
-            "wait_group" => {
-                let pending =
-                    u32::try_from(d.immediate()?).map_err(|_| d.error("expected a count"))?;
-                return d.emit(Op::WaitCopies(pending));
-            }
+            "wait_group" => return d.group_count().and_then(|count| d.emit(Op::WaitCopies(count))),
             "ca" => &[4, 8, 16],
             _ => &[16],
         };
@@ -249,8 +265,11 @@ pub(super) fn prefetch(d: &mut Decoder) -> Result<()> {
         "prefetchu" => &["L1"],
         _ => &["L2::evict_normal"],
     };
-    if d.has("tensormap") {
-        return Err(d.error("the emulator does not implement tensor maps"));
+    if d.opcode == "prefetch" && d.take_since("tensormap", 80, 90)? {
+        if !matches!(space, Space::Generic | Space::Const | Space::Param) {
+            return Err(d.error("expected a generic, constant or parameter address"));
+        }
+        return d.address(space).and_then(|_| d.emit(Op::Nothing));
     }
     let has_priority = d.require_any(levels)?.contains("::");
     d.needs_if(has_priority, 74, 80)?;

@@ -4,17 +4,20 @@
 //! refuses the instruction, so nothing is ever silently ignored.
 
 mod bits;
+mod bulk;
 mod compare;
 mod convert;
 mod float;
 mod integer;
 mod matrix;
+mod mbarrier;
 mod memory;
 mod moves;
 mod operands;
 mod sync;
+mod warpgroup;
 
-use crate::program::{Builder, Instruction, Op, Predicate, Reg, Row, RowFunction};
+use crate::program::{Builder, Instruction, Op, Predicate, Reg, Row, RowFunction, WarpgroupOp};
 use crate::ptx::{LoadError, Result, Type, Version, syntax};
 
 pub(crate) fn instruction<'m>(
@@ -59,22 +62,33 @@ pub(crate) fn instruction<'m>(
         "mov" => moves::mov(d),
         "cvta" => moves::convert_address(d),
         "isspacep" => moves::is_in_space(d),
+        "mapa" | "getctarank" => moves::cluster_address(d),
 
+        "st" | "red" if d.has("async") => mbarrier::peer_store(d),
         "ld" | "ldu" | "st" => memory::transfer(d),
-        "atom" | "red" if !d.has("async") => memory::atomic(d),
-        "cp" if !d.has("bulk") && !d.has("mbarrier") => memory::copy_async(d),
+        "atom" | "red" => memory::atomic(d),
+        "cp" if d.has("bulk") => bulk::bulk(d),
+        "cp" if d.has("mbarrier") => mbarrier::track_copies(d),
+        "cp" => memory::copy_async(d),
         "prefetch" | "prefetchu" | "applypriority" => memory::prefetch(d),
         "createpolicy" => memory::create_policy(d),
 
-        "bar" | "barrier" if !d.has("cluster") => sync::barrier(d),
-        "membar" | "fence" if !d.has("proxy") && !d.has("mbarrier_init") => sync::fence(d),
+        "barrier" if d.has("cluster") => sync::cluster_barrier(d),
+        "bar" | "barrier" => sync::barrier(d),
+        "mbarrier" => mbarrier::mbarrier(d),
+        "fence" if d.has("proxy") => sync::proxy_fence(d),
+        "membar" | "fence" => sync::fence(d),
+        "griddepcontrol" => sync::dependent_launch(d),
         "shfl" | "vote" | "match" | "redux" | "elect" => sync::collective(d),
         "activemask" => sync::active_mask(d),
         "bra" | "ret" | "exit" | "trap" | "brkpt" | "nanosleep" => sync::control(d),
+        "brx" => sync::indexed_branch(d),
 
         "mma" => matrix::multiply(d),
         "ldmatrix" | "stmatrix" => matrix::transfer(d),
         "movmatrix" => matrix::transpose(d),
+        "wgmma" => warpgroup::wgmma(d),
+        "setmaxnreg" => warpgroup::set_registers(d),
         _ => Err(d.error("the emulator does not implement this instruction")),
     }?;
     decoder.finish()
@@ -87,6 +101,7 @@ fn is_float(instruction: &syntax::Instruction<'_>) -> bool {
 fn cost(instruction: &syntax::Instruction<'_>, op: Option<&Op>) -> u32 {
     match (op, instruction.opcode) {
         (Some(Op::Branch { .. }), _) => 1,
+        (Some(Op::Warpgroup(WarpgroupOp::Multiply(wgmma))), _) => 32 + wgmma.n as u32 / 2,
         (_, "div" | "rem" | "fns" | "sin" | "cos" | "lg2" | "ex2" | "tanh") => 32,
         (Some(Op::Compute { .. }), _) if is_float(instruction) => 12,
         (_, "mov" | "add" | "sub" | "and" | "or" | "xor" | "shl" | "shr" | "setp" | "selp") => 1,
@@ -141,14 +156,21 @@ impl<'b, 'm> Decoder<'b, 'm> {
             Some(guard) if self.ops.len() > 1 && self.written.contains(&guard.reg) => {
                 let dst = self.temporary();
                 let op = Op::Compute { dst, function: lanewise([guard.reg], |[p]| p) };
-                self.builder.push(Instruction { op, guard: None, line, cost: 0 });
+                self.builder.push(Instruction::new(op, None, line, 0));
                 guard.reg = dst;
             }
             Some(_) => {}
         }
         let mut cost = cost(self.instruction, self.ops.last());
+        let mut fragments = self.builder.registers.take_reads();
+        match self.opcode {
+            // It has rules of its own for the registers of other `wgmma`s.
+            "wgmma" => fragments.clear(),
+            _ => fragments.extend(&self.written),
+        }
         for op in self.ops {
-            self.builder.push(Instruction { op, guard, line, cost: std::mem::take(&mut cost) });
+            let (cost, fragments) = (std::mem::take(&mut cost), std::mem::take(&mut fragments));
+            self.builder.push(Instruction { op, guard, line, cost, fragments });
         }
         Ok(())
     }
@@ -158,7 +180,7 @@ impl<'b, 'm> Decoder<'b, 'm> {
         self.check_modifiers()?;
         let guard = self.guard.map(|guard| Predicate { negated: !guard.negated, ..guard });
         let op = guard.map_or(Op::Nothing, |_| Op::Branch { target: label, is_uniform: false });
-        self.builder.push(Instruction { op, guard, line: self.instruction.line, cost: 1 });
+        self.builder.push(Instruction::new(op, guard, self.instruction.line, 1));
         Ok(())
     }
 

@@ -2,8 +2,9 @@
 
 use super::Decoder;
 use super::memory::take_space;
+use crate::machine::{in_block, rank_of};
 use crate::numeric::Integer;
-use crate::program::{Op, Reg, Symbol};
+use crate::program::{Op, Preset, Reg, Symbol};
 use crate::ptx::Type::{self, *};
 use crate::ptx::syntax::Operand;
 use crate::ptx::{Result, Space};
@@ -92,6 +93,31 @@ pub(super) fn is_in_space(d: &mut Decoder) -> Result<()> {
         Space::Global => d.compute(Pred, [U64], |[a]| {
             matches!(Space::of(a), Space::Global | Space::Param).into()
         }),
+        Space::Shared => {
+            let (dst, address) = (d.dst(Pred)?, d.src(U64)?);
+            let own = d.builder.registers.preset(Preset::Shared(0));
+            d.assign(dst, [address, own], |[a, own]| {
+                (Space::of(a) == Space::Cluster && rank_of(a) == rank_of(own)).into()
+            });
+            Ok(())
+        }
         space => d.compute(Pred, [U64], move |[a]| (Space::of(a) == space).into()),
     }
+}
+
+/// `mapa` and `getctarank`. The rank is in the same bits of a generic address as of a shared one.
+pub(super) fn cluster_address(d: &mut Decoder) -> Result<()> {
+    d.needs(78, 90)?;
+    let ty = if d.take("shared::cluster") { d.ty(&[U32, U64]) } else { d.ty(&[U64]) }?;
+    let is_map = d.opcode == "mapa";
+    let (dst, (src, offset)) = (d.dst(if is_map { ty } else { U32 })?, value_or_address(d, ty)?);
+    if is_map {
+        let rank = d.src(U32)?;
+        d.assign(dst, [src, rank], move |[a, rank]| {
+            in_block(a.wrapping_add_signed(offset), rank as u32)
+        });
+    } else {
+        d.assign(dst, [src], move |[a]| rank_of(a.wrapping_add_signed(offset)) as u64);
+    }
+    Ok(())
 }

@@ -214,9 +214,19 @@ impl<'m> Decoder<'_, 'm> {
         }
     }
 
+    /// The number of groups that a wait leaves pending.
+    pub(super) fn group_count(&mut self) -> Result<u32> {
+        u32::try_from(self.immediate()?).map_err(|_| self.error("expected a count"))
+    }
+
     /// Takes an `[address]` in `space`.
     pub(super) fn address(&mut self, space: Space) -> Result<Address> {
-        let &Operand::Address(base, offset) = self.next()? else {
+        let operand = self.next()?;
+        self.address_in(operand, space)
+    }
+
+    pub(super) fn address_in(&mut self, operand: &Operand<'m>, space: Space) -> Result<Address> {
+        let &Operand::Address(base, offset) = operand else {
             return Err(self.error("expected an address in brackets"));
         };
         let width = Integer::of(Type::U64);
@@ -233,7 +243,8 @@ impl<'m> Decoder<'_, 'm> {
                 Ok(Address { space, base, offset, width: Integer::new(ty.bits(), false) })
             }
             Symbol::Variable { declared_in, space: actual, address: base }
-                if space == declared_in || space == Space::Generic =>
+                if [declared_in, Space::Generic].contains(&space)
+                    || (declared_in, space) == (Space::Shared, Space::Cluster) =>
             {
                 Ok(Address { space: actual, base, offset, width })
             }

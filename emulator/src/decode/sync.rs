@@ -1,13 +1,14 @@
 //! Control flow, barriers, fences, and the instructions through which a warp's lanes communicate.
 
-use super::Decoder;
-use super::memory::take_scope;
+use super::memory::require_scope;
+use super::{Decoder, lanewise};
 use crate::program::{
-    Barrier, BarrierKind, Collective, CollectiveKind, Op, Reduction, Reg, Shuffle, Symbol, Vote,
+    Barrier, BarrierKind, Collective, CollectiveKind, Instruction, Op, Predicate, Reduction, Reg,
+    Scope, Shuffle, Symbol, Vote,
 };
-use crate::ptx::Result;
 use crate::ptx::Type::{self, *};
 use crate::ptx::syntax::Operand;
+use crate::ptx::{Result, Space};
 
 pub(super) fn control(d: &mut Decoder) -> Result<()> {
     let op = match d.opcode {
@@ -32,19 +33,108 @@ pub(super) fn control(d: &mut Decoder) -> Result<()> {
     d.emit(op)
 }
 
+/// Lowers `brx.idx` to a comparison and a branch for each label, and a trap beyond the last.
+pub(super) fn indexed_branch(d: &mut Decoder) -> Result<()> {
+    d.needs(60, 30)?;
+    d.require("idx")?;
+    let (is_uniform, index) = (d.take("uni"), d.src(U32)?);
+    let targets = match *d.next()? {
+        Operand::Name(name, None) if let Symbol::Targets(targets) = d.resolve(name, None)? => {
+            targets
+        }
+        _ => return Err(d.error("expected the label of a .branchtargets")),
+    };
+    let (line, dst) = (d.instruction.line, d.temporary());
+    let guard = d.guard.unwrap_or_else(|| Predicate { reg: d.constant(1), negated: false });
+    for (target, position) in targets.into_iter().zip(0..) {
+        let function = lanewise([index, guard.reg], move |[index, p]| {
+            (index as u32 == position && (p & 1 == 1) != guard.negated).into()
+        });
+        let is_taken = Some(Predicate { reg: dst, negated: false });
+        d.builder.push(Instruction::new(Op::Compute { dst, function }, None, line, 0));
+        d.builder.push(Instruction::new(Op::Branch { target, is_uniform }, is_taken, line, 0));
+    }
+    d.emit(Op::Trap)
+}
+
 pub(super) fn fence(d: &mut Decoder) -> Result<()> {
     if d.opcode == "membar" {
-        d.require_any(&["cta", "gl", "sys"])?;
-        return d.emit(Op::Fence { acquires: true, releases: true });
+        let levels = [("cta", Scope::Block), ("gl", Scope::Device), ("sys", Scope::Device)];
+        let scope = d.require_from(&levels)?;
+        return d.emit(Op::Fence { acquires: true, releases: true, scope });
+    }
+    if d.take_since("mbarrier_init", 80, 90)? {
+        d.require("release")?;
+        d.require("cluster")?;
+        return d.emit(Op::InitFence);
     }
     d.needs(60, 70)?;
     let order = d.take_any(&["sc", "acq_rel", "acquire", "release"]);
     let (acquires, releases) = (order != Some("release"), order != Some("acquire"));
     d.needs_if(acquires != releases, 86, 90)?;
-    if !take_scope(d)? {
-        return Err(d.error("expected a scope"));
+    let scope = require_scope(d)?;
+    if acquires != releases && scope == Scope::Cluster {
+        d.take(if acquires {
+            "sync_restrict::shared::cluster"
+        } else {
+            "sync_restrict::shared::cta"
+        });
     }
-    d.emit(Op::Fence { acquires, releases })
+    d.emit(Op::Fence { acquires, releases, scope })
+}
+
+/// Only the fences between the proxies of shared memory are checked for, so the rest do nothing.
+pub(super) fn proxy_fence(d: &mut Decoder) -> Result<()> {
+    d.require("proxy")?;
+    match d.require_any(&["async", "async::generic", "tensormap::generic", "alias"])? {
+        "async" => {
+            d.needs(80, 90)?;
+            let space = d.take_any(&["global", "shared::cta", "shared::cluster"]);
+            d.emit(if space == Some("global") { Op::Nothing } else { Op::ProxyFence })
+        }
+        "async::generic" => {
+            d.needs(86, 90)?;
+            let restriction = d.require_from(&[
+                ("acquire", "sync_restrict::shared::cluster"),
+                ("release", "sync_restrict::shared::cta"),
+            ])?;
+            d.require(restriction)?;
+            d.require("cluster")?;
+            d.emit(Op::ProxyFence)
+        }
+        "tensormap::generic" => {
+            d.needs(83, 90)?;
+            require_scope(d)?;
+            if d.require_any(&["acquire", "release"])? == "acquire" {
+                d.address(Space::Generic)?;
+                if d.immediate()? != 128 {
+                    return Err(d.error("the size must be 128"));
+                }
+            }
+            d.emit(Op::Nothing)
+        }
+        _ => d.needs(75, 70).and_then(|()| d.emit(Op::Nothing)),
+    }
+}
+
+pub(super) fn dependent_launch(d: &mut Decoder) -> Result<()> {
+    d.needs(78, 90)?;
+    let waits = d.require_any(&["wait", "launch_dependents"])? == "wait";
+    d.emit(if waits { Op::WaitForGrids } else { Op::LaunchDependents })
+}
+
+pub(super) fn cluster_barrier(d: &mut Decoder) -> Result<()> {
+    d.needs(78, 90)?;
+    d.require("cluster")?;
+    let arrives = d.require_any(&["arrive", "wait"])? == "arrive";
+    let order = d.take_any(if arrives { &["release", "relaxed"] } else { &["acquire"] });
+    d.needs_if(order.is_some(), 80, 90)?;
+    let kind = match arrives {
+        true => BarrierKind::ClusterArrive { releases: order != Some("relaxed") },
+        false => BarrierKind::ClusterWait,
+    };
+    let (id, is_aligned) = (d.constant(0), d.take("aligned"));
+    d.emit(Op::Barrier(Barrier { kind, id, threads: None, is_aligned, reduction: None }))
 }
 
 pub(super) fn barrier(d: &mut Decoder) -> Result<()> {

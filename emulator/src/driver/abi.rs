@@ -25,6 +25,10 @@ impl<T: Copy> In<T> {
         self.0.is_null()
     }
 
+    pub(crate) fn address(self) -> u64 {
+        self.0.addr() as u64
+    }
+
     pub(crate) fn at(self, index: usize) -> Result<T> {
         if self.is_null() {
             return Err(Error::InvalidValue);
@@ -35,10 +39,6 @@ impl<T: Copy> In<T> {
 }
 
 impl In<u8> {
-    pub(crate) fn address(self) -> u64 {
-        self.0.addr() as u64
-    }
-
     pub(crate) fn bytes(&self, len: usize) -> Result<&[u8]> {
         if self.is_null() {
             return if len == 0 { Ok(&[]) } else { Err(Error::InvalidValue) };
@@ -145,6 +145,13 @@ pub struct LaunchConfig {
 #[derive(Clone, Copy)]
 pub struct LaunchAttribute {
     pub(crate) id: u32,
-    /// Padding and a union, which the caller need not have initialised.
+    /// Padding and a union, of which the caller need only have initialised what `id` names.
     rest: std::mem::MaybeUninit<[u32; 17]>,
+}
+
+impl In<LaunchAttribute> {
+    /// The first `N` words of the value of the `index`th attribute, whose member has that many.
+    pub(crate) fn value<const N: usize>(self, index: usize) -> Result<[u32; N]> {
+        In(self.0.wrapping_add(index).wrapping_byte_add(8).cast()).at(0)
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::abi::{Handle, Out, Untyped};
 use super::status::{Error, Result, refuse};
-use super::{capture, device, event, graph, module, new_handle, stream};
+use super::{capture, device, event, graph, module, new_handle, stream, timeline};
 use crate::{Device, Fault, lock};
 
 static CONTEXTS: Mutex<BTreeMap<Handle, Arc<Context>>> = Mutex::new(BTreeMap::new());
@@ -73,6 +73,7 @@ impl Context {
         event::forget_context(self.handle);
         capture::forget_context(self.handle);
         graph::forget_context(self.handle);
+        timeline::forget_context(self.handle);
         Arc::make_mut(&mut self.device.state().memory).remove_owned_by(self.handle);
     }
 }
@@ -217,7 +218,10 @@ pub(super) fn id(handle: Handle, id: Out<u64>) -> Result {
 pub(super) fn synchronize() -> Result {
     let context = current()?;
     capture::check_whole_context(&context)?;
-    capture::check_unsafe_call(&context).map(|()| context.count_wait())
+    capture::check_unsafe_call(&context)?;
+    timeline::retire_context(context.handle);
+    context.count_wait();
+    Ok(())
 }
 
 fn with_state(act: impl FnOnce(&mut State) -> Result) -> Result {

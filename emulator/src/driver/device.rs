@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::abi::Out;
 use super::status::{Error, Result, refuse};
-use crate::model::{DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
+use crate::model::{
+    DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM,
+};
 use crate::{Device, Model};
 
 static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
@@ -60,16 +62,16 @@ pub(super) fn total_memory(bytes: Out<usize>, device: i32) -> Result {
 
 pub(super) fn attribute(value: Out<u32>, attribute: u32, device: i32) -> Result {
     let device = find(device)?;
-    let gpu = device.model().spec();
+    let gpu = device.spec();
     value.set(match attribute {
         1 => MAX_THREADS_PER_BLOCK,
         2..=4 => MAX_BLOCK[attribute as usize - 2],
         5..=7 => MAX_GRID[attribute as usize - 5],
         8 => DEFAULT_SHARED_BYTES,
-        9 => 64 << 10,         // TOTAL_CONSTANT_MEMORY
-        10 => 32,              // WARP_SIZE
-        11 => i32::MAX as u32, // MAX_PITCH
-        12 | 82 => 64 << 10,   // MAX_REGISTERS_PER_BLOCK, _MULTIPROCESSOR
+        9 => 64 << 10,               // TOTAL_CONSTANT_MEMORY
+        10 => 32,                    // WARP_SIZE
+        11 => i32::MAX as u32,       // MAX_PITCH
+        12 | 82 => REGISTERS_PER_SM, // MAX_REGISTERS_PER_BLOCK, _MULTIPROCESSOR
         13 => gpu.clock_mhz * 1000,
         14 => 512, // TEXTURE_ALIGNMENT
         16 => gpu.multiprocessors,
@@ -85,12 +87,13 @@ pub(super) fn attribute(value: Out<u32>, attribute: u32, device: i32) -> Result 
         97 => gpu.max_shared_bytes(),
         106 => gpu.blocks_per_sm,
         111 => gpu.reserved_shared_bytes(),
+        120 | 127 => (gpu.sm >= 90).into(), // CLUSTER_LAUNCH, TENSOR_MAP_ACCESS_SUPPORTED
         // What the emulator can do: mapped host memory, concurrent kernels, unified addressing,
         // stream priorities, managed memory, cooperative launch and stream-ordered allocation.
         19 | 31 | 41 | 78 | 83 | 89 | 95 | 115 => 1,
         // What it cannot or does not: overlapped copies, a watchdog, a compute mode, ECC, a PCI
-        // slot, TCC, multi-GPU boards, virtual memory management, clusters and tensor maps.
-        15 | 17 | 20 | 32 | 34 | 35 | 40 | 50 | 84 | 102 | 120 | 127 => 0,
+        // slot, TCC, multi-GPU boards and virtual memory management.
+        15 | 17 | 20 | 32 | 34 | 35 | 40 | 50 | 84 | 102 => 0,
         _ => return refuse(&format!("device attribute {attribute}")).or(Err(Error::InvalidValue)),
     })
 }

@@ -123,10 +123,13 @@ macro_rules! __entry_points {
         cuOccupancyAvailableDynamicSMemPerBlock(bytes: Out<usize>, function: Handle, blocks: i32, threads: i32) = launch::available_shared;
         cuOccupancyMaxPotentialBlockSize(grid: Out<u32>, block: Out<u32>, function: Handle, shared_for: SharedForBlock, shared: usize, limit: i32) = launch::best_block;
         cuOccupancyMaxPotentialBlockSizeWithFlags(grid: Out<u32>, block: Out<u32>, function: Handle, shared_for: SharedForBlock, shared: usize, limit: i32) = launch::best_block;
+        cuOccupancyMaxActiveClusters(clusters: Out<u32>, function: Handle, config: In<LaunchConfig>) = cluster::occupancy;
+        cuOccupancyMaxPotentialClusterSize(blocks: Out<u32>, function: Handle, config: In<LaunchConfig>) = cluster::largest;
 
-        cuOccupancyMaxActiveClusters() = status::no_clusters;
-        cuOccupancyMaxPotentialClusterSize() = status::no_clusters;
-        cuTensorMapEncodeTiled() = status::no_tensor_maps;
+        cuTensorMapEncodeTiled(map: Out<[u64; 16]>, data_type: u32, rank: u32, address: u64, lens: In<u64>, strides: In<u64>, box_lens: In<u32>, steps: In<u32>, interleave: u32, swizzle: u32, promotion: u32, fill: u32) = tensor_map::encode_tiled;
+        cuTensorMapReplaceAddress(map: Out<[u64; 16]>, address: u64) = tensor_map::replace_address;
+
+        cuTensorMapEncodeIm2col() = status::no_im2col;
         cuDeviceGetDefaultMemPool() = status::no_pools;
         cuDeviceGetMemPool() = status::no_pools;
         cuDeviceSetMemPool() = status::no_pools;

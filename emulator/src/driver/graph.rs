@@ -6,7 +6,7 @@ use super::abi::{Handle, Out};
 use super::context::{self, Context};
 use super::status::{Error, Result, refuse};
 use super::work::Work;
-use super::{Table, stream};
+use super::{Table, stream, timeline};
 
 static GRAPHS: Table<Arc<[Work]>> = Table::new();
 static EXECUTABLES: Table<Arc<[Work]>> = Table::new();
@@ -56,12 +56,15 @@ pub(super) fn upload(executable: Handle, stream: Handle) -> Result {
 
 pub(super) fn launch(executable: Handle, stream: Handle) -> Result {
     let (context, work) = find(executable, stream)?;
+    // A programmatic launch overlaps only a launch of the same graph.
+    timeline::separate(&context, stream);
     for work in work.iter() {
-        work.run(&context)?;
+        work.run(&context, stream)?;
         // A fault ends the replay, and the next call reports it.
         if context::find(context.handle).is_err() {
             break;
         }
     }
+    timeline::separate(&context, stream);
     Ok(())
 }

@@ -3,12 +3,38 @@
 use super::abi::{Handle, In, LaunchConfig, Out, SharedForBlock, Untyped};
 use super::context::{self, Context};
 use super::module::{FUNCTIONS, Function};
-use super::status::{Error, Result, no_clusters, refuse};
+use super::status::{Error, Result, refuse};
 use super::stream;
+use super::timeline::{self, Overlap};
 use super::work::Work;
 use crate::machine::Launch;
-use crate::model::{MAX_BLOCK, MAX_GRID};
+use crate::model::{MAX_BLOCK, MAX_GRID, REGISTERS_PER_SM};
 use crate::program::Kernel;
+
+/// What the attributes of `cuLaunchKernelEx` ask for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attributes {
+    pub cluster: Option<[u32; 3]>,
+    /// Whether the launch may start before the preceding one in its stream has ended.
+    is_programmatic: bool,
+}
+
+impl Attributes {
+    pub fn of(config: &LaunchConfig) -> Result<Self> {
+        let (mut found, list) = (Self::default(), config.attributes);
+        for index in 0..config.attribute_count as usize {
+            match list.at(index)?.id {
+                // No attribute, an L2 access policy, a policy for placing clusters and a priority
+                // cannot change a result.
+                0 | 1 | 5 | 8 => {}
+                4 => found.cluster = Some(list.value(index)?),
+                6 => found.is_programmatic = list.value(index)? != [0],
+                id => return refuse(&format!("launch attribute {id}")),
+            }
+        }
+        Ok(found)
+    }
+}
 
 /// What the three launch calls have in common.
 struct Request {
@@ -26,6 +52,8 @@ pub(super) struct Prepared {
     grid: [u32; 3],
     block: [u32; 3],
     shared: u32,
+    attributes: Attributes,
+    resident_clusters: u32,
     parameters: Vec<u8>,
 }
 
@@ -45,7 +73,7 @@ pub(super) fn kernel(
 ) -> Result {
     let (grid, block) = ([gx, gy, gz], [bx, by, bz]);
     let request = Request { function, grid, block, shared, parameters, extra: Some(extra) };
-    stream::submit(stream, |context| request.prepare(context))
+    stream::submit(stream, |context| request.prepare(context, Attributes::default()))
 }
 
 #[expect(clippy::too_many_arguments, reason = "the signature is the driver API's")]
@@ -64,7 +92,8 @@ pub(super) fn cooperative(
     let (grid, block) = ([gx, gy, gz], [bx, by, bz]);
     let request = Request { function, grid, block, shared, parameters, extra: None };
     stream::submit(stream, |context| {
-        let (work, function) = (request.prepare(context)?, FUNCTIONS.get(function)?.1);
+        let (work, function) =
+            (request.prepare(context, Attributes::default())?, FUNCTIONS.get(function)?.1);
         let resident =
             function.occupancy(bx * by * bz, shared as usize) * function.gpu.multiprocessors;
         if grid.into_iter().map(u64::from).product::<u64>() > resident.into() {
@@ -80,36 +109,35 @@ pub(super) fn configured(
     parameters: In<In<u8>>,
     extra: In<Untyped>,
 ) -> Result {
-    let LaunchConfig { grid, block, shared_bytes: shared, stream, attributes, attribute_count } =
-        config.at(0)?;
+    let config @ LaunchConfig { grid, block, shared_bytes: shared, stream, .. } = config.at(0)?;
     let request = Request { function, grid, block, shared, parameters, extra: Some(extra) };
-    stream::submit(stream, |context| {
-        for index in 0..attribute_count as usize {
-            match attributes.at(index)?.id {
-                // No attribute, an L2 access policy and a priority cannot change a result.
-                0 | 1 | 8 => {}
-                4 | 5 => no_clusters()?,
-                6 => return refuse("programmatic dependent launch"),
-                id => return refuse(&format!("launch attribute {id}")),
-            }
-        }
-        request.prepare(context)
-    })
+    stream::submit(stream, |context| request.prepare(context, Attributes::of(&config)?))
 }
 
 impl Prepared {
-    pub fn run(&self, context: &Context) -> Result {
+    pub fn run(&self, context: &Context, stream: Handle) -> Result {
         let function = FUNCTIONS.get_in(context.handle, self.function).inspect_err(|_| {
             eprintln!("tilebake-emulator: the graph has a kernel whose module is unloaded");
         })?;
-        let (memory, schedule, block_filter) = {
+        let (memory, schedule, block_filter, forgives_unfenced_copies) = {
             let state = context.device.state();
-            (state.memory.clone(), state.schedule, state.block_filter.clone())
+            (
+                state.memory.clone(),
+                state.schedule,
+                state.block_filter.clone(),
+                state.forgives_unfenced_copies,
+            )
         };
+        let mut prerequisites = Vec::new();
+        if self.attributes.is_programmatic && function.gpu.sm >= 90 {
+            prerequisites = timeline::prerequisites(context, stream);
+        }
         let launch = Launch {
             kernel: &function.kernel,
             grid: self.grid,
             block: self.block,
+            cluster: self.attributes.cluster,
+            resident_clusters: self.resident_clusters,
             dynamic_shared_bytes: self.shared,
             parameters: &self.parameters,
             variables: &function.variables,
@@ -117,12 +145,20 @@ impl Prepared {
             gpu: function.gpu,
             schedule,
             block_filter: block_filter.as_deref(),
+            prerequisites: &prerequisites,
+            forgives_unfenced_copies,
         };
-        let (mut counters, fault) = launch.run();
-        counters.launches = 1;
-        context.device.state().counters.add(&counters);
-        if let Some(fault) = fault {
-            context.fault(fault);
+        let mut outcome = launch.run();
+        outcome.counters.launches = 1;
+        context.device.state().counters.add(&outcome.counters);
+        if outcome.waits_first {
+            prerequisites.clear();
+        }
+        match outcome.fault {
+            Some(fault) => context.fault(fault),
+            None => {
+                timeline::record(context, stream, outcome.usage, Overlap::ThisAnd(prerequisites))
+            }
         }
         Ok(())
     }
@@ -130,7 +166,7 @@ impl Prepared {
 
 impl Request {
     /// Checks the launch for a stream of `context`.
-    fn prepare(&self, context: &Context) -> Result<Work> {
+    fn prepare(&self, context: &Context, mut attributes: Attributes) -> Result<Work> {
         if context::current()?.handle != context.handle {
             return Err(Error::InvalidHandle);
         }
@@ -138,7 +174,26 @@ impl Request {
         self.validate(&found)?;
         let parameters = self.parameter_bytes(&found.kernel)?;
         let Self { function, grid, block, shared, .. } = *self;
-        Ok(Work::Launch(Prepared { function, grid, block, shared, parameters }))
+        if found.occupancy(block.iter().product(), shared as usize) == 0 {
+            return Err(Error::LaunchOutOfResources);
+        }
+        attributes.cluster = found.cluster(attributes.cluster)?;
+        let cluster = attributes.cluster.unwrap_or([1; 3]);
+        let resident_clusters = found.resident_clusters(cluster, block, shared);
+        if resident_clusters == 0
+            || grid.into_iter().zip(cluster).any(|(grid, cluster)| grid % cluster != 0)
+        {
+            return Err(Error::InvalidClusterSize);
+        }
+        Ok(Work::Launch(Prepared {
+            function,
+            grid,
+            block,
+            shared,
+            attributes,
+            resident_clusters,
+            parameters,
+        }))
     }
 
     fn validate(&self, function: &Function) -> Result {
@@ -189,11 +244,15 @@ fn packed_buffer(extra: In<Untyped>) -> Result<(In<u8>, usize)> {
 
 impl Function {
     /// The blocks that one multiprocessor holds, which is 0 if such a block cannot be launched.
-    fn occupancy(&self, threads: u32, shared: usize) -> u32 {
+    pub fn occupancy(&self, threads: u32, shared: usize) -> u32 {
         if threads > self.max_threads() || shared > self.max_dynamic_shared_bytes() as usize {
             return 0;
         }
-        self.gpu.occupancy(threads, u64::from(self.kernel.static_shared_bytes) + shared as u64)
+        // Only of a kernel that uses `setmaxnreg` is it known how many registers ptxas gives it.
+        let registers = self.kernel.entry_registers.unwrap_or(0) * threads.next_multiple_of(32);
+        let blocks =
+            self.gpu.occupancy(threads, u64::from(self.kernel.static_shared_bytes) + shared as u64);
+        blocks.min(REGISTERS_PER_SM.checked_div(registers).unwrap_or(u32::MAX))
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::abi::{Handle, In, Out};
 use super::context::{self, Context};
 use super::status::{Error, Result, refuse};
-use super::work::{Place, Work};
-use super::{capture, stream};
+use super::work::{Place, Work, record_transfer};
+use super::{capture, stream, timeline};
 use crate::memory::{Allocation, Kind};
+use crate::usage::Ranges;
 
 impl Context {
     pub(super) fn allocate(&self, len: usize, kind: Kind) -> Result<u64> {
@@ -100,6 +101,7 @@ pub(super) fn map_pinned(device: Out<u64>, host: u64) -> Result {
 pub(super) fn free(address: u64) -> Result {
     let context = context::current()?;
     capture::check_unsafe_call(&context)?;
+    timeline::retire_context(context.handle);
     context.free(address, &[Kind::Device, Kind::Managed]).map(|()| context.count_wait())
 }
 
@@ -112,6 +114,7 @@ pub(super) fn free_async(address: u64, stream: Handle) -> Result {
 pub(super) fn free_pinned(address: u64) -> Result {
     let context = context::current()?;
     capture::check_unsafe_call(&context)?;
+    timeline::retire_context(context.handle);
     context.free(address, &[Kind::Pinned])
 }
 
@@ -150,6 +153,7 @@ pub(super) fn upload_async(to: u64, from: In<u8>, len: usize, stream: Handle) ->
         } else if len > 0 {
             let (allocation, offset) = context.find(to, len)?;
             allocation.write(offset, from.bytes(len)?);
+            record_transfer(&context, stream, "a copy", Ranges::default(), Ranges::of(to, len));
         }
         Ok(())
     })
@@ -167,6 +171,11 @@ pub(super) fn download_async(to: Out<u8>, from: u64, len: usize, stream: Handle)
         } else if len > 0 {
             let (allocation, offset) = context.find(from, len)?;
             allocation.read(offset, len, |at, bytes| outcome = to.set_at(at, bytes));
+            record_transfer(&context, stream, "a copy", Ranges::of(from, len), Ranges::default());
+            // A copy to pageable memory returns only when it is over.
+            if context.find(host, 1).is_err() {
+                timeline::retire_stream(&context, stream);
+            }
         }
         outcome
     })

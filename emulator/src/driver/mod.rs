@@ -13,6 +13,7 @@ pub(crate) mod abi;
 )]
 mod alias;
 mod capture;
+mod cluster;
 mod context;
 mod device;
 pub(crate) mod entry;
@@ -24,6 +25,8 @@ mod module;
 pub(crate) mod standalone;
 mod status;
 mod stream;
+mod tensor_map;
+mod timeline;
 mod work;
 
 use std::collections::BTreeMap;

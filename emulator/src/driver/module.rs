@@ -2,12 +2,12 @@
 
 use std::ffi::CStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use super::Table;
 use super::abi::{Handle, In, Out, Untyped};
 use super::context::{self, Context};
-use super::status::{Error, Result, no_clusters, refuse};
+use super::status::{Error, Result, refuse};
 use crate::device::driver_version;
 use crate::memory::Kind;
 use crate::model::{DEFAULT_SHARED_BYTES, MAX_THREADS_PER_BLOCK, Spec};
@@ -21,6 +21,11 @@ const JIT_INFO_LOG: [u32; 2] = [3, 4];
 const JIT_ERROR_LOG: [u32; 2] = [5, 6];
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 const PREFERRED_SHARED_MEMORY_CARVEOUT: u32 = 9;
+const CLUSTER_SIZE_MUST_BE_SET: u32 = 10;
+const REQUIRED_CLUSTER_WIDTH: u32 = 11;
+const REQUIRED_CLUSTER_DEPTH: u32 = 13;
+const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: u32 = 14;
+const CLUSTER_SCHEDULING_POLICY_PREFERENCE: u32 = 15;
 
 struct Module {
     functions: Vec<(String, Handle)>,
@@ -35,6 +40,10 @@ pub(super) struct Function {
     pub variables: Arc<[u64]>,
     max_dynamic_shared_bytes: AtomicU32,
     carveout: AtomicI32,
+    /// All 0 if the function requires no shape.
+    cluster: [AtomicU32; 3],
+    allows_large_clusters: AtomicBool,
+    cluster_policy: AtomicI32,
 }
 
 impl Function {
@@ -43,10 +52,16 @@ impl Function {
     }
 
     pub fn max_threads(&self) -> u32 {
-        let bounds = self.kernel.bounds;
-        let required =
-            bounds.required.and_then(|block| block.into_iter().reduce(u32::saturating_mul));
-        required.or(bounds.max_threads).unwrap_or(u32::MAX).min(MAX_THREADS_PER_BLOCK)
+        self.kernel.bounds.threads().unwrap_or(u32::MAX).min(MAX_THREADS_PER_BLOCK)
+    }
+
+    pub fn required_cluster(&self) -> Option<[u32; 3]> {
+        Some(self.cluster.each_ref().map(|extent| extent.load(Relaxed)))
+            .filter(|&shape| shape != [0; 3])
+    }
+
+    pub fn allows_large_clusters(&self) -> bool {
+        self.allows_large_clusters.load(Relaxed)
     }
 }
 
@@ -105,7 +120,7 @@ fn load_image(handle: Out<Handle>, image: &[u8], log: impl FnOnce(&str)) -> Resu
         log("the emulator runs PTX text, not a cubin or a fat binary");
         return Err(Error::InvalidImage);
     }
-    let (source, gpu) = (String::from_utf8_lossy(image), context.device.model().spec());
+    let (source, gpu) = (String::from_utf8_lossy(image), context.device.spec());
     let program = program::Module::load(&source, &gpu, driver_version()).map_err(|error| {
         log(&error.to_string());
         match error.cause {
@@ -125,6 +140,9 @@ fn load_image(handle: Out<Handle>, image: &[u8], log: impl FnOnce(&str)) -> Resu
             variables: addresses.clone(),
             max_dynamic_shared_bytes: (DEFAULT_SHARED_BYTES - kernel.static_shared_bytes).into(),
             carveout: AtomicI32::new(-1),
+            cluster: kernel.bounds.cluster.unwrap_or_default().map(AtomicU32::new),
+            allows_large_clusters: AtomicBool::new(false),
+            cluster_policy: AtomicI32::new(0),
             kernel,
         };
         (name, FUNCTIONS.insert(context.handle, function))
@@ -179,8 +197,13 @@ pub(super) fn attribute(value: Out<i32>, attribute: u32, function: Handle) -> Re
         6 => function.gpu.sm as i32,
         MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared_bytes() as i32,
         PREFERRED_SHARED_MEMORY_CARVEOUT => function.carveout.load(Relaxed),
-        // The cache mode, and the attributes of clusters.
-        7 | 10..=15 => 0,
+        7 => 0, // CACHE_MODE_CA
+        CLUSTER_SIZE_MUST_BE_SET => kernel.bounds.needs_cluster.into(),
+        REQUIRED_CLUSTER_WIDTH..=REQUIRED_CLUSTER_DEPTH => {
+            function.cluster[(attribute - REQUIRED_CLUSTER_WIDTH) as usize].load(Relaxed) as i32
+        }
+        NON_PORTABLE_CLUSTER_SIZE_ALLOWED => function.allows_large_clusters().into(),
+        CLUSTER_SCHEDULING_POLICY_PREFERENCE => function.cluster_policy.load(Relaxed),
         _ => return Err(Error::InvalidValue),
     })
 }
@@ -195,7 +218,18 @@ pub(super) fn set_attribute(function: Handle, attribute: u32, value: i32) -> Res
         PREFERRED_SHARED_MEMORY_CARVEOUT if (-1..=100).contains(&value) => {
             function.carveout.store(value, Relaxed);
         }
-        11..=15 => return no_clusters(),
+        REQUIRED_CLUSTER_WIDTH..=REQUIRED_CLUSTER_DEPTH
+            if value >= 0 && function.kernel.bounds.cluster.is_none() =>
+        {
+            function.cluster[(attribute - REQUIRED_CLUSTER_WIDTH) as usize]
+                .store(value as u32, Relaxed);
+        }
+        NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+            function.allows_large_clusters.store(value != 0, Relaxed)
+        }
+        CLUSTER_SCHEDULING_POLICY_PREFERENCE if (0..=2).contains(&value) => {
+            function.cluster_policy.store(value, Relaxed);
+        }
         _ => return Err(Error::InvalidValue),
     }
     Ok(())

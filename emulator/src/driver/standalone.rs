@@ -21,7 +21,7 @@ fn configure() -> Result<(), String> {
         Some(version) => set_driver_version(version),
         None => {}
     }
-    Device::builder(model).schedule(schedule).add();
+    Device::builder(model).schedule(schedule).forgive_unfenced_copies().add();
     Ok(())
 }
 

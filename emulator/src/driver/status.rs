@@ -50,6 +50,7 @@ errors! {
     StreamCaptureImplicit = 906, c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", c"the legacy stream would depend on a capture";
     CapturedEvent = 907, c"CUDA_ERROR_CAPTURED_EVENT", c"the event was last recorded inside a capture";
     StreamCaptureWrongThread = 908, c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"another thread began the capture";
+    InvalidClusterSize = 912, c"CUDA_ERROR_INVALID_CLUSTER_SIZE", c"the clusters do not fit the kernel, the grid or the device";
     Unknown = 999, c"CUDA_ERROR_UNKNOWN", c"unknown error";
 }
 
@@ -59,9 +60,9 @@ impl From<FaultKind> for Error {
         match kind {
             OutOfBounds => Self::IllegalAddress,
             Misaligned => Self::MisalignedAddress,
-            Deadlock | EndlessLoop => Self::LaunchTimeout,
+            Deadlock | EndlessLoop | RegisterPool => Self::LaunchTimeout,
             DivergentBarrier | DivergentInstruction | InvalidOperand => Self::IllegalInstruction,
-            Uninitialized | SharedRace | AsyncCopyNotAwaited | Trap => Self::LaunchFailed,
+            _ => Self::LaunchFailed,
         }
     }
 }
@@ -95,10 +96,9 @@ macro_rules! refusals {
 }
 
 refusals! {
-    no_clusters: "clusters",
     no_external_memory: "external memory",
+    no_im2col: "im2col tensor maps",
     no_pools: "explicit memory pools",
-    no_tensor_maps: "tensor maps",
     no_timing: "event timing: only a GPU gives a speed",
 }
 

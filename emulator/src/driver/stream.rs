@@ -6,7 +6,7 @@ use super::abi::{Handle, HostFunction, Out, Untyped};
 use super::context::{self, Context};
 use super::status::{Error, Result, refuse};
 use super::work::Work;
-use super::{Table, capture};
+use super::{Table, capture, timeline};
 
 struct Stream {
     is_blocking: bool,
@@ -56,7 +56,7 @@ pub(super) fn with<T>(
 /// Runs the work that `prepare` describes, or adds it to the stream's capture.
 pub(super) fn submit(stream: Handle, prepare: impl FnOnce(&Context) -> Result<Work>) -> Result {
     with(stream, |context, capture| match capture {
-        None => prepare(&context)?.run(&context),
+        None => prepare(&context)?.run(&context, stream),
         Some(_) => capture::append(stream, prepare(&context)?),
     })
 }
@@ -91,20 +91,29 @@ pub(super) fn create(stream: Out<Handle>, flags: u32) -> Result {
 }
 
 pub(super) fn destroy(stream: Handle) -> Result {
-    STREAMS.remove(stream).map(|_| capture::forget_stream(stream))
+    timeline::forget_stream(STREAMS.remove(stream)?.0, stream);
+    capture::forget_stream(stream);
+    Ok(())
 }
 
 pub(super) fn context(stream: Handle, context: Out<Handle>) -> Result {
     context.set(owner(stream)?.handle)
 }
 
+/// Lets the host see that a stream's work is over.
+fn observe(stream: Handle) -> Result<Arc<Context>> {
+    let context = never_captured(stream)?;
+    capture::check_unsafe_call(&context)?;
+    timeline::retire_stream(&context, stream);
+    Ok(context)
+}
+
 pub(super) fn query(stream: Handle) -> Result {
-    capture::check_unsafe_call(&*never_captured(stream)?)
+    observe(stream).map(drop)
 }
 
 pub(super) fn synchronize(stream: Handle) -> Result {
-    let context = never_captured(stream)?;
-    capture::check_unsafe_call(&context).map(|()| context.count_wait())
+    observe(stream).map(|context| context.count_wait())
 }
 
 /// Every stream reaches all managed memory already.
@@ -113,7 +122,8 @@ pub(super) fn attach_memory(stream: Handle) -> Result {
 }
 
 pub(super) fn call_host(stream: Handle, function: HostFunction, data: Untyped) -> Result {
-    uncaptured(stream, "host functions")?;
+    // The function can tell the rest of the host that the stream has come this far.
+    timeline::retire_stream(&*uncaptured(stream, "host functions")?, stream);
     function.ok_or(Error::InvalidValue)?(data);
     Ok(())
 }

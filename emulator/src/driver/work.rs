@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use super::abi::Handle;
 use super::context::Context;
 use super::launch::Prepared;
 use super::status::Result;
+use super::timeline::{self, Overlap};
 use crate::memory::Allocation;
+use crate::usage::{Ranges, Usage};
 use crate::{Device, Fault, FaultKind};
 
 pub(super) enum Work {
@@ -37,6 +40,10 @@ impl Place {
         Ok(Self { device: context.device.clone(), allocation, offset })
     }
 
+    fn ranges(&self, len: usize) -> Ranges {
+        Ranges::of(self.allocation.base + self.offset as u64, len)
+    }
+
     /// Faults `context` if the allocation is gone. No other can have its address while this holds it.
     fn check(&self, context: &Context, action: &str) -> bool {
         let (Allocation { base, len, .. }, kind) = (&*self.allocation, FaultKind::OutOfBounds);
@@ -52,21 +59,45 @@ impl Place {
 }
 
 impl Work {
-    pub fn run(&self, context: &Context) -> Result {
+    pub fn run(&self, context: &Context, stream: Handle) -> Result {
         match self {
             Self::Nothing => {}
-            Self::Launch(launch) => launch.run(context)?,
+            Self::Launch(launch) => launch.run(context, stream)?,
             Self::Copy { to, from, len } => {
                 if to.check(context, "copy") && from.check(context, "copy") {
                     to.allocation.copy_from(to.offset, &from.allocation, from.offset, *len);
+                    record_transfer(context, stream, "a copy", from.ranges(*len), to.ranges(*len));
                 }
             }
             Self::Fill { to, pattern, len } => {
                 if to.check(context, "memset") {
                     to.allocation.fill(to.offset..to.offset + len, *pattern);
+                    record_transfer(
+                        context,
+                        stream,
+                        "a memset",
+                        Ranges::default(),
+                        to.ranges(*len),
+                    );
                 }
             }
         }
         Ok(())
     }
+}
+
+/// Puts a copy or a memset on the record of its stream.
+pub(super) fn record_transfer(
+    context: &Context,
+    stream: Handle,
+    name: &str,
+    read: Ranges,
+    written: Ranges,
+) {
+    timeline::record(
+        context,
+        stream,
+        Usage { name: name.to_owned(), read, written },
+        Overlap::Nothing,
+    );
 }

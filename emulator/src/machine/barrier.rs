@@ -2,8 +2,8 @@
 
 use super::execute::Executor;
 use super::order::Clock;
-use super::warp::Warp;
-use super::{Result, Site, Violation, each, first};
+use super::warp::{Wait, Warp};
+use super::{Result, Site, each, first};
 use crate::FaultKind;
 use crate::program::{Barrier, BarrierKind, Kernel, Op, Reg};
 
@@ -31,11 +31,13 @@ struct Arrival {
 
 impl Arrival {
     fn agrees_with(&self, earlier: &Self) -> Result {
-        let reduces = |kind| !matches!(kind, BarrierKind::Sync | BarrierKind::Arrive);
+        let is_exclusive = |kind| !matches!(kind, BarrierKind::Sync | BarrierKind::Arrive);
         let detail = if (self.id, self.warps) != (earlier.id, earlier.warps) {
             "threads that meet here disagree on the barrier's number or its thread count"
-        } else if self.kind != earlier.kind && (reduces(self.kind) || reduces(earlier.kind)) {
-            "a reduction shares its barrier with a different operation"
+        } else if self.kind != earlier.kind
+            && (is_exclusive(self.kind) || is_exclusive(earlier.kind))
+        {
+            "a reduction or a cluster barrier meets a different operation"
         } else if self.is_block_aligned && earlier.is_block_aligned && self.line != earlier.line {
             "an aligned barrier for the whole block is reached by two different instructions"
         } else {
@@ -66,7 +68,7 @@ impl Barriers {
             if let Some(pc) = warp.last_stores[lane].map(|pc| pc as usize)
                 && self.final_stores.iter().all(|store| store.pc != pc)
             {
-                self.final_stores.push(Site::new(warp.number, lane, pc));
+                self.final_stores.push(Site::new(warp.id, lane, pc));
             }
         }
     }
@@ -100,7 +102,7 @@ impl Barriers {
             }
             for number in each(done.waiting) {
                 warps[number].order.acquire(&done.past);
-                warps[number].is_at_barrier = false;
+                warps[number].wait = None;
             }
             let result = match done.opener.kind {
                 BarrierKind::All => u64::from(done.votes == done.voters.len()),
@@ -112,28 +114,21 @@ impl Barriers {
         Ok(())
     }
 
-    /// The fault to report when every live warp is waiting at a barrier.
-    pub fn deadlock(&self) -> Box<Violation> {
-        let mut blocking = self.open.iter().filter(|open| open.waiting != 0);
-        let Gathering { opener, arrived, .. } = blocking.next().expect("a warp is at a barrier");
-        let detail = format!(
-            "barrier {} has {} of its {} threads, and every other warp has exited or is waiting",
-            opener.id,
-            32 * arrived.count_ones(),
-            32 * opener.warps,
-        );
-        let violation = opener.site.violation(FaultKind::Deadlock, detail);
-        match blocking.next() {
-            Some(other) => violation.against(other.opener.site),
-            None => violation,
-        }
+    /// Where a warp waits at a barrier, and what that barrier lacks.
+    pub fn describe_wait(&self, warp: &Warp) -> Option<(Site, String)> {
+        let Gathering { opener, arrived, .. } =
+            self.open.iter().find(|open| open.waiting >> warp.number() & 1 == 1)?;
+        let (present, needed) = (32 * arrived.count_ones(), 32 * opener.warps);
+        let detail = format!("barrier {} has {present} of its {needed} threads", opener.id);
+        let lane = first(warp.live);
+        Some((Site::new(warp.id, lane, warp.pcs[lane] - 1), detail))
     }
 }
 
 impl<'a> Executor<'a> {
     /// Marks the arrival of this warp, whose live lanes are all parked at barrier instructions.
     pub fn arrive(&mut self) -> Result {
-        let (number, live) = (self.warp.number, self.warp.live);
+        let (number, live) = (self.warp.number(), self.warp.live);
         let arrival = self.arrival(first(live))?;
         let (mut voters, mut votes, mut waits) = (Vec::new(), 0, false);
         for lane in each(live) {
@@ -145,13 +140,21 @@ impl<'a> Executor<'a> {
                 votes += self.warp[predicate][lane] as usize & 1;
             }
         }
-        let (arrived, past) = (1 << number, self.warp.order.publish());
-        let waiting = if waits { arrived } else { 0 };
-        self.warp.is_at_barrier = waits;
         // The turn ends, so that a barrier which this completes is released before its next use.
         self.fuel = 0;
+        match arrival.kind {
+            BarrierKind::ClusterArrive { releases } => return self.arrive_in_cluster(releases),
+            BarrierKind::ClusterWait => {
+                self.warp.wait = Some(Wait::Cluster(self.pc));
+                return Ok(());
+            }
+            _ => {}
+        }
+        let (arrived, past) = (1 << number, self.warp.order.publish());
+        let waiting = if waits { arrived } else { 0 };
+        self.warp.wait = waits.then_some(Wait::Barrier);
 
-        let open = &mut self.common.barriers.open;
+        let open = &mut self.block().barriers.open;
         let Some(gathering) = open.iter_mut().find(|open| open.opener.id == arrival.id) else {
             open.push(Gathering { opener: arrival, arrived, waiting, past, voters, votes });
             return Ok(());
@@ -179,7 +182,7 @@ impl<'a> Executor<'a> {
     fn arrival(&self, lane: usize) -> Result<Arrival> {
         let (site, barrier) = (self.warp.site(lane), self.barrier_of(lane));
         let id = self.warp[barrier.id][lane] as u32;
-        let whole_block = 32 * self.common.barriers.block_warps;
+        let whole_block = 32 * self.common.blocks[self.warp.rank()].barriers.block_warps;
         let threads = barrier.threads.map_or(whole_block, |reg| self.warp[reg][lane] as u32);
         if id >= BARRIERS || threads == 0 || !threads.is_multiple_of(32) {
             let detail = format!(

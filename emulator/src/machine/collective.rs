@@ -38,7 +38,7 @@ impl<'a> Executor<'a> {
                     CollectiveKind::Sync => self.warp.order.synchronize(members, self.warp.live),
                     kind => self.exchange(kind, members),
                 }
-                self.unpark(members);
+                self.warp.unpark(members);
             }
         }
         Ok(())

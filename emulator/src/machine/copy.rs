@@ -6,8 +6,10 @@
 
 use super::access::{Place, Touched};
 use super::execute::Executor;
-use super::shared::{Access, IN_FLIGHT, Kind};
-use super::{Result, each};
+use super::ledger::Use;
+use super::order::IN_FLIGHT;
+use super::race::{Access, Kind};
+use super::{Result, each, first};
 use crate::FaultKind;
 use crate::program::{AsyncCopy, WARP_SIZE};
 
@@ -15,6 +17,8 @@ use crate::program::{AsyncCopy, WARP_SIZE};
 #[derive(Default)]
 pub(super) struct Copies {
     pending: Vec<Pending>,
+    /// The lane, group and completion of copies that an mbarrier tracks and no wait has covered.
+    tracked: Vec<(usize, u32, u32)>,
     /// How many groups each lane has committed.
     committed: [u32; WARP_SIZE],
 }
@@ -56,11 +60,13 @@ impl Executor<'_> {
                     late_source = Some((allocation.base + offset as u64, len as u8));
                 }
             }
-            let offset = self.locate_shared(&copy.dst, lane, copy.bytes, &mut touched)?;
-            let access = self.access(Kind::AsyncWrite, 1 << lane, offset, copy.bytes);
+            let offset =
+                self.locate_shared(&copy.dst, lane, (copy.bytes, copy.bytes), &mut touched)?;
+            let access = self.access(Kind::Copy, 1 << lane, offset, copy.bytes);
             let access = Access { time: IN_FLIGHT, ..access };
-            self.common.shared.write(offset, copy.bytes, value, access, &self.warp.order)?;
-            let Copies { pending, committed } = &mut self.warp.copies;
+            let (shared, viewer) = self.shared(self.warp.rank());
+            shared.write(offset, copy.bytes, value, access, viewer)?;
+            let Copies { pending, committed, .. } = &mut self.warp.copies;
             pending.push(Pending {
                 access,
                 offset: offset as u32,
@@ -68,23 +74,56 @@ impl Executor<'_> {
                 late_source,
             });
         }
-        self.counters.global_sectors_read += self.account(&touched, copy.bytes).0;
-        Ok(())
+        self.account(&touched, copy.bytes, Use::READ).map(drop)
     }
 
     /// Lands every committed copy of the `active` lanes but those in their `latest` groups.
     pub fn wait_for_copies(&mut self, latest: u32, active: u32) {
-        let Copies { pending, committed } = &mut self.warp.copies;
-        let is_due = |copy: &mut Pending| {
-            let lanes = copy.access.lanes;
-            lanes & active != 0 && committed[super::first(lanes)] - copy.group > latest
-        };
-        for copy in pending.extract_if(.., is_due) {
-            let value = copy.late_source.and_then(|(address, len)| {
-                let (allocation, offset) = self.launch.memory.find(address, len.into())?;
-                Some(allocation.load(offset, len.into()))
-            });
-            self.common.shared.land(copy.offset as usize, copy.access, self.warp.order.now, value);
+        let (mut copies, time) = (std::mem::take(&mut self.warp.copies), self.warp.order.now);
+        let committed = copies.committed;
+        let is_due =
+            |lane: usize, group| active >> lane & 1 == 1 && committed[lane] - group > latest;
+        for copy in
+            copies.pending.extract_if(.., |copy| is_due(first(copy.access.lanes), copy.group))
+        {
+            self.land_copy(&copy, Access { time, ..copy.access });
+        }
+        for (.., id) in copies.tracked.extract_if(.., |&mut (lane, group, _)| is_due(lane, group)) {
+            self.common.completions[id as usize].waited = time;
+        }
+        self.warp.copies = copies;
+    }
+
+    /// Hands the copies of `lanes` to an mbarrier, and returns the completions that it is to signal.
+    pub fn track_copies(&mut self, lanes: u32) -> Vec<u32> {
+        let mut copies = std::mem::take(&mut self.warp.copies);
+        let (mut latest, mut completions) = ([None; WARP_SIZE], Vec::new());
+        for copy in copies.pending.extract_if(.., |copy| copy.access.lanes & lanes != 0) {
+            let lane = first(copy.access.lanes);
+            let id = match latest[lane] {
+                Some((group, id)) if group == copy.group => id,
+                _ => {
+                    let id = self.common.begin_operation();
+                    latest[lane] = Some((copy.group, id));
+                    copies.tracked.push((lane, copy.group, id));
+                    completions.push(id);
+                    id
+                }
+            };
+            self.land_copy(&copy, Access { kind: Kind::TrackedCopy, time: id, ..copy.access });
+        }
+        self.warp.copies = copies;
+        completions
+    }
+
+    fn land_copy(&mut self, copy: &Pending, landed: Access) {
+        let (memory, offset) = (self.launch.memory, copy.offset as usize);
+        let shared = &mut self.block().shared;
+        shared.land(offset, copy.access, landed);
+        if let Some((address, len)) = copy.late_source
+            && let Some((allocation, at)) = memory.find(address, len.into())
+        {
+            shared.set(offset, landed.bytes.count_ones() as usize, allocation.load(at, len.into()));
         }
     }
 }

@@ -4,8 +4,11 @@
 //! lanes parks there, and the rest of the warp runs until they join it. If they never do, no other
 //! warp can help, so that is a fault on the spot.
 
-use super::block::Common;
-use super::warp::{Strand, Warp};
+use super::block::Block;
+use super::cluster::Common;
+use super::global::Global;
+use super::order::Level;
+use super::warp::{Sleep, Strand, Wait, Warp};
 use super::{Launch, Result, Site, Violation, each, first};
 use crate::program::Op;
 use crate::{Counters, FaultKind};
@@ -15,6 +18,7 @@ const POLLS_PER_TURN: u32 = 32;
 
 pub(super) struct Executor<'a> {
     pub launch: &'a Launch<'a>,
+    pub global: &'a Global,
     pub common: &'a mut Common,
     pub counters: &'a mut Counters,
     pub warp: &'a mut Warp,
@@ -26,7 +30,12 @@ pub(super) struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     pub fn site(&self, lane: usize) -> Site {
-        Site::new(self.warp.number, lane, self.pc)
+        Site::new(self.warp.id, lane, self.pc)
+    }
+
+    /// The warp's own block.
+    pub fn block(&mut self) -> &mut Block {
+        &mut self.common.blocks[self.warp.rank()]
     }
 
     /// The operation that a lane runs next.
@@ -35,7 +44,7 @@ impl<'a> Executor<'a> {
     }
 
     pub fn run(&mut self) -> Result {
-        while self.fuel > 0 && self.warp.live != 0 && !self.warp.is_at_barrier {
+        while self.fuel > 0 && self.warp.is_ready() {
             let Some(strand) = self.warp.next_strand(&self.launch.kernel.ranks) else {
                 return Err(self.why_stuck());
             };
@@ -59,6 +68,10 @@ impl<'a> Executor<'a> {
             self.counters.instructions += u64::from(instruction.cost > 0);
             self.common.slice.cost += u64::from(instruction.cost.max(1));
             let active = instruction.guard.map_or(lanes, |p| lanes & self.warp.lanes_where(p));
+            if !instruction.fragments.is_empty() && active != 0 {
+                let site = self.site(first(active));
+                self.block().warpgroups.touch(&instruction.fragments, site)?;
+            }
             match instruction.op {
                 _ if active == 0 => {}
                 Op::Branch { target, .. } if active == lanes => {
@@ -66,9 +79,18 @@ impl<'a> Executor<'a> {
                     continue;
                 }
                 Op::Matrix(ref matrix) if active == u32::MAX => self.matrix(matrix)?,
+                Op::Mbarrier(ref mbarrier) => {
+                    if let Some(sleep) = self.mbarrier(mbarrier, active)? {
+                        let lanes = lanes | self.warp.sleep.map_or(0, |earlier| earlier.lanes);
+                        self.warp.sleep = Some(Sleep { lanes, ..sleep });
+                        self.pc += 1;
+                        break;
+                    }
+                }
                 Op::Branch { .. }
                 | Op::Exit
                 | Op::Matrix(_)
+                | Op::Warpgroup(_)
                 | Op::Barrier(_)
                 | Op::Collective(_) => {
                     return self.end_strand(&instruction.op, lanes, active);
@@ -84,7 +106,7 @@ impl<'a> Executor<'a> {
     /// Sends the `active` lanes of a strand one way, and the rest to the next operation.
     fn end_strand(&mut self, op: &Op, lanes: u32, active: u32) -> Result {
         let must_agree = match op {
-            Op::Branch { is_uniform: true, .. } | Op::Matrix(_) => {
+            Op::Branch { is_uniform: true, .. } | Op::Matrix(_) | Op::Warpgroup(_) => {
                 Some(FaultKind::DivergentInstruction)
             }
             Op::Barrier(barrier) if barrier.is_aligned => Some(FaultKind::DivergentBarrier),
@@ -99,7 +121,7 @@ impl<'a> Executor<'a> {
             Op::Branch { target, .. } => self.warp.jump(active, target),
             Op::Exit => {
                 self.warp.live &= !active;
-                self.common.barriers.note_exit(self.warp, active);
+                self.common.blocks[self.warp.rank()].barriers.note_exit(self.warp, active);
             }
             _ => {
                 self.warp.jump(active, self.pc);
@@ -121,7 +143,15 @@ impl<'a> Executor<'a> {
             Op::Load(transfer) => self.load(transfer, active)?,
             Op::Store(transfer) => self.store(transfer, active)?,
             Op::Atomic(atomic) => self.atomic(atomic, active)?,
-            Op::Fence { acquires, releases } => self.warp.order.fence(*acquires, *releases),
+            &Op::Fence { acquires, releases, scope } => {
+                self.warp.order.fence(acquires, releases, scope)
+            }
+            Op::ProxyFence => self.warp.order.raise(Level::Proxy),
+            Op::InitFence => self.common.blocks[self.warp.rank()].mbarriers.fence(self.warp),
+            Op::Bulk(bulk) => each(active).try_for_each(|lane| self.bulk(bulk, lane))?,
+            Op::PeerStore(store) => self.store_to_peer(store, active)?,
+            Op::WaitForGrids => self.wait_for_grids(active),
+            Op::LaunchDependents => self.block().has_launched_dependents = true,
             Op::CopyAsync(copy) => self.copy_async(copy, active)?,
             Op::CommitCopies => self.warp.copies.commit(active),
             Op::WaitCopies(pending) => self.wait_for_copies(*pending, active),
@@ -131,8 +161,14 @@ impl<'a> Executor<'a> {
                     .violation(FaultKind::Trap, "the kernel aborted"));
             }
             Op::Nothing => {}
-            Op::Branch { .. } | Op::Exit | Op::Matrix(_) | Op::Barrier(_) | Op::Collective(_) => {
-                unreachable!("these end a strand")
+            Op::Branch { .. }
+            | Op::Exit
+            | Op::Mbarrier(_)
+            | Op::Matrix(_)
+            | Op::Warpgroup(_)
+            | Op::Barrier(_)
+            | Op::Collective(_) => {
+                unreachable!("these can end a strand")
             }
         }
         Ok(())
@@ -148,16 +184,10 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// Lets parked lanes go on past their instructions.
-    pub fn unpark(&mut self, lanes: u32) {
-        self.warp.parked &= !lanes;
-        each(lanes).for_each(|lane| self.warp.pcs[lane] += 1);
-    }
-
     /// Executes the barrier or matrix instruction that every live lane has come to, if they have.
     fn meet_as_a_warp(&mut self) -> Result {
         let live = self.warp.live;
-        if self.warp.parked != live {
+        if self.warp.parked != live || self.warp.wait.is_some() {
             return Ok(());
         }
         self.pc = self.warp.pcs[first(live)];
@@ -165,10 +195,14 @@ impl<'a> Executor<'a> {
         let is_unaligned = |lane| matches!(self.op_of(lane), Op::Barrier(b) if !b.is_aligned);
         match self.op_of(first(live)) {
             Op::Matrix(matrix) if is_together && live == u32::MAX => self.matrix(matrix)?,
+            Op::Warpgroup(_) if is_together && live == u32::MAX => {
+                self.warp.wait = Some(Wait::Warpgroup);
+                return Ok(());
+            }
             Op::Barrier(_) if is_together || each(live).all(is_unaligned) => self.arrive()?,
             _ => return Err(self.why_stuck()),
         }
-        self.unpark(live);
+        self.warp.unpark(live);
         Ok(())
     }
 
@@ -177,17 +211,18 @@ impl<'a> Executor<'a> {
         let live = self.warp.live;
         let culprit =
             |is: fn(&Op) -> bool, kind| Some((each(live).find(|&l| is(self.op_of(l)))?, kind));
-        let (lane, kind) =
-            culprit(|op| matches!(op, Op::Matrix(_)), FaultKind::DivergentInstruction)
-                .or(culprit(
-                    |op| matches!(op, Op::Barrier(b) if b.is_aligned),
-                    FaultKind::DivergentBarrier,
-                ))
-                .or(culprit(|op| matches!(op, Op::Collective(_)), FaultKind::Deadlock))
-                .unwrap_or((first(live), FaultKind::Deadlock));
+        let (lane, kind) = culprit(
+            |op| matches!(op, Op::Matrix(_) | Op::Warpgroup(_)),
+            FaultKind::DivergentInstruction,
+        )
+        .or(culprit(|op| matches!(op, Op::Barrier(b) if b.is_aligned), FaultKind::DivergentBarrier))
+        .or(culprit(|op| matches!(op, Op::Collective(_)), FaultKind::Deadlock))
+        .unwrap_or((first(live), FaultKind::Deadlock));
         let here = self.warp.lanes_at(self.warp.pcs[lane], live);
         let why = match self.op_of(lane) {
-            Op::Matrix(_) if here == live => "the rest of the warp has exited or does not exist",
+            Op::Matrix(_) | Op::Warpgroup(_) if here == live => {
+                "the rest of the warp has exited or does not exist"
+            }
             _ if here == live => "their member masks disagree",
             _ => "other lanes of the warp wait elsewhere",
         };

@@ -6,7 +6,7 @@ use std::array::from_fn;
 
 use super::access::Touched;
 use super::execute::Executor;
-use super::shared::Kind;
+use super::race::Kind;
 use super::{Result, mma};
 use crate::program::{MatrixOp, MatrixTransfer, Row, WARP_SIZE};
 
@@ -19,7 +19,7 @@ fn spread(matrix: &Matrix) -> Row {
     from_fn(|lane| u64::from((matrix[lane / 4] >> (lane % 4 * 32)) as u32))
 }
 
-fn gather(register: &Row) -> Matrix {
+pub(super) fn gather(register: &Row) -> Matrix {
     let join =
         |lanes: &[u64]| lanes.iter().rfold(0, |row, &pair| row << 32 | u128::from(pair as u32));
     from_fn(|row| join(&register[4 * row..][..4]))
@@ -54,9 +54,10 @@ impl Executor<'_> {
             ([0; _], Touched::default(), Touched::default());
         for (lane, offset) in offsets.iter_mut().enumerate().take(checked) {
             let touched = if lane < used { &mut touched } else { &mut unused };
-            *offset = self.locate_shared(&transfer.address, lane, ROW_BYTES, touched)?;
+            *offset =
+                self.locate_shared(&transfer.address, lane, (ROW_BYTES, ROW_BYTES), touched)?;
         }
-        self.account(&touched, ROW_BYTES);
+        self.count_bank_conflicts(&touched, ROW_BYTES);
         Ok(offsets)
     }
 
@@ -66,7 +67,8 @@ impl Executor<'_> {
             let mut matrix = Matrix::default();
             for (row, &offset) in matrix.iter_mut().zip(offsets) {
                 let access = self.access(Kind::MatrixRead, u32::MAX, offset, ROW_BYTES);
-                *row = self.common.shared.read(offset, ROW_BYTES, access, &self.warp.order)?;
+                let (shared, viewer) = self.shared(self.warp.rank());
+                *row = shared.read(offset, ROW_BYTES, access, viewer)?;
             }
             let values = spread(&matrix);
             self.warp[reg] = if load.transposed { transpose(&values) } else { values };
@@ -80,7 +82,8 @@ impl Executor<'_> {
             let values = if store.transposed { transpose(&self.warp[reg]) } else { self.warp[reg] };
             for (row, &offset) in gather(&values).into_iter().zip(offsets) {
                 let access = self.access(Kind::Write, u32::MAX, offset, ROW_BYTES);
-                self.common.shared.write(offset, ROW_BYTES, row, access, &self.warp.order)?;
+                let (shared, viewer) = self.shared(self.warp.rank());
+                shared.write(offset, ROW_BYTES, row, access, viewer)?;
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use super::warp::Warp;
 use crate::numeric::{Format, Integer, Rounding};
 use crate::program::{Arithmetic, Element, Fragment, Mma, Row, WARP_SIZE};
 
-static F16_VALUES: LazyLock<Vec<f32>> =
+pub(super) static F16_VALUES: LazyLock<Vec<f32>> =
     LazyLock::new(|| (0..1 << 16).map(|raw| Format::F16.decode(raw) as f32).collect());
 
 /// C or D, by row and column.
@@ -130,11 +130,11 @@ fn accumulate(mma: &Mma, warp: &mut Warp, element: impl Fn(u64, usize, usize) ->
     write_accumulator(&mma.d, warp, &values, |raw| raw);
 }
 
-fn widen(element: Element, raw: u64) -> f32 {
+pub(super) fn widen(element: Element, raw: u64) -> f32 {
     if element.bits() == 16 { Format::F16.decode(raw) as f32 } else { f32::from_bits(raw as u32) }
 }
 
-fn narrow(element: Element, value: f32) -> u64 {
+pub(super) fn narrow(element: Element, value: f32) -> u64 {
     match element.bits() {
         16 => Format::F16.encode(value.into(), Rounding::Nearest),
         _ if value.is_nan() => Format::F32.nan(),

@@ -3,16 +3,33 @@
 //! Every 16 bytes keep a list of the accesses that a later one could still race with. A new access
 //! is checked against that list by happens-before, so a race is found whichever side runs first.
 
-use super::order::Order;
-use super::{Result, Site, Violation, first};
+use super::Result;
+use super::order::IN_FLIGHT;
+use super::race::{Access, Viewer};
 use crate::FaultKind;
 
 /// The address of a block's first byte. It is not 0, so that a null address is out of bounds, and
 /// it is aligned as compilers expect dynamic shared memory to be.
-pub(crate) const SHARED_BASE: u64 = 1024;
+pub(super) const SHARED_BASE: u64 = 1024;
 
-/// The time of an asynchronous copy that nobody has waited for. No thread ever knows it.
-pub(super) const IN_FLIGHT: u32 = u32::MAX;
+/// The bits of a shared address, from this one up, that say which block of the cluster it is in.
+const RANK_SHIFT: u32 = 24;
+const MAX_RANK: u64 = 0xff;
+
+pub(crate) fn rank_of(address: u64) -> usize {
+    (address >> RANK_SHIFT & MAX_RANK) as usize
+}
+
+/// The address of the same place in another block, as `mapa` gives it.
+pub(crate) fn in_block(address: u64, rank: u32) -> u64 {
+    address & !(MAX_RANK << RANK_SHIFT) | u64::from(rank).min(MAX_RANK) << RANK_SHIFT
+}
+
+/// Where a swizzle of `span` bytes puts the chunk at `offset`: the number of its 128-byte line,
+/// counted from `first_line`, flips the number of the chunk within the span. 16 means no swizzle.
+pub(super) fn swizzle(offset: usize, span: usize, first_line: usize) -> usize {
+    offset ^ (offset >> 7).wrapping_sub(first_line) << 4 & (span - 16)
+}
 
 /// Sixteen bytes, and which of them have been written. No access crosses from one to the next.
 #[derive(Clone, Copy, Default)]
@@ -44,139 +61,38 @@ pub(super) fn low_bytes(len: usize) -> u128 {
     u128::MAX >> (128 - 8 * len)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Read,
-    StrongRead,
-    /// An `ldmatrix`, which the warp performs as one: it precedes whatever any lane does next.
-    MatrixRead,
-    Write,
-    StrongWrite,
-    AsyncWrite,
-}
-
-impl Kind {
-    fn writes(self) -> bool {
-        matches!(self, Self::Write | Self::StrongWrite | Self::AsyncWrite)
-    }
-
-    fn is_strong(self) -> bool {
-        matches!(self, Self::StrongRead | Self::StrongWrite)
-    }
-
-    fn conflicts_with(self, other: Self) -> bool {
-        (self.writes() || other.writes()) && !(self.is_strong() && other.is_strong())
-    }
-
-    /// Whether every kind that conflicts with `other` conflicts with this one too.
-    fn subsumes(self, other: Self) -> bool {
-        (self.writes() || !other.writes()) && (!self.is_strong() || other.is_strong())
-    }
-
-    fn noun(self) -> &'static str {
-        match self {
-            Self::Read | Self::StrongRead | Self::MatrixRead => "read",
-            Self::Write | Self::StrongWrite => "write",
-            Self::AsyncWrite => "asynchronous copy",
-        }
-    }
-}
-
-/// An access by some lanes of one warp to some bytes of one cell.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Access {
-    pub kind: Kind,
-    pub warp: u8,
-    pub bytes: u16,
-    pub lanes: u32,
-    pub time: u32,
-    pub pc: u32,
-}
-
-impl Access {
-    fn site(&self) -> Site {
-        Site::new(self.warp.into(), first(self.lanes), self.pc as usize)
-    }
-
-    fn precedes(&self, later: &Self, order: &Order) -> bool {
-        order.knows_warp(self.warp.into(), self.time)
-            || self.warp == later.warp
-                && self.time != IN_FLIGHT
-                && (self.kind == Kind::MatrixRead
-                    || order.knows_lanes(later.lanes, self.lanes, self.time))
-    }
-
-    /// Whether two unordered writes of the same value are harmless. Compilers emit them where a
-    /// layout repeats an element, and every order of them gives the same result. Two copies by
-    /// one thread, or by different instructions, are a missing wait instead.
-    fn may_duplicate(&self, later: &Self) -> bool {
-        match (self.kind, later.kind) {
-            (Kind::Write | Kind::StrongWrite, Kind::Write | Kind::StrongWrite) => true,
-            (Kind::AsyncWrite, Kind::AsyncWrite) => {
-                self.pc == later.pc && (self.warp, self.lanes) != (later.warp, later.lanes)
-            }
-            _ => false,
-        }
-    }
-
-    #[cold]
-    fn race(&self, later: &Self, offset: usize) -> Box<Violation> {
-        let (kind, why) = match self.kind {
-            Kind::AsyncWrite if self.time == IN_FLIGHT => {
-                (FaultKind::AsyncCopyNotAwaited, "that its thread has not yet waited for")
-            }
-            Kind::AsyncWrite => {
-                (FaultKind::AsyncCopyNotAwaited, "with no barrier since its thread's wait")
-            }
-            _ if self.warp == later.warp => {
-                (FaultKind::SharedRace, "in the same warp, with no `bar.warp.sync` between them")
-            }
-            _ => (FaultKind::SharedRace, "in another warp, with no barrier between them"),
-        };
-        let offset = offset / 16 * 16 + (self.bytes & later.bytes).trailing_zeros() as usize;
-        let (this, that) = (later.kind.noun(), self.kind.noun());
-        let detail =
-            format!("this {this} meets an earlier {that} at shared offset {offset}, {why}");
-        let others = self.lanes & !later.lanes;
-        let lanes = if self.warp == later.warp && others != 0 { others } else { self.lanes };
-        later.site().violation(kind, detail).against(Self { lanes, ..*self }.site())
-    }
-}
-
 #[derive(Default)]
 struct Cell {
     bytes: Bytes,
+    /// The bytes that hold a valid mbarrier.
+    reserved: u16,
     history: Vec<Access>,
 }
 
 impl Cell {
     /// Checks `access` against the history, and puts it in the place of what it makes redundant.
     /// `value_is_same` says that it writes what the bytes already hold.
+    #[inline]
     fn record(
         &mut self,
         access: Access,
-        order: &Order,
+        viewer: Viewer<'_>,
         offset: usize,
         value_is_same: bool,
     ) -> Result {
+        if self.reserved & access.bytes != 0 {
+            let at = offset / 16 * 16 + (self.reserved & access.bytes).trailing_zeros() as usize;
+            let detail = format!("shared offset {at} holds an mbarrier that is not invalidated");
+            return Err(access.site().violation(FaultKind::InvalidMbarrier, detail));
+        }
         let mut is_merged = false;
         for earlier in self.history.iter_mut().filter(|earlier| earlier.bytes & access.bytes != 0) {
-            let is_ordered = earlier.precedes(&access, order);
-            if !is_ordered
-                && earlier.kind.conflicts_with(access.kind)
-                && !(value_is_same && earlier.may_duplicate(&access))
-            {
-                return Err(earlier.race(&access, offset));
-            }
+            let is_ordered = earlier.admit(&access, viewer, offset, value_is_same)?;
             if access.time != IN_FLIGHT && (Access { lanes: access.lanes, ..*earlier }) == access {
                 earlier.lanes |= access.lanes;
                 is_merged = true;
-            } else if access.kind.subsumes(earlier.kind) {
-                if is_ordered {
-                    earlier.bytes &= !access.bytes;
-                } else if earlier.warp == access.warp && earlier.bytes & !access.bytes == 0 {
-                    earlier.lanes &= !access.lanes;
-                }
+            } else {
+                earlier.give_way_to(&access, is_ordered);
             }
         }
         self.history.retain(|earlier| earlier.bytes != 0 && earlier.lanes != 0);
@@ -201,6 +117,7 @@ impl SharedMemory {
         self.cells.resize_with(count.max(self.cells.len()), Cell::default);
         for cell in &mut self.cells[..count] {
             cell.bytes.written = 0;
+            cell.reserved = 0;
             cell.history.clear();
         }
     }
@@ -209,19 +126,37 @@ impl SharedMemory {
         self.len
     }
 
+    /// Checks and records an access, without moving any data.
+    #[inline]
+    pub fn claim(&mut self, offset: usize, access: Access, viewer: Viewer<'_>) -> Result {
+        self.cells[offset / 16].record(access, viewer, offset, false)
+    }
+
+    /// The bytes that `access` has claimed.
+    #[inline]
+    pub fn get(&self, offset: usize, len: usize, access: Access) -> Result<u128> {
+        self.cells[offset / 16].bytes.read(offset, len).ok_or_else(|| {
+            let detail = format!("some of the {len} bytes at shared offset {offset} hold no value");
+            access.site().violation(FaultKind::Uninitialized, detail)
+        })
+    }
+
+    /// Changes bytes that an access has claimed.
+    #[inline]
+    pub fn set(&mut self, offset: usize, len: usize, value: u128) {
+        self.cells[offset / 16].bytes.write(offset, len, value);
+    }
+
+    #[inline]
     pub fn read(
         &mut self,
         offset: usize,
         len: usize,
         access: Access,
-        order: &Order,
+        viewer: Viewer<'_>,
     ) -> Result<u128> {
-        let cell = &mut self.cells[offset / 16];
-        cell.record(access, order, offset, false)?;
-        cell.bytes.read(offset, len).ok_or_else(|| {
-            let detail = format!("some of the {len} bytes at shared offset {offset} hold no value");
-            access.site().violation(FaultKind::Uninitialized, detail)
-        })
+        self.claim(offset, access, viewer)?;
+        self.get(offset, len, access)
     }
 
     pub fn write(
@@ -230,24 +165,25 @@ impl SharedMemory {
         len: usize,
         value: u128,
         access: Access,
-        order: &Order,
+        viewer: Viewer<'_>,
     ) -> Result {
         let cell = &mut self.cells[offset / 16];
         let value_is_same = cell.bytes.read(offset, len) == Some(value & low_bytes(len));
-        cell.record(access, order, offset, value_is_same)?;
+        cell.record(access, viewer, offset, value_is_same)?;
         cell.bytes.write(offset, len, value);
         Ok(())
     }
 
-    /// Completes the copy that `issued` began: at `time`, and with a new value if it lands late.
-    pub fn land(&mut self, offset: usize, issued: Access, time: u32, value: Option<u128>) {
-        let cell = &mut self.cells[offset / 16];
-        cell.history
-            .iter_mut()
-            .filter(|access| **access == issued)
-            .for_each(|copy| copy.time = time);
-        if let Some(value) = value {
-            cell.bytes.write(offset, issued.bytes.count_ones() as usize, value);
-        }
+    /// Gives the 8 bytes at `offset` to an mbarrier, or takes them back, holding no value.
+    pub fn reserve(&mut self, offset: usize, is_reserved: bool) {
+        let (cell, mask) = (&mut self.cells[offset / 16], Bytes::mask(offset, 8));
+        cell.reserved = cell.reserved & !mask | if is_reserved { mask } else { 0 };
+        cell.bytes.written &= !mask;
+    }
+
+    /// Replaces the record of a copy in flight by one that says how its end can be known.
+    pub fn land(&mut self, offset: usize, issued: Access, landed: Access) {
+        let history = &mut self.cells[offset / 16].history;
+        history.iter_mut().filter(|access| **access == issued).for_each(|copy| *copy = landed);
     }
 }

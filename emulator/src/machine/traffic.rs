@@ -1,5 +1,7 @@
 //! What one warp instruction costs the memory system: bank conflicts and sectors.
 
+use std::ops::Range;
+
 use crate::program::WARP_SIZE;
 
 const SECTOR_BYTES: u64 = 32;
@@ -10,11 +12,13 @@ const WAVEFRONT_BYTES: usize = 128;
 #[derive(Default)]
 pub(super) struct Footprint {
     addresses: [u64; WARP_SIZE],
+    lens: [u8; WARP_SIZE],
     lanes: u32,
 }
 
 impl Footprint {
-    pub fn add(&mut self, lane: usize, address: u64) {
+    pub fn add(&mut self, lane: usize, address: u64, len: usize) {
+        self.lens[lane] = len as u8;
         self.addresses[lane] = address;
         self.lanes |= 1 << lane;
     }
@@ -25,6 +29,38 @@ impl Footprint {
 
     pub fn first_address(&self) -> Option<u64> {
         self.addresses(u32::MAX).next()
+    }
+
+    /// Visits the distinct bytes as the fewest ranges, each with a lane that uses it. Lanes for
+    /// which `class` differs get ranges of their own.
+    pub fn for_each_run(
+        &self,
+        class: u32,
+        mut visit: impl FnMut(Range<u64>, usize) -> super::Result,
+    ) -> super::Result {
+        let (mut order, mut count) = ([0; WARP_SIZE], 0);
+        for lane in super::each(self.lanes) {
+            order[count] = lane;
+            count += 1;
+        }
+        let order = &mut order[..count];
+        order.sort_unstable_by_key(|&lane| self.addresses[lane]);
+        let mut run: Option<(Range<u64>, usize)> = None;
+        for &mut lane in order {
+            let start = self.addresses[lane];
+            let end = start + u64::from(self.lens[lane]);
+            match &mut run {
+                Some((range, head))
+                    if start <= range.end && (class >> lane ^ class >> *head) & 1 == 0 =>
+                {
+                    range.end = range.end.max(end);
+                }
+                _ => run
+                    .replace((start..end, lane))
+                    .map_or(Ok(()), |(range, head)| visit(range, head))?,
+            }
+        }
+        run.map_or(Ok(()), |(range, head)| visit(range, head))
     }
 
     /// The distinct sectors. An aligned access never spans two.

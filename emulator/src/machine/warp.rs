@@ -1,16 +1,40 @@
 //! One warp: its registers, and where each of its lanes is in the code.
 
+use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
+use super::bulk::BulkGroups;
 use super::copy::Copies;
 use super::order::Order;
-use super::shared::Bytes;
-use super::{Launch, SHARED_BASE, Site, each, select};
+use super::shared::{Bytes, SHARED_BASE, in_block};
+use super::{Launch, Site, each, select};
 use crate::program::{Predicate, Preset, Reg, Row, WARP_SIZE};
+
+/// What a whole warp waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    Barrier,
+    /// The cluster's barrier, at this instruction.
+    Cluster(usize),
+    /// The other warps of its warpgroup, or registers for it. Its lanes are at that instruction.
+    Warpgroup,
+}
+
+/// Lanes whose test of an mbarrier failed, and which would only repeat it.
+#[derive(Clone, Copy)]
+pub(super) struct Sleep {
+    pub lanes: u32,
+    /// The latest such test, and the offset of its mbarrier.
+    pub site: Site,
+    pub offset: usize,
+    /// How many phases the block's mbarriers had completed. The next one wakes the lanes.
+    pub phases: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Warp {
-    pub number: usize,
+    /// `32 * rank` plus the warp's number in its block.
+    pub id: usize,
     pub rows: Vec<Row>,
     pub pcs: [usize; WARP_SIZE],
     /// The lanes that exist and have not exited.
@@ -19,13 +43,20 @@ pub(super) struct Warp {
     pub parked: u32,
     /// The lanes that were spinning, and run again only when no others can.
     pub deferred: u32,
-    pub is_at_barrier: bool,
+    pub wait: Option<Wait>,
+    pub sleep: Option<Sleep>,
+    /// How many times it has arrived at the cluster's barrier, and how many of them it has awaited.
+    pub cluster_arrivals: u32,
+    pub cluster_waits: u32,
     /// The latest store or atomic of each lane.
     pub last_stores: [Option<u32>; WARP_SIZE],
     /// Local memory in units of 16 bytes, the lanes interleaved.
     pub local: Vec<Bytes>,
     pub order: Order,
+    /// For warps of other clusters, the latest time that has been shown to be in the past.
+    pub proven: HashMap<(u64, usize), u32>,
     pub copies: Copies,
+    pub bulk: BulkGroups,
     /// The instructions run so far, which is what `%clock` reads.
     pub ticks: u64,
 }
@@ -39,9 +70,10 @@ pub(super) struct Strand {
 }
 
 impl Warp {
-    pub fn reset(&mut self, launch: &Launch<'_>, block_index: u64, number: usize) {
+    pub fn reset(&mut self, launch: &Launch<'_>, cluster_index: u64, id: usize) {
         let kernel = launch.kernel;
-        let first_thread = 32 * number as u32;
+        let first_thread = 32 * (id % 32) as u32;
+        let shared = in_block(SHARED_BASE, id as u32 / 32);
         let (mut rows, mut local) =
             (std::mem::take(&mut self.rows), std::mem::take(&mut self.local));
         rows.resize(kernel.register_count.max(rows.len()), Row::default());
@@ -49,25 +81,51 @@ impl Warp {
             rows[reg.0 as usize] = match preset {
                 Preset::Constant(value) => [value; _],
                 Preset::Variable(index) => [launch.variables[index]; _],
-                Preset::DynamicShared => [SHARED_BASE + u64::from(kernel.static_shared_bytes); _],
+                Preset::Shared(offset) => [shared + offset as u64; _],
+                Preset::DynamicShared => [shared + u64::from(kernel.static_shared_bytes); _],
                 Preset::Special(special) => std::array::from_fn(|lane| {
-                    special.value(&launch.thread(block_index, first_thread + lane as u32))
+                    special.value(&launch.thread(cluster_index, Site::new(id, lane, 0)))
                 }),
             };
         }
         local.clear();
         local.resize(kernel.local_bytes.div_ceil(16) * WARP_SIZE, Bytes::default());
         let live = u32::MAX >> (first_thread + 32).saturating_sub(launch.threads_per_block());
-        *self = Self { number, rows, local, live, order: Order::new(number), ..Self::default() };
+        *self = Self { id, rows, local, live, order: Order::new(id), ..Self::default() };
+    }
+
+    /// Its place among the warps of its block.
+    pub fn number(&self) -> usize {
+        self.id % 32
+    }
+
+    /// Its block's place in the cluster.
+    pub fn rank(&self) -> usize {
+        self.id / 32
+    }
+
+    fn runnable(&self) -> u32 {
+        self.live & !self.parked & !self.sleep.map_or(0, |sleep| sleep.lanes)
+    }
+
+    /// Whether a turn would get anywhere.
+    pub fn is_ready(&self) -> bool {
+        self.live != 0 && self.wait.is_none() && (self.sleep.is_none() || self.runnable() != 0)
+    }
+
+    /// Lets parked lanes go on past their instructions.
+    pub fn unpark(&mut self, lanes: u32) {
+        self.parked &= !lanes;
+        each(lanes).for_each(|lane| self.pcs[lane] += 1);
     }
 
     pub fn site(&self, lane: usize) -> Site {
-        Site::new(self.number, lane, self.pcs[lane])
+        Site::new(self.id, lane, self.pcs[lane])
     }
 
     /// The lanes that should run next: of those that can, the ones furthest behind.
     pub fn next_strand(&mut self, ranks: &[u32]) -> Option<Strand> {
-        let runnable = self.live & !self.parked;
+        let runnable = self.runnable();
         if runnable & !self.deferred == 0 {
             self.deferred = 0;
         }

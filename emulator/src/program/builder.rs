@@ -5,9 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::registers::Registers;
-use super::{Instruction, Kernel, Op, Preset, Reg, Special, flow};
+use super::{Instruction, Kernel, Op, Preset, Reg, Special, WarpgroupOp, entry_registers, flow};
 use crate::decode;
-use crate::machine::SHARED_BASE;
 use crate::model::DEFAULT_SHARED_BYTES;
 use crate::ptx::syntax::{Function, Module, Statement, Variable};
 use crate::ptx::{LoadError, Result, Space, Type, Version};
@@ -29,6 +28,8 @@ pub(crate) enum Symbol {
         address: Reg,
     },
     Label(usize),
+    /// The labels of a `.branchtargets`.
+    Targets(Vec<usize>),
 }
 
 #[derive(Clone)]
@@ -90,10 +91,13 @@ impl<'m> Builder<'m> {
             dynamic_shared_align: 1,
             local_bytes: 0,
         };
+        if entry.bounds.mention_clusters() && module.header.target.sm < 90 {
+            return Err(LoadError::new(entry.line, "clusters need .target sm_90"));
+        }
         let parameters = builder.kernel_parameters(entry)?;
         builder.scope(entry.body.as_deref().unwrap_or_default())?;
         let line = builder.code.last().map_or(entry.line, |last| last.line);
-        builder.push(Instruction { op: Op::Exit, guard: None, line, cost: 0 });
+        builder.push(Instruction::new(Op::Exit, None, line, 0));
         builder.finish(entry, parameters, source)
     }
 
@@ -119,6 +123,7 @@ impl<'m> Builder<'m> {
             }
         }
         let (register_count, presets) = self.registers.finish();
+        keep_wgmma_fragments(&mut self.code, register_count);
         let constants = self.module.variables.iter().filter(|v| v.space == Some(Space::Const));
         Ok(Kernel {
             name: entry.name.to_owned(),
@@ -127,6 +132,7 @@ impl<'m> Builder<'m> {
             bounds: entry.bounds,
             parameters,
             ranks: flow::ranks(&self.code),
+            entry_registers: entry_registers(&entry.bounds, &self.code),
             code: self.code,
             register_count,
             presets,
@@ -175,6 +181,14 @@ impl<'m> Builder<'m> {
                     if let Some(Symbol::Label(label)) = self.resolve(name, None) {
                         self.place_label(label);
                     }
+                }
+                &Statement::Targets { name, line, ref labels } => {
+                    let labels = labels.iter().map(|label| match self.resolve(label, None) {
+                        Some(Symbol::Label(label)) => Ok(label),
+                        _ => Err(LoadError::new(line, format!("`{label}` is not a label"))),
+                    });
+                    let targets = Symbol::Targets(labels.collect::<Result<_>>()?);
+                    self.bind((name, false), line, Binding::Resolved(targets))?;
                 }
                 Statement::Instruction(call) if call.opcode == "call" => self.inline(call)?,
                 Statement::Instruction(instruction) => decode::instruction(self, instruction)?,
@@ -246,6 +260,9 @@ impl<'m> Builder<'m> {
                     return Some(symbol.clone());
                 }
                 let symbol = match Special::parse(name, component) {
+                    Some(_) if name.contains("cluster") && self.module.header.target.sm < 90 => {
+                        return None;
+                    }
                     Some(special) => {
                         Symbol::Special(self.registers.preset(Preset::Special(special)), special.ty)
                     }
@@ -300,9 +317,24 @@ impl<'m> Builder<'m> {
             }
             let offset = self.shared_bytes.next_multiple_of(variable.align);
             self.shared_bytes = offset + variable.bytes;
-            self.registers.constant(SHARED_BASE + offset as u64)
+            self.registers.preset(Preset::Shared(offset))
         });
         Symbol::Variable { declared_in: Space::Shared, space: Space::Shared, address }
+    }
+}
+
+/// Narrows each instruction's list of registers to those that some `wgmma` uses.
+fn keep_wgmma_fragments(code: &mut [Instruction], register_count: usize) {
+    let mut is_fragment = vec![false; register_count];
+    for instruction in code.iter() {
+        if let Op::Warpgroup(WarpgroupOp::Multiply(wgmma)) = &instruction.op {
+            let registers = wgmma.d.registers.iter().chain(wgmma.a.registers());
+            registers.for_each(|reg| is_fragment[reg.0 as usize] = true);
+        }
+    }
+    for Instruction { fragments, .. } in code {
+        fragments.retain(|reg| is_fragment[reg.0 as usize]);
+        fragments.shrink_to_fit();
     }
 }
 

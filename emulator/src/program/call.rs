@@ -117,7 +117,7 @@ impl<'m> Builder<'m> {
         self.registers.note_read(src);
         self.registers.note_write(dst);
         let op = Op::Compute { dst, function: Box::new(move |rows| rows[src.0 as usize]) };
-        self.push(super::Instruction { op, guard: None, line, cost: 0 });
+        self.push(super::Instruction::new(op, None, line, 0));
     }
 }
 

@@ -1,5 +1,6 @@
 //! A loaded module: its kernels as flat lists of operations, with every name resolved.
 
+mod asynchronous;
 mod builder;
 mod call;
 mod flow;
@@ -10,12 +11,13 @@ mod special;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+pub(crate) use asynchronous::*;
 pub(crate) use builder::{Builder, Symbol};
 pub(crate) use op::*;
 pub(crate) use registers::Preset;
-pub(crate) use special::{Special, Thread};
+pub(crate) use special::{Special, Thread, coordinates};
 
-use crate::model::Spec;
+use crate::model::{REGISTERS_PER_SM, Spec};
 use crate::ptx::syntax::{self, Header, LaunchBounds};
 use crate::ptx::{self, Cause, LoadError, Result, Space, Version};
 
@@ -50,6 +52,8 @@ pub(crate) struct Kernel {
     pub local_bytes: usize,
     /// The size of the module's `.const` variables.
     pub constant_bytes: usize,
+    /// The registers that each thread starts with, if ptxas would honour the kernel's `setmaxnreg`.
+    pub entry_registers: Option<u32>,
 }
 
 impl Kernel {
@@ -97,6 +101,23 @@ impl Variable {
             initializer: initializer.collect::<Result<_>>()?,
         })
     }
+}
+
+/// What ptxas gives each thread of a kernel that uses `setmaxnreg`: the cap that the directives
+/// set, but no more than the greatest request.
+fn entry_registers(bounds: &LaunchBounds, code: &[Instruction]) -> Option<u32> {
+    let requests = code.iter().filter_map(|instruction| match instruction.op {
+        Op::Warpgroup(WarpgroupOp::SetRegisters { count, increases }) => {
+            Some(increases.then_some(count))
+        }
+        _ => None,
+    });
+    let greatest = requests.max()?.unwrap_or(MAX_REGISTERS);
+    let cap = bounds.max_registers.or_else(|| {
+        let threads = bounds.threads()?.checked_next_multiple_of(WARPGROUP_SIZE)?;
+        Some(REGISTERS_PER_SM.checked_div(threads.saturating_mul(bounds.min_blocks?))? / 8 * 8)
+    })?;
+    Some(cap.min(greatest).next_multiple_of(8))
 }
 
 fn check_header(header: &Header, gpu: &Spec, driver_version: u32) -> Result<()> {

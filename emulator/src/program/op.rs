@@ -1,5 +1,6 @@
 //! The operations that the machine runs. A PTX instruction becomes one or a few of them.
 
+use super::{Bulk, Mbarrier, PeerStore, WarpgroupOp};
 use crate::numeric::{Format, Integer, Rounding};
 use crate::ptx::Space;
 
@@ -28,6 +29,14 @@ pub(crate) struct Instruction {
     /// Roughly how long the PTX instruction takes to interpret, an integer addition being 1.
     /// It is 0 for all but the instruction's first operation.
     pub cost: u32,
+    /// The registers that it reads or writes and that some `wgmma` of the kernel also uses.
+    pub fragments: Vec<Reg>,
+}
+
+impl Instruction {
+    pub fn new(op: Op, guard: Option<Predicate>, line: u32, cost: u32) -> Self {
+        Self { op, guard, line, cost, fragments: Vec::new() }
+    }
 }
 
 /// Computes a row from the register file.
@@ -47,12 +56,25 @@ pub(crate) enum Op {
     Fence {
         acquires: bool,
         releases: bool,
+        scope: Scope,
     },
+    /// `fence.proxy.async`, in a form that covers shared memory.
+    ProxyFence,
+    /// `fence.mbarrier_init`
+    InitFence,
     CopyAsync(AsyncCopy),
     CommitCopies,
     /// Waits until at most this many of the thread's latest groups of copies are pending.
     WaitCopies(u32),
+    Mbarrier(Mbarrier),
+    Bulk(Box<Bulk>),
+    PeerStore(Box<PeerStore>),
+    /// `griddepcontrol.wait`
+    WaitForGrids,
+    /// `griddepcontrol.launch_dependents`
+    LaunchDependents,
     Matrix(Box<MatrixOp>),
+    Warpgroup(WarpgroupOp),
     Collective(Collective),
     Barrier(Barrier),
     Branch {
@@ -74,6 +96,16 @@ pub(crate) struct Address {
     pub width: Integer,
 }
 
+/// The threads that an operation can synchronise with.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    #[default]
+    Block,
+    Cluster,
+    /// `.gpu` or `.sys`
+    Device,
+}
+
 /// How an access takes part in the memory consistency model.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Semantics {
@@ -81,6 +113,13 @@ pub(crate) struct Semantics {
     pub is_strong: bool,
     pub acquires: bool,
     pub releases: bool,
+    pub scope: Scope,
+}
+
+impl Semantics {
+    pub fn relaxed(scope: Scope) -> Self {
+        Self { is_strong: true, acquires: false, releases: false, scope }
+    }
 }
 
 /// An `ld` or `st` of one register for each element.
@@ -105,6 +144,8 @@ pub(crate) struct Atomic {
     pub semantics: Semantics,
     /// Whether the thread sees the old value, as it does not in a `red`.
     pub observes: bool,
+    /// Whether it can pass a release on. Floating-point sums are data, and too many to track.
+    pub is_flag: bool,
 }
 
 pub(crate) struct AsyncCopy {
@@ -161,7 +202,7 @@ pub(crate) enum Reduction {
     Xor,
 }
 
-/// One of a block's sixteen barriers.
+/// One of a block's sixteen barriers, or the barrier of its cluster.
 pub(crate) struct Barrier {
     pub kind: BarrierKind,
     pub id: Reg,
@@ -179,6 +220,8 @@ pub(crate) enum BarrierKind {
     Count,
     All,
     Any,
+    ClusterArrive { releases: bool },
+    ClusterWait,
 }
 
 /// An instruction that all 32 lanes of a warp execute as one.

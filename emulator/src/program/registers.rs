@@ -14,6 +14,8 @@ pub(crate) enum Preset {
     Special(Special),
     /// The address of one of the module's variables.
     Variable(usize),
+    /// The address of this offset in the block's shared memory.
+    Shared(usize),
     /// The address of the dynamic shared memory.
     DynamicShared,
 }
@@ -36,6 +38,8 @@ pub(crate) struct Registers {
     carry: Option<Reg>,
     /// The current run of code. Run 0 is the start of the kernel, which every thread executes.
     run: u32,
+    /// What has been read since [`Self::take_reads`].
+    reads: Vec<Reg>,
 }
 
 impl Registers {
@@ -75,7 +79,12 @@ impl Registers {
         *self.carry.insert(reg)
     }
 
+    pub fn take_reads(&mut self) -> Vec<Reg> {
+        std::mem::take(&mut self.reads)
+    }
+
     pub fn note_read(&mut self, reg: Reg) {
+        self.reads.push(reg);
         let defined = &mut self.rows[reg.0 as usize];
         if ![Defined::Everywhere, Defined::InRun(self.run)].contains(defined) {
             *defined = Defined::Everywhere;

@@ -210,7 +210,12 @@ impl<'s> Parser<'s> {
                 "maxntid" => {
                     bounds.max_threads = self.dimensions()?.into_iter().reduce(u32::saturating_mul);
                 }
-                "minnctapersm" | "maxnctapersm" | "maxnreg" => _ = self.count()?,
+                "minnctapersm" => bounds.min_blocks = Some(self.count()?),
+                "maxnctapersm" => _ = self.count()?,
+                "maxnreg" => bounds.max_registers = Some(self.count()?),
+                "reqnctapercluster" => bounds.cluster = Some(self.dimensions()?),
+                "explicitcluster" => bounds.needs_cluster = true,
+                "maxclusterrank" => bounds.max_cluster_blocks = Some(self.count()?),
                 "noreturn" => {}
                 "pragma" => self.skip_past(";")?,
                 _ => return Err(self.unimplemented(directive)),
@@ -218,6 +223,10 @@ impl<'s> Parser<'s> {
         }
         if bounds.required.is_some() && bounds.max_threads.is_some() {
             return Err(self.error("a kernel cannot have both `.reqntid` and `.maxntid`"));
+        }
+        if bounds.cluster.is_some() && bounds.max_cluster_blocks.is_some() {
+            let both = "a kernel cannot have both `.reqnctapercluster` and `.maxclusterrank`";
+            return Err(self.error(both));
         }
         Ok(bounds)
     }
@@ -352,8 +361,13 @@ impl<'s> Parser<'s> {
                 }
                 Token::Name(name) if self.tokens[self.position + 1].0 == Token::Symbol(":") => {
                     self.advance();
-                    statements.push(Statement::Label { name, line: self.line });
+                    let line = self.line;
                     self.advance();
+                    statements.push(if self.eat_token(Token::Dotted("branchtargets")) {
+                        Statement::Targets { name, line, labels: self.list(";", Self::name)? }
+                    } else {
+                        Statement::Label { name, line }
+                    });
                 }
                 _ => statements.push(Statement::Instruction(self.instruction()?)),
             }

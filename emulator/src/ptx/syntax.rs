@@ -35,6 +35,29 @@ pub(crate) struct LaunchBounds {
     pub required: Option<[u32; 3]>,
     /// The product of the dimensions of `.maxntid`.
     pub max_threads: Option<u32>,
+    /// `.minnctapersm`
+    pub min_blocks: Option<u32>,
+    /// `.maxnreg`
+    pub max_registers: Option<u32>,
+    /// `.reqnctapercluster`
+    pub cluster: Option<[u32; 3]>,
+    /// `.explicitcluster`
+    pub needs_cluster: bool,
+    /// `.maxclusterrank`
+    pub max_cluster_blocks: Option<u32>,
+}
+
+impl LaunchBounds {
+    /// The most threads that the directives allow a block.
+    pub fn threads(&self) -> Option<u32> {
+        let required =
+            self.required.and_then(|block| block.into_iter().reduce(u32::saturating_mul));
+        required.or(self.max_threads)
+    }
+
+    pub fn mention_clusters(&self) -> bool {
+        self.cluster.is_some() || self.needs_cluster || self.max_cluster_blocks.is_some()
+    }
 }
 
 pub(crate) struct Variable<'s> {
@@ -57,7 +80,16 @@ pub(crate) struct Variable<'s> {
 
 pub(crate) enum Statement<'s> {
     Variable(Variable<'s>),
-    Label { name: &'s str, line: u32 },
+    Label {
+        name: &'s str,
+        line: u32,
+    },
+    /// `name: .branchtargets labels;`
+    Targets {
+        name: &'s str,
+        line: u32,
+        labels: Vec<&'s str>,
+    },
     Instruction(Instruction<'s>),
     Scope(Vec<Statement<'s>>),
 }
@@ -91,7 +123,7 @@ pub(crate) enum Operand<'s> {
     Vector(Vec<Self>),
     /// `d|p`
     Pair(Box<[Self; 2]>),
-    /// The `(a, b)` of a call.
+    /// The `(a, b)` of a call, or the `[map, {x, y}]` of a tensor copy.
     List(Vec<Self>),
 }
 

@@ -92,7 +92,10 @@ pub(crate) enum Space {
     Generic,
     Global,
     Const,
+    /// The block's own shared memory.
     Shared,
+    /// The shared memory of any block of the cluster. A shared address is one of these too.
+    Cluster,
     Local,
     Param,
 }
@@ -105,7 +108,7 @@ impl Space {
     pub fn window(self) -> u64 {
         match self {
             Self::Generic | Self::Global | Self::Const => 0,
-            Self::Shared => 0x0001_1000_0000_0000,
+            Self::Shared | Self::Cluster => 0x0001_1000_0000_0000,
             Self::Local => 0x0001_2000_0000_0000,
             Self::Param => 0x0001_3000_0000_0000,
         }
@@ -113,7 +116,7 @@ impl Space {
 
     /// The space that a generic address points into.
     pub fn of(generic: u64) -> Self {
-        [Self::Shared, Self::Local, Self::Param]
+        [Self::Cluster, Self::Local, Self::Param]
             .into_iter()
             .find(|space| generic.wrapping_sub(space.window()) < Self::WINDOW_BYTES)
             .unwrap_or(Self::Global)
@@ -127,6 +130,7 @@ impl fmt::Display for Space {
             Self::Global => "global",
             Self::Const => "constant",
             Self::Shared => "shared",
+            Self::Cluster => "cluster-shared",
             Self::Local => "local",
             Self::Param => "parameter",
         })

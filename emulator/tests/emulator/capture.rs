@@ -167,7 +167,9 @@ fn an_executable_outlives_its_graph_but_not_its_module() {
         assert_eq!(statuses, [invalid, refused, invalid, invalid, CUDA_SUCCESS]);
         assert_eq!(sys::cuGraphLaunch(graph.cast(), stream), invalid);
         assert_eq!([graph; 2].map(|graph| sys::cuGraphDestroy(graph)), [CUDA_SUCCESS, invalid]);
+        assert_eq!(sys::cuStreamSynchronize(stream), CUDA_SUCCESS);
         assert_eq!(sys::cuGraphLaunch(executable, null_mut()), CUDA_SUCCESS);
+        assert_eq!(sys::cuCtxSynchronize(), CUDA_SUCCESS);
         assert_eq!(sys::cuModuleUnload(loaded), CUDA_SUCCESS);
         assert_eq!(sys::cuGraphLaunch(executable, stream), CUDA_ERROR_INVALID_HANDLE);
         assert_eq!(sys::cuGraphExecDestroy(executable), CUDA_SUCCESS);

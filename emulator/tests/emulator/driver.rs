@@ -92,7 +92,7 @@ fn launches_are_validated() {
 }
 
 #[test]
-fn the_extensible_launch_takes_a_packed_buffer_and_refuses_clusters() {
+fn the_extensible_launch_takes_a_packed_buffer_and_checks_its_attributes() {
     let gpu = Gpu::new(Model::H100);
     let function = gpu.function(&module("red.global.add.u32 [%out], 1;"));
     let buffer = gpu.stream.alloc_zeros::<u32>(1).unwrap();
@@ -105,7 +105,7 @@ fn the_extensible_launch_takes_a_packed_buffer_and_refuses_clusters() {
     (config.gridDimX, config.gridDimY, config.gridDimZ) = (2, 3, 1);
     (config.blockDimX, config.blockDimY, config.blockDimZ) = (5, 1, 7);
     config.attrs = &raw mut cluster;
-    for (attributes, expected) in [(0, CUDA_SUCCESS), (1, CUDA_ERROR_NOT_SUPPORTED)] {
+    for (attributes, expected) in [(0, CUDA_SUCCESS), (1, CUDA_ERROR_INVALID_CLUSTER_SIZE)] {
         config.numAttrs = attributes;
         // SAFETY: `extra` describes the kernel's one parameter.
         let status =
@@ -184,6 +184,7 @@ fn copies_and_fills_are_exact_at_any_offset() {
     stream.memcpy_dtod(&source.slice(1..20), &mut buffer.slice_mut(70..89)).unwrap();
     // SAFETY: the emulator checks the range.
     assert_eq!(unsafe { sys::cuMemsetD16_v2(gpu.address(&buffer) + 94, 0x0201, 2) }, CUDA_SUCCESS);
+    gpu.stream.synchronize().unwrap();
     expected.copy_within(1..20, 70);
     expected[3..16].fill(200);
     expected[21..42].fill(0);

@@ -141,19 +141,14 @@ fn illegal_ptx_is_refused_with_its_line_and_cause() {
 fn what_is_not_implemented_is_refused_by_name() {
     let gpu = Gpu::new(Model::H100);
     for code in [
-        "wgmma.fence.sync.aligned;",
-        "mbarrier.init.shared.b64 [%tile], 1;",
-        "barrier.cluster.arrive;",
-        "fence.proxy.async;",
-        "cp.async.bulk.commit_group;",
-        "griddepcontrol.wait;",
-        "ld.shared::cluster.u32 %r0, [%tile];",
+        "tensormap.replace.tile.rank.global.b1024.b32 [%out], 1;",
+        "multimem.st.global.u32 [%out], %r0;",
         "vadd.u32.u32.u32 %r0, %r1, %r2;",
     ] {
         let mnemonic = code.split([' ', ';']).next().unwrap();
         refuse(&gpu, code, &format!("`{mnemonic}`: the emulator does not implement"), true);
     }
-    refuse(&gpu, "mov.u32 %r0, %clusterid.x;", "`%clusterid.x`", true);
+    refuse(&gpu, "mov.u32 %r0, %pm0;", "`%pm0`", true);
 }
 
 #[test]

@@ -1,0 +1,158 @@
+//! The arithmetic of a `wgmma`, in blocks of 8 rows by 8 columns.
+//!
+//! Warp `w` holds rows `16 w` to `16 w + 15`. Its registers take the blocks in pairs, top then
+//! bottom, from left to right. Within a block four lanes share a row, with two columns each.
+
+use crate::machine::mma::{narrow, widen};
+use crate::machine::warp::Warp;
+use crate::program::{Element, Reg, WARP_SIZE, Wgmma};
+
+pub(super) const MAX_K: usize = 32;
+/// The significant bits that sums of fp8 products keep, by published measurements of an H800.
+const FP8_SUM_BITS: u32 = 14;
+
+/// Eight rows of A or columns of B, indexed by `k` first.
+pub(super) type Tile = [[f32; 8]; MAX_K];
+type Block = [[f32; 8]; 8];
+
+pub(super) fn multiply(
+    wgmma: &Wgmma,
+    a: &[Tile],
+    b: &[Tile],
+    accumulates: bool,
+    warps: &mut [Warp],
+) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        /// The same operations in the same order, so the same bits, but eight at a time.
+        #[target_feature(enable = "avx2")]
+        fn wide(wgmma: &Wgmma, a: &[Tile], b: &[Tile], accumulates: bool, warps: &mut [Warp]) {
+            all_blocks(wgmma, a, b, accumulates, warps);
+        }
+        // SAFETY: the processor has just been found to have AVX2, which is all that `wide` needs.
+        return unsafe { wide(wgmma, a, b, accumulates, warps) };
+    }
+    all_blocks(wgmma, a, b, accumulates, warps);
+}
+
+#[inline(always)]
+fn all_blocks(wgmma: &Wgmma, a: &[Tile], b: &[Tile], accumulates: bool, warps: &mut [Warp]) {
+    let (k, d) = (256 / wgmma.a.element.bits(), wgmma.d.element);
+    for (warp, a) in warps.iter_mut().zip(a.chunks(2)) {
+        for (index, registers) in wgmma.d.registers.chunks(2 / d.per_register()).enumerate() {
+            let (a, b) = (&a[index % 2][..k], &b[index / 2][..k]);
+            if let Element::Integer { .. } = d {
+                // 32 products of bytes sum to less than 2^24, so this is exact.
+                let sums = add_products([[0.0; 8]; 8], a, b);
+                add_integers(warp, registers, &sums, accumulates, wgmma.saturates);
+                continue;
+            }
+            let old = if accumulates { read(warp, registers, d) } else { [[0.0; 8]; 8] };
+            let sums =
+                if k == MAX_K { add_fp8_products(old, a, b) } else { add_products(old, a, b) };
+            write(warp, registers, d, &sums);
+        }
+    }
+}
+
+/// Adds the products in order of `k`, in single precision, which is all the ISA promises.
+#[inline(always)]
+fn add_products(mut sums: Block, a: &[[f32; 8]], b: &[[f32; 8]]) -> Block {
+    for (a, b) in a.iter().zip(b) {
+        for row in 0..8 {
+            for column in 0..8 {
+                sums[row][column] += a[row] * b[column];
+            }
+        }
+    }
+    sums
+}
+
+/// Aligns the old sum and the products to the greatest exponent among them, drops from each what
+/// lies below [`FP8_SUM_BITS`], adds them exactly, and truncates the sum to as many bits.
+#[inline(always)]
+fn add_fp8_products(mut sums: Block, a: &[[f32; 8]], b: &[[f32; 8]]) -> Block {
+    const EXPONENT: u32 = 0xff << 23;
+    // No product is this small, and the reciprocal of a unit this small is still finite.
+    const LEAST: u32 = 32 << 23;
+    for (row, sums) in sums.iter_mut().enumerate() {
+        let mut greatest = [LEAST; 8];
+        for column in 0..8 {
+            greatest[column] = greatest[column].max(sums[column].to_bits() & EXPONENT);
+        }
+        for (a, b) in a.iter().zip(b) {
+            for column in 0..8 {
+                greatest[column] = greatest[column].max((a[row] * b[column]).to_bits() & EXPONENT);
+            }
+        }
+        let (mut unit, mut per_unit, mut units) = ([0.0f32; 8], [0.0f32; 8], [0.0f32; 8]);
+        for column in 0..8 {
+            unit[column] = f32::from_bits(greatest[column] - ((FP8_SUM_BITS - 1) << 23));
+            per_unit[column] = 1.0 / unit[column];
+            units[column] = (sums[column] * per_unit[column]).trunc();
+        }
+        for (a, b) in a.iter().zip(b) {
+            for column in 0..8 {
+                units[column] += (a[row] * b[column] * per_unit[column]).trunc();
+            }
+        }
+        for column in 0..8 {
+            let kept = (units[column] * unit[column]).to_bits() & u32::MAX << (24 - FP8_SUM_BITS);
+            sums[column] = f32::from_bits(kept);
+        }
+    }
+    sums
+}
+
+/// Unpacks a block: two registers of alternate columns, or one of pairs of f16.
+#[inline(always)]
+fn read(warp: &Warp, registers: &[Reg], element: Element) -> Block {
+    let mut block = [[0.0; 8]; 8];
+    let pairs = block.as_flattened_mut().as_chunks_mut::<2>().0;
+    let (even, odd) = (&warp[registers[0]], &warp[registers[registers.len() - 1]]);
+    if registers.len() == 2 {
+        for lane in 0..WARP_SIZE {
+            pairs[lane] = [f32::from_bits(even[lane] as u32), f32::from_bits(odd[lane] as u32)];
+        }
+    } else {
+        for lane in 0..WARP_SIZE {
+            pairs[lane] = [widen(element, even[lane]), widen(element, even[lane] >> 16)];
+        }
+    }
+    block
+}
+
+#[inline(always)]
+fn write(warp: &mut Warp, registers: &[Reg], element: Element, block: &Block) {
+    let pairs = block.as_flattened().as_chunks::<2>().0;
+    if let &[reg] = registers {
+        warp[reg] = std::array::from_fn(|lane| {
+            narrow(element, pairs[lane][0]) | narrow(element, pairs[lane][1]) << 16
+        });
+        return;
+    }
+    for (odd, &reg) in registers.iter().enumerate() {
+        for (value, pair) in warp[reg].iter_mut().zip(pairs) {
+            let both = u64::from(pair[0].to_bits()) | u64::from(pair[1].to_bits()) << 32;
+            *value = both >> (32 * odd) & u64::from(u32::MAX);
+        }
+    }
+}
+
+#[inline(always)]
+fn add_integers(
+    warp: &mut Warp,
+    registers: &[Reg],
+    block: &Block,
+    accumulates: bool,
+    saturates: bool,
+) {
+    let pairs = block.as_flattened().as_chunks::<2>().0;
+    for (odd, &reg) in registers.iter().enumerate() {
+        for (value, pair) in warp[reg].iter_mut().zip(pairs) {
+            let (old, sum) = (if accumulates { *value as i32 } else { 0 }, pair[odd % 2] as i32);
+            *value =
+                (if saturates { old.saturating_add(sum) } else { old.wrapping_add(sum) }) as u64;
+        }
+    }
+}
