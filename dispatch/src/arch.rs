@@ -179,17 +179,15 @@ impl Arch {
         }
     }
 
-    /// The newest portable architecture that a GPU runs.
-    pub(crate) const fn newest_for(gpu: Capability) -> Option<Self> {
-        let mut index = Self::ALL.len();
-        while index > 0 {
+    /// The newest portable architecture that a GPU runs, or else the oldest of all.
+    pub(crate) const fn newest_for(gpu: Capability) -> Self {
+        let mut index = Self::ALL.len() - 1;
+        while index > 0
+            && (!Self::ALL[index].runs_on(gpu) || matches!(Self::ALL[index], Self::Sm90a))
+        {
             index -= 1;
-            let arch = Self::ALL[index];
-            if arch.runs_on(gpu) && !matches!(arch, Self::Sm90a) {
-                return Some(arch);
-            }
         }
-        None
+        Self::ALL[index]
     }
 }
 

@@ -3,83 +3,38 @@
 //! The constants are round figures from data sheets and published microbenchmarks. They have not
 //! been fitted to timings, so an estimate ranks kernels and is no measurement.
 
-use core::fmt;
-
+use crate::design::{Design, Schedule};
 use crate::device::{Hardware, reserved_shared_bytes};
-use crate::{Capability, Device, Gemm, Kernel, Operand, TileOrder};
+use crate::partition::{Partition, max, min};
+use crate::{Bound, Capability, Estimate, Form, Gemm, Operand, TileOrder};
 
 const LAUNCH_NS: f64 = 2000.0;
 /// From asking for a line that is in DRAM to having it.
 const MEMORY_LATENCY_CYCLES: f64 = 700.0;
+const L2_LATENCY_CYCLES: f64 = 280.0;
+/// The same wait when DRAM is saturated. It takes this long's worth of bytes in flight to get there.
+const LOADED_LATENCY_NS: f64 = 1200.0;
 /// From one `mma` to the next on the same accumulator.
 const MMA_LATENCY_CYCLES: f64 = 32.0;
 /// The wait, barrier and first `ldmatrix` of a K step.
 const STEP_OVERHEAD_CYCLES: f64 = 60.0;
+/// The divisions and masks before a tile's first load, which a declared shape folds away.
+const INDEXING_CYCLES: f64 = 100.0;
+/// Setting up barriers and fetching tensor maps; with a cluster, also waiting for the peer.
+const PERSISTENT_SETUP_CYCLES: f64 = 600.0;
 const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
 /// For one SM while all the others are reading too.
-const L2_BYTES_PER_CYCLE: f64 = 40.0;
+const L2_BYTES_PER_CYCLE: f64 = 45.0;
 /// The share of its rated bandwidth that DRAM sustains.
 const DRAM_EFFICIENCY: f64 = 0.9;
 /// No pipeline hides its lesser costs entirely; this share of them shows.
 const EXPOSED_SHARE: f64 = 0.1;
-/// The elements of an operand with odd alignment that a thread loads for each wait on memory.
+/// The elements of an unaligned operand that a thread loads for each wait on memory.
 const ELEMENTS_PER_GATHER: f64 = 16.0;
 
-/// What limits a kernel's speed on a problem.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Bound {
-    /// The rate of the tensor cores in the busiest SM.
-    TensorCores,
-    /// The bandwidth of shared memory.
-    SharedMemory,
-    /// The bandwidth between L2 and the busiest SM.
-    L2,
-    /// The bandwidth of device memory.
-    Dram,
-    /// Too little work in flight to cover the waits.
-    Latency,
-}
-
-impl fmt::Display for Bound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::TensorCores => "tensor cores",
-            Self::SharedMemory => "shared memory",
-            Self::L2 => "L2",
-            Self::Dram => "DRAM",
-            Self::Latency => "latency",
-        })
-    }
-}
-
-/// The model's account of one kernel on one problem.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Estimate {
-    nanoseconds: f64,
-    blocks: u64,
-    bound: Bound,
-}
-
-impl Estimate {
-    #[doc(hidden)]
-    pub const NOTHING: Self = Self { nanoseconds: 0.0, blocks: 0, bound: Bound::Latency };
-
-    /// The modelled time. It ranks kernels; it is not a measurement.
-    pub const fn microseconds(&self) -> f64 {
-        self.nanoseconds / 1000.0
-    }
-
-    /// The blocks that are launched.
-    pub const fn blocks(&self) -> u64 {
-        self.blocks
-    }
-
-    /// The largest of the model's terms.
-    pub const fn bound(&self) -> Bound {
-        self.bound
-    }
-}
+/// Decoding is a product of at most this many rows with at least this many bytes of B.
+const DECODE: (usize, u64) = (128, 8_000_000);
+const BUSY_PERCENT: u64 = 85;
 
 /// Dense 16-bit multiply-adds into f32 that `mma.sync` sustains, for one SM in one cycle.
 const fn mma_rate(capability: Capability) -> f64 {
@@ -93,109 +48,233 @@ const fn mma_rate(capability: Capability) -> f64 {
     }
 }
 
-const fn min(a: u64, b: u64) -> u64 {
-    if a < b { a } else { b }
+/// The same for `wgmma`, which doubles as the type halves.
+const WGMMA_RATE: f64 = 2048.0;
+
+/// The blocks that one SM holds at once.
+const fn resident_blocks(schedule: &Schedule, gpu: &Hardware) -> u64 {
+    let shared = schedule.shared_bytes + reserved_shared_bytes(gpu.capability);
+    let by_shared = gpu.shared_bytes_per_sm as u64 / max(shared as u64, 1);
+    let by_threads = (gpu.threads_per_sm / schedule.threads) as u64;
+    max(min(min(by_shared, by_threads), schedule.blocks_per_sm as u64), 1)
 }
 
-const fn at_least_one(count: u64) -> u64 {
-    if count == 0 { 1 } else { count }
+/// The blocks, or clusters, that the GPU holds at once.
+pub(crate) const fn wave(schedule: &Schedule, gpu: &Hardware) -> u64 {
+    max(gpu.sms as u64 * resident_blocks(schedule, gpu) / schedule.cluster_size() as u64, 1)
 }
 
-/// The blocks of `kernel` that one SM holds at once.
-const fn resident_blocks(kernel: &Kernel, gpu: &Hardware) -> u64 {
-    let shared = kernel.shared_bytes() + reserved_shared_bytes(gpu.capability);
-    let by_shared = gpu.shared_bytes_per_sm as u64 / at_least_one(shared as u64);
-    let by_threads = (gpu.threads_per_sm / kernel.threads()) as u64;
-    at_least_one(min(min(by_shared, by_threads), kernel.0.blocks_per_sm as u64))
+/// One kernel on one product, with what does not depend on how the work is dealt out.
+pub(crate) struct Model<'a> {
+    design: &'a Design,
+    gpu: &'a Hardware,
+    gemm: &'a Gemm,
+    /// The part of a tile that lies inside D.
+    rows: f64,
+    columns: f64,
+    /// The bytes of one row of A or column of B in one step.
+    line_bytes: f64,
+    /// The bytes moved for each element of D.
+    output_bytes: f64,
+    /// The cycles from one step to the next, if a block had the SM and the memory to itself.
+    step_latency: f64,
 }
 
-/// The bytes that cross the memory bus, given how many blocks run at once.
-const fn dram_bytes(kernel: &Kernel, gpu: &Hardware, gemm: &Gemm, running: u64) -> f64 {
-    let [down, across] = kernel.tiles(gemm);
-    let (m, n) = (gemm.m() as f64, gemm.n() as f64);
-    let line_bytes = gemm.k() as f64 * gemm.dtype().bytes() as f64;
-    // The running blocks cover a patch of tiles, and share its rows of A and columns of B.
-    let band = match kernel.order() {
-        TileOrder::Rows => 1,
-        TileOrder::Columns => down,
-        TileOrder::Grouped(band) | TileOrder::Serpentine(band) => min(band as u64, down),
+impl<'a> Model<'a> {
+    pub(crate) const fn new(design: &'a Design, gpu: &'a Hardware, gemm: &'a Gemm) -> Self {
+        let Schedule { form, tile, stages, .. } = design.schedule;
+        let rows = min(tile.m as u64, gemm.m() as u64) as f64;
+        let columns = min(tile.n as u64, gemm.n() as u64) as f64;
+        let line_bytes = (tile.k as usize * gemm.dtype().bytes()) as f64;
+        let output_bytes =
+            gemm.output().bytes() as f64 * if gemm.beta() == 0.0 { 1.0 } else { 2.0 };
+        let pipelined = match form {
+            Form::Skinny => MEMORY_LATENCY_CYCLES + STEP_OVERHEAD_CYCLES,
+            _ => (MEMORY_LATENCY_CYCLES / (stages - 1) as f64)
+                .max(line_bytes / 32.0 * MMA_LATENCY_CYCLES + STEP_OVERHEAD_CYCLES),
+        };
+        let waits =
+            gathers(design, gemm, Operand::A, tile.m) + gathers(design, gemm, Operand::B, tile.n);
+        let step_latency = pipelined + waits * MEMORY_LATENCY_CYCLES;
+        Self { design, gpu, gemm, rows, columns, line_bytes, output_bytes, step_latency }
+    }
+
+    /// Cycles of one block's K step on the tensor cores, when `resident` blocks share them.
+    const fn tensor_cycles(&self, resident: u64) -> f64 {
+        let Schedule { form, tile, warps, threads, .. } = self.design.schedule;
+        let products = tile.m as f64 * tile.n as f64;
+        if !form.is_persistent() {
+            // Each of an SM's four tensor cores needs a warp of its own.
+            let cores = min(resident * (threads / 32) as u64, 4) as f64;
+            return products * tile.k as f64 / (mma_rate(self.gpu.capability) * cores / 4.0);
+        }
+        // While one warpgroup promotes its sums, only another can keep the tensor cores busy.
+        let stall = match (self.design.signature.promotes(), warps[0] > 4) {
+            (false, _) => 1.0,
+            (true, true) => 1.1,
+            (true, false) => 1.6,
+        };
+        products * self.line_bytes / 2.0 / WGMMA_RATE * stall
+    }
+
+    /// Cycles of one block's K step on shared memory, which L1 is part of.
+    const fn shared_cycles(&self) -> f64 {
+        let Schedule { form, tile, warps: [down, across], .. } = self.design.schedule;
+        let lines = match form {
+            Form::Skinny => 2.0 * (self.rows + self.columns),
+            // A line is written once, and read by each warp that multiplies it.
+            Form::Multistage => (tile.m * (across + 1) + tile.n * (down + 1)) as f64,
+            // Each `wgmma` reads 64 rows of A and all of B. TMA's writes mostly fit between reads.
+            _ => (tile.m / 64 * (64 + tile.n)) as f64 + (tile.m + tile.n) as f64 / 2.0,
+        };
+        lines * self.line_bytes / SHARED_BYTES_PER_CYCLE
+    }
+
+    /// The bytes that cross the memory bus, given how many tiles are in work at once.
+    const fn dram_bytes(&self, partition: &Partition, running: u64) -> f64 {
+        let (down, across) = (partition.down as u64, partition.across as u64);
+        let (m, n) = (self.gemm.m() as f64, self.gemm.n() as f64);
+        let line_bytes = self.gemm.k() as f64 * self.gemm.dtype().bytes() as f64;
+        // The running blocks cover a patch of tiles, and share its rows of A and columns of B.
+        let band = match self.design.order {
+            TileOrder::Rows => 1,
+            TileOrder::Columns => down,
+            TileOrder::Grouped(band) | TileOrder::Serpentine(band) => min(band as u64, down),
+        };
+        let patch_across = min(running.div_ceil(band), across);
+        let patch_down = min(running.div_ceil(patch_across), down);
+        // An operand is read again for each patch, unless it can stay in L2 beside the other.
+        let kept = self.gpu.l2_bytes as f64 / 2.0;
+        let (a, b) = (m * line_bytes, n * line_bytes);
+        let a_reads = if a <= kept { 1.0 } else { across as f64 / patch_across as f64 };
+        let b_reads = if b <= kept { 1.0 } else { down as f64 / patch_down as f64 };
+        let inputs = if partition.steps == 0 { 0.0 } else { a * a_reads + b * b_reads };
+        (inputs + m * n * self.output_bytes) * self.gemm.count() as f64
+    }
+
+    /// What DRAM delivers to `blocks` blocks, by Little's law until it saturates.
+    const fn dram_bytes_per_ns(&self, blocks: u64) -> f64 {
+        let steps_in_flight = max(self.design.schedule.stages as u64 - 1, 1);
+        let in_flight =
+            (blocks * steps_in_flight) as f64 * self.rows.max(self.columns) * self.line_bytes;
+        let peak = max(self.gpu.dram_gb_per_s as u64, 1) as f64 * DRAM_EFFICIENCY;
+        peak.min(in_flight / LOADED_LATENCY_NS)
+    }
+
+    /// The cycles outside K steps that nothing hides, for a block that has `rounds` tiles in a row.
+    const fn end_cycles(&self, rounds: f64, store: f64) -> f64 {
+        let schedule = &self.design.schedule;
+        let indexing =
+            if self.design.shape.is_some() { INDEXING_CYCLES / 2.0 } else { INDEXING_CYCLES };
+        // A kernel that could split has a loop around its main loop.
+        let start = MEMORY_LATENCY_CYCLES + indexing * if schedule.splits { 1.5 } else { 1.0 };
+        let setup = PERSISTENT_SETUP_CYCLES * schedule.cluster_size() as f64;
+        match schedule.form {
+            // Its first wait is its first step.
+            Form::Skinny => rounds * (start - MEMORY_LATENCY_CYCLES + L2_LATENCY_CYCLES + store),
+            Form::Multistage => rounds * (start + store),
+            // The producer runs ahead, and TMA stores half of a tile behind the next one's back.
+            Form::Cooperative => {
+                setup + start + (rounds + 1.0) * (store / 2.0 + STEP_OVERHEAD_CYCLES)
+            }
+            Form::PingPong => setup + start + 2.0 * store,
+        }
+    }
+
+    /// The cycles to leave a piece's sums in the workspace, and to add up a tile's pieces.
+    const fn reduction_cycles(&self, partition: &Partition) -> f64 {
+        if partition.shared_tiles == 0 {
+            return 0.0;
+        }
+        let (tile, pieces) = (self.design.schedule.tile, partition.pieces() as f64);
+        let written = if partition.span.is_multiple_of(partition.share) { 1.0 } else { 2.0 };
+        let piece = (tile.m * tile.n * 4) as f64 / L2_BYTES_PER_CYCLE;
+        // The stores' fence, the counter, and the loads a few pieces at a time.
+        (written + pieces) * piece + (3.0 * written + pieces / 4.0) * L2_LATENCY_CYCLES
+    }
+
+    const fn is_wasteful(&self, partition: &Partition, blocks: u64) -> bool {
+        let (gemm, (most_rows, least_bytes)) = (self.gemm, DECODE);
+        let weights =
+            (gemm.n() as u64 * gemm.k() as u64).saturating_mul(gemm.dtype().bytes() as u64);
+        // A cluster's second block may have no part of D.
+        let spare =
+            gemm.m() as u32 <= self.design.schedule.tile.m && self.design.schedule.cluster[0] > 1;
+        let idle = spare || 100 * blocks < BUSY_PERCENT * self.gpu.sms as u64;
+        gemm.m() <= most_rows && weights >= least_bytes && (idle || partition.down > 1)
+    }
+
+    pub(crate) const fn estimate(&self, partition: Partition) -> Estimate {
+        let (schedule, gpu) = (&self.design.schedule, self.gpu);
+        let cluster_size = schedule.cluster_size() as u64;
+        let blocks = partition.workers as u64 * cluster_size;
+        if blocks == 0 {
+            return Estimate::NOTHING;
+        }
+        // The tiles and steps of the busiest SM, and of the busiest of its resident blocks.
+        let (wave, sms) = (wave(schedule, gpu), max(gpu.sms as u64 / cluster_size, 1));
+        let ([sm_tiles, sm_steps], [rounds, block_steps]) =
+            (load(&partition, sms), load(&partition, wave));
+
+        let [cluster_m, cluster_n] = schedule.cluster;
+        let lines = self.rows / cluster_n as f64 + self.columns / cluster_m as f64;
+        let store = self.rows * self.columns * self.output_bytes / L2_BYTES_PER_CYCLE;
+        let l2 = lines * self.line_bytes / L2_BYTES_PER_CYCLE * sm_steps + store * sm_tiles;
+        let resident = min(sm_tiles as u64, resident_blocks(schedule, gpu));
+        let running = min(partition.workers as u64, wave);
+        let dram =
+            self.dram_bytes(&partition, running) / self.dram_bytes_per_ns(running * cluster_size);
+        let cycle_ns = 1000.0 / max(gpu.clock_mhz as u64, 1) as f64;
+        let terms = [
+            (Bound::TensorCores, self.tensor_cycles(resident) * sm_steps * cycle_ns),
+            (Bound::SharedMemory, self.shared_cycles() * sm_steps * cycle_ns),
+            (Bound::L2, l2 * cycle_ns),
+            (Bound::Dram, dram),
+            (Bound::Latency, self.step_latency * block_steps * cycle_ns),
+        ];
+        let (mut largest, mut total, mut index) = (terms[0], 0.0, 0);
+        while index < terms.len() {
+            total += terms[index].1;
+            if terms[index].1 > largest.1 {
+                largest = terms[index];
+            }
+            index += 1;
+        }
+
+        // While one block starts or stores, the others on its SM keep the units busy.
+        let exposed_rounds = 1.0 + (rounds - 1.0) / resident as f64;
+        let ends = self.end_cycles(exposed_rounds, store) + self.reduction_cycles(&partition);
+        Estimate {
+            nanoseconds: LAUNCH_NS
+                + ends * cycle_ns
+                + largest.1
+                + (total - largest.1) * EXPOSED_SHARE,
+            bound: largest.0,
+            blocks,
+            workspace_bytes: partition.workspace_bytes(schedule),
+            wasteful: self.is_wasteful(&partition, blocks),
+            partition,
+        }
+    }
+}
+
+/// The tiles or shares, and the K steps, of the busiest of `places` that take the work in turn.
+const fn load(partition: &Partition, places: u64) -> [f64; 2] {
+    let whole = (partition.whole_tiles as u64).div_ceil(places) as f64;
+    let shares = partition.sharers().div_ceil(places) as f64;
+    [whole + shares, whole * partition.steps as f64 + shares * partition.share as f64]
+}
+
+/// The waits on memory in each K step for an operand that has to go through registers.
+const fn gathers(design: &Design, gemm: &Gemm, operand: Operand, tile_side: u32) -> f64 {
+    let Schedule { form, tile, threads, .. } = design.schedule;
+    let (least_alignment, loaders) = match form {
+        Form::Multistage => (4, threads),
+        Form::Skinny => (16, threads),
+        _ => (16, 128),
     };
-    let patch_across = min(running.div_ceil(band), across);
-    let patch_down = min(running.div_ceil(patch_across), down);
-    // An operand is read again for each patch, unless it can stay in L2 beside the other.
-    let kept = gpu.l2_bytes as f64 / 2.0;
-    let (a, b) = (m * line_bytes, n * line_bytes);
-    let a_reads = if a <= kept { 1.0 } else { across as f64 / patch_across as f64 };
-    let b_reads = if b <= kept { 1.0 } else { down as f64 / patch_down as f64 };
-    a * a_reads + b * b_reads + m * n * output_bytes_per_element(gemm)
-}
-
-const fn output_bytes_per_element(gemm: &Gemm) -> f64 {
-    gemm.output().bytes() as f64 * if gemm.beta() == 0.0 { 1.0 } else { 2.0 }
-}
-
-/// The waits on memory in each K step for an operand whose rows `cp.async` cannot take.
-const fn gathers(kernel: &Kernel, gemm: &Gemm, operand: Operand, tile_side: f64) -> f64 {
-    if gemm.storage(operand).effective_pitch().is_multiple_of(2) {
+    if gemm.storage(operand).rows_are_aligned(least_alignment) {
         return 0.0;
     }
-    let per_thread = tile_side * kernel.tile().k as f64 / kernel.threads() as f64;
-    (per_thread / ELEMENTS_PER_GATHER).max(1.0)
-}
-
-/// Models a kernel that can run `gemm` on `device`.
-pub(crate) const fn estimate(kernel: &Kernel, device: &Device, gemm: &Gemm) -> Estimate {
-    let (gpu, blocks) = (&device.hardware, kernel.blocks(gemm));
-    if blocks == 0 {
-        return Estimate::NOTHING;
-    }
-    let (sms, resident) = (at_least_one(gpu.sms as u64), resident_blocks(kernel, gpu));
-    let busiest_sm_blocks = blocks.div_ceil(sms);
-    let waves = busiest_sm_blocks.div_ceil(resident) as f64;
-    let steps = (gemm.k() as u64).div_ceil(kernel.tile().k as u64) as f64;
-
-    // Cycles of one block's K step on each unit.
-    let tile = kernel.tile();
-    let (tile_m, tile_n, tile_k) = (tile.m as f64, tile.n as f64, tile.k as f64);
-    let [warps_m, warps_n] = kernel.0.warps;
-    let line_bytes = tile_k * gemm.dtype().bytes() as f64;
-    // Each of an SM's four tensor cores needs a warp of its own.
-    let cores = min(min(busiest_sm_blocks, resident) * (warps_m * warps_n) as u64, 4) as f64;
-    let tensor = tile_m * tile_n * tile_k / (mma_rate(gpu.capability) * cores / 4.0);
-    // A line is written once, and read by each warp that multiplies it.
-    let shared_lines = tile_m * (warps_n + 1) as f64 + tile_n * (warps_m + 1) as f64;
-    let shared = shared_lines * line_bytes / SHARED_BYTES_PER_CYCLE;
-    let (rows, columns) = (tile_m.min(gemm.m() as f64), tile_n.min(gemm.n() as f64));
-    let l2 = (rows + columns) * line_bytes / L2_BYTES_PER_CYCLE;
-    let waits =
-        gathers(kernel, gemm, Operand::A, tile_m) + gathers(kernel, gemm, Operand::B, tile_n);
-    let latency = (MEMORY_LATENCY_CYCLES / (kernel.stages() - 1) as f64)
-        .max(tile_k / 16.0 * MMA_LATENCY_CYCLES + STEP_OVERHEAD_CYCLES)
-        + waits * MEMORY_LATENCY_CYCLES;
-
-    let cycle_ns = 1000.0 / at_least_one(gpu.clock_mhz as u64) as f64;
-    let sm_steps_ns = busiest_sm_blocks as f64 * steps * cycle_ns;
-    let dram_bytes_per_ns = at_least_one(gpu.dram_gb_per_s as u64) as f64 * DRAM_EFFICIENCY;
-    let dram = dram_bytes(kernel, gpu, gemm, min(blocks, sms * resident)) / dram_bytes_per_ns;
-    let terms = [
-        (Bound::TensorCores, tensor * sm_steps_ns),
-        (Bound::SharedMemory, shared * sm_steps_ns),
-        (Bound::L2, l2 * sm_steps_ns),
-        (Bound::Dram, dram),
-        (Bound::Latency, latency * waves * steps * cycle_ns),
-    ];
-    let (mut largest, mut total, mut index) = (terms[0], 0.0, 0);
-    while index < terms.len() {
-        total += terms[index].1;
-        if terms[index].1 > largest.1 {
-            largest = terms[index];
-        }
-        index += 1;
-    }
-
-    // Nothing overlaps a wave's first loads, and little its stores.
-    let store = rows * columns * output_bytes_per_element(gemm) / L2_BYTES_PER_CYCLE;
-    let ends = waves * (MEMORY_LATENCY_CYCLES + store) * cycle_ns;
-    let nanoseconds = LAUNCH_NS + ends + largest.1 + (total - largest.1) * EXPOSED_SHARE;
-    Estimate { nanoseconds, blocks, bound: largest.0 }
+    ((tile_side * tile.k) as f64 / loaders as f64 / ELEMENTS_PER_GATHER).max(1.0)
 }

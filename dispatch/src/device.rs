@@ -122,6 +122,14 @@ impl Device {
         self.driver
     }
 
+    /// The same GPU with no more than this many SMs.
+    pub(crate) const fn limited_to(mut self, sms: u32) -> Self {
+        if sms < self.hardware.sms {
+            self.hardware.sms = sms;
+        }
+        self
+    }
+
     pub(crate) const fn label(&self) -> Label {
         Label { name: self.name, capability: self.capability() }
     }

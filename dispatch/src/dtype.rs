@@ -12,11 +12,20 @@ pub enum DType {
     Bf16,
     /// IEEE 754 binary32.
     F32,
+    /// An 8-bit float with 4 bits of exponent, up to 448 and without infinities.
+    E4m3,
+    /// An 8-bit float with 5 bits of exponent: the upper half of an `f16`.
+    E5m2,
+    /// An 8-bit signed integer.
+    I8,
+    /// A 32-bit signed integer.
+    I32,
 }
 
 impl DType {
     /// Every type.
-    pub const ALL: &[Self] = &[Self::F16, Self::Bf16, Self::F32];
+    pub const ALL: &[Self] =
+        &[Self::F16, Self::Bf16, Self::F32, Self::E4m3, Self::E5m2, Self::I8, Self::I32];
 
     /// The name in a manifest, such as `"bf16"`.
     pub const fn name(self) -> &'static str {
@@ -24,6 +33,10 @@ impl DType {
             Self::F16 => "f16",
             Self::Bf16 => "bf16",
             Self::F32 => "f32",
+            Self::E4m3 => "e4m3",
+            Self::E5m2 => "e5m2",
+            Self::I8 => "i8",
+            Self::I32 => "i32",
         }
     }
 
@@ -34,6 +47,10 @@ impl DType {
                 Self::F16 => &["f16", "fp16", "float16", "half"],
                 Self::Bf16 => &["bf16", "bfloat16"],
                 Self::F32 => &["f32", "fp32", "float32", "float"],
+                Self::E4m3 => &["e4m3", "f8e4m3", "fp8_e4m3", "float8_e4m3fn"],
+                Self::E5m2 => &["e5m2", "f8e5m2", "fp8_e5m2", "float8_e5m2"],
+                Self::I8 => &["i8", "s8", "int8"],
+                Self::I32 => &["i32", "s32", "int32"],
             };
             aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))
         })
@@ -43,8 +60,25 @@ impl DType {
     pub const fn bytes(self) -> usize {
         match self {
             Self::F16 | Self::Bf16 => 2,
-            Self::F32 => 4,
+            Self::F32 | Self::I32 => 4,
+            Self::E4m3 | Self::E5m2 | Self::I8 => 1,
         }
+    }
+
+    /// The types of C and D for inputs of this type, the default first.
+    pub const fn outputs(self) -> &'static [Self] {
+        match self {
+            Self::F16 => &[Self::F16, Self::F32],
+            Self::Bf16 => &[Self::Bf16, Self::F32],
+            Self::F32 => &[Self::F32],
+            Self::E4m3 | Self::E5m2 => &[Self::Bf16, Self::F16, Self::F32],
+            Self::I8 | Self::I32 => &[Self::I32],
+        }
+    }
+
+    /// Whether it is one of the 8-bit floats.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::E4m3 | Self::E5m2)
     }
 }
 

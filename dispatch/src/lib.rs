@@ -7,27 +7,43 @@
 #![forbid(unsafe_code)]
 
 mod arch;
+mod args;
 mod cost;
+mod design;
 mod device;
 mod dtype;
+mod estimate;
 mod gemm;
+mod invalid;
 mod kernel;
 mod message;
+mod mismatch;
+mod operand;
+mod partition;
+mod precision;
 mod select;
 
 pub use arch::{Arch, Capability, CudaVersion, PtxVersion};
-pub use cost::{Bound, Estimate};
+pub use design::{Form, Tile, TileOrder};
 pub use device::Device;
 pub use dtype::DType;
-pub use gemm::{Gemm, InvalidGemm, Layout, Operand};
-pub use kernel::{Kernel, Tile, TileOrder};
-pub use select::{Mismatch, SelectError};
+pub use estimate::{Bound, Estimate};
+pub use gemm::Gemm;
+pub use invalid::InvalidGemm;
+pub use kernel::Kernel;
+pub use mismatch::{Mismatch, SelectError};
+pub use operand::{Layout, Operand};
+pub use partition::Split;
+pub use precision::{Math, Scaling};
 
 /// For the generator, the code that it writes, and the runtime. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::args::{GemmArgs, MatrixArgs, TENSOR_MAP_BYTES};
+    pub use crate::design::{Design, Schedule, Shape, Signature};
     pub use crate::device::{Hardware, reserved_shared_bytes};
-    pub use crate::gemm::Storage;
-    pub use crate::kernel::{GemmArgs, KernelSpec};
-    pub use crate::select::select;
+    pub use crate::kernel::KernelSpec;
+    pub use crate::operand::Storage;
+    pub use crate::partition::{COUNTER_BYTES, Partition};
+    pub use crate::select::{deal, select, workspace_bytes};
 }

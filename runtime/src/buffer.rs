@@ -4,7 +4,6 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{
     CudaContext, CudaSlice, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice,
 };
-use tilebake_dispatch::internal::Storage;
 
 use crate::{DType, Error, Gemm, Operand};
 
@@ -12,6 +11,12 @@ use crate::{DType, Error, Gemm, Operand};
 /// So only cudarc's own buffers are taken.
 mod sealed {
     pub trait Sealed {}
+
+    /// The buffers behind a factor.
+    pub trait Parts<T> {
+        fn values(&self) -> &impl super::Input<T>;
+        fn scales(&self) -> Option<&impl super::Input<f32>>;
+    }
 }
 
 /// A type that matrices can hold.
@@ -29,7 +34,8 @@ macro_rules! elements {
     )*};
 }
 
-elements!(half::f16 => F16, half::bf16 => Bf16, f32 => F32);
+elements!(half::f16 => F16, half::bf16 => Bf16, f32 => F32, i8 => I8, i32 => I32);
+elements!(float8::F8E4M3 => E4m3, float8::F8E5M2 => E5m2);
 
 /// Device memory to read: a `CudaSlice`, `CudaView` or `CudaViewMut`.
 pub trait Input<T>: DevicePtr<T> + sealed::Sealed {}
@@ -45,6 +51,41 @@ impl<T> Input<T> for CudaView<'_, T> {}
 impl<T> Input<T> for CudaViewMut<'_, T> {}
 impl<T> Output<T> for CudaSlice<T> {}
 impl<T> Output<T> for CudaViewMut<'_, T> {}
+
+/// A or B: an [`Input`], or for a product with a [`Scaling`](crate::Scaling), a [`Scaled`] one.
+pub trait Factor<T>: sealed::Parts<T> {}
+
+impl<T, F: sealed::Parts<T>> Factor<T> for F {}
+
+/// An fp8 matrix and its scales, as in `plan.run(.., &Scaled(&x, &x_scales), ..)`.
+#[derive(Debug)]
+pub struct Scaled<'a, V, S>(pub &'a V, pub &'a S);
+
+impl<T, V: Input<T>, S: Input<f32>> sealed::Parts<T> for Scaled<'_, V, S> {
+    fn values(&self) -> &impl Input<T> {
+        self.0
+    }
+
+    fn scales(&self) -> Option<&impl Input<f32>> {
+        Some(self.1)
+    }
+}
+
+macro_rules! unscaled {
+    ($($buffer:ty),*) => {$(
+        impl<T> sealed::Parts<T> for $buffer {
+            fn values(&self) -> &impl Input<T> {
+                self
+            }
+
+            fn scales(&self) -> Option<&impl Input<f32>> {
+                None::<&CudaSlice<f32>>
+            }
+        }
+    )*};
+}
+
+unscaled!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
 
 /// Checks that a buffer has the type, length and context that `operand` needs.
 pub(crate) fn check<T: Element>(
@@ -73,110 +114,22 @@ pub struct Pointers {
     pub(crate) b: CUdeviceptr,
     pub(crate) c: Option<CUdeviceptr>,
     pub(crate) d: CUdeviceptr,
+    pub(crate) scales: [Option<CUdeviceptr>; 2],
 }
 
 impl Pointers {
     /// For D = alpha A B + beta D.
     pub const fn new(a: CUdeviceptr, b: CUdeviceptr, d: CUdeviceptr) -> Self {
-        Self { a, b, c: None, d }
+        Self { a, b, c: None, d, scales: [None; 2] }
     }
 
-    /// Reads C from an address of its own, with C's pitch.
+    /// Reads C from an address of its own, with C's pitch and strides.
     pub const fn with_c(self, c: CUdeviceptr) -> Self {
         Self { c: Some(c), ..self }
     }
-}
 
-/// An operand at its address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Region {
-    pub(crate) address: CUdeviceptr,
-    pub(crate) storage: Storage,
-}
-
-impl Region {
-    fn bytes(self, elements: u64) -> u128 {
-        u128::from(elements) * self.storage.dtype.bytes() as u128
-    }
-
-    fn end(self) -> u128 {
-        u128::from(self.address) + self.bytes(self.storage.span())
-    }
-
-    pub(crate) fn pitch(self) -> u32 {
-        // Selection has checked it against `Gemm::MAX_EXTENT`.
-        self.storage.effective_pitch() as u32
-    }
-
-    /// Refuses the addresses that can be seen to be wrong without knowing the allocation.
-    pub(crate) fn check_address(self, operand: Operand) -> Result<(), Error> {
-        let aligned = self.address.is_multiple_of(self.storage.dtype.bytes() as u64);
-        if self.address == 0 || !aligned || self.end() > u128::from(u64::MAX) {
-            return Err(Error::BadPointer { operand, address: self.address });
-        }
-        Ok(())
-    }
-
-    /// Whether two regions, neither of them empty, may share a byte.
-    ///
-    /// The answer is exact if their pitches are equal, as for blocks side by side in one matrix.
-    pub(crate) fn overlaps(self, other: Self) -> bool {
-        let (first, second) =
-            if self.address <= other.address { (self, other) } else { (other, self) };
-        if first.end() <= u128::from(second.address) {
-            return false;
-        }
-        let [pitch, other_pitch] = [first, second].map(|at| at.bytes(at.storage.pitch as u64));
-        if pitch != other_pitch || pitch == 0 {
-            return true;
-        }
-        let [width, other_width] = [first, second].map(|at| at.bytes(at.storage.columns as u64));
-        let start = u128::from(second.address - first.address) % pitch;
-        start < width || start + other_width > pitch
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
-
-    use super::*;
-
-    fn region() -> impl Strategy<Value = Region> {
-        (1..40u64, 1..5usize, 1..5usize, 0..3usize).prop_map(|(start, rows, columns, pitch)| {
-            let pitch = [0, 6, 8][pitch];
-            Region {
-                address: 2 * start,
-                storage: Storage { rows, columns, pitch, dtype: DType::F16 },
-            }
-        })
-    }
-
-    fn elements(Region { address, storage }: Region) -> HashSet<u64> {
-        (0..storage.rows * storage.columns)
-            .map(|i| {
-                address + 2 * (i / storage.columns * storage.pitch + i % storage.columns) as u64
-            })
-            .collect()
-    }
-
-    proptest! {
-        #![proptest_config(Config {
-            cases: 4000,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
-
-        #[test]
-        fn an_overlap_is_never_missed_and_exact_for_equal_pitches(x in region(), y in region()) {
-            let shared = !elements(x).is_disjoint(&elements(y));
-            if shared || x.storage.pitch == y.storage.pitch {
-                prop_assert_eq!(x.overlaps(y), shared);
-            }
-        }
+    /// Gives the scales of A and of B.
+    pub const fn with_scales(self, a: CUdeviceptr, b: CUdeviceptr) -> Self {
+        Self { scales: [Some(a), Some(b)], ..self }
     }
 }

@@ -1,10 +1,10 @@
 //! Finding the driver without a panic, and asking it about a GPU.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::{CudaContext, DriverError};
 use libloading::Library;
 use tilebake_dispatch::internal::Hardware;
 
@@ -39,11 +39,11 @@ pub fn context(ordinal: usize) -> Result<Arc<CudaContext>, Error> {
 }
 
 /// Checks that there is a usable driver, before cudarc looks for one and panics.
-fn probe() -> Result<(), Error> {
+fn probe() -> Result<&'static Library, Error> {
     // A driver that was found stays loaded. A failure is not kept: the emulator may yet be installed.
     static FOUND: OnceLock<Library> = OnceLock::new();
-    if FOUND.get().is_some() {
-        return Ok(());
+    if let Some(library) = FOUND.get() {
+        return Ok(library);
     }
     let library = open_library()?;
     let no_driver = |cause: &str| Error::NoDriver { cause: cause.to_owned() };
@@ -62,8 +62,44 @@ fn probe() -> Result<(), Error> {
         return Err(no_driver(&format!("it does not report its version (status {status})")));
     }
     check_version(version)?;
-    FOUND.get_or_init(|| library);
-    Ok(())
+    Ok(FOUND.get_or_init(|| library))
+}
+
+/// A function that cudarc's bindings lack when another crate pins them to CUDA 11.
+///
+/// # Safety
+///
+/// `F` is the function's signature.
+pub(crate) unsafe fn function<F: Copy>(cache: &OnceLock<F>, name: &CStr) -> Result<F, Error> {
+    if let Some(&function) = cache.get() {
+        return Ok(function);
+    }
+    // SAFETY: the caller vouches for the type, and the library is never unloaded.
+    let found = unsafe { probe()?.get::<F>(name.to_bytes_with_nul()) };
+    let cause = || format!("the library that was found has no `{}`", name.to_string_lossy());
+    found
+        .map(|function| *cache.get_or_init(|| *function))
+        .map_err(|_| Error::NoDriver { cause: cause() })
+}
+
+/// A status from such a function, which may be one that the bindings have no name for.
+pub(crate) fn status(code: c_int) -> Result<(), DriverError> {
+    use CUresult::*;
+    let named = [
+        CUDA_ERROR_INVALID_VALUE,
+        CUDA_ERROR_OUT_OF_MEMORY,
+        CUDA_ERROR_DEINITIALIZED,
+        CUDA_ERROR_INVALID_CONTEXT,
+        CUDA_ERROR_INVALID_HANDLE,
+        CUDA_ERROR_ILLEGAL_ADDRESS,
+        CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
+        CUDA_ERROR_LAUNCH_FAILED,
+        CUDA_ERROR_NOT_SUPPORTED,
+        CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+        CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+        CUDA_SUCCESS,
+    ];
+    named.into_iter().find(|&status| status as c_int == code).unwrap_or(CUDA_ERROR_UNKNOWN).result()
 }
 
 fn open_library() -> Result<Library, Error> {

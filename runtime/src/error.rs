@@ -4,7 +4,7 @@ use std::fmt;
 
 use cudarc::driver::DriverError;
 
-use crate::{CudaVersion, DType, Operand, SelectError};
+use crate::{CudaVersion, DType, Operand, Scaling, SelectError};
 
 /// Why a context, plan or launch could not be had.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,10 +59,18 @@ pub enum Error {
     ShortBuffer {
         /// Which buffer.
         operand: Operand,
-        /// The elements that its shape and pitch span.
+        /// The elements that its shape, pitch and strides span.
         needed: u64,
         /// The elements that it has.
         found: usize,
+    },
+    /// A factor comes without the scales that were planned, or with scales that were not.
+    #[non_exhaustive]
+    Scales {
+        /// A or B.
+        operand: Operand,
+        /// What was planned.
+        scaling: Scaling,
     },
     /// A raw address is null, or not aligned to its element, or its matrix would wrap around.
     #[non_exhaustive]
@@ -88,6 +96,16 @@ pub enum Error {
     ForeignStream,
     /// The workspace was made for another stream.
     ForeignWorkspace,
+    /// The workspace is smaller than the plan needs.
+    #[non_exhaustive]
+    SmallWorkspace {
+        /// The bytes that the plan needs.
+        needed: u64,
+        /// The bytes that it has.
+        found: u64,
+    },
+    /// A workspace was asked for on a stream that is being captured.
+    Capturing,
     /// A call to the driver failed.
     #[non_exhaustive]
     Driver {
@@ -126,15 +144,31 @@ impl fmt::Display for Error {
                 write!(f, "{operand} holds {found}, but the plan is for {expected}")
             }
             Self::ShortBuffer { operand, needed, found } => {
-                write!(f, "{operand} has {found} elements, but its shape and pitch need {needed}")
+                write!(f, "{operand} has {found} elements, but its shape and strides need {needed}")
             }
+            Self::Scales { operand, scaling: Scaling::None } => {
+                write!(
+                    f,
+                    "{operand} comes with scales, but the plan has none; plan it `with_scaling`"
+                )
+            }
+            Self::Scales { operand, scaling } => {
+                write!(
+                    f,
+                    "the plan has {scaling} scales, but {operand} comes with none; pass it `Scaled`"
+                )
+            }
+            Self::SmallWorkspace { needed, found } => write!(
+                f,
+                "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
+            ),
             Self::BadPointer { operand, address } => write!(
                 f,
                 "{operand} cannot start at {address:#x}, which is null, not a multiple of its \
                  element's size, or too near the end of memory"
             ),
             Self::Overlap { operand } => {
-                write!(f, "D overlaps {operand}; only C, at D's own address and pitch, may do so")
+                write!(f, "D overlaps {operand}; only C, at D's own address and strides, may do so")
             }
             Self::ForeignBuffer { operand } => {
                 write!(f, "{operand} belongs to another context than the plan")
@@ -145,6 +179,9 @@ impl fmt::Display for Error {
             Self::ForeignWorkspace => {
                 f.write_str("the workspace was made for another stream; make one for each stream")
             }
+            Self::Capturing => f.write_str(
+                "the stream is being captured; make the workspace before the capture begins",
+            ),
             Self::Driver { action, cause } => write!(f, "cannot {action}: {}", Status(*cause)),
         }
     }

@@ -48,7 +48,7 @@ impl Gpu {
     pub fn preload(&self) -> Result<(), Error> {
         let mut outcome = None;
         for &kernel in self.set.kernels() {
-            match self.plan_with(kernel, kernel.product([1; 3])) {
+            match self.plan_with(kernel, kernel.smallest_product()) {
                 Ok(_) => outcome = Some(Ok(())),
                 Err(unfit @ Error::NoKernel(_)) => _ = outcome.get_or_insert(Err(unfit)),
                 Err(error) => return Err(error),
@@ -57,13 +57,18 @@ impl Gpu {
         outcome.unwrap_or(Ok(()))
     }
 
-    /// Scratch memory for this set's plans on `stream`.
+    /// Scratch memory for all of this set's plans on `stream`, of [`KernelSet::workspace_bytes`].
     ///
     /// # Errors
     ///
-    /// If the stream belongs to another context.
+    /// If the stream belongs to another context or is being captured, or memory has run out.
     pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
-        Workspace::new(&self.context, stream)
+        Workspace::new(
+            &self.context,
+            stream,
+            self.set.workspace_bytes(self.device),
+            self.set.kernels(),
+        )
     }
 
     /// Selects a kernel for `gemm`, and compiles it if this is its first use on the context.

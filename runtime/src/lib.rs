@@ -29,26 +29,31 @@
 //! [`Gemm`] into a [`Plan`] to run any number of times. A [`Choice`] is a selection made in a
 //! constant: it keeps only its own kernel in the binary.
 
+mod arguments;
 mod buffer;
 mod driver;
 mod error;
 mod gpu;
+mod launch;
 mod module;
 mod plan;
+mod region;
 mod set;
+mod tensor_map;
 mod workspace;
 
-pub use buffer::{Element, Input, Output, Pointers};
+pub use buffer::{Element, Factor, Input, Output, Pointers, Scaled};
 pub use cudarc;
 pub use driver::{context, describe};
 pub use error::Error;
+pub use float8::{F8E4M3, F8E5M2};
 pub use gpu::Gpu;
 pub use half::{bf16, f16};
 pub use plan::Plan;
 pub use set::{Choice, KernelSet};
 pub use tilebake_dispatch::{
-    Arch, Bound, Capability, CudaVersion, DType, Device, Estimate, Gemm, InvalidGemm, Kernel,
-    Layout, Mismatch, Operand, PtxVersion, SelectError, Tile, TileOrder,
+    Arch, Bound, Capability, CudaVersion, DType, Device, Estimate, Form, Gemm, InvalidGemm, Kernel,
+    Layout, Math, Mismatch, Operand, PtxVersion, Scaling, SelectError, Split, Tile, TileOrder,
 };
 #[cfg(feature = "macros")]
 pub use tilebake_macros::gemm_kernels;
@@ -57,14 +62,18 @@ pub use workspace::Workspace;
 /// For generated code. Not a stable interface.
 #[doc(hidden)]
 pub mod __private {
-    pub use tilebake_dispatch::internal::KernelSpec;
-    pub use tilebake_dispatch::{Arch, DType, Kernel, Layout, PtxVersion, Tile, TileOrder};
+    pub use core::option::Option::{None, Some};
+
+    pub use tilebake_dispatch::internal::{Design, KernelSpec, Schedule, Shape, Signature};
+    pub use tilebake_dispatch::{
+        Arch, DType, Form, Kernel, Layout, Math, PtxVersion, Scaling, Tile, TileOrder,
+    };
 }
 
 /// Fills a module with the kernels that `tilebake_build::bake` baked in `build.rs`.
 ///
-/// The module gains `SET`, `select` and `try_select`. If the script bakes several manifests, give
-/// the file name of one: `include_kernels!("decode.toml")`.
+/// The module gains `SET`, `select`, `try_select` and a constant for each entry with `shapes`. If the
+/// script bakes several manifests, give the file name of one: `include_kernels!("decode.toml")`.
 #[macro_export]
 macro_rules! include_kernels {
     () => {

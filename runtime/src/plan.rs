@@ -1,16 +1,16 @@
 //! A product that is ready to launch.
 
-use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, sys};
-use tilebake_dispatch::internal::GemmArgs;
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 
-use crate::buffer::{self, Region};
+use crate::arguments::Arguments;
 use crate::error::Doing;
+use crate::launch::Launch;
 use crate::module::Function;
 use crate::{
-    Choice, Element, Error, Estimate, Gemm, Input, Kernel, Operand, Output, Pointers, Workspace,
+    Arch, Choice, Element, Error, Estimate, Factor, Gemm, Input, Kernel, Operand, Output, Pointers,
+    Workspace, buffer,
 };
 
 /// A product with its kernel selected and compiled. It borrows no buffer, and runs any number of
@@ -44,13 +44,13 @@ impl Plan {
         self.choice.estimate()
     }
 
-    /// Scratch memory for this plan on `stream`.
+    /// Scratch memory for this plan on `stream`, of [`Estimate::workspace_bytes`].
     ///
     /// # Errors
     ///
-    /// If the stream belongs to another context.
+    /// If the stream belongs to another context or is being captured, or memory has run out.
     pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
-        Workspace::new(&self.context, stream)
+        Workspace::new(&self.context, stream, self.estimate().workspace_bytes(), &[self.kernel()])
     }
 
     /// Enqueues D = alpha A B + beta D.
@@ -66,8 +66,8 @@ impl Plan {
         &self,
         stream: &CudaStream,
         workspace: &mut Workspace,
-        a: &impl Input<T>,
-        b: &impl Input<T>,
+        a: &impl Factor<T>,
+        b: &impl Factor<T>,
         d: &mut impl Output<U>,
     ) -> Result<(), Error> {
         self.run_tracked(stream, workspace, a, b, None::<&CudaSlice<U>>, d)
@@ -82,8 +82,8 @@ impl Plan {
         &self,
         stream: &CudaStream,
         workspace: &mut Workspace,
-        a: &impl Input<T>,
-        b: &impl Input<T>,
+        a: &impl Factor<T>,
+        b: &impl Factor<T>,
         c: &impl Input<U>,
         d: &mut impl Output<U>,
     ) -> Result<(), Error> {
@@ -104,7 +104,8 @@ impl Plan {
     /// Each address must point to [`Gemm::elements`] elements of its operand's type, which this
     /// plan's context can access. Until the kernel has finished, and every replay of a graph that
     /// captured it, they and the workspace must stay allocated, nothing else may write them, and
-    /// nothing else may read D.
+    /// nothing else may read D. A replay on another stream must not overlap any other use of the
+    /// workspace.
     pub unsafe fn run_raw(
         &self,
         stream: &CudaStream,
@@ -113,115 +114,80 @@ impl Plan {
     ) -> Result<(), Error> {
         self.check_stream(stream, workspace)?;
         // SAFETY: the caller vouches for the addresses, and the stream has just been checked.
-        unsafe { self.launch(stream, pointers) }
+        unsafe { self.launch(workspace, pointers) }
     }
 
     fn run_tracked<T: Element, U: Element>(
         &self,
         stream: &CudaStream,
-        workspace: &Workspace,
-        a: &impl Input<T>,
-        b: &impl Input<T>,
+        workspace: &mut Workspace,
+        a: &impl Factor<T>,
+        b: &impl Factor<T>,
         c: Option<&impl Input<U>>,
         d: &mut impl Output<U>,
     ) -> Result<(), Error> {
         let (gemm, context) = (&self.gemm(), &self.context);
+        let ((a, a_scales), (b, b_scales)) = ((a.values(), a.scales()), (b.values(), b.scales()));
         self.check_stream(stream, workspace)?;
         buffer::check(gemm, context, Operand::A, a)?;
         buffer::check(gemm, context, Operand::B, b)?;
         c.map_or(Ok(()), |c| buffer::check(gemm, context, Operand::C, c))?;
         buffer::check(gemm, context, Operand::D, d)?;
+        a_scales.map_or(Ok(()), |scales| buffer::check(gemm, context, Operand::ScaleA, scales))?;
+        b_scales.map_or(Ok(()), |scales| buffer::check(gemm, context, Operand::ScaleB, scales))?;
 
         // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
         // that comes with it records this use, so the guards live until after the launch.
         let ((a, _a), (b, _b)) = (a.device_ptr(stream), b.device_ptr(stream));
         let (c, (d, _d)) = (c.map(|c| c.device_ptr(stream)), d.device_ptr_mut(stream));
+        let scales =
+            [a_scales.map(|a| a.device_ptr(stream)), b_scales.map(|b| b.device_ptr(stream))];
         stream.context().check_err().doing("wait for the operands")?;
-        let pointers = Pointers { a, b, c: c.as_ref().map(|(c, _)| *c), d };
+        let address = |tracked: &Option<(u64, _)>| tracked.as_ref().map(|(address, _)| *address);
+        let pointers = Pointers { a, b, c: address(&c), d, scales: scales.each_ref().map(address) };
         // SAFETY: each buffer is cudarc's own, on this context, and has the type and length that
         // the product needs. D is borrowed exclusively, and the events order any later use or free.
-        unsafe { self.launch(stream, pointers) }
+        unsafe { self.launch(workspace, pointers) }
     }
 
     fn check_stream(&self, stream: &CudaStream, workspace: &Workspace) -> Result<(), Error> {
+        let (needed, found) = (self.estimate().workspace_bytes(), workspace.bytes());
         if *stream.context() != self.context {
             Err(Error::ForeignStream)
-        } else if **workspace.stream() != *stream {
+        } else if !workspace.serves(stream) {
             Err(Error::ForeignWorkspace)
+        } else if found < needed {
+            Err(Error::SmallWorkspace { needed, found })
         } else {
             Ok(())
         }
     }
 
+    /// Enqueues the kernel on the workspace's stream.
+    ///
     /// # Safety
     ///
-    /// As for [`Self::run_raw`], and the stream belongs to the plan's context.
-    unsafe fn launch(&self, stream: &CudaStream, pointers: Pointers) -> Result<(), Error> {
-        // Selection has checked that the count fits a grid.
-        let blocks = self.estimate().blocks() as u32;
-        if blocks == 0 {
+    /// As for [`Self::run_raw`], and [`Self::check_stream`] has passed.
+    unsafe fn launch(&self, workspace: &mut Workspace, pointers: Pointers) -> Result<(), Error> {
+        let (kernel, gemm, estimate) = (self.kernel(), &self.gemm(), self.estimate());
+        if estimate.blocks() == 0 {
             return Ok(());
         }
-        let mut arguments = arguments(&self.gemm(), pointers)?;
-        let mut parameters = [(&raw mut arguments).cast()];
-        let (threads, shared_bytes) = (self.kernel().threads(), self.kernel().shared_bytes());
         self.context.bind_to_thread().doing("make the context current")?;
-        // SAFETY: the function lives as long as the context that we hold, and takes one `GemmArgs`,
-        // which the driver copies before it returns. It touches only the elements that they name.
-        let status = unsafe {
-            sys::cuLaunchKernel(
-                self.function.0,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared_bytes,
-                stream.cu_stream(),
-                parameters.as_mut_ptr(),
-                ptr::null_mut(),
-            )
+        let mut arguments =
+            Arguments::new(kernel, gemm, estimate.partition(), pointers, workspace)?;
+        let launch = Launch {
+            function: self.function,
+            // Selection has checked that the count fits a grid.
+            blocks: estimate.blocks() as u32,
+            threads: kernel.threads(),
+            shared_bytes: kernel.shared_bytes(),
+            // Only kernels for these architectures wait for the one before them by themselves.
+            dependent: gemm.has_dependent_launch() && kernel.arch() >= Arch::Sm90,
         };
-        status.result().doing("launch the kernel")
+        // SAFETY: the function lives as long as the context that we hold, and takes these parameters.
+        // It touches only the elements that they name, and the workspace, which is large enough and
+        // is freed in the order of this stream.
+        unsafe { launch.enqueue(workspace.stream(), &mut arguments.parameters()) }
     }
-}
-
-/// The kernel's parameter for a product that is not empty, once its addresses have been checked.
-fn arguments(gemm: &Gemm, pointers: Pointers) -> Result<GemmArgs, Error> {
-    let region = |address, operand| Region { address, storage: gemm.storage(operand) };
-    let (a, b) = (region(pointers.a, Operand::A), region(pointers.b, Operand::B));
-    let d = region(pointers.d, Operand::D);
-    let c = pointers.c.map_or(d, |c| region(c, Operand::C));
-
-    // As in BLAS, a term that is scaled by 0 or has nothing to sum is absent, even if it holds NaN.
-    let (alpha, beta) = (gemm.alpha() as f32, gemm.beta() as f32);
-    let multiplies = alpha != 0.0 && gemm.k() != 0;
-    let inputs =
-        [(Operand::A, a, multiplies), (Operand::B, b, multiplies), (Operand::C, c, beta != 0.0)];
-    d.check_address(Operand::D)?;
-    for (operand, input, _) in inputs.into_iter().filter(|&(_, _, read)| read) {
-        input.check_address(operand)?;
-        let in_place = operand == Operand::C && (c.address, c.pitch()) == (d.address, d.pitch());
-        if !in_place && input.overlaps(d) {
-            return Err(Error::Overlap { operand });
-        }
-    }
-
-    Ok(GemmArgs {
-        a: a.address,
-        b: b.address,
-        c: c.address,
-        d: d.address,
-        a_pitch: a.pitch(),
-        b_pitch: b.pitch(),
-        c_pitch: c.pitch(),
-        d_pitch: d.pitch(),
-        m: gemm.m() as u32,
-        n: gemm.n() as u32,
-        k: if multiplies { gemm.k() as u32 } else { 0 },
-        alpha: if multiplies { alpha } else { 0.0 },
-        beta,
-        padding: 0,
-    })
 }

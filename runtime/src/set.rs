@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake_dispatch::internal::{KernelSpec, select};
+use tilebake_dispatch::internal::{
+    Design, KernelSpec, Schedule, Signature, select, workspace_bytes,
+};
 
 use crate::{
-    Arch, DType, Device, Error, Estimate, Gemm, Gpu, Kernel, Layout, Plan, PtxVersion, SelectError,
-    Tile, TileOrder, driver, module,
+    Arch, DType, Device, Error, Estimate, Form, Gemm, Gpu, Kernel, Layout, Math, Plan, PtxVersion,
+    Scaling, SelectError, Tile, TileOrder, driver, module,
 };
 
 /// The kernels of one attribute or manifest: the `SET` of a kernel module.
@@ -37,6 +39,13 @@ impl KernelSet {
             Ok((kernel, estimate)) => Ok(Choice { kernel, gemm, estimate }),
             Err(error) => Err(error),
         }
+    }
+
+    /// The device memory of a workspace that serves every plan of this set on `device`.
+    ///
+    /// Only a product that is forced into [`Split::Parts`](crate::Split::Parts) can need more.
+    pub const fn workspace_bytes(&self, device: Device) -> u64 {
+        workspace_bytes(self.kernels, &device)
     }
 
     /// Prepares the set for use on a context. Each kernel is compiled when a plan first needs it,
@@ -99,16 +108,30 @@ impl Choice {
             name: "",
             ptx: "\0",
             ptx_version: PtxVersion::new(7, 0),
-            arch: Arch::Sm80,
-            dtype: DType::F16,
-            output: DType::F16,
-            layout: Layout::NN,
-            tile: Tile { m: 16, n: 8, k: 16 },
-            warps: [1, 1],
-            stages: 2,
-            order: TileOrder::Rows,
-            shared_bytes: 0,
-            blocks_per_sm: 1,
+            design: Design {
+                arch: Arch::Sm80,
+                signature: Signature {
+                    dtype: DType::F16,
+                    output: DType::F16,
+                    layout: Layout::NN,
+                    math: Math::Full,
+                    scaling: Scaling::None,
+                },
+                schedule: Schedule {
+                    form: Form::Multistage,
+                    tile: Tile { m: 16, n: 8, k: 16 },
+                    warps: [1, 1],
+                    cluster: [1, 1],
+                    stages: 2,
+                    splits: false,
+                    threads: 32,
+                    shared_bytes: 0,
+                    blocks_per_sm: 1,
+                },
+                order: TileOrder::Rows,
+                shape: None,
+            },
+            boxes: [None; 3],
         });
         Self { kernel: &NONE, gemm, estimate: Estimate::NOTHING }
     }

@@ -1,0 +1,53 @@
+//! The parameters of a GEMM kernel. The generator reads their offsets from these definitions.
+//!
+//! No structure has padding, so every byte that the driver copies is initialised.
+
+use crate::Operand;
+use crate::partition::Partition;
+
+/// The size and alignment of a tensor map. A Hopper kernel's second parameter holds those of A, B
+/// and D.
+pub const TENSOR_MAP_BYTES: usize = 128;
+
+/// Where an operand lies.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct MatrixArgs {
+    pub address: u64,
+    /// Along the outer and the inner batch dimension.
+    pub stride_bytes: [u64; 2],
+    /// In elements.
+    pub pitch: u32,
+    /// Any of the constants below.
+    pub flags: u32,
+}
+
+impl MatrixArgs {
+    /// Its tensor map has been encoded.
+    pub const MAPPED: u32 = 1;
+    /// No second block reads any part of it, so it is the first thing that L2 should evict.
+    pub const READ_ONCE: u32 = 2;
+    /// The kernel may start early, and should spend that time bringing this operand into L2.
+    pub const PREFETCH: u32 = 4;
+}
+
+/// The first parameter of every GEMM kernel.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct GemmArgs {
+    /// In the order of [`Operand`]. C is read only if `beta` is not 0, and may be D.
+    pub matrices: [MatrixArgs; Operand::ALL.len()],
+    pub workspace: u64,
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+    pub inner_batches: u32,
+    /// The bits of an f32, or for i32 output of an i32.
+    pub alpha: u32,
+    pub beta: u32,
+    pub partition: Partition,
+}
+
+const _: () = assert!(size_of::<GemmArgs>() == 6 * 32 + 8 + 6 * 4 + 8 * 4);

@@ -1,0 +1,158 @@
+//! The choices that make one kernel differ from another.
+
+use core::fmt;
+
+use crate::{Arch, DType, Gemm, Layout, Math, Scaling};
+
+/// The part of a product that one block computes in one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tile {
+    /// Rows of D.
+    pub m: u32,
+    /// Columns of D.
+    pub n: u32,
+    /// Terms of each sum.
+    pub k: u32,
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.m, self.n, self.k)
+    }
+}
+
+/// The order in which blocks take the tiles of D. Blocks that run together share operands in L2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TileOrder {
+    /// Along each row of tiles in turn.
+    Rows,
+    /// Down each column of tiles in turn.
+    Columns,
+    /// Column by column through a band of this many rows of tiles, then through the next band.
+    Grouped(u32),
+    /// As `Grouped`, but every other band runs backwards, starting on the part of B still in L2.
+    Serpentine(u32),
+}
+
+/// How a block's warps work together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Form {
+    /// Every warp both copies with `cp.async` and multiplies with `mma.sync`.
+    Multistage,
+    /// For few rows or few columns: warps share K, and load straight into their `mma` operands.
+    Skinny,
+    /// Hopper: a producer feeds warpgroups that share the rows of each tile.
+    Cooperative,
+    /// Hopper: a producer feeds two warpgroups in turn, so that one stores while the other multiplies.
+    PingPong,
+}
+
+impl Form {
+    /// Every form.
+    pub const ALL: &[Self] = &[Self::Multistage, Self::Skinny, Self::Cooperative, Self::PingPong];
+
+    /// The name in a manifest, such as `"pingpong"`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Multistage => "multistage",
+            Self::Skinny => "skinny",
+            Self::Cooperative => "cooperative",
+            Self::PingPong => "pingpong",
+        }
+    }
+
+    /// Whether it is built on TMA and `wgmma`. Such a block stays on its SM for tile after tile.
+    pub const fn is_persistent(self) -> bool {
+        matches!(self, Self::Cooperative | Self::PingPong)
+    }
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The sizes that a specialised kernel takes. Each range includes both of its ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Shape {
+    pub m: [u32; 2],
+    pub n: [u32; 2],
+    pub k: [u32; 2],
+    /// The number of products.
+    pub batch: [u32; 2],
+}
+
+pub(crate) const fn within([least, most]: [u32; 2], size: u64) -> bool {
+    least as u64 <= size && size <= most as u64
+}
+
+/// What a kernel multiplies, and how exactly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Signature {
+    pub dtype: DType,
+    pub output: DType,
+    pub layout: Layout,
+    pub math: Math,
+    pub scaling: Scaling,
+}
+
+impl Signature {
+    /// A dense product of this kind.
+    pub const fn product(self, [m, n, k]: [usize; 3]) -> Gemm {
+        let gemm = Gemm::new(m, n, k, self.dtype, self.layout).with_output(self.output);
+        gemm.with_math(self.math).with_scaling(self.scaling)
+    }
+
+    /// Whether `wgmma` sums go to a second accumulator after each K step.
+    pub const fn promotes(self) -> bool {
+        self.dtype.is_fp8() && matches!(self.math, Math::Full)
+    }
+}
+
+/// How a block's work is divided, and what that takes from an SM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Schedule {
+    pub form: Form,
+    pub tile: Tile,
+    /// The warps that share a tile, along m and along n.
+    pub warps: [u32; 2],
+    /// The blocks of a cluster, along m and along n.
+    pub cluster: [u32; 2],
+    pub stages: u32,
+    /// Whether blocks can share the sums of a tile, through a workspace.
+    pub splits: bool,
+    pub threads: u32,
+    pub shared_bytes: u32,
+    /// The blocks that share an SM's registers. The PTX binds the assembler to this.
+    pub blocks_per_sm: u32,
+}
+
+impl Schedule {
+    /// The blocks in a cluster.
+    pub const fn cluster_size(&self) -> u32 {
+        self.cluster[0] * self.cluster[1]
+    }
+
+    /// The rows and columns of D that one warp sums.
+    pub const fn warp_tile(&self) -> [u32; 2] {
+        [self.tile.m / self.warps[0], self.tile.n / self.warps[1]]
+    }
+}
+
+/// Everything but a name that decides a kernel's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Design {
+    pub arch: Arch,
+    pub signature: Signature,
+    pub schedule: Schedule,
+    pub order: TileOrder,
+    /// A general kernel has none.
+    pub shape: Option<Shape>,
+}

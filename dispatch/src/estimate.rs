@@ -1,0 +1,102 @@
+//! The selector's account of one kernel on one product.
+
+use core::fmt;
+
+use crate::partition::Partition;
+
+/// What limits a kernel's speed on a problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Bound {
+    /// The rate of the tensor cores in the busiest SM.
+    TensorCores,
+    /// The bandwidth of shared memory.
+    SharedMemory,
+    /// The bandwidth between L2 and the busiest SM.
+    L2,
+    /// The bandwidth of device memory.
+    Dram,
+    /// Too little work in flight to cover the waits.
+    Latency,
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::TensorCores => "tensor cores",
+            Self::SharedMemory => "shared memory",
+            Self::L2 => "L2",
+            Self::Dram => "DRAM",
+            Self::Latency => "latency",
+        })
+    }
+}
+
+/// The model's account of one kernel on one problem.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub(crate) nanoseconds: f64,
+    pub(crate) bound: Bound,
+    pub(crate) blocks: u64,
+    pub(crate) workspace_bytes: u64,
+    pub(crate) wasteful: bool,
+    pub(crate) partition: Partition,
+}
+
+impl Estimate {
+    #[doc(hidden)]
+    pub const NOTHING: Self = Self {
+        nanoseconds: 0.0,
+        bound: Bound::Latency,
+        blocks: 0,
+        workspace_bytes: 0,
+        wasteful: false,
+        partition: Partition::EMPTY,
+    };
+
+    /// The modelled time. It ranks kernels; it is not a measurement.
+    pub const fn microseconds(&self) -> f64 {
+        self.nanoseconds / 1000.0
+    }
+
+    /// The blocks that are launched.
+    pub const fn blocks(&self) -> u64 {
+        self.blocks
+    }
+
+    /// The largest of the model's terms.
+    pub const fn bound(&self) -> Bound {
+        self.bound
+    }
+
+    /// The most blocks that share the sums of one tile: 1 unless K is split.
+    pub const fn parts(&self) -> u32 {
+        self.partition.pieces()
+    }
+
+    /// The scratch memory that the launch needs on the device.
+    pub const fn workspace_bytes(&self) -> u64 {
+        self.workspace_bytes
+    }
+
+    /// Whether it decodes with over 15% of the SMs idle, or reads the weights more than once.
+    ///
+    /// Such a kernel ranks after all that do neither, whatever its modelled time.
+    pub const fn is_wasteful(&self) -> bool {
+        self.wasteful
+    }
+
+    /// Whether selection prefers it to `other`.
+    pub const fn beats(&self, other: &Self) -> bool {
+        if self.wasteful == other.wasteful {
+            self.nanoseconds < other.nanoseconds
+        } else {
+            other.wasteful
+        }
+    }
+
+    #[doc(hidden)]
+    pub const fn partition(&self) -> Partition {
+        self.partition
+    }
+}

@@ -1,0 +1,122 @@
+//! Products that no kernel could run, whatever was baked.
+
+use crate::message::Message;
+use crate::operand::Storage;
+use crate::{DType, Gemm, Math, Operand, Scaling, Split};
+
+/// Keeps every offset in bytes from wrapping.
+const MAX_SPAN_BYTES: u64 = 1 << 63;
+
+/// Why no kernel could run a [`Gemm`], whatever was baked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InvalidGemm {
+    /// m, n, k or a batch dimension is above [`Gemm::MAX_EXTENT`].
+    TooLarge,
+    /// A pitch is shorter than a row, or above [`Gemm::MAX_EXTENT`].
+    #[non_exhaustive]
+    Pitch {
+        /// Whose pitch it is.
+        operand: Operand,
+        /// The pitch that was set.
+        pitch: usize,
+        /// The length of the operand's stored rows.
+        columns: usize,
+    },
+    /// An operand spans more bytes than there are addresses.
+    #[non_exhaustive]
+    Span {
+        /// Which operand.
+        operand: Operand,
+    },
+    /// The matrices of D overlap one another.
+    Strides,
+    /// The math mode is for another input type.
+    Math,
+    /// There are scales, and the inputs are not fp8.
+    Scaling,
+    /// The output is i32, and alpha or beta is not.
+    Scalar,
+    /// K is to be split in 0 parts, or in batch-invariant mode.
+    Split,
+    /// The limit on SMs is 0.
+    SmLimit,
+}
+
+const fn is_i32(scalar: f64) -> bool {
+    scalar as i32 as f64 == scalar && scalar as i32 != i32::MIN
+}
+
+impl Gemm {
+    pub(crate) const fn validate(&self) -> Result<(), InvalidGemm> {
+        let [outer, inner] = self.batches();
+        // The limit is all ones, so one comparison serves.
+        if self.m() | self.n() | self.k() | outer | inner > Self::MAX_EXTENT {
+            return Err(InvalidGemm::TooLarge);
+        }
+        // Backwards, so that a bad pitch that C inherits is blamed on D.
+        let mut rest = Operand::ALL.as_slice();
+        while let [others @ .., operand] = rest {
+            let (operand, storage @ Storage { columns, pitch, .. }) =
+                (*operand, self.storage(*operand));
+            let broadcast = pitch == 0 && !matches!(operand, Operand::D);
+            if pitch > Self::MAX_EXTENT || (pitch < columns && !broadcast) {
+                return Err(InvalidGemm::Pitch { operand, pitch, columns });
+            }
+            if storage.span() > MAX_SPAN_BYTES / storage.dtype.bytes() as u64 {
+                return Err(InvalidGemm::Span { operand });
+            }
+            rest = others;
+        }
+        let d = self.storage(Operand::D);
+        let splits = matches!(self.split, Split::Parts(2..) | Split::Stream);
+        Err(match (self.math(), self.scaling()) {
+            _ if d.span() > 0 && !d.is_nested() => InvalidGemm::Strides,
+            (Math::Tf32, _) if !matches!(self.dtype(), DType::F32) => InvalidGemm::Math,
+            (Math::FastAccumulation, _) if !self.dtype().is_fp8() => InvalidGemm::Math,
+            (_, scaling) if !matches!(scaling, Scaling::None) && !self.dtype().is_fp8() => {
+                InvalidGemm::Scaling
+            }
+            _ if matches!(d.dtype, DType::I32)
+                && !(is_i32(self.alpha()) && is_i32(self.beta())) =>
+            {
+                InvalidGemm::Scalar
+            }
+            _ if matches!(self.split, Split::Parts(0)) => InvalidGemm::Split,
+            _ if splits && self.is_batch_invariant() => InvalidGemm::Split,
+            _ if self.sm_limit == 0 => InvalidGemm::SmLimit,
+            _ => return Ok(()),
+        })
+    }
+}
+
+impl InvalidGemm {
+    pub(crate) const fn describe(self, out: &mut Message) {
+        let most = Gemm::MAX_EXTENT as u64;
+        match self {
+            Self::TooLarge => {
+                out.text("m, n, k and each batch dimension can be at most ").number(most)
+            }
+            Self::Pitch { operand, pitch, columns } => {
+                out.text("the pitch of ").text(operand.name()).text(" is ").number(pitch as u64);
+                out.text(", but must lie between the length of its rows, ").number(columns as u64);
+                out.text(", and ").number(most)
+            }
+            Self::Span { operand } => out.text(operand.name()).text(" spans more than 2^63 bytes"),
+            Self::Strides => out.text(
+                "the matrices of D overlap; of its pitch and strides, each must cover what the \
+                 smaller ones span",
+            ),
+            Self::Math => out.text("tf32 math is for f32 inputs, and fast accumulation for fp8"),
+            Self::Scaling => out.text("only e4m3 and e5m2 inputs take scales"),
+            Self::Scalar => {
+                out.text("for i32 output, alpha and beta must be whole numbers of at most ");
+                out.number(most).text(" in size")
+            }
+            Self::Split => {
+                out.text("K can be split in 1 part or more, and in batch-invariant mode only in 1")
+            }
+            Self::SmLimit => out.text("the limit on SMs must be 1 or more"),
+        };
+    }
+}

@@ -1,0 +1,240 @@
+//! Why a kernel cannot run a product, and what to do about it.
+
+use core::fmt;
+
+use crate::device::Label;
+use crate::gemm::Outline;
+use crate::message::Message;
+use crate::partition::MAX_COUNT;
+use crate::{Arch, CudaVersion, DType, Device, Gemm, InvalidGemm, Layout, Math, PtxVersion};
+
+/// Why a kernel cannot run a product on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mismatch {
+    /// The product itself is at fault.
+    Invalid(InvalidGemm),
+    /// It takes inputs of another type.
+    DType,
+    /// It gives output of another type.
+    Output,
+    /// It takes another layout.
+    Layout,
+    /// It applies other scales.
+    Scaling,
+    /// It gives up precision that the product does not allow it to.
+    Math,
+    /// The device does not run its architecture's PTX.
+    Arch,
+    /// The device has too little shared memory.
+    #[non_exhaustive]
+    SharedMemory {
+        /// The bytes that a block needs.
+        needed: u32,
+        /// The bytes that the device allows.
+        limit: u32,
+    },
+    /// The driver is older than the PTX.
+    #[non_exhaustive]
+    Driver {
+        /// The version that the kernel declares.
+        ptx: PtxVersion,
+        /// The driver's version.
+        found: CudaVersion,
+    },
+    /// It was baked for other shapes.
+    Shape,
+    /// Its sums would not have the same bits at every m.
+    BatchInvariance,
+    /// The product has more tiles than a grid has blocks.
+    Grid,
+    /// It cannot split K as the product demands.
+    Split,
+}
+
+impl Mismatch {
+    /// How close the kernel came to running.
+    const fn progress(self) -> u8 {
+        match self {
+            Self::Invalid(_) => 0,
+            Self::DType => 1,
+            Self::Output => 2,
+            Self::Layout => 3,
+            Self::Scaling => 4,
+            Self::Math => 5,
+            Self::Arch => 6,
+            Self::SharedMemory { .. } => 7,
+            Self::Driver { .. } => 8,
+            Self::BatchInvariance => 9,
+            Self::Shape => 10,
+            Self::Grid => 11,
+            Self::Split => 12,
+        }
+    }
+
+    /// Whether this kernel came closer to running than one that failed with `other`.
+    pub(crate) const fn is_nearer_than(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::SharedMemory { needed, .. }, Self::SharedMemory { needed: other, .. }) => {
+                needed < other
+            }
+            (Self::Driver { ptx, .. }, Self::Driver { ptx: other, .. }) => {
+                ptx.oldest_driver().is_older_than(other.oldest_driver())
+            }
+            _ => self.progress() > other.progress(),
+        }
+    }
+
+    const fn describe(self, out: &mut Message) {
+        match self {
+            Self::Invalid(invalid) => {
+                invalid.describe(out);
+                out
+            }
+            Self::DType => out.text("takes another input type"),
+            Self::Output => out.text("gives another output type"),
+            Self::Layout => out.text("takes another layout"),
+            Self::Scaling => out.text("applies other scales"),
+            Self::Math => out.text("gives up precision that was not offered"),
+            Self::Shape => out.text("was baked for other shapes"),
+            Self::BatchInvariance => out.text("sums in another order than it would at other m"),
+            Self::Split => out.text("cannot split K so"),
+            Self::Arch => out.text("is for an architecture that this GPU does not run"),
+            Self::SharedMemory { needed, limit } => {
+                out.text("needs ").number(needed as u64).text(" bytes of shared memory, ");
+                out.text("and the GPU allows ").number(limit as u64)
+            }
+            Self::Driver { ptx, found } => {
+                let needed = ptx.oldest_driver();
+                out.text("is PTX ").version(ptx.major, ptx.minor);
+                out.text(", which needs a driver for CUDA ").version(needed.major, needed.minor);
+                out.text(", and this one is for CUDA ").version(found.major, found.minor)
+            }
+            Self::Grid => out.text("needs more than ").number(MAX_COUNT).text(" blocks"),
+        };
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut message = Message::new();
+        self.describe(&mut message);
+        f.pad(message.as_str())
+    }
+}
+
+/// No kernel can run a product on a device. The message says what to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SelectError {
+    gemm: Outline,
+    device: Label,
+    mismatch: Mismatch,
+}
+
+impl SelectError {
+    pub(crate) const fn new(device: &Device, gemm: &Gemm, mismatch: Mismatch) -> Self {
+        Self { gemm: gemm.outline, device: device.label(), mismatch }
+    }
+
+    /// What stopped the kernel that came closest.
+    pub const fn mismatch(&self) -> Mismatch {
+        self.mismatch
+    }
+
+    const fn message(&self) -> Message {
+        let mut message = Message::new();
+        let out = &mut message;
+        self.gemm.describe(out.text("no kernel fits "));
+        self.device.describe(out.text(" on "));
+        out.text(": ");
+        let Outline { dtype, output, layout, math, scaling, .. } = self.gemm;
+        let capability = self.device.capability;
+        let hopper_only = dtype.bytes() != 2;
+        match self.mismatch {
+            Mismatch::Invalid(invalid) => invalid.describe(out),
+            // Advice to declare what cannot be baked would lead to a second error.
+            _ if matches!(dtype, DType::I32) => _ = out.text("there are no kernels for i32 inputs"),
+            _ if matches!(dtype, DType::F32) && !matches!(math, Math::Tf32) => {
+                out.text("f32 inputs are multiplied only as tf32, which `Math::Tf32` allows");
+            }
+            _ if !gives(dtype, output) => list_outputs(out, dtype),
+            _ if !Arch::Sm80.runs_on(capability) => {
+                _ = out.text("tilebake's kernels need sm80 or later")
+            }
+            _ if hopper_only
+                && !(Arch::Sm90a.runs_on(capability) && matches!(layout, Layout::NT)) =>
+            {
+                out.text("inputs other than f16 and bf16 need a Hopper GPU and the nt layout");
+            }
+            Mismatch::DType if matches!(math, Math::Tf32) => declare(out, "dtype", "tf32"),
+            Mismatch::DType => declare(out, "dtype", dtype.name()),
+            Mismatch::Output => declare(out, "output", output.name()),
+            Mismatch::Layout => declare(out, "layouts", layout.name()),
+            Mismatch::Scaling => declare(out, "scales", scaling.name()),
+            Mismatch::Math => declare(out, "math", math.name()),
+            Mismatch::Arch => declare(out, "arch", Arch::newest_for(capability).name()),
+            Mismatch::Shape => {
+                out.text(
+                    "add it to `shapes` where the kernels are declared, or set `general = true`",
+                );
+            }
+            Mismatch::BatchInvariance => {
+                out.text("set `batch_invariant = true` where the kernels are declared");
+            }
+            Mismatch::Split => {
+                self.advise(out, "bake it with `split = true`, or split fewer tiles in fewer parts")
+            }
+            Mismatch::SharedMemory { .. } => {
+                self.advise(out, "bake a smaller tile or fewer stages")
+            }
+            Mismatch::Driver { .. } => self.advise(out, "update the driver or bake an older arch"),
+            Mismatch::Grid => self.advise(out, "bake a larger tile or split the product"),
+        }
+        message
+    }
+
+    const fn advise(&self, out: &mut Message, advice: &str) {
+        self.mismatch.describe(out.text("the nearest "));
+        out.text("; ").text(advice);
+    }
+
+    /// Stops with the message: in a constant, as a compile error on the caller's line.
+    #[doc(hidden)]
+    #[track_caller]
+    pub const fn panic(&self) -> ! {
+        panic!("{}", self.message().as_str())
+    }
+}
+
+const fn gives(dtype: DType, output: DType) -> bool {
+    let mut rest = dtype.outputs();
+    while let [first, others @ ..] = rest {
+        if *first as u8 == output as u8 {
+            return true;
+        }
+        rest = others;
+    }
+    false
+}
+
+const fn list_outputs(out: &mut Message, dtype: DType) {
+    out.text(dtype.name()).text(" inputs give ");
+    let mut rest = dtype.outputs();
+    while let [first, others @ ..] = rest {
+        out.text(first.name()).text([" output", " or ", ", "][others.len()]);
+        rest = others;
+    }
+}
+
+const fn declare(out: &mut Message, key: &str, value: &str) {
+    out.text("add \"").text(value).text("\" to `").text(key);
+    out.text("` where the kernels are declared");
+}
+
+impl fmt::Display for SelectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.message().as_str())
+    }
+}
+
+impl core::error::Error for SelectError {}

@@ -1,0 +1,195 @@
+//! How a product's tiles and K steps are dealt out to workers: blocks, or clusters of them.
+//!
+//! The first tiles go whole to one worker each. The K steps of the others are laid end to end, and
+//! cut into equal shares:
+//!
+//! ```text
+//! tiles     |     0     |     1     |     2     |
+//! stream-K  |   0    |   1    |   2    |   3    |     a share may span two tiles
+//! split-K   |  0  |  1  |  2  |  3  |  4  |  5  |     or divide one
+//! ```
+//!
+//! Each piece of a tile leaves its sums in the workspace, in slot `tile + sharer`. Whoever finishes
+//! last adds up the pieces in order, so the result is the same on every run and nobody waits.
+
+use crate::Gemm;
+use crate::design::Schedule;
+
+/// The workspace starts with counters of finished pieces, which are zero between launches.
+///
+/// Their place is the same for every kernel, so that no kernel's sums ever overwrite them.
+pub const COUNTER_BYTES: u32 = 128 * 1024;
+const SUM_BYTES: u64 = 4;
+/// Tiles, blocks and shared steps are numbered in 31 bits, which leaves room to step past the end.
+pub(crate) const MAX_COUNT: u64 = i32::MAX as u64;
+
+/// Whether and how several blocks share the sums of one tile. Each way has its own rounding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Split {
+    /// Whichever the cost model ranks first.
+    #[default]
+    Auto,
+    /// Split-K: each tile in up to this many parts. With 1, no workspace is needed.
+    Parts(u32),
+    /// Stream-K: full waves as whole tiles, and the K steps of the last wave evenly over all SMs.
+    Stream,
+}
+
+/// One way to deal out a product. A tile here is that of a whole cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Partition {
+    /// The tiles of one product along m.
+    pub down: u32,
+    /// The tiles of one product along n.
+    pub across: u32,
+    /// The K steps of a tile: 0 if A and B are not to be read.
+    pub steps: u32,
+    /// The tiles, over the whole batch, that one worker computes alone.
+    pub whole_tiles: u32,
+    /// The tiles after those.
+    pub shared_tiles: u32,
+    /// The steps that a shared tile is counted as: `steps`, or for split-K a multiple of `share`.
+    pub span: u32,
+    /// The steps of one share.
+    pub share: u32,
+    /// The workers that are launched.
+    pub workers: u32,
+}
+
+pub(crate) const fn min(a: u64, b: u64) -> u64 {
+    if a < b { a } else { b }
+}
+
+pub(crate) const fn max(a: u64, b: u64) -> u64 {
+    if a > b { a } else { b }
+}
+
+/// A product's tiles on one kernel and GPU, before they are dealt out.
+#[derive(Clone, Copy)]
+pub(crate) struct Work<'a> {
+    schedule: &'a Schedule,
+    down: u64,
+    across: u64,
+    pub(crate) tiles: u64,
+    pub(crate) steps: u64,
+    /// The workers that the GPU holds at once.
+    pub(crate) wave: u64,
+}
+
+impl<'a> Work<'a> {
+    /// Nothing, if there are more tiles than a grid has blocks.
+    pub(crate) const fn new(schedule: &'a Schedule, gemm: &Gemm, wave: u64) -> Option<Self> {
+        let (tile, [cluster_m, cluster_n]) = (schedule.tile, schedule.cluster);
+        let down = (gemm.m() as u64).div_ceil((tile.m * cluster_m) as u64);
+        let across = (gemm.n() as u64).div_ceil((tile.n * cluster_n) as u64);
+        let tiles = (down * across).saturating_mul(gemm.count());
+        let steps = if gemm.multiplies() { (gemm.k() as u64).div_ceil(tile.k as u64) } else { 0 };
+        if tiles > MAX_COUNT / schedule.cluster_size() as u64 {
+            return None;
+        }
+        Some(Self { schedule, down, across, tiles, steps, wave })
+    }
+
+    /// The tiles that a last, partial wave would have.
+    pub(crate) const fn tail(self) -> u64 {
+        self.tiles % self.wave
+    }
+
+    pub(crate) const fn whole(self) -> Partition {
+        let persistent = self.schedule.form.is_persistent();
+        Partition {
+            down: self.down as u32,
+            across: self.across as u32,
+            steps: self.steps as u32,
+            whole_tiles: self.tiles as u32,
+            shared_tiles: 0,
+            span: 1,
+            share: 1,
+            workers: if persistent { min(self.tiles, self.wave) } else { self.tiles } as u32,
+        }
+    }
+
+    /// Each of the last `tiles` tiles in up to `parts` parts.
+    pub(crate) const fn split(self, tiles: u64, parts: u64) -> Option<Partition> {
+        let share = max(self.steps.div_ceil(parts), 1);
+        self.shared(tiles, self.steps.next_multiple_of(share), share)
+    }
+
+    /// The steps of the last wave over all workers, though none gets fewer than `least`.
+    pub(crate) const fn stream(self, least: u64) -> Option<Partition> {
+        let share = max((self.tail() * self.steps).div_ceil(self.wave), least);
+        self.shared(self.tail(), self.steps, share)
+    }
+
+    /// Nothing, if the kernel cannot split, or has too few counters or bits for it.
+    const fn shared(self, tiles: u64, span: u64, share: u64) -> Option<Partition> {
+        if tiles == 0 || share >= span {
+            return Some(self.whole());
+        }
+        let cluster_size = self.schedule.cluster_size() as u64;
+        let counters = tiles * cluster_size * self.schedule.threads as u64 / 32;
+        let (whole_tiles, sharers) = (self.tiles - tiles, (tiles * span).div_ceil(share));
+        let workers = if self.schedule.form.is_persistent() {
+            max(min(whole_tiles, self.wave), sharers)
+        } else {
+            whole_tiles + sharers
+        };
+        if !self.schedule.splits
+            || counters > COUNTER_BYTES as u64 / 4
+            || max(tiles * span, workers * share) > MAX_COUNT
+            || workers > MAX_COUNT / cluster_size
+        {
+            return None;
+        }
+        Some(Partition {
+            whole_tiles: whole_tiles as u32,
+            shared_tiles: tiles as u32,
+            span: span as u32,
+            share: share as u32,
+            workers: workers as u32,
+            ..self.whole()
+        })
+    }
+}
+
+impl Partition {
+    pub(crate) const EMPTY: Self = Self {
+        down: 0,
+        across: 0,
+        steps: 0,
+        whole_tiles: 0,
+        shared_tiles: 0,
+        span: 1,
+        share: 1,
+        workers: 0,
+    };
+
+    /// The workers that have a share.
+    pub const fn sharers(&self) -> u64 {
+        (self.shared_tiles as u64 * self.span as u64).div_ceil(self.share as u64)
+    }
+
+    /// The most pieces that a tile is summed in.
+    pub const fn pieces(&self) -> u32 {
+        match self.shared_tiles {
+            0 => 1,
+            _ if self.span.is_multiple_of(self.share) => self.span / self.share,
+            _ => self.span.div_ceil(self.share) + 1,
+        }
+    }
+
+    pub(crate) const fn workspace_bytes(&self, schedule: &Schedule) -> u64 {
+        match self.shared_tiles {
+            0 => 0,
+            tiles => workspace_bytes(schedule, tiles as u64 + self.sharers() - 1),
+        }
+    }
+}
+
+/// The counters, and `slots` tiles of sums.
+pub(crate) const fn workspace_bytes(schedule: &Schedule, slots: u64) -> u64 {
+    let sums = (schedule.tile.m * schedule.tile.n * schedule.cluster_size()) as u64;
+    COUNTER_BYTES as u64 + slots * sums * SUM_BYTES
+}
