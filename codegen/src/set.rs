@@ -2,23 +2,31 @@
 
 use std::fmt;
 
+use tilebake_dispatch::internal::{Design, Schedule, Shape, Signature};
+
 use crate::gemm::{self, Plan};
 use crate::manifest::{self, Diagnostic, Field, Place};
 
 /// Kernels that have passed every check. Generating them cannot fail.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct KernelSet {
-    plans: Vec<Plan>,
+    pub(crate) plans: Vec<Plan>,
+    pub(crate) products: Vec<Product>,
+}
+
+/// The constant for an entry with `shapes`: its first type, layout and shape, at the least sizes.
+#[derive(Debug)]
+pub(crate) struct Product {
+    pub(crate) name: String,
+    pub(crate) signature: Signature,
+    pub(crate) shape: Shape,
+    pub(crate) batch_invariant: bool,
 }
 
 impl KernelSet {
-    pub(crate) fn new(plans: Vec<Plan>) -> Self {
-        Self { plans }
-    }
-
     /// Checks the arguments of an attribute, which is at `place`.
     pub fn from_fields(fields: &[Field], place: Place) -> Result<Self, Diagnostic> {
-        manifest::plan_entry(fields, place).map(Self::new)
+        manifest::plan_entry(fields, place)
     }
 
     /// The name and PTX of each kernel. With `annotate`, each line names the Rust that wrote it.
@@ -29,10 +37,36 @@ impl KernelSet {
         })
     }
 
-    /// The items of a kernel module: `SET`, `select` and `try_select`.
+    /// The items of a kernel module: `SET`, `select`, `try_select` and the constants.
     pub fn to_rust(&self) -> String {
         let rows: String = self.plans.iter().map(|plan| Row(plan).to_string()).collect();
-        format!("::tilebake::__kernel_module! {{\n{rows}}}\n")
+        let products: String = self.products.iter().map(Product::to_string).collect();
+        format!("::tilebake::__kernel_module! {{\n{rows}}}\n{products}")
+    }
+}
+
+fn signature_source(Signature { dtype, output, layout, math, scaling }: Signature) -> String {
+    format!(
+        "Signature {{ dtype: DType::{dtype:?}, output: DType::{output:?}, layout: Layout::{layout:?}, \
+         math: Math::{math:?}, scaling: Scaling::{scaling:?} }}"
+    )
+}
+
+impl fmt::Display for Product {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, signature, shape, batch_invariant } = self;
+        let [m, n, k, batch] = [shape.m, shape.n, shape.k, shape.batch].map(|[least, _]| least);
+        writeln!(
+            f,
+            "/// A declared product, at the least of its sizes: {m}x{n}x{k}.
+#[allow(dead_code)]
+pub const {name}: ::tilebake::Gemm = {{
+    use ::tilebake::__private::*;
+    let signature = {signature};
+    signature.product([{m}, {n}, {k}]).with_batch({batch}).with_batch_invariance({batch_invariant})
+}};",
+            signature = signature_source(*signature),
+        )
     }
 }
 
@@ -41,28 +75,48 @@ struct Row<'a>(&'a Plan);
 
 impl fmt::Display for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Plan { arch, dtype, output, layout, order, schedule, .. } = self.0;
-        let gemm::Schedule { tile, warps, stages, shared_bytes, blocks_per_sm } = schedule;
+        let Design { arch, signature, schedule, order, shape } = self.0.design;
+        let Schedule {
+            form,
+            tile,
+            warps,
+            cluster,
+            stages,
+            splits,
+            threads,
+            shared_bytes,
+            blocks_per_sm,
+        } = schedule;
         let module = gemm::generate(self.0);
         let (major, minor) = (module.version.major(), module.version.minor());
         writeln!(
             f,
             "    KernelSpec {{
         name: {name:?},
-        arch: Arch::{arch:?},
-        dtype: DType::{dtype:?},
-        output: DType::{output:?},
-        layout: Layout::{layout:?},
-        tile: {tile:?},
-        warps: {warps:?},
-        stages: {stages},
-        order: TileOrder::{order:?},
-        shared_bytes: {shared_bytes},
-        blocks_per_sm: {blocks_per_sm},
+        design: Design {{
+            arch: Arch::{arch:?},
+            signature: {signature},
+            schedule: Schedule {{
+                form: Form::{form:?},
+                tile: {tile:?},
+                warps: {warps:?},
+                cluster: {cluster:?},
+                stages: {stages},
+                splits: {splits},
+                threads: {threads},
+                shared_bytes: {shared_bytes},
+                blocks_per_sm: {blocks_per_sm},
+            }},
+            order: TileOrder::{order:?},
+            shape: {shape:?},
+        }},
+        boxes: {boxes:?},
         ptx_version: PtxVersion::new({major}, {minor}),
         ptx: \"{ptx}\\0\",
     }},",
             name = self.0.name(),
+            signature = signature_source(signature),
+            boxes = gemm::boxes(self.0),
             ptx = module.to_string().replace('"', "\\\""),
         )
     }

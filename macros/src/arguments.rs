@@ -3,7 +3,7 @@
 use proc_macro2::Span;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
-use syn::{Error, Ident, Lit, Result, Token, bracketed, token};
+use syn::{Error, Ident, Lit, Result, Token, braced, bracketed, token};
 use tilebake_build::internal::{Field, Node, Place, Value};
 
 /// `key = value` pairs. Each [`Place`] in them is the index of a span.
@@ -25,20 +25,55 @@ impl Arguments {
         Place(self.spans.len() - 1)
     }
 
-    fn field(&mut self, input: ParseStream<'_>) -> Result<Field> {
+    fn field(
+        &mut self,
+        input: ParseStream<'_>,
+        value: fn(&mut Self, ParseStream<'_>) -> Result<Node>,
+    ) -> Result<Field> {
         let key = Ident::parse_any(input).map_err(|error| {
             Error::new(error.span(), "expected `key = value`, such as `arch = \"sm80\"`")
         })?;
         input.parse::<Token![=]>()?;
-        let node = if input.peek(token::Bracket) { self.list(input) } else { self.word(input) }?;
+        let node = value(self, input)?;
         Ok(Field { key: key.to_string(), place: self.place(key.span()), node })
     }
 
-    fn list(&mut self, input: ParseStream<'_>) -> Result<Node> {
+    fn list_or_item(&mut self, input: ParseStream<'_>) -> Result<Node> {
+        if !input.peek(token::Bracket) {
+            return self.item(input);
+        }
         let inside;
         let brackets = bracketed!(inside in input);
-        let items = separated(&inside, |input| self.word(input))?;
+        let items = separated(&inside, |input| self.item(input))?;
         Ok(Node { place: self.place(brackets.span.join()), value: Value::List(items) })
+    }
+
+    fn item(&mut self, input: ParseStream<'_>) -> Result<Node> {
+        if !input.peek(token::Brace) {
+            return self.word(input);
+        }
+        let inside;
+        let braces = braced!(inside in input);
+        let fields = separated(&inside, |input| self.field(input, Self::range))?;
+        Ok(Node { place: self.place(braces.span.join()), value: Value::Table(fields) })
+    }
+
+    /// A word, or two with `..` or `..=` between them.
+    fn range(&mut self, input: ParseStream<'_>) -> Result<Node> {
+        let mut node = self.word(input)?;
+        if let Value::Text(text) = &mut node.value
+            && input.peek(Token![..])
+        {
+            let inclusive = input.parse::<Option<Token![..=]>>()?.is_some();
+            if !inclusive {
+                input.parse::<Token![..]>()?;
+            }
+            text.push_str(if inclusive { "..=" } else { ".." });
+            if let Value::Text(end) = self.word(input)?.value {
+                text.push_str(&end);
+            }
+        }
+        Ok(node)
     }
 
     /// A string, or a word without quotes: `bf16`, `3` and `128x128x32` are one token each.
@@ -69,7 +104,7 @@ impl Arguments {
 impl Parse for Arguments {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let mut arguments = Self { fields: Vec::new(), spans: vec![Span::call_site()] };
-        arguments.fields = separated(input, |input| arguments.field(input))?;
+        arguments.fields = separated(input, |input| arguments.field(input, Self::list_or_item))?;
         Ok(arguments)
     }
 }

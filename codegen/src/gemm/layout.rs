@@ -1,6 +1,8 @@
 //! Where a tile's elements lie in shared memory, and how threads share them out.
 
-use super::operands::Point;
+use tilebake_dispatch::DType;
+
+use super::matrix::Point;
 use crate::ptx::{Builder, Pred, Shared, U32};
 
 /// The widest access by one thread, and the unit that a swizzle moves.
@@ -36,34 +38,51 @@ pub(super) fn panel_width(columns: u32, widest: u32) -> u32 {
     widest.min(1 << columns.trailing_zeros())
 }
 
-/// A tile of 16-bit elements, stored as panels of whole columns, one after another.
+/// A tile that is stored as panels of whole columns, one after another.
 ///
 /// A panel's rows are 128 bytes or a power of two below. Its chunks are swizzled so that any eight
 /// that are accessed together, along a row by `cp.async` or down a column by `ldmatrix`, cover all
-/// 32 banks.
+/// 32 banks. These are also the layouts that TMA writes and `wgmma` reads.
 #[derive(Clone, Copy)]
 pub(super) struct SharedTile {
     pub(super) rows: u32,
     pub(super) columns: u32,
     pub(super) panel_columns: u32,
+    pub(super) element_bytes: u32,
 }
 
 impl SharedTile {
-    pub(super) const ELEMENT_BYTES: u32 = 2;
     /// The swizzle repeats after this many rows, whatever their length.
     const PERIOD_ROWS: u32 = 8;
 
-    pub(super) fn new(rows: u32, columns: u32) -> Self {
-        let panel_columns = panel_width(columns, BANK_ROW_BYTES / Self::ELEMENT_BYTES);
-        Self { rows, columns, panel_columns }
+    pub(super) fn new(rows: u32, columns: u32, dtype: DType) -> Self {
+        let element_bytes = dtype.bytes() as u32;
+        let panel_columns = panel_width(columns, BANK_ROW_BYTES / element_bytes);
+        Self { rows, columns, panel_columns, element_bytes }
     }
 
     pub(super) fn bytes(self) -> u32 {
-        self.rows * self.columns * Self::ELEMENT_BYTES
+        self.rows * self.columns * self.element_bytes
     }
 
-    fn row_bytes(self) -> u32 {
-        self.panel_columns * Self::ELEMENT_BYTES
+    pub(super) fn panel_bytes(self) -> u32 {
+        self.rows * self.row_bytes()
+    }
+
+    /// The first column of each panel.
+    pub(super) fn panels(self) -> impl Iterator<Item = u32> + Clone {
+        (0..self.columns).step_by(self.panel_columns as usize)
+    }
+
+    /// The offset of an element before the swizzle, which is how TMA and `wgmma` are given it.
+    pub(super) fn plain_offset(self, [row, column]: [u32; 2]) -> u32 {
+        column / self.panel_columns * self.panel_bytes()
+            + row * self.row_bytes()
+            + column % self.panel_columns * self.element_bytes
+    }
+
+    pub(super) fn row_bytes(self) -> u32 {
+        self.panel_columns * self.element_bytes
     }
 
     #[track_caller]
@@ -73,8 +92,8 @@ impl SharedTile {
             from: BANK_ROW_BYTES.ilog2(),
             to: CHUNK_BYTES.ilog2(),
         };
-        let in_panel = row * self.row_bytes() + column % self.panel_columns * Self::ELEMENT_BYTES;
-        column / self.panel_columns * (self.rows * self.row_bytes()) + swizzle.apply(in_panel)
+        let in_panel = row * self.row_bytes() + column % self.panel_columns * self.element_bytes;
+        column / self.panel_columns * self.panel_bytes() + swizzle.apply(in_panel)
     }
 
     /// The address of `point.plus(rows, columns)` in a tile at `base`.
@@ -124,12 +143,16 @@ impl<'k> Sweep<'k> {
         (0..self.rows).step_by(self.rows_per_pass as usize)
     }
 
-    /// Whether this thread has a run in the pass that starts at `first_row`. The last pass may
-    /// need fewer threads than there are.
+    /// Whether the last pass needs fewer threads than there are.
+    pub(super) fn is_ragged(self) -> bool {
+        !self.rows.is_multiple_of(self.rows_per_pass)
+    }
+
+    /// Whether this thread has a run in the pass that starts at `first_row`.
     #[track_caller]
     pub(super) fn takes_part(self, first_row: U32<'k>) -> Pred<'k> {
         let full = |row| row + self.rows_per_pass <= self.rows;
-        if self.rows.is_multiple_of(self.rows_per_pass) || first_row.known().is_some_and(full) {
+        if !self.is_ragged() || first_row.known().is_some_and(full) {
             self.k.constant(true)
         } else {
             (self.start.row + first_row).lt(self.rows)
@@ -151,7 +174,7 @@ mod tests {
     }
 
     fn tiles() -> impl Iterator<Item = SharedTile> {
-        (8..=256).step_by(8).map(|columns| SharedTile::new(48, columns))
+        (8..=256).step_by(8).map(|columns| SharedTile::new(48, columns, DType::F16))
     }
 
     #[test]

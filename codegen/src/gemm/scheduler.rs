@@ -1,86 +1,157 @@
-//! Which tile of D a block computes.
+//! Which tiles and K steps a block computes. The host's `Partition` deals them out.
 
-use tilebake_dispatch::TileOrder;
+use std::ops::Range;
 
-use super::operands::Point;
-use crate::ptx::U32;
+use tilebake_dispatch::internal::Design;
 
-/// The position of tile number `index` in a grid that is `down` tiles high and `across` wide.
-pub(super) fn locate<'k>(
-    order: TileOrder,
-    index: U32<'k>,
-    down: U32<'k>,
-    across: U32<'k>,
-) -> Point<'k> {
-    let (band_rows, serpentine) = match order {
-        TileOrder::Rows => return Point { row: index / across, column: index % across },
-        TileOrder::Columns => return Point { row: index % down, column: index / down },
-        TileOrder::Grouped(rows) => (rows, false),
-        TileOrder::Serpentine(rows) => (rows, true),
-        _ => unreachable!("the manifest has no name for {order:?}"),
-    };
-    // No higher than the grid, so that the tiles in a band cannot overflow.
-    let band_rows = down.min(band_rows);
-    let band = index / (band_rows * across);
-    let within = index - band * band_rows * across;
-    let top = band * band_rows;
-    let height = band_rows.min(down - top);
-    let column = within / height;
-    let row = top + (within - column * height);
-    if serpentine {
-        Point { row, column: band.is_multiple_of(2).select(column, across - 1 - column) }
-    } else {
-        Point { row, column }
-    }
+use super::matrix::Point;
+use super::operands::{Operands, argument, fixed};
+use super::order;
+use crate::ptx::{Builder, Pred, U32};
+
+/// One tile of one product, or a piece of its sums.
+pub(super) struct Job<'k> {
+    pub(super) gemm: Operands<'k>,
+    /// Where the block's tile starts in D.
+    pub(super) corner: Point<'k>,
+    pub(super) steps: Range<U32<'k>>,
+    pub(super) is_piece: Pred<'k>,
+    /// For a piece, its tile's number among the shared ones.
+    pub(super) shared_tile: U32<'k>,
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use tilebake_dispatch::Arch;
+/// Every warp of a cluster that walks it finds the same jobs in the same order.
+#[derive(Clone, Copy)]
+pub(super) struct Scheduler<'k> {
+    k: &'k Builder,
+    design: &'k Design,
+}
 
-    use super::*;
-    use crate::ptx::Builder;
-
-    fn walk(order: TileOrder, down: u32, across: u32) -> Vec<(u32, u32)> {
-        let k = Builder::new(Arch::Sm80);
-        (0..down * across)
-            .map(|index| locate(order, k.constant(index), k.constant(down), k.constant(across)))
-            .map(|tile| (tile.row.known().unwrap(), tile.column.known().unwrap()))
-            .collect()
+impl<'k> Scheduler<'k> {
+    pub(super) fn new(k: &'k Builder, design: &'k Design) -> Self {
+        Self { k, design }
     }
 
-    #[test]
-    fn each_order_walks_its_own_path() {
-        assert_eq!(walk(TileOrder::Rows, 2, 2), [(0, 0), (0, 1), (1, 0), (1, 1)]);
-        assert_eq!(walk(TileOrder::Columns, 2, 2), [(0, 0), (1, 0), (0, 1), (1, 1)]);
-        let first_band = [(0, 0), (1, 0), (0, 1), (1, 1)];
-        assert_eq!(
-            walk(TileOrder::Grouped(2), 3, 2),
-            [&first_band[..], &[(2, 0), (2, 1)]].concat()
+    /// This block's number in its cluster.
+    pub(super) fn rank(self) -> U32<'k> {
+        self.k.block_id() % self.design.schedule.cluster_size()
+    }
+
+    fn worker(self) -> U32<'k> {
+        self.k.block_id() / self.design.schedule.cluster_size()
+    }
+
+    /// Persistent workers go on to a share after their whole tiles. Others have one or the other.
+    pub(super) fn sharer(self) -> U32<'k> {
+        if self.design.schedule.form.is_persistent() {
+            self.worker()
+        } else {
+            self.worker().saturating_sub(self.whole_tiles())
+        }
+    }
+
+    fn whole_tiles(self) -> U32<'k> {
+        argument!(self.k, partition.whole_tiles)
+    }
+
+    /// This worker's part of the shared tiles' steps, which may be empty.
+    fn share(self) -> Range<U32<'k>> {
+        let k = self.k;
+        let (tiles, span, share): (U32, U32, U32) = (
+            argument!(k, partition.shared_tiles),
+            argument!(k, partition.span),
+            argument!(k, partition.share),
         );
-        assert_eq!(walk(TileOrder::Serpentine(2), 3, 2)[4..], [(2, 1), (2, 0)]);
+        let start = self.sharer() * share;
+        let end = (start + share).min(tiles * span);
+        if self.design.schedule.form.is_persistent() {
+            start..end
+        } else {
+            start..self.worker().lt(self.whole_tiles()).select(0, end)
+        }
     }
 
-    #[test]
-    fn the_last_tile_of_the_widest_grid_is_found() {
-        let k = Builder::new(Arch::Sm80);
-        let across = 1 << 28;
-        let [index, down, across] = [2 * across - 1, 2, across].map(|n| k.constant(n));
-        let tile = locate(TileOrder::Grouped(64), index, down, across);
-        assert_eq!((tile.row.known(), tile.column.known()), (Some(1), Some((1 << 28) - 1)));
+    pub(super) fn for_each_job(self, body: impl FnOnce(&Job<'k>)) {
+        let (k, schedule) = (self.k, &self.design.schedule);
+        if !schedule.splits && !schedule.form.is_persistent() {
+            return body(&self.first_job());
+        }
+        let workers: U32 = argument!(k, partition.workers);
+        if !schedule.splits {
+            let tiles = self.worker()..self.whole_tiles();
+            return k.for_range(tiles, workers, |tile| body(&self.whole_job(tile)));
+        }
+        // One loop for both kinds of job, so that the kernel has one copy of its body.
+        let (tile, step) = (k.var(self.worker()), k.var(self.share().start));
+        k.repeat(|| {
+            let job = self.next_job(tile.get(), step.get());
+            body(&job);
+            let span: U32 = argument!(k, partition.span);
+            let tile_end = (job.shared_tile + 1) * span;
+            step.set(job.is_piece.select(tile_end, step.get()));
+            tile.set(tile.get() + job.is_piece.select(0, workers));
+            tile.get().lt(self.whole_tiles()) | step.get().lt(self.share().end)
+        });
     }
 
-    proptest! {
-        #![proptest_config(crate::seeded())]
+    /// Every worker has one.
+    pub(super) fn first_job(self) -> Job<'k> {
+        if self.design.schedule.splits {
+            self.next_job(self.worker(), self.share().start)
+        } else {
+            self.whole_job(self.worker())
+        }
+    }
 
-        #[test]
-        fn every_tile_is_taken_once(down in 1..20u32, across in 1..20u32, band in 1..24u32) {
-            for order in [TileOrder::Columns, TileOrder::Grouped(band), TileOrder::Serpentine(band)] {
-                let mut tiles = walk(order, down, across);
-                tiles.sort_unstable();
-                prop_assert_eq!(tiles, walk(TileOrder::Rows, down, across));
-            }
+    /// `tile` if it is a whole one, and else the piece that starts at `step` of the shared steps.
+    fn next_job(self, tile: U32<'k>, step: U32<'k>) -> Job<'k> {
+        let is_piece = self.whole_tiles().le(tile);
+        let span: U32 = argument!(self.k, partition.span);
+        let (shared_tile, first) = step.div_rem(span);
+        let job = self.whole_job(is_piece.select(self.whole_tiles() + shared_tile, tile));
+        let end = job.steps.end.min(first + (self.share().end - step));
+        let steps = is_piece.select(first, 0)..is_piece.select(end, job.steps.end);
+        Job { steps, is_piece, shared_tile, ..job }
+    }
+
+    fn whole_job(self, index: U32<'k>) -> Job<'k> {
+        let Self { k, design } = self;
+        let (tile, [cluster_m, cluster_n]) = (design.schedule.tile, design.schedule.cluster);
+        let (height, width) = (tile.m * cluster_m, tile.n * cluster_n);
+        // A range of sizes may still make one count of tiles.
+        let down = fixed(design, |shape| shape.m.map(|m| m.div_ceil(height)));
+        let across = fixed(design, |shape| shape.n.map(|n| n.div_ceil(width)));
+        let down = down.map_or_else(|| argument!(k, partition.down), |down| k.constant(down));
+        let across =
+            across.map_or_else(|| argument!(k, partition.across), |across| k.constant(across));
+
+        let zero = k.constant(0);
+        let (batch, index) = if fixed(design, |shape| shape.batch) == Some(1) {
+            ([zero; 2], index)
+        } else {
+            // Most launches have one product, and need not wait for two divisions.
+            let [outer, inner, within] = [zero, zero, index].map(|start| k.var(start));
+            k.when((down * across).le(index), || {
+                let (product, rest) = index.div_rem(down * across);
+                let inner_batches: U32 = argument!(k, inner_batches);
+                let place = product.div_rem(inner_batches);
+                outer.set(place.0);
+                inner.set(place.1);
+                within.set(rest);
+            });
+            ([outer.get(), inner.get()], within.get())
+        };
+
+        let position = order::locate(design.order, index, down, across);
+        let (right, below) = self.rank().div_rem(cluster_m);
+        let right = if cluster_n > 1 { right } else { zero };
+        Job {
+            gemm: Operands::new(k, design, batch),
+            corner: Point { row: position.row * height, column: position.column * width }
+                .plus(below * tile.m, right * tile.n),
+            steps: zero..argument!(k, partition.steps),
+            is_piece: k.constant(false),
+            shared_tile: zero,
         }
     }
 }

@@ -33,13 +33,13 @@ impl KernelSet {
     /// Checks the text of a manifest. Messages call it `shown_as`.
     pub fn from_toml(text: &str, shown_as: &str) -> Result<Self, Error> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let plans = DeTable::parse(text)
+        let set = DeTable::parse(text)
             .map_err(|error| {
                 let place = Place(error.span().map_or(0, |span| span.start));
                 Diagnostic::new(place, error.message())
             })
             .and_then(|table| super::plan_manifest(&fields(table.get_ref(), text), Place(0)));
-        plans.map(Self::new).map_err(|Diagnostic { place, message }| {
+        set.map_err(|Diagnostic { place, message }| {
             let before = &text[..text.floor_char_boundary(place.0)];
             let line = before.matches('\n').count() + 1;
             let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;

@@ -5,6 +5,9 @@
 mod entry;
 mod file;
 mod node;
+mod planning;
+mod shapes;
+mod signatures;
 mod spelling;
 mod values;
 
@@ -15,13 +18,13 @@ pub use node::{Diagnostic, Field, Node, Place, Value};
 
 use self::entry::Entry;
 use self::node::Fields;
-use crate::gemm::Plan;
+use crate::set::KernelSet;
 
 /// Far above real use. Each kernel is tens of kilobytes of PTX.
 const MAX_KERNELS: usize = 2048;
 
 /// The plans for a whole manifest, which starts at `place`.
-fn plan_manifest(fields: &[Field], place: Place) -> Result<Vec<Plan>, Diagnostic> {
+fn plan_manifest(fields: &[Field], place: Place) -> Result<KernelSet, Diagnostic> {
     if let Some(field) = fields.iter().find(|f| f.key != "arch" && entry::KEYS.contains(&&*f.key)) {
         let message = format!("`{}` belongs under a `[[gemm]]` line", field.key);
         return Err(Diagnostic::new(field.place, message));
@@ -32,7 +35,7 @@ fn plan_manifest(fields: &[Field], place: Place) -> Result<Vec<Plan>, Diagnostic
         return Err(Diagnostic::new(place, "no kernels are declared; add a `[[gemm]]` table"));
     };
 
-    let (mut plans, mut names) = (Vec::new(), HashSet::new());
+    let (mut set, mut names) = (KernelSet::default(), HashSet::new());
     for node in gemms.items("gemm")? {
         let Value::Table(fields) = &node.value else {
             return Err(node.expected("a table, written `[[gemm]]`"));
@@ -42,18 +45,18 @@ fn plan_manifest(fields: &[Field], place: Place) -> Result<Vec<Plan>, Diagnostic
         if !names.insert(entry.name.to_ascii_uppercase()) {
             let message =
                 format!("two entries are named `{}`; give each a `name` of its own", entry.name);
-            return Err(Diagnostic::new(entry.name_place, message));
+            return Err(Diagnostic::new(entry.place_of("name", node.place), message));
         }
-        entry.plan_into(&mut plans)?;
+        entry.plan_into(&mut set)?;
     }
-    Ok(plans)
+    Ok(set)
 }
 
 /// The plans for one declaration, given as an attribute's arguments.
-pub(crate) fn plan_entry(fields: &[Field], place: Place) -> Result<Vec<Plan>, Diagnostic> {
+pub(crate) fn plan_entry(fields: &[Field], place: Place) -> Result<KernelSet, Diagnostic> {
     // `manifest` is the attribute's own key, but is known here so that it can be suggested.
     Fields::new(fields, &[entry::KEYS, &["manifest"]].concat())?;
-    let mut plans = Vec::new();
-    Entry::parse(fields, place, None)?.plan_into(&mut plans)?;
-    Ok(plans)
+    let mut set = KernelSet::default();
+    Entry::parse(fields, place, None)?.plan_into(&mut set)?;
+    Ok(set)
 }

@@ -123,4 +123,13 @@ impl<'a> Fields<'a> {
     pub(super) fn get(&self, key: &str) -> Option<&'a Node> {
         self.0.iter().find(|field| field.key == key).map(|field| &field.node)
     }
+
+    /// The value of a key that may be left out.
+    pub(super) fn parse<T>(
+        &self,
+        key: &str,
+        parse: impl FnOnce(&Node) -> Result<T, Diagnostic>,
+    ) -> Result<Option<T>, Diagnostic> {
+        self.get(key).map(parse).transpose()
+    }
 }

@@ -2,12 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use tilebake_dispatch::{Arch, DType, Layout, Tile, TileOrder};
+use tilebake_dispatch::{Arch, Form, Layout, Tile, TileOrder};
 
 use super::node::{Diagnostic, Node};
 use super::spelling::unknown;
 
-const INPUTS: [DType; 2] = [DType::F16, DType::Bf16];
 const MAX_NAME_LENGTH: usize = 64;
 
 /// The oldest architecture with `cp.async` and the 16x8x16 `mma`.
@@ -30,40 +29,37 @@ pub(super) fn arch(node: &Node) -> Result<Arch, Diagnostic> {
     }
 }
 
-pub(super) fn input_type(node: &Node) -> Result<DType, Diagnostic> {
-    let text = node.text("a type such as \"bf16\"")?;
-    match DType::from_name(text) {
-        Some(dtype) if INPUTS.contains(&dtype) => Ok(dtype),
-        Some(dtype) => Err(node.error(format!(
-            "there are no kernels for {dtype} inputs; use f16 or bf16, with `output = \"{dtype}\"` \
-             for an {dtype} result"
-        ))),
-        None => Err(node.error(unknown("type", text, &INPUTS.map(DType::name)))),
-    }
-}
-
-/// The output's type for one input type: `same`, that type by name, or `f32`.
-pub(super) fn output_type(node: &Node, input: DType) -> Result<DType, Diagnostic> {
-    let text = node.text("a type such as \"f32\"")?;
-    match DType::from_name(text) {
-        Some(output) if output == input || output == DType::F32 => Ok(output),
-        Some(output) => Err(node
-            .error(format!("{input} inputs cannot give {output} output; use \"same\" or \"f32\""))),
-        None if text.eq_ignore_ascii_case("same") => Ok(input),
-        None => Err(node.error(unknown("type", text, &["same", input.name(), "f32"]))),
-    }
-}
-
-pub(super) fn layout(node: &Node) -> Result<Layout, Diagnostic> {
-    let text = node.text("a layout such as \"nt\"")?;
-    Layout::from_name(text).ok_or_else(|| {
-        let names: Vec<_> = Layout::ALL.iter().map(|layout| layout.name()).collect();
-        node.error(unknown("layout", text, &names))
+/// One of `all`, by its name in any letter case and with or without hyphens. `kind` is what they are.
+pub(super) fn named<T: Copy>(
+    node: &Node,
+    kind: &str,
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, Diagnostic> {
+    let text = node.text(&format!("a {kind} such as \"{}\"", name(all[1])))?;
+    let found =
+        all.iter().find(|&&value| name(value).eq_ignore_ascii_case(&text.replace(['-', '_'], "")));
+    found.copied().ok_or_else(|| {
+        let names: Vec<_> = all.iter().map(|&value| name(value)).collect();
+        node.error(unknown(kind, text, &names))
     })
 }
 
+pub(super) fn layout(node: &Node) -> Result<Layout, Diagnostic> {
+    named(node, "layout", Layout::ALL, Layout::name)
+}
+
+pub(super) fn form(node: &Node) -> Result<Form, Diagnostic> {
+    named(node, "form", Form::ALL, Form::name)
+}
+
+pub(super) fn flag(node: &Node, key: &str) -> Result<bool, Diagnostic> {
+    let what = format!("`{key}` to be true or false");
+    node.text(&what)?.to_ascii_lowercase().parse().map_err(|_| node.expected(&what))
+}
+
 /// `N` whole numbers with an `x` between them.
-fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N], Diagnostic> {
+pub(super) fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N], Diagnostic> {
     let numbers = node.text(what)?.split(['x', 'X', '×']).map(|side| side.trim().parse().ok());
     let numbers: Option<Vec<u32>> = numbers.collect();
     numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| node.expected(what))
@@ -71,10 +67,6 @@ fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N], Diagnostic
 
 pub(super) fn tile(node: &Node) -> Result<Tile, Diagnostic> {
     sides(node, "a tile as MxNxK, such as 128x128x32").map(|[m, n, k]| Tile { m, n, k })
-}
-
-pub(super) fn warps(node: &Node) -> Result<[u32; 2], Diagnostic> {
-    sides(node, "warps along m and n, such as 2x2")
 }
 
 pub(super) fn count(node: &Node, key: &str, range: RangeInclusive<u32>) -> Result<u32, Diagnostic> {

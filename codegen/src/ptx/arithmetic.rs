@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use super::{F32, IntoValue, Pred, Scalar, U32, Value};
+use super::{F32, IntoValue, Pred, Scalar, U32, U64, Value};
 
 impl<'k, T: Scalar> Value<'k, T> {
     /// One instruction, or `fold` if both operands are constants.
@@ -48,11 +48,13 @@ operator!(u32, Sub::sub(a, b) {
 });
 operator!(u32, Mul::mul(a, b) {
     (_, Some(0)) => b,
-    (Some(0), _) => a,
+        (Some(0), _) => a,
+    (Some(1), _) => b,
     (_, Some(n)) if n.is_power_of_two() => a << n.ilog2(),
     _ => a.binary("mul.lo.u32", b, u32::wrapping_mul),
 });
 operator!(u32, Div::div(a, b) {
+    (Some(0), _) => a,
     (_, Some(n)) if n.is_power_of_two() => a >> n.ilog2(),
     _ => a.binary("div.u32", b, |a, b| a / b),
 });
@@ -95,7 +97,35 @@ operator!(f32, Mul::mul(a, b) {
     _ => a.binary("mul.rn.f32", b, |a, b| a * b),
 });
 
+operator!(f32, Add::add(a, b) {
+    _ => a.binary("add.rn.f32", b, |a, b| a + b),
+});
+
 impl<'k> U32<'k> {
+    /// Lane 0's value. All lanes must be here.
+    #[track_caller]
+    pub(crate) fn broadcast(self) -> Self {
+        let first = self.k.register();
+        self.k.emit(format_args!("shfl.sync.idx.b32 {first},{self},0,31,-1"));
+        first
+    }
+
+    #[track_caller]
+    pub(crate) fn ne(self, other: impl IntoValue<'k, u32>) -> Pred<'k> {
+        self.binary("setp.ne.u32", other, |a, b| a != b)
+    }
+
+    /// The quotient and the remainder, from one division.
+    #[track_caller]
+    pub(crate) fn div_rem(self, divisor: impl IntoValue<'k, u32>) -> (Self, Self) {
+        let divisor = divisor.into_value(self.k);
+        let quotient = self / divisor;
+        match divisor.known() {
+            Some(n) if n.is_power_of_two() => (quotient, self % n),
+            _ => (quotient, self - quotient * divisor),
+        }
+    }
+
     #[track_caller]
     pub(crate) fn eq(self, other: impl IntoValue<'k, u32>) -> Pred<'k> {
         self.binary("setp.eq.u32", other, |a, b| a == b)
@@ -121,23 +151,23 @@ impl<'k> U32<'k> {
         self.binary("max.u32", other, u32::max) - other
     }
 
-    /// For values below 2^31, which leave room to round up.
-    #[track_caller]
-    pub(crate) fn div_ceil(self, divisor: u32) -> Self {
-        (self + (divisor - 1)) / divisor
-    }
-
     #[track_caller]
     pub(crate) fn is_multiple_of(self, divisor: u32) -> Pred<'k> {
         (self % divisor).eq(0)
     }
 }
 
-impl<'k> F32<'k> {
-    /// `self * factor + addend`, rounded once.
+impl<'k> U64<'k> {
     #[track_caller]
-    pub(crate) fn fma(self, factor: Self, addend: Self) -> Self {
-        self.k.compute("fma.rn.f32", format_args!("{self},{factor},{addend}"))
+    pub(crate) fn is_zero(self) -> Pred<'k> {
+        self.binary("setp.eq.u64", 0, |a, b| a == b)
+    }
+}
+
+impl<'k> F32<'k> {
+    #[track_caller]
+    pub(crate) fn is_one(self) -> Pred<'k> {
+        self.to_bits().eq(1f32.to_bits())
     }
 
     /// Holds for either zero, and not for NaN.
@@ -161,16 +191,18 @@ impl<'k> ops::Not for Pred<'k> {
 
 impl<'k> Pred<'k> {
     #[track_caller]
-    pub(crate) fn select(
+    pub(crate) fn select<T: Scalar>(
         self,
-        then: impl IntoValue<'k, u32>,
-        otherwise: impl IntoValue<'k, u32>,
-    ) -> U32<'k> {
+        then: impl IntoValue<'k, T>,
+        otherwise: impl IntoValue<'k, T>,
+    ) -> Value<'k, T> {
         let (then, otherwise) = (then.into_value(self.k), otherwise.into_value(self.k));
         match self.known() {
             Some(true) => then,
             Some(false) => otherwise,
-            None => self.k.compute("selp.b32", format_args!("{then},{otherwise},{self}")),
+            None => self
+                .k
+                .compute(&format!("selp.{}", T::TYPE), format_args!("{then},{otherwise},{self}")),
         }
     }
 }

@@ -22,6 +22,14 @@ impl<'k> Shared<'k> {
         ));
         matrices
     }
+
+    /// The reverse of [`Self::load_matrices`], without a transpose.
+    #[track_caller]
+    pub(crate) fn store_matrices(self, matrices: &[U32<'k>]) {
+        let (k, count, registers) = (self.builder(), matrices.len(), Vector(matrices));
+        k.require(7, 8);
+        k.emit(format_args!("stmatrix.sync.aligned.m8n8.x{count}.shared.b16 {self},{registers}"));
+    }
 }
 
 impl Builder {

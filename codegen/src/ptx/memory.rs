@@ -18,6 +18,27 @@ pub(crate) struct Shared<'k> {
     offset: u32,
 }
 
+/// What a load leaves in the caches.
+#[derive(Clone, Copy)]
+pub(crate) enum Cache<'k> {
+    Default,
+    /// Nothing in L1, which other SMs' writes do not reach.
+    L2Only,
+    /// Nothing in L1, and in L2 what [`Builder::eviction_policy`] says.
+    Streaming(U64<'k>),
+}
+
+impl Cache<'_> {
+    /// The instruction's qualifiers, and its extra operand.
+    fn syntax(self) -> (&'static str, String) {
+        match self {
+            Self::Default => ("", String::new()),
+            Self::L2Only => (".cg", String::new()),
+            Self::Streaming(policy) => (".L1::no_allocate.L2::cache_hint", format!(",{policy}")),
+        }
+    }
+}
+
 impl<'k> Global<'k> {
     /// For a pointer from the host: global memory has the same addresses in the generic space.
     pub(crate) fn new(address: U64<'k>) -> Self {
@@ -62,19 +83,50 @@ impl<'k> Global<'k> {
         Self { base: k.compute("mad.lo.u64", format_args!("{index},{size},{}", self.base)), ..self }
     }
 
+    /// The address `count * stride_bytes` further on, for a stride of 64 bits.
+    #[track_caller]
+    pub(crate) fn far_strided(self, stride_bytes: U64<'k>, count: U32<'k>) -> Self {
+        let k = self.base.k;
+        let count: U64 = k.compute("cvt.u64.u32", format_args!("{count}"));
+        Self {
+            base: k.compute("mad.lo.u64", format_args!("{stride_bytes},{count},{}", self.base)),
+            ..self
+        }
+    }
+
     /// Zeros where `mask` does not hold, and then nothing is read.
     #[track_caller]
     pub(crate) fn load_if<T: Scalar, const N: usize>(self, mask: Pred<'k>) -> [Value<'k, T>; N] {
-        let k = self.base.k;
-        let mut values = [k.constant(T::default()); N];
-        if mask.known() != Some(false) {
-            for value in &mut values {
-                *value = k.var(*value).0;
-            }
-            let (guard, data) = (Guard(mask), Data(&values));
-            k.emit(format_args!("{guard}ld.global{} {data},{self}", data.suffix()));
-        }
+        self.load_through(Cache::Default, mask)
+    }
+
+    #[track_caller]
+    pub(crate) fn load_through<T: Scalar, const N: usize>(
+        self,
+        cache: Cache<'k>,
+        mask: Pred<'k>,
+    ) -> [Value<'k, T>; N] {
+        let values = array::from_fn(|_| self.destination(mask));
+        let (data, (level, policy)) = (Data(&values), cache.syntax());
+        self.base
+            .k
+            .emit_if(mask, format_args!("ld.global{level}{} {data},{self}{policy}", data.suffix()));
         values
+    }
+
+    /// An element of 1, 2 or 4 bytes in the low bits of a word, or 0 where `mask` does not hold.
+    #[track_caller]
+    pub(crate) fn load_element_if(self, bytes: u32, mask: Pred<'k>) -> U32<'k> {
+        let word = self.destination(mask);
+        self.base.k.emit_if(mask, format_args!("ld.global.u{} {word},{self}", 8 * bytes));
+        word
+    }
+
+    /// A register for a load, which is zero if the load may not happen.
+    #[track_caller]
+    fn destination<T: Scalar>(self, mask: Pred<'k>) -> Value<'k, T> {
+        let k = self.base.k;
+        if mask.known() == Some(true) { k.register() } else { k.var(T::default()).0 }
     }
 
     #[track_caller]
@@ -83,10 +135,26 @@ impl<'k> Global<'k> {
         mask: Pred<'k>,
         values: [Value<'k, T>; N],
     ) {
-        if mask.known() != Some(false) {
-            let (guard, data) = (Guard(mask), Data(&values));
-            self.base.k.emit(format_args!("{guard}st.global{} {self},{data}", data.suffix()));
-        }
+        let data = Data(&values);
+        self.base.k.emit_if(mask, format_args!("st.global{} {self},{data}", data.suffix()));
+    }
+
+    /// Brings the line into L2. It reads nothing, so it cannot see stale data.
+    #[track_caller]
+    pub(crate) fn prefetch_if(self, mask: Pred<'k>) {
+        self.base.k.emit_if(mask, format_args!("prefetch.global.L2 {self}"));
+    }
+
+    /// Where `mask` holds, adds 1 to a counter that goes from `last` back to 0, and gives what it was.
+    ///
+    /// It publishes to the whole GPU what came before it, and sees what earlier ones published.
+    #[track_caller]
+    pub(crate) fn count_if(self, mask: Pred<'k>, last: U32<'k>) -> U32<'k> {
+        let before = self.destination(mask);
+        self.base
+            .k
+            .emit_if(mask, format_args!("atom.acq_rel.gpu.global.inc.u32 {before},{self},{last}"));
+        before
     }
 }
 
@@ -97,6 +165,23 @@ impl<'k> Shared<'k> {
         match bytes.known() {
             Some(bytes) => Self { offset: self.offset + bytes, ..self },
             None => Self { base: self.base + bytes, ..self },
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn address(self) -> U32<'k> {
+        self.base + self.offset
+    }
+
+    /// The same place in the block of this cluster that has `rank`.
+    #[track_caller]
+    pub(super) fn in_block(self, rank: U32<'k>) -> Self {
+        Self {
+            base: self
+                .base
+                .k
+                .compute("mapa.shared::cluster.u32", format_args!("{},{rank}", self.base)),
+            ..self
         }
     }
 
@@ -122,13 +207,21 @@ impl<'k> Shared<'k> {
     ///
     /// Both addresses are multiples of `bytes`, which is 4, 8 or 16.
     #[track_caller]
-    pub(crate) fn copy_async(self, source: Global<'k>, bytes: u32, valid_bytes: U32<'k>) {
+    pub(crate) fn copy_async(
+        self,
+        source: Global<'k>,
+        bytes: u32,
+        valid_bytes: U32<'k>,
+        policy: Option<U64<'k>>,
+    ) {
         // Only whole 16-byte copies can bypass L1. Fetching the full line into L2 serves the next
         // K step when a tile's rows are shorter than one.
         let cache = if bytes == 16 { "cg" } else { "ca" };
+        let (hint, policy) =
+            policy.map_or(("", String::new()), |policy| (".L2::cache_hint", format!(",{policy}")));
         self.base.k.require(7, 4);
         self.base.k.emit(format_args!(
-            "cp.async.{cache}.shared.global.L2::128B {self},{source},{bytes},{valid_bytes}"
+            "cp.async.{cache}.shared.global{hint}.L2::128B {self},{source},{bytes},{valid_bytes}{policy}"
         ));
     }
 }
@@ -138,6 +231,19 @@ impl Builder {
     #[track_caller]
     pub(crate) fn shared_memory(&self) -> Shared<'_> {
         Shared { base: self.compute("mov.u32", format_args!("smem")), offset: 0 }
+    }
+
+    /// A hint to L2: where `first` holds, to evict what is loaded before anything else.
+    #[track_caller]
+    pub(crate) fn eviction_policy<'k>(&'k self, first: Pred<'k>) -> U64<'k> {
+        self.require(7, 4);
+        let [soon, usual]: [U64; 2] = ["first", "normal"].map(|priority| {
+            self.compute(
+                &format!("createpolicy.fractional.L2::evict_{priority}.b64"),
+                format_args!("{}", self.constant(1.0)),
+            )
+        });
+        first.select(soon, usual)
     }
 
     /// Closes a group of this thread's asynchronous copies, which may be empty.
@@ -166,15 +272,6 @@ impl fmt::Display for Global<'_> {
 impl fmt::Display for Shared<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_address(f, self.base, self.offset)
-    }
-}
-
-/// The predicate before an instruction, left out if it always holds.
-struct Guard<'k>(Pred<'k>);
-
-impl fmt::Display for Guard<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.known().is_some() { Ok(()) } else { write!(f, "@{} ", self.0) }
     }
 }
 

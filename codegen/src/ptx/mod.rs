@@ -15,12 +15,15 @@
 //! Scheduling and register allocation belong to ptxas.
 
 mod arithmetic;
+mod barrier;
 mod control;
 mod convert;
 mod matrix;
 mod memory;
 mod module;
+mod tensor;
 mod value;
+mod warpgroup;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -29,10 +32,13 @@ use std::panic::Location;
 
 use tilebake_dispatch::{Arch, PtxVersion};
 
+pub(crate) use barrier::Barrier;
 pub(crate) use control::Var;
-pub(crate) use memory::{Global, Shared};
+pub(crate) use memory::{Cache, Global, Shared};
 pub(crate) use module::{Entry, Module};
+pub(crate) use tensor::TensorMap;
 pub(crate) use value::{F32, IntoValue, Pred, Scalar, U16, U32, U64, Value};
+pub(crate) use warpgroup::{Batch, Descriptor, Retired, WARPGROUP_SIZE};
 
 use value::{Operand, REGISTER_CLASSES};
 
@@ -90,27 +96,31 @@ impl Builder {
         self.thread_id() / WARP_SIZE
     }
 
+    /// The same number, in a form that ptxas knows to be equal in all lanes. What follows from it
+    /// can then live in uniform registers, where TMA and `wgmma` take their operands.
+    #[track_caller]
+    pub(crate) fn uniform_warp_id(&self) -> U32<'_> {
+        self.warp_id().broadcast()
+    }
+
+    /// Holds in one lane of the warp, the same one every time. All lanes must be here.
+    #[track_caller]
+    pub(crate) fn elect_one(&self) -> Pred<'_> {
+        let elected = self.register();
+        self.require(8, 0);
+        self.emit(format_args!("elect.sync _|{elected},-1"));
+        elected
+    }
+
     #[track_caller]
     pub(crate) fn lane_id(&self) -> U32<'_> {
         self.thread_id() % WARP_SIZE
     }
 
-    /// The field at `offset` in the kernel's one parameter.
+    /// The field at `offset` in the kernel's first parameter.
     #[track_caller]
     pub(crate) fn argument<T: Scalar>(&self, offset: usize) -> Value<'_, T> {
         self.compute(&format!("ld.param.{}", T::TYPE), format_args!("[args+{offset}]"))
-    }
-
-    /// Waits for the whole block, and orders its accesses to memory.
-    #[track_caller]
-    pub(crate) fn sync_block(&self) {
-        self.emit(format_args!("bar.sync 0"));
-    }
-
-    /// Waits for the whole warp, and orders its accesses to memory.
-    #[track_caller]
-    pub(crate) fn sync_warp(&self) {
-        self.emit(format_args!("bar.warp.sync -1"));
     }
 
     /// Notes that an instruction needs this PTX version or a later one.
@@ -131,6 +141,13 @@ impl Builder {
     }
 
     #[track_caller]
+    fn emit_if(&self, condition: Pred<'_>, instruction: fmt::Arguments<'_>) {
+        if condition.known() != Some(false) {
+            self.emit(format_args!("{}{instruction}", Guard(condition)));
+        }
+    }
+
+    #[track_caller]
     fn push(&self, text: String) {
         self.body.borrow_mut().lines.push(Line { text, source: Location::caller() });
     }
@@ -139,7 +156,15 @@ impl Builder {
     #[track_caller]
     fn compute<T: Scalar>(&self, opcode: &str, operands: fmt::Arguments<'_>) -> Value<'_, T> {
         let key = format!("{opcode} {operands}");
-        let known = self.body.borrow().known.iter().find_map(|block| block.get(&key).copied());
+        // A float may be a variable that was peeked at, so what comes of one is never reused.
+        let stable = !key.contains(REGISTER_CLASSES[f32::CLASS].1);
+        let known = self
+            .body
+            .borrow()
+            .known
+            .iter()
+            .find_map(|block| block.get(&key).copied())
+            .filter(|_| stable);
         if let Some(index) = known {
             return Value { k: self, operand: Operand::Register(index) };
         }
@@ -158,6 +183,15 @@ impl Builder {
         self.body.borrow_mut().known.push(HashMap::new());
         body();
         self.body.borrow_mut().known.pop();
+    }
+}
+
+/// The predicate before an instruction, left out if it always holds.
+struct Guard<'k>(Pred<'k>);
+
+impl fmt::Display for Guard<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.known().is_some() { Ok(()) } else { write!(f, "@{} ", self.0) }
     }
 }
 

@@ -4,9 +4,10 @@ use std::fmt;
 
 use super::Builder;
 
-/// The PTX type and name prefix of each kind of register.
+/// The PTX type and name prefix of each kind of register. The last holds sums, which for integer
+/// inputs are not floats, so it is declared as bits.
 pub(super) const REGISTER_CLASSES: [(&str, &str); 5] =
-    [("pred", "%p"), ("b16", "%h"), ("b32", "%r"), ("b64", "%d"), ("f32", "%f")];
+    [("pred", "%p"), ("b16", "%h"), ("b32", "%r"), ("b64", "%d"), ("b32", "%f")];
 
 /// A Rust type that stands for a PTX one.
 pub(crate) trait Scalar: Copy + Default {
@@ -33,6 +34,7 @@ integer_scalars!(bool => 0, u16 => 1, u32 => 2, u64 => 3);
 
 impl Scalar for f32 {
     const CLASS: usize = 4;
+    const TYPE: &'static str = "f32";
 
     fn write_literal(self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "0f{:08X}", self.to_bits())

@@ -1,12 +1,13 @@
 //! From the ring to the tensor cores, one slice of 16 along K at a time.
 
 use tilebake_dispatch::DType;
+use tilebake_dispatch::internal::Design;
 
-use super::loader::{Major, OperandTile};
 use super::ring::Filled;
-use crate::gemm::Plan;
+
 use crate::gemm::accumulator::{Accumulator, MMA_M, MMA_N};
-use crate::gemm::operands::Point;
+use crate::gemm::matrix::Point;
+use crate::gemm::tile::{Major, OperandTile};
 use crate::ptx::{Builder, U32, Var};
 
 /// The depth of one tensor-core multiply.
@@ -30,8 +31,7 @@ struct Cursor<'k> {
 impl<'k> Cursor<'k> {
     /// For a lane whose matrix starts at `side` along m or n, and `depth` along k.
     fn new(k: &'k Builder, tile: OperandTile<'k>, side: U32<'k>, depth: U32<'k>) -> Self {
-        let [row, column] = tile.major.orient(side, depth);
-        Self { tile, point: Point { row: row + k.lane_id() % 8, column } }
+        Self { tile, point: tile.major.point(side, depth).plus(k.lane_id() % 8, 0) }
     }
 
     #[track_caller]
@@ -46,7 +46,7 @@ impl<'k> WarpReader<'k> {
     /// Each operand comes with the start of this warp's part of it.
     pub(super) fn new(
         k: &'k Builder,
-        plan: &Plan,
+        design: &Design,
         (a, top): (OperandTile<'k>, U32<'k>),
         (b, left): (OperandTile<'k>, U32<'k>),
     ) -> Self {
@@ -54,8 +54,8 @@ impl<'k> WarpReader<'k> {
         // down m first, and B's along k first, which makes two B fragments of two each.
         let (fast, slow) = (k.lane_id() & 8, k.lane_id() / 16 * 8);
         Self {
-            dtype: plan.dtype,
-            warp_tile: plan.schedule.warp_tile(),
+            dtype: design.signature.dtype,
+            warp_tile: design.schedule.warp_tile(),
             a: Cursor::new(k, a, top + fast, slow),
             b: Cursor::new(k, b, left + slow, fast),
         }
@@ -103,7 +103,7 @@ impl<'k> Fragments<U32<'k>> {
             // finds it in the operand reuse cache.
             for step in 0..self.a.len() {
                 let i = if j % 2 == 0 { step } else { self.a.len() - 1 - step };
-                let block = sums.block(i as u32 * MMA_M, j as u32 * MMA_N);
+                let block = sums.block(i as u32, j as u32 * MMA_N);
                 k.mma_16x8x16(self.dtype, block, &self.a[i], b);
             }
         }

@@ -1,158 +1,90 @@
-//! From global memory to the ring. A tile keeps the orientation that its operand is stored in.
+//! From global memory to the ring.
+
+use tilebake_dispatch::Operand;
 
 use super::ring::Vacant;
-use crate::gemm::layout::{CHUNK_BYTES, SharedTile, Sweep};
-use crate::gemm::operands::{Matrix, Point};
-use crate::ptx::{Builder, Global, Pred, Shared, U16, U32, Var};
+use crate::gemm::layout::CHUNK_BYTES;
+use crate::gemm::matrix::{Matrix, Point, WORD_BYTES};
+use crate::gemm::scheduler::Job;
+use crate::gemm::tile::{Major, OperandTile, Team};
+use crate::ptx::{Builder, Global, Pred, Shared, U32, U64, Var};
 
-const ELEMENT_BYTES: u32 = SharedTile::ELEMENT_BYTES;
-/// The least that `cp.async` moves.
-const WORD_BYTES: u32 = 4;
-/// The words of an odd-aligned operand that a thread asks for before it waits for the first.
-const GATHER_WORDS: u32 = 8;
+pub(super) const ELEMENT_BYTES: u32 = 2;
+/// A tile with a side of up to this is for products in which the other factor is read once.
+const NARROW_SIDE: u32 = 64;
 
-/// Which of an operand's dimensions is contiguous in memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Major {
-    K,
-    /// M for A, and N for B.
-    Mn,
-}
-
-impl Major {
-    /// The row and column of a position along m or n, and along k.
-    pub(super) fn orient<T>(self, side: T, depth: T) -> [T; 2] {
-        match self {
-            Self::K => [side, depth],
-            Self::Mn => [depth, side],
-        }
-    }
-
-    pub(super) fn tile(self, base: Shared<'_>, side: u32, depth: u32) -> OperandTile<'_> {
-        let [rows, columns] = self.orient(side, depth);
-        OperandTile { base, layout: SharedTile::new(rows, columns), major: self, depth }
-    }
-}
-
-/// One operand's part of the ring's first stage.
-#[derive(Clone, Copy)]
-pub(super) struct OperandTile<'k> {
-    base: Shared<'k>,
-    pub(super) layout: SharedTile,
-    pub(super) major: Major,
-    depth: u32,
-}
-
-impl<'k> OperandTile<'k> {
-    pub(super) fn end(self) -> Shared<'k> {
-        self.base.plus(self.layout.bytes())
-    }
-
-    /// The address that lies a constant number of rows and columns from `point`.
-    #[track_caller]
-    pub(super) fn address(self, point: Point<'k>, apart: [u32; 2]) -> Shared<'k> {
-        self.layout.address(self.base, point, apart)
-    }
-}
-
-/// Fetches one operand of a block, a K step at a time. What lies outside the matrix becomes zero.
+/// Fetches one operand of a job, a K step at a time. What lies outside the matrix becomes zero.
 #[derive(Clone, Copy)]
 pub(super) struct Loader<'k> {
     k: &'k Builder,
-    threads: u32,
+    team: Team<'k>,
     matrix: Matrix<'k>,
-    /// Where the block's tile starts along m or n.
-    origin: U32<'k>,
+    policy: Option<U64<'k>>,
+    /// Where the job starts along m or n, and its first step.
+    origin: (U32<'k>, U32<'k>),
+    /// Of one step.
+    depth: u32,
+    /// Its part of the ring's first stage.
     pub(super) tile: OperandTile<'k>,
 }
 
 impl<'k> Loader<'k> {
-    pub(super) fn new(
-        k: &'k Builder,
-        threads: u32,
-        matrix: Matrix<'k>,
-        origin: U32<'k>,
-        tile: OperandTile<'k>,
-    ) -> Self {
-        Self { k, threads, matrix, origin, tile }
+    pub(super) fn new(job: &Job<'k>, operand: Operand, base: Shared<'k>) -> Self {
+        let (k, design) = (job.gemm.k, job.gemm.design);
+        let (tile, major) = (design.schedule.tile, Major::of(design.signature.layout, operand));
+        let (start, side, other_side) = match operand {
+            Operand::A => (job.corner.row, tile.m, tile.n),
+            _ => (job.corner.column, tile.n, tile.m),
+        };
+        Self {
+            k,
+            team: (k.thread_id(), design.schedule.threads),
+            matrix: job.gemm.matrix(operand),
+            policy: (other_side <= NARROW_SIDE).then(|| job.gemm.eviction_policy(operand)),
+            origin: (start, job.steps.start),
+            depth: tile.k,
+            tile: OperandTile {
+                base,
+                layout: major.layout(side, tile.k, design.signature.dtype),
+                major,
+            },
+        }
     }
 
-    /// The corner of a step's tile in the matrix.
+    /// The corner in the matrix of the tile for one of the job's steps.
     fn corner(self, step: U32<'k>) -> Point<'k> {
-        let [row, column] = self.tile.major.orient(self.origin, step * self.tile.depth);
-        Point { row, column }
-    }
-
-    /// The block's threads over one panel, with `bytes` to each.
-    fn sweep(self, bytes: u32) -> Sweep<'k> {
-        let SharedTile { rows, panel_columns, .. } = self.tile.layout;
-        let thread = (self.k.thread_id(), self.threads);
-        Sweep::new(self.k, thread, [rows, panel_columns], bytes / ELEMENT_BYTES)
+        let (side, first_step) = self.origin;
+        self.tile.major.point(side, (first_step + step) * self.depth)
     }
 
     /// Loads any step, by the widest means that the operand's real address and pitch allow.
     pub(super) fn fill(self, stage: &Vacant<'k>, step: U32<'k>) {
-        let Self { k, matrix, .. } = self;
-        let corner = self.corner(step);
+        let Self { k, team, matrix, .. } = self;
+        let (corner, tile) =
+            (self.corner(step), OperandTile { base: stage.locate(self.tile.base), ..self.tile });
+        // Rows on odd addresses are beyond `cp.async`, so they go through registers. The stores are
+        // published by the same barrier as the copies.
         let narrow = || {
             k.if_else(
                 matrix.is_aligned(WORD_BYTES),
-                || self.copy(stage, corner, WORD_BYTES),
-                || self.gather(stage, corner),
+                || self.copy(tile, corner, WORD_BYTES),
+                || tile.gather(k, team, matrix, corner),
             );
         };
-        k.if_else(matrix.is_aligned(CHUNK_BYTES), || self.copy(stage, corner, CHUNK_BYTES), narrow);
-    }
-
-    /// Runs `body` for every `passes`-th pass of `sweep` over each panel. It is given the pass's
-    /// first row, and this thread's position in the tile.
-    fn for_each_pass(self, sweep: Sweep<'k>, passes: u32, body: impl FnOnce(U32<'k>, Point<'k>)) {
-        let SharedTile { rows, columns, panel_columns } = self.tile.layout;
-        self.k.for_range(0..columns, panel_columns, |left| {
-            self.k.for_range(0..rows, passes * sweep.rows_per_pass, |top| {
-                body(top, sweep.start.plus(top, left));
-            });
-        });
+        k.if_else(matrix.is_aligned(CHUNK_BYTES), || self.copy(tile, corner, CHUNK_BYTES), narrow);
     }
 
     /// Asynchronous copies of `bytes` each, cut short at the matrix's edges.
-    fn copy(self, stage: &Vacant<'k>, corner: Point<'k>, bytes: u32) {
-        let Self { k, matrix, tile, .. } = self;
-        let sweep = self.sweep(bytes);
-        self.for_each_pass(sweep, 1, |top, at| {
+    fn copy(self, tile: OperandTile<'k>, corner: Point<'k>, bytes: u32) {
+        let Self { k, team, matrix, policy, .. } = self;
+        let sweep = tile.sweep(k, team, bytes);
+        tile.for_each_pass(k, (sweep, 1), |top, at| {
             let source = corner.plus(at.row, at.column);
-            let remaining = matrix.columns.saturating_sub(source.column) * ELEMENT_BYTES;
-            let valid_bytes = source.row.lt(matrix.rows).select(remaining.min(bytes), 0);
+            let inside = matrix.columns.inside(source.column, bytes / ELEMENT_BYTES);
+            let valid_bytes = matrix.rows.covers(source.row).select(inside * ELEMENT_BYTES, 0);
             k.when(sweep.takes_part(top), || {
-                let target = stage.locate(tile.address(at, [0, 0]));
-                target.copy_async(matrix.at(source), bytes, valid_bytes);
+                tile.address(at, [0, 0]).copy_async(matrix.at(source), bytes, valid_bytes, policy);
             });
-        });
-    }
-
-    /// Rows on odd addresses are beyond `cp.async`, so they go through registers. The stores are
-    /// published by the same barrier as the copies.
-    fn gather(self, stage: &Vacant<'k>, corner: Point<'k>) {
-        let Self { k, matrix, tile, .. } = self;
-        let sweep = self.sweep(WORD_BYTES);
-        let passes = sweep.passes().len() as u32;
-        let batch = (1..=GATHER_WORDS).rfind(|&batch| passes.is_multiple_of(batch)).unwrap_or(1);
-        self.for_each_pass(sweep, batch, |top, at| {
-            let source = corner.plus(at.row, at.column);
-            let load = |rows: u32| {
-                let address = matrix.at(source).strided(matrix.pitch_bytes(), rows);
-                let [[low], [high]]: [[U16; 1]; 2] = [0, 1].map(|column| {
-                    let mask = matrix.contains(source.plus(rows, column));
-                    address.plus(column * ELEMENT_BYTES).load_if(mask)
-                });
-                (rows, low, high)
-            };
-            let words: Vec<_> = sweep.passes().take(batch as usize).map(load).collect();
-            for (rows, low, high) in words {
-                k.when(sweep.takes_part(top + rows), || {
-                    stage.locate(tile.address(at, [rows, 0])).store([low.join(high)]);
-                });
-            }
         });
     }
 
@@ -162,22 +94,21 @@ impl<'k> Loader<'k> {
         match self.tile.major {
             Major::K => aligned,
             Major::Mn => {
-                let end = self.origin + self.tile.layout.columns;
-                aligned & self.matrix.has_whole_runs(CHUNK_BYTES / ELEMENT_BYTES, end)
+                let end = self.origin.0 + self.tile.layout.columns;
+                aligned & self.matrix.columns.has_whole_runs(CHUNK_BYTES / ELEMENT_BYTES, end)
             }
         }
     }
 
     /// Works out, once, all that the whole steps have in common.
     pub(super) fn stream(self) -> Stream<'k> {
-        let Self { k, matrix, tile, .. } = self;
-        let sweep = self.sweep(CHUNK_BYTES);
+        let Self { k, team, matrix, tile, .. } = self;
+        let sweep = tile.sweep(k, team, CHUNK_BYTES);
         let source = self.corner(k.constant(0)).plus(sweep.start.row, sweep.start.column);
-        let panels = (0..tile.layout.columns).step_by(tile.layout.panel_columns as usize);
         let chunk = |rows: u32, columns: u32| {
             let inside = match tile.major {
-                Major::K => (source.row + rows).lt(matrix.rows),
-                Major::Mn => (source.column + columns).lt(matrix.columns),
+                Major::K => matrix.rows.covers(source.row + rows),
+                Major::Mn => matrix.columns.covers(source.column + columns),
             };
             Chunk {
                 apart: [rows, columns],
@@ -188,7 +119,7 @@ impl<'k> Loader<'k> {
         };
         let chunks = sweep
             .passes()
-            .flat_map(|rows| panels.clone().map(move |columns| chunk(rows, columns)))
+            .flat_map(|rows| tile.layout.panels().map(move |columns| chunk(rows, columns)))
             .collect();
         Stream { loader: self, source: k.var(matrix.at(source).address()), chunks }
     }
@@ -225,7 +156,7 @@ impl<'k> Stream<'k> {
 
     /// Moves on to the next step.
     pub(super) fn advance(&self) {
-        let OperandTile { major, depth, .. } = self.loader.tile;
+        let (major, depth) = (self.loader.tile.major, self.loader.depth);
         self.source.set(self.source(major.orient(0, depth)).address());
     }
 
@@ -239,6 +170,7 @@ impl<'k> PendingCopy<'_, 'k> {
     pub(super) fn start(self, stage: &Vacant<'k>) {
         let Chunk { apart, target, valid_bytes, taken } = self.chunk;
         let (source, target) = (self.stream.source(apart), stage.locate(target));
-        self.stream.loader.k.when(taken, || target.copy_async(source, CHUNK_BYTES, valid_bytes));
+        let Loader { k, policy, .. } = self.stream.loader;
+        k.when(taken, || target.copy_async(source, CHUNK_BYTES, valid_bytes, policy));
     }
 }

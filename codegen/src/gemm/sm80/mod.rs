@@ -10,49 +10,56 @@ mod loader;
 mod resources;
 mod ring;
 
-pub(crate) use resources::{Misfit, STAGES, default_tiles, fit};
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{Design, Schedule};
+
+pub(super) use self::resources::fit;
 
 use self::fragments::{MMA_K, WarpReader};
-use self::loader::{Loader, Major, Stream};
+use self::loader::{Loader, Stream};
 use self::ring::{Ring, Vacant};
 use super::accumulator::Accumulator;
-use super::epilogue::Epilogue;
-use super::operands::{Operands, Point};
-use super::{Plan, Schedule, scheduler};
+use super::epilogue::{self, Epilogue, Output};
+use super::scheduler::{Job, Scheduler};
+use super::{dependent, pieces};
 use crate::ptx::{Builder, U32};
 
 /// Copies are spread among a step's slices, but at least this many together: ptxas puts three idle
 /// loads before each burst that follows an `ldmatrix`.
 const LEAST_BURST: usize = 4;
 
-pub(super) fn kernel(k: &Builder, plan: &Plan) {
-    let Schedule { tile, warps, stages, .. } = plan.schedule;
-    let gemm = Operands::read(k, plan);
+pub(super) fn kernel(k: &Builder, design: &Design) {
+    dependent::overlap_with_neighbours(k, design);
+    Scheduler::new(k, design).for_each_job(|job| {
+        compute(job);
+        if design.schedule.splits {
+            // The next job's copies must not land on the sums that another warp is staging.
+            k.sync_block();
+        }
+    });
+}
 
-    let (down, across) = (gemm.d.rows.div_ceil(tile.m), gemm.d.columns.div_ceil(tile.n));
-    let position = scheduler::locate(plan.order, k.block_id(), down, across);
-    let (top, left) = (position.row * tile.m, position.column * tile.n);
-    let [warp_rows, warp_columns] = plan.schedule.warp_tile();
+fn compute(job: &Job<'_>) {
+    let (k, design) = (job.gemm.k, job.gemm.design);
+    let Schedule { tile, warps, stages, .. } = design.schedule;
+    let [warp_rows, warp_columns] = design.schedule.warp_tile();
     let warp_top = k.warp_id() % warps[0] * warp_rows;
     let warp_left = k.warp_id() / warps[0] * warp_columns;
 
-    let (threads, shared) = (plan.schedule.threads(), k.shared_memory());
-    let a_major = if plan.layout.transposes_a() { Major::Mn } else { Major::K };
-    let b_major = if plan.layout.transposes_b() { Major::K } else { Major::Mn };
-    let a = Loader::new(k, threads, gemm.a, top, a_major.tile(shared, tile.m, tile.k));
-    let b = Loader::new(k, threads, gemm.b, left, b_major.tile(a.tile.end(), tile.n, tile.k));
-
+    let a = Loader::new(job, Operand::A, k.shared_memory());
+    let b = Loader::new(job, Operand::B, a.tile.end());
     let main_loop = MainLoop {
         k,
-        plan,
-        steps: gemm.depth.div_ceil(tile.k),
+        slices: tile.k / MMA_K,
+        steps: job.steps.end - job.steps.start,
         ring: Ring::new(k, stages, a.tile.layout.bytes() + b.tile.layout.bytes()),
-        reader: WarpReader::new(k, plan, (a.tile, warp_top), (b.tile, warp_left)),
+        reader: WarpReader::new(k, design, (a.tile, warp_top), (b.tile, warp_left)),
         loaders: [a, b],
         sums: Accumulator::zeroed(k, [warp_rows, warp_columns]),
     };
-    let whole_steps = (a.can_stream() & b.can_stream()).select(gemm.depth / tile.k, 0);
-    let steady_steps = whole_steps.saturating_sub(main_loop.ring.lead());
+    let whole_end = (a.can_stream() & b.can_stream()).select(job.gemm.depth().len / tile.k, 0);
+    let steady_steps =
+        whole_end.min(job.steps.end).saturating_sub(job.steps.start + main_loop.ring.lead());
 
     k.if_else(
         steady_steps.eq(0),
@@ -62,13 +69,17 @@ pub(super) fn kernel(k: &Builder, plan: &Plan) {
     main_loop.general(steady_steps);
 
     // The last step ended with a barrier and no copy in flight, so the ring's memory is free.
-    let corner = Point { row: top + warp_top, column: left + warp_left };
-    Epilogue::new(k, &gemm, &main_loop.sums, shared).store(corner);
+    let staging = k.shared_memory().plus(k.warp_id() * epilogue::staging_bytes(warp_columns));
+    let (sums, corner) = (&main_loop.sums, job.corner.plus(warp_top, warp_left));
+    pieces::combine(job, (k.warp_id(), warps[0] * warps[1]), corner, &sums.registers(), || {
+        Epilogue::new(Output::new(job.gemm), sums, staging).store(corner);
+    });
 }
 
-struct MainLoop<'a, 'k> {
+struct MainLoop<'k> {
     k: &'k Builder,
-    plan: &'a Plan,
+    /// The parts of a K step that one round of `mma` covers.
+    slices: u32,
     steps: U32<'k>,
     ring: Ring<'k>,
     loaders: [Loader<'k>; 2],
@@ -76,12 +87,7 @@ struct MainLoop<'a, 'k> {
     sums: Accumulator<'k>,
 }
 
-impl<'k> MainLoop<'_, 'k> {
-    /// The parts of a K step that one round of `mma` covers.
-    fn slices(&self) -> u32 {
-        self.plan.schedule.tile.k / MMA_K
-    }
-
+impl<'k> MainLoop<'k> {
     /// Starts to load a step's operands, if there is such a step.
     fn fetch(&self, stage: &Vacant<'k>, step: U32<'k>) {
         self.k.when(step.lt(self.steps), || {
@@ -104,12 +110,12 @@ impl<'k> MainLoop<'_, 'k> {
             streams.iter().for_each(Stream::advance);
         });
 
-        let burst = copies().count().div_ceil(self.slices().max(2) as usize - 1).max(LEAST_BURST);
+        let burst = copies().count().div_ceil(self.slices.max(2) as usize - 1).max(LEAST_BURST);
         let carried = reader.load(&ring.filled(), 0).into_vars(k);
         k.for_range(k.constant(0)..steps, 1, |_| {
             let (filled, vacant) = (ring.filled(), ring.vacant());
             let (mut copies, mut fragments) = (copies(), carried.get());
-            for slice in 1..self.slices() {
+            for slice in 1..self.slices {
                 let next = reader.load(&filled, slice);
                 copies.by_ref().take(burst).for_each(|copy| copy.start(&vacant));
                 fragments.multiply_into(k, sums);
@@ -130,7 +136,7 @@ impl<'k> MainLoop<'_, 'k> {
         k.for_range(first..self.steps, 1, |step| {
             let (filled, vacant) = (ring.filled(), ring.vacant());
             self.fetch(&vacant, step + ring.lead());
-            for slice in 0..self.slices() {
+            for slice in 0..self.slices {
                 reader.load(&filled, slice).multiply_into(k, sums);
             }
             ring.advance(filled, vacant);

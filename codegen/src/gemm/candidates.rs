@@ -1,0 +1,136 @@
+//! The kernels that the generator thinks of, when a declaration names no tiles.
+
+use tilebake_dispatch::internal::{Schedule, Shape, Signature};
+use tilebake_dispatch::{Arch, Form, Tile};
+
+use super::{Knobs, fit, skinny};
+
+/// A tile whose depth is in bytes, and the choices that go with it.
+#[derive(Clone, Copy)]
+struct Idea {
+    form: Form,
+    sides: [u32; 3],
+    cluster: [u32; 2],
+    splits: bool,
+}
+
+const fn idea(form: Form, sides: [u32; 3], splits: bool) -> Idea {
+    Idea { form, sides, cluster: [1, 1], splits }
+}
+
+impl Idea {
+    /// Nothing, if it does not fit or the user has asked for another form. Other knobs override it.
+    fn build(self, arch: Arch, signature: Signature, knobs: &Knobs) -> Option<Schedule> {
+        let [m, n, depth_bytes] = self.sides;
+        let tile = Tile { m, n, k: depth_bytes / signature.dtype.bytes() as u32 };
+        let own = Knobs {
+            form: Some(self.form),
+            cluster: knobs.cluster.or(Some(self.cluster)),
+            splits: knobs.splits.or(Some(self.splits)),
+            ..*knobs
+        };
+        let schedule = fit(arch, signature, tile, &own).ok()?;
+        // Two stages leave no time for a load, unless that is what the user wants.
+        let deep_enough =
+            self.form == Form::Skinny || schedule.stages > 2 || knobs.stages.is_some();
+        (deep_enough && knobs.form.is_none_or(|form| form == self.form)).then_some(schedule)
+    }
+}
+
+/// A few kernels for any shape, from large products down to decoding. Of each row, the first idea
+/// that fits is taken.
+pub(crate) fn general(arch: Arch, signature: Signature, knobs: &Knobs) -> Vec<Schedule> {
+    use Form::{Cooperative, Multistage, PingPong, Skinny};
+    let paired = |idea| Idea { cluster: [2, 1], ..idea };
+    let gemv: &[Idea] = &[idea(Skinny, [8, 16, 2048], true)];
+    let rows: [&[Idea]; _] = if arch == Arch::Sm90a && knobs.form != Some(Multistage) {
+        [
+            &[[128, 256, 128], [256, 128, 128], [128, 160, 128]]
+                .map(|sides| paired(idea(Cooperative, sides, true))),
+            // With a short K, the stores are most of the work.
+            &[idea(PingPong, [128, 128, 128], false)],
+            &[idea(Cooperative, [128, 128, 128], true)],
+            &[idea(Cooperative, [64, 64, 128], true)],
+            gemv,
+        ]
+    } else {
+        [
+            &[idea(Multistage, [128, 256, 128], false)],
+            &[idea(Multistage, [128, 128, 64], false)],
+            &[idea(Multistage, [128, 64, 128], true)],
+            &[idea(Multistage, [32, 64, 256], true)],
+            gemv,
+        ]
+    };
+    let first_fit =
+        |ideas: &[Idea]| ideas.iter().find_map(|idea| idea.build(arch, signature, knobs));
+    rows.into_iter().filter_map(first_fit).collect()
+}
+
+/// Every kernel that could be the best for some size of `shape`. Those that can split K do.
+pub(super) fn for_shape(
+    arch: Arch,
+    signature: Signature,
+    shape: Shape,
+    knobs: &Knobs,
+) -> Vec<Schedule> {
+    // The sides that do not overshoot the shape, and the first that does.
+    let useful = |sides: &[u32], [_, most]: [u32; 2]| -> Vec<u32> {
+        let count =
+            sides.iter().position(|&side| side >= most).map_or(sides.len(), |last| last + 1);
+        sides[..count].to_vec()
+    };
+    let mut ideas = Vec::new();
+    let mut add = |form, ms: &[u32], ns: &[u32], depths_bytes: &[u32], clusters: &[[u32; 2]]| {
+        for &m in &useful(ms, shape.m) {
+            for &n in &useful(ns, shape.n) {
+                for &depth_bytes in depths_bytes {
+                    let sides = [m, n, depth_bytes];
+                    ideas.extend(clusters.iter().map(|&cluster| Idea {
+                        form,
+                        sides,
+                        cluster,
+                        splits: true,
+                    }));
+                }
+            }
+        }
+    };
+
+    let (single, step_bytes) =
+        (&[[1, 1]], skinny::step_depth(signature.dtype) * signature.dtype.bytes() as u32);
+    add(
+        Form::Skinny,
+        &[8, 16, 32],
+        &[8, 16, 32],
+        &[1, 2, 3, 4, 6].map(|chunks| chunks * step_bytes),
+        single,
+    );
+    add(Form::Multistage, &[16, 32], &[16, 32, 64, 128], &[128, 256], single);
+    if arch == Arch::Sm90a && knobs.form != Some(Form::Multistage) {
+        let widths: Vec<_> = (8..=256).step_by(8).collect();
+        let clusters: &[_] = if shape.m[1] > 128 { &[[1, 1], [2, 1], [1, 2]] } else { single };
+        add(Form::Cooperative, &[64, 128, 256], &widths, &[128], clusters);
+        add(Form::PingPong, &[64, 128], &[64, 96, 128, 160, 192, 256], &[128], clusters);
+    } else {
+        add(
+            Form::Multistage,
+            &[64, 128, 256],
+            &[32, 64, 96, 128, 160, 192, 224, 256],
+            &[64, 128],
+            single,
+        );
+    }
+
+    // Splitting takes registers, so it may not fit, or may cost a resident block.
+    let mut schedules: Vec<Schedule> = Vec::new();
+    for idea in ideas {
+        let [splitting, plain] =
+            [true, false].map(|splits| Idea { splits, ..idea }.build(arch, signature, knobs));
+        let alike = |plain: &Schedule| {
+            splitting.is_some_and(|other| Schedule { splits: plain.splits, ..other } == *plain)
+        };
+        schedules.extend(splitting.into_iter().chain(plain.filter(|plain| !alike(plain))));
+    }
+    schedules
+}

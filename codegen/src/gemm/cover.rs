@@ -1,0 +1,164 @@
+//! Choosing a few kernels that together are near the best at every size of a declared shape.
+//!
+//! The judge is the selector's own cost model, on a GPU that stands for the architecture.
+
+use tilebake_dispatch::internal::{Design, Schedule, Shape, Signature, deal};
+use tilebake_dispatch::{Arch, Device, Form, Gemm, TileOrder};
+
+use super::{Knobs, candidates, fit};
+
+const MOST_KERNELS: usize = 4;
+/// One more kernel must cut the modelled time at some size by this factor.
+const WORTHWHILE: f64 = 1.08;
+/// The selector takes a wasteful kernel last, so here it counts as this much slower.
+const WASTE_PENALTY: f64 = 16.0;
+/// The sizes that are tried. With several ranges, each gets its root of this.
+const MOST_SAMPLES: usize = 32;
+
+fn representative(arch: Arch) -> Device {
+    match arch {
+        Arch::Sm86 => Device::RTX3090,
+        Arch::Sm87 => Device::ORIN,
+        Arch::Sm89 => Device::L4,
+        Arch::Sm90a => Device::H100,
+        // Hopper itself has sm90a's kernels; these are for what came after it.
+        Arch::Sm90 | Arch::Sm100 => Device::B200,
+        Arch::Sm120 | Arch::Sm121 => Device::RTX5090,
+        _ => Device::A100,
+    }
+}
+
+/// The ends of a range, and the powers of two and their halfway points between, thinned to `most`.
+fn sample([least, greatest]: [u32; 2], most: usize) -> Vec<usize> {
+    // Up to 128 only the height of the tile matters, and the powers of two are where that changes.
+    let marks = (3..31)
+        .flat_map(|power| [Some(1 << power), (power >= 7).then_some(3 << (power - 1))])
+        .flatten();
+    let between: Vec<u32> = marks.filter(|&size| least < size && size < greatest).collect();
+    let thinned = between.iter().step_by(between.len().div_ceil(most.max(3) - 2).max(1));
+    let mut sizes: Vec<_> =
+        [&least].into_iter().chain(thinned).chain([&greatest]).map(|&size| size as usize).collect();
+    sizes.dedup();
+    sizes
+}
+
+fn samples(signature: Signature, shape: Shape, batch_invariant: bool) -> Vec<Gemm> {
+    let ranges = [shape.m, shape.n, shape.k, shape.batch];
+    let open = ranges.iter().filter(|[least, most]| least != most).count() as u32;
+    let most = (1..=MOST_SAMPLES).rfind(|count| count.pow(open) <= MOST_SAMPLES).unwrap_or(1);
+    let [ms, ns, ks, batches] = ranges.map(|range| sample(range, most));
+    let mut gemms = Vec::new();
+    for &m in &ms {
+        for &n in &ns {
+            for &k in &ks {
+                let gemm = signature.product([m, n, k]).with_batch_invariance(batch_invariant);
+                gemms.extend(batches.iter().map(|&batch| gemm.with_batch(batch)));
+            }
+        }
+    }
+    gemms
+}
+
+/// One kernel's modelled time at each sample, and whether it splits K there.
+struct Candidate {
+    schedule: Schedule,
+    outcomes: Vec<(f64, bool)>,
+}
+
+/// The kernels for one shape, in the order of their worth. `order` is that of their tiles.
+pub(crate) fn cover(
+    (arch, signature, order): (Arch, Signature, TileOrder),
+    shape: Shape,
+    knobs: &Knobs,
+    batch_invariant: bool,
+) -> Vec<Schedule> {
+    let (device, gemms) = (representative(arch), samples(signature, shape, batch_invariant));
+    // One family has to serve every m then, and it is the one that the selector will look for.
+    let wgmma = arch == Arch::Sm90a && knobs.form != Some(Form::Multistage);
+    let allowed = |schedule: &Schedule| {
+        !batch_invariant
+            || (schedule.form != Form::Skinny && schedule.form.is_persistent() == wgmma)
+    };
+    let judge = |schedule| {
+        let design = Design { arch, signature, schedule, order, shape: Some(shape) };
+        let outcome = |gemm| match deal(&design, &device, gemm) {
+            Ok(cost) => (
+                cost.microseconds() * if cost.is_wasteful() { WASTE_PENALTY } else { 1.0 },
+                cost.parts() > 1,
+            ),
+            // Too many tiles for a grid. It is finite, so that the other sizes still count.
+            Err(_) => (f64::from(f32::MAX), false),
+        };
+        Candidate { schedule, outcomes: gemms.iter().map(outcome).collect() }
+    };
+    let candidates: Vec<_> = candidates::for_shape(arch, signature, shape, knobs)
+        .into_iter()
+        .filter(allowed)
+        .map(judge)
+        .collect();
+
+    let chosen = choose(&candidates, gemms.len());
+    let finish = |candidate: &&Candidate| {
+        // Without the means to split, a kernel is shorter, and a skinny one can be unrolled.
+        let wins_by_splitting = |sample: usize| {
+            let (time, splits) = candidate.outcomes[sample];
+            splits && time <= best_time(&chosen, sample)
+        };
+        let Schedule { form, tile, cluster, .. } = candidate.schedule;
+        let plain =
+            Knobs { form: Some(form), cluster: Some(cluster), splits: Some(false), ..*knobs };
+        match fit(arch, signature, tile, &plain) {
+            Ok(plain) if knobs.splits.is_none() && !(0..gemms.len()).any(wins_by_splitting) => {
+                plain
+            }
+            _ => candidate.schedule,
+        }
+    };
+    let mut schedules = Vec::new();
+    for schedule in chosen.iter().map(finish) {
+        if !schedules.contains(&schedule) {
+            schedules.push(schedule);
+        }
+    }
+    schedules
+}
+
+fn best_time(kernels: &[&Candidate], sample: usize) -> f64 {
+    kernels.iter().map(|kernel| kernel.outcomes[sample].0).fold(f64::INFINITY, f64::min)
+}
+
+/// Adds whichever kernel helps most, for as long as one helps enough, and then drops those that the
+/// later ones have made needless.
+fn choose(candidates: &[Candidate], samples: usize) -> Vec<&Candidate> {
+    let times = |kernels: &[&Candidate]| -> Vec<f64> {
+        (0..samples).map(|sample| best_time(kernels, sample)).collect()
+    };
+    let helps = |kernel: &Candidate, times: &[f64]| {
+        kernel.outcomes.iter().zip(times).any(|(&(own, _), &time)| own * WORTHWHILE < time)
+    };
+    let ideal = times(&candidates.iter().collect::<Vec<_>>());
+    let mut chosen: Vec<&Candidate> = Vec::new();
+    while chosen.len() < MOST_KERNELS {
+        let present = times(&chosen);
+        // Only the four basic operations, which give the same bits on every machine.
+        let regret = |kernel: &&Candidate| -> f64 {
+            (0..samples)
+                .map(|sample| kernel.outcomes[sample].0.min(present[sample]) / ideal[sample])
+                .sum()
+        };
+        let helpful = candidates.iter().filter(|kernel| helps(kernel, &present));
+        match helpful.map(|kernel| (regret(&kernel), kernel)).min_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((_, kernel)) => chosen.push(kernel),
+            None => break,
+        }
+        let others = |index: usize| [&chosen[..index], &chosen[index + 1..]].concat();
+        let needless = |&index: &usize| {
+            let without = times(&others(index));
+            chosen[index].outcomes.iter().zip(without).all(|(&(own, _), time)| own >= time)
+        };
+        if let Some(index) = (0..chosen.len()).find(needless) {
+            chosen.remove(index);
+        }
+    }
+    chosen
+}

@@ -1,0 +1,137 @@
+//! A matrix in global memory, and the masks at its edges.
+
+use tilebake_dispatch::DType;
+
+use crate::ptx::{Builder, Global, IntoValue, Pred, U32};
+
+pub(super) const WORD_BYTES: u32 = 4;
+
+/// A position in a matrix or a tile, in elements.
+#[derive(Clone, Copy)]
+pub(super) struct Point<'k> {
+    pub(super) row: U32<'k>,
+    pub(super) column: U32<'k>,
+}
+
+impl<'k> Point<'k> {
+    #[track_caller]
+    pub(super) fn plus(
+        self,
+        rows: impl IntoValue<'k, u32>,
+        columns: impl IntoValue<'k, u32>,
+    ) -> Self {
+        Self { row: self.row + rows, column: self.column + columns }
+    }
+}
+
+/// m, n or k.
+#[derive(Clone, Copy)]
+pub(super) struct Extent<'k> {
+    pub(super) len: U32<'k>,
+    /// A constant: whether the declared shape makes it a whole number of tiles. Then no position
+    /// in a tile lies past it, and its masks fold away.
+    pub(super) whole: Pred<'k>,
+}
+
+impl<'k> Extent<'k> {
+    #[track_caller]
+    fn unless_whole(self, test: impl FnOnce() -> Pred<'k>) -> Pred<'k> {
+        if self.whole.known() == Some(true) { self.whole } else { test() }
+    }
+
+    #[track_caller]
+    pub(super) fn covers(self, index: U32<'k>) -> Pred<'k> {
+        self.unless_whole(|| index.lt(self.len))
+    }
+
+    /// Whether each run of `run` positions before `end` lies wholly inside or wholly outside.
+    #[track_caller]
+    pub(super) fn has_whole_runs(self, run: u32, end: U32<'k>) -> Pred<'k> {
+        self.unless_whole(|| self.len.is_multiple_of(run) | end.le(self.len))
+    }
+
+    /// How many of the `run` positions from `index` on lie inside.
+    #[track_caller]
+    pub(super) fn inside(self, index: U32<'k>, run: u32) -> U32<'k> {
+        match self.whole.known() {
+            Some(true) => self.whole.select(run, 0),
+            _ => self.len.saturating_sub(index).min(run),
+        }
+    }
+
+    /// The nearest position that lies inside.
+    #[track_caller]
+    pub(super) fn clamp(self, index: U32<'k>) -> U32<'k> {
+        if self.whole.known() == Some(true) { index } else { index.min(self.len - 1) }
+    }
+}
+
+/// A row-major matrix, with the shape that it is stored in.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix<'k> {
+    pub(super) base: Global<'k>,
+    pub(super) pitch: U32<'k>,
+    pub(super) rows: Extent<'k>,
+    pub(super) columns: Extent<'k>,
+    pub(super) dtype: DType,
+}
+
+/// The elements of one word, loaded one by one. Joining them waits for the loads.
+pub(super) struct LooseWord<'k>(Vec<U32<'k>>);
+
+impl<'k> Matrix<'k> {
+    pub(super) fn element_bytes(self) -> u32 {
+        self.dtype.bytes() as u32
+    }
+
+    /// Exact for elements of up to 16 bits, since a pitch is below 2^31. Wider ones keep the low bits.
+    #[track_caller]
+    pub(super) fn pitch_bytes(self) -> U32<'k> {
+        self.pitch * self.element_bytes()
+    }
+
+    #[track_caller]
+    pub(super) fn at(self, point: Point<'k>) -> Global<'k> {
+        self.base.indexed(point.row, self.pitch, point.column, self.element_bytes())
+    }
+
+    #[track_caller]
+    pub(super) fn contains(self, point: Point<'k>) -> Pred<'k> {
+        self.rows.covers(point.row) & self.columns.covers(point.column)
+    }
+
+    /// The same matrix with all its masks, for positions that may lie outside every tile.
+    pub(super) fn masked(self, k: &'k Builder) -> Self {
+        let [rows, columns] =
+            [self.rows, self.columns].map(|extent| Extent { whole: k.constant(false), ..extent });
+        Self { rows, columns, ..self }
+    }
+
+    /// Whether every row starts on a multiple of `bytes`.
+    #[track_caller]
+    pub(super) fn is_aligned(self, bytes: u32) -> Pred<'k> {
+        (self.base.low_bits() | self.pitch_bytes()).is_multiple_of(bytes)
+    }
+
+    /// The word at `point.plus(rows, columns)`, at any alignment, with zeros outside the matrix.
+    #[track_caller]
+    pub(super) fn gather(self, point: Point<'k>, [rows, columns]: [u32; 2]) -> LooseWord<'k> {
+        let bytes = self.element_bytes();
+        let address = self.at(point).strided(self.pitch, rows * bytes);
+        let element = |column| {
+            let mask = self.contains(point.plus(rows, column));
+            address.plus(column * bytes).load_element_if(bytes, mask)
+        };
+        LooseWord((columns..columns + WORD_BYTES / bytes).map(element).collect())
+    }
+}
+
+impl<'k> LooseWord<'k> {
+    #[track_caller]
+    pub(super) fn join(self) -> U32<'k> {
+        let bits = u32::BITS / self.0.len() as u32;
+        (1..)
+            .zip(&self.0[1..])
+            .fold(self.0[0], |word, (place, &element)| word | element << (place * bits))
+    }
+}

@@ -1,0 +1,210 @@
+//! The skinny family, for products with few rows or few columns. Its job is to read one factor at
+//! the speed of DRAM, from the first cycle.
+//!
+//! A block takes a few lines of that factor, and its warps share their K. There is no ring and no
+//! barrier in the loop: every lane loads 16 bytes at a time straight into the operands of an `mma`.
+//! At the end the warps add their sums through shared memory.
+//!
+//! The factor with many lines goes on the instruction's side of 16 and the other on its side of 8,
+//! so for few rows of D the operands are swapped. With one row this is a GEMV, and cheaper than one
+//! made of FMAs, which would have to unpack every element.
+
+mod factor;
+mod resources;
+
+use tilebake_dispatch::internal::Design;
+use tilebake_dispatch::{DType, Operand, Scaling};
+
+pub(super) use self::resources::{fit, step_depth};
+
+use self::factor::{Chunk, Factor};
+use self::resources::{WARPS, is_swapped};
+use super::accumulator::{Accumulator, MMA_M, MMA_N, SUM_BYTES};
+use super::epilogue::Output;
+use super::matrix::Point;
+use super::scheduler::{Job, Scheduler};
+use super::{dependent, pieces};
+use crate::ptx::{Builder, F32, U32, WARP_SIZE};
+
+/// The most loads that a declared K is unrolled into.
+const MOST_UNROLLED_LOADS: u32 = 192;
+/// One for each of a lane's four sums in a 16x8 block.
+const FINISHING_WARPS: u32 = 4;
+
+pub(super) fn kernel(k: &Builder, design: &Design) {
+    dependent::overlap_with_neighbours(k, design);
+    Scheduler::new(k, design).for_each_job(|job| {
+        let product = Product::new(job);
+        let aligned = product.wide.is_aligned() & product.narrow.is_aligned();
+        k.if_else(aligned & job.gemm.multiplies(), || product.stream(), || product.gather());
+        product.finish();
+        if design.schedule.splits {
+            // The next job's sums must not land on those that are still being read.
+            k.sync_block();
+        }
+    });
+}
+
+/// One warp's part of a job. Its sums have a row for each line of `wide`.
+struct Product<'a, 'k> {
+    k: &'k Builder,
+    job: &'a Job<'k>,
+    wide: Factor<'k>,
+    narrow: Factor<'k>,
+    sums: Accumulator<'k>,
+    /// The chunks that a lane loads from each of its lines in a step.
+    chunks: u32,
+    /// Along K, from one of those to the next: the four lanes that share a line take neighbours.
+    chunk_pitch: u32,
+    /// Where this lane's first chunk lies in each step.
+    lane_depth: U32<'k>,
+}
+
+impl<'a, 'k> Product<'a, 'k> {
+    fn new(job: &'a Job<'k>) -> Self {
+        let (k, design) = (job.gemm.k, job.gemm.design);
+        let (tile, dtype) = (design.schedule.tile, design.signature.dtype);
+        let a = Factor::new(job.gemm, Operand::A, job.corner.row, tile.m);
+        let b = Factor::new(job.gemm, Operand::B, job.corner.column, tile.n);
+        let (wide, narrow) = if is_swapped(tile) { (b, a) } else { (a, b) };
+        let chunk_pitch = step_depth(dtype) / WARPS;
+        Self {
+            k,
+            job,
+            wide: wide.read_once(),
+            narrow,
+            sums: Accumulator::zeroed(k, [wide.lines, narrow.lines]),
+            chunks: tile.k / step_depth(dtype),
+            chunk_pitch,
+            lane_depth: k.warp_id() * (tile.k / WARPS) + k.lane_id() % 4 * (chunk_pitch / 4),
+        }
+    }
+
+    /// All steps, with aligned factors. A step's loads all go out before its first multiply.
+    fn stream(&self) {
+        let Self { k, job, wide, narrow, chunks, chunk_pitch, lane_depth, .. } = *self;
+        let (schedule, depth) = (&job.gemm.design.schedule, job.gemm.depth());
+        let step = |start: U32<'k>, first: u32, masked: bool| {
+            let load = |chunk| {
+                let offset = first + chunk * chunk_pitch;
+                let mask = if masked { depth.covers(start + offset) } else { k.constant(true) };
+                (wide.load(start, offset, mask), narrow.load(start, offset, mask))
+            };
+            for (wide, narrow) in (0..chunks).map(load).collect::<Vec<_>>() {
+                self.multiply(&wide, &narrow);
+            }
+        };
+
+        let loads_per_step = chunks * (wide.lines + narrow.lines) / 8;
+        let unrolled =
+            |len: &u32| len.div_ceil(schedule.tile.k) <= MOST_UNROLLED_LOADS / loads_per_step;
+        match depth.len.known().filter(unrolled) {
+            // Without a loop, ptxas can start a step's loads among the multiplies of the one before.
+            Some(len) if !schedule.splits => {
+                for first in (0..len).step_by(schedule.tile.k as usize) {
+                    step(lane_depth, first, first + schedule.tile.k > len);
+                }
+            }
+            _ => k.for_range(job.steps.clone(), 1, |index| {
+                step(lane_depth + index * schedule.tile.k, 0, true)
+            }),
+        }
+    }
+
+    /// The same sums in the same order, with factors of any alignment.
+    fn gather(&self) {
+        let Self { k, job, wide, narrow, chunks, chunk_pitch, lane_depth, .. } = *self;
+        k.for_range(job.steps.start * chunks..job.steps.end * chunks, 1, |index| {
+            let (step, chunk) = index.div_rem(chunks);
+            let start = lane_depth + step * job.gemm.design.schedule.tile.k + chunk * chunk_pitch;
+            self.multiply(&wide.gather(start), &narrow.gather(start));
+        });
+    }
+
+    /// Takes one chunk for every eight lines of each factor.
+    ///
+    /// `mma` expects a lane to hold other elements along K than it has loaded. That is of no account,
+    /// since both factors are out of order in the same way.
+    fn multiply(&self, wide: &[Chunk<'k>], narrow: &[Chunk<'k>]) {
+        let dtype = self.job.gemm.design.signature.dtype;
+        // Hopper has no `mma` for fp8. It is exact in f16, and then sums in true f32.
+        let widen = |chunk: &Chunk<'k>| -> Vec<_> {
+            if dtype.is_fp8() {
+                chunk.iter().flat_map(|word| word.fp8_to_f16(dtype)).collect()
+            } else {
+                chunk.to_vec()
+            }
+        };
+        let dtype = if dtype.is_fp8() { DType::F16 } else { dtype };
+        let narrow: Vec<_> = narrow.iter().map(widen).collect();
+        for (band, [upper, lower]) in (0..).zip(wide.as_chunks().0) {
+            let (upper, lower) = (widen(upper), widen(lower));
+            for word in (0..upper.len()).step_by(2) {
+                let a = [upper[word], lower[word], upper[word + 1], lower[word + 1]];
+                for (column, line) in self.sums.block_columns().zip(&narrow) {
+                    self.k.mma_16x8x16(
+                        dtype,
+                        self.sums.block(band, column),
+                        &a,
+                        &[line[word], line[word + 1]],
+                    );
+                }
+            }
+        }
+    }
+
+    /// Adds up the warps' sums in the order of the warps, and writes D.
+    ///
+    /// Each register of each warp has a row of banks to itself. Warp w, of the first four, then takes
+    /// register w of every block.
+    fn finish(&self) {
+        let Self { k, job, ref sums, .. } = *self;
+        let (registers, row_bytes) = (sums.registers(), WARP_SIZE * SUM_BYTES);
+        let warp_bytes = registers.len() as u32 * row_bytes;
+        let lane = k.shared_memory().plus(k.lane_id() * SUM_BYTES);
+        for (row, sum) in (0..).zip(&registers) {
+            lane.plus(k.warp_id() * warp_bytes).plus(row * row_bytes).store([sum.peek()]);
+        }
+        k.sync_block();
+
+        k.when(k.warp_id().lt(FINISHING_WARPS), || {
+            let own = lane.plus(k.warp_id() * row_bytes);
+            let total = |block: u32| {
+                let part = |warp: u32| {
+                    own.plus(warp * warp_bytes + block * 4 * row_bytes).load::<f32, 1>()[0]
+                };
+                k.var((1..WARPS).fold(part(0), |sum, warp| sum + part(warp)))
+            };
+            let totals: Vec<_> = (0..registers.len() as u32 / 4).map(total).collect();
+            pieces::combine(job, (k.warp_id(), FINISHING_WARPS), job.corner, &totals, || {
+                let output = Output::new(job.gemm);
+                for (point, total) in self.places().zip(&totals) {
+                    output.store_element(point, self.scaled(point, total.peek()));
+                }
+            });
+        });
+    }
+
+    /// Where in D a finishing lane's totals belong.
+    fn places(&self) -> impl Iterator<Item = Point<'k>> {
+        let (k, job) = (self.k, self.job);
+        let first = Accumulator::lane_position(k).plus(k.warp_id() / 2 * 8, k.warp_id() % 2);
+        let across = self.sums.columns / MMA_N;
+        (0..self.sums.bands() * across).map(move |block| {
+            let Point { row, column } = first.plus(block / across * MMA_M, block % across * MMA_N);
+            let swapped = is_swapped(job.gemm.design.schedule.tile);
+            if swapped { job.corner.plus(column, row) } else { job.corner.plus(row, column) }
+        })
+    }
+
+    fn scaled(&self, point: Point<'k>, sum: F32<'k>) -> F32<'k> {
+        let (gemm, zero) = (self.job.gemm, self.k.constant(0));
+        match gemm.design.signature.scaling {
+            Scaling::Row => {
+                sum * (gemm.scale(Operand::ScaleA, point.row, zero)
+                    * gemm.scale(Operand::ScaleB, point.column, zero))
+            }
+            _ => sum,
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! A consumer warpgroup: from the ring through the tensor cores to D.
+
+use tilebake_dispatch::internal::Design;
+use tilebake_dispatch::{Form, Operand, Scaling};
+
+use super::memory::{Memory, Part};
+use super::resources::{SLICE_BYTES, WGMMA_M, scale_width};
+use super::ring::{Barriers, Consumer, Turn};
+use super::{WARPS_PER_GROUP, store};
+use crate::gemm::accumulator::{Accumulator, MMA_M, MMA_N};
+use crate::gemm::matrix::Point;
+use crate::gemm::pieces;
+use crate::gemm::scheduler::{Job, Scheduler};
+use crate::gemm::tile::Major;
+use crate::ptx::{Batch, Builder, Descriptor, F32, U32, Var};
+
+pub(super) fn consume<'k>(
+    k: &'k Builder,
+    design: &'k Design,
+    memory: &Memory,
+    barriers: Barriers<'k>,
+    warp: U32<'k>,
+) {
+    let (schedule, consumer) = (&design.schedule, warp / WARPS_PER_GROUP);
+    let (tile_warps, [warp_rows, _]) = (schedule.warps[0], schedule.warp_tile());
+    let takes_turns = schedule.form == Form::PingPong;
+    // A warpgroup has rows of its own, and in each 64 of them its warps have 16 each.
+    let top = if tile_warps > WARPS_PER_GROUP {
+        consumer * (WARPS_PER_GROUP * warp_rows)
+    } else {
+        k.constant(0)
+    };
+    let warp_top = top + warp % WARPS_PER_GROUP * MMA_M;
+    let main_loop = MainLoop {
+        k,
+        design,
+        memory,
+        ring: Consumer::new(barriers),
+        turn: takes_turns.then(|| Turn::new(barriers, consumer)),
+        descriptors: [describe(k, memory.a, top), describe(k, memory.b, k.constant(0))],
+        sums: Accumulator::new(k, [warp_rows, memory.columns], WGMMA_M),
+    };
+
+    let compute = |job: &Job<'k>| {
+        let (corner, sums) =
+            (job.corner.plus(warp_top, 0), main_loop.sums.narrowed(schedule.tile.n));
+        main_loop.run(job, corner);
+        let place = if takes_turns { warp % tile_warps } else { warp };
+        pieces::combine(job, (place, tile_warps), corner, &sums.registers(), || {
+            if design.signature.scaling == Scaling::Row {
+                scale_rows_and_columns(job, corner, &sums);
+            }
+            store::store(job.gemm, corner, &sums, memory.staging(k, warp));
+        });
+    };
+    let next_consumer = takes_turns.then(|| k.var(0));
+    Scheduler::new(k, design).for_each_job(|job| match next_consumer {
+        None => compute(job),
+        Some(next) => {
+            let skip = || main_loop.ring.skip(job.steps.end - job.steps.start);
+            k.if_else(next.get().eq(consumer), || compute(job), skip);
+            next.set(next.get() ^ 1);
+        }
+    });
+    store::drain(k, design);
+}
+
+/// A factor in the ring's first stage, from `side` along m or n, which is a multiple of 64.
+fn describe<'k>(k: &'k Builder, part: Part, side: U32<'k>) -> Descriptor<'k> {
+    let layout = part.layout;
+    let start = part.tile(k, k.constant(0)).base;
+    Descriptor::new(start, layout.row_bytes(), layout.panel_bytes(), part.major == Major::Mn)
+        .strided(layout.plain_offset(part.major.orient(WGMMA_M, 0)), side / WGMMA_M)
+}
+
+struct MainLoop<'a, 'k> {
+    k: &'k Builder,
+    design: &'k Design,
+    memory: &'a Memory,
+    ring: Consumer<'k>,
+    turn: Option<Turn<'k>>,
+    descriptors: [Descriptor<'k>; 2],
+    sums: Accumulator<'k>,
+}
+
+impl<'k> MainLoop<'_, 'k> {
+    /// Leaves the job's sums in `sums`. `corner` is where this warp's first band lies in D.
+    fn run(&self, job: &Job<'k>, corner: Point<'k>) {
+        let multiply = || {
+            self.turn.iter().for_each(Turn::take);
+            if self.design.signature.promotes() {
+                self.promoting(job, corner)
+            } else {
+                self.pipelined(job)
+            }
+        };
+        self.k.if_else(job.gemm.multiplies(), multiply, || self.sums.clear());
+    }
+
+    /// Issues one band's multiplies for one slice of a stage.
+    fn multiply(
+        &self,
+        batch: &Batch<'k>,
+        stage: U32<'k>,
+        [band, slice]: [u32; 2],
+        sums: &[Var<'k, f32>],
+        accumulate: bool,
+    ) {
+        let (&Memory { a, b, stage_bytes, .. }, dtype) = (self.memory, self.design.signature.dtype);
+        let depth = slice * SLICE_BYTES / dtype.bytes() as u32;
+        let offset = |part: Part, side| part.layout.plain_offset(part.major.orient(side, depth));
+        let [in_a, in_b] = self.descriptors.map(|first| first.strided(stage_bytes, stage));
+        batch.multiply(
+            dtype,
+            sums,
+            [in_a.plus(offset(a, band * WGMMA_M)), in_b.plus(offset(b, 0))],
+            accumulate,
+        );
+    }
+
+    fn slices(&self) -> u32 {
+        self.design.schedule.tile.k * self.design.signature.dtype.bytes() as u32 / SLICE_BYTES
+    }
+
+    /// Keeps one step's batch in flight behind the next, so that the tensor cores never run dry.
+    fn pipelined(&self, job: &Job<'k>) {
+        let Self { k, ring, sums, .. } = self;
+        // The first multiply of a job overwrites the sums, which saves clearing them.
+        let start_step = |is_first: bool| {
+            let stage = ring.wait_full();
+            k.start_batch(|batch| {
+                for slice in 0..self.slices() {
+                    for band in 0..sums.bands() {
+                        self.multiply(
+                            batch,
+                            stage,
+                            [band, slice],
+                            sums.band(band),
+                            !is_first || slice > 0,
+                        );
+                    }
+                }
+            });
+            stage
+        };
+        let previous = k.var(start_step(true));
+        k.for_range(job.steps.start + 1..job.steps.end, 1, |_| {
+            let stage = start_step(false);
+            ring.release(previous.get(), k.wait_batches(1));
+            previous.set(stage);
+        });
+        self.turn.iter().for_each(Turn::hand_over);
+        ring.release(previous.get(), k.wait_batches(0));
+    }
+
+    /// The tensor cores sum fp8 products in about 14 bits. So each step starts afresh in a scratch
+    /// band, which is then added to the real sums in f32, while another consumer multiplies.
+    fn promoting(&self, job: &Job<'k>, corner: Point<'k>) {
+        let Self { k, ring, sums, .. } = self;
+        let scratch = Accumulator::new(k, [MMA_M, sums.columns], WGMMA_M);
+        sums.clear();
+        k.for_range(job.steps.clone(), 1, |step| {
+            // Asked for first, so that the wait for the stage and its multiplies covers their latency.
+            let scales = (self.design.signature.scaling == Scaling::Block)
+                .then(|| BlockScales::load(job, corner, sums, step));
+            let stage = ring.wait_full();
+            for band in 0..sums.bands() {
+                k.start_batch(|batch| {
+                    for slice in 0..self.slices() {
+                        self.multiply(batch, stage, [band, slice], scratch.band(0), slice > 0);
+                    }
+                });
+                let retired = k.wait_batches(0);
+                if band + 1 == sums.bands() {
+                    ring.release(stage, retired);
+                }
+                match &scales {
+                    Some(scales) => scales.promote(&scratch, sums, band),
+                    None => sums
+                        .band(band)
+                        .iter()
+                        .zip(scratch.band(0))
+                        .for_each(|(sum, part)| sum.add(part.peek())),
+                }
+            }
+        });
+        self.turn.iter().for_each(Turn::hand_over);
+    }
+}
+
+/// The scales of the two rows that this lane has in a band.
+fn row_scales<'k>(job: &Job<'k>, corner: Point<'k>, band: u32, block: U32<'k>) -> [F32<'k>; 2] {
+    let row = corner.row + Accumulator::lane_position(job.gemm.k).row;
+    [0, 8].map(|below| job.gemm.scale(Operand::ScaleA, row + (band * WGMMA_M + below), block))
+}
+
+fn scale_rows_and_columns<'k>(job: &Job<'k>, corner: Point<'k>, sums: &Accumulator<'k>) {
+    let (k, zero) = (job.gemm.k, job.gemm.k.constant(0));
+    let rows: Vec<_> = (0..sums.bands()).map(|band| row_scales(job, corner, band, zero)).collect();
+    let left = corner.column + Accumulator::lane_position(k).column;
+    for column in sums.block_columns() {
+        let columns =
+            [0, 1].map(|next| job.gemm.scale(Operand::ScaleB, left + (column + next), zero));
+        for (band, rows) in (0..).zip(&rows) {
+            for (index, sum) in sums.block(band, column).into_iter().enumerate() {
+                sum.scale(rows[index / 2] * columns[index % 2]);
+            }
+        }
+    }
+}
+
+/// One step's scales for one lane.
+struct BlockScales<'k> {
+    rows: Vec<[F32<'k>; 2]>,
+    /// One for each run of `width` columns.
+    columns: Vec<F32<'k>>,
+    width: u32,
+}
+
+impl<'k> BlockScales<'k> {
+    fn load(job: &Job<'k>, corner: Point<'k>, sums: &Accumulator<'k>, step: U32<'k>) -> Self {
+        let n = job.gemm.design.schedule.tile.n;
+        let column = |left: u32| job.gemm.scale(Operand::ScaleB, corner.column + left, step);
+        Self {
+            rows: (0..sums.bands()).map(|band| row_scales(job, corner, band, step)).collect(),
+            columns: (0..n).step_by(scale_width(n) as usize).map(column).collect(),
+            width: scale_width(n),
+        }
+    }
+
+    fn promote(&self, scratch: &Accumulator<'k>, sums: &Accumulator<'k>, band: u32) {
+        for (run, &column_scale) in (0..).zip(&self.columns) {
+            let scales = self.rows[band as usize].map(|row_scale| row_scale * column_scale);
+            for column in (run * self.width..(run + 1) * self.width).step_by(MMA_N as usize) {
+                let pairs = sums.block(band, column).into_iter().zip(scratch.block(0, column));
+                for (index, (sum, part)) in pairs.enumerate() {
+                    sum.add_product(part.peek(), scales[index / 2]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The map of a block's shared memory: the ring's stages, each warp's staging area, the barriers.
+
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{Schedule, Signature};
+
+use super::resources::consumers;
+use super::{WARPS_PER_GROUP, store};
+use crate::gemm::epilogue;
+use crate::gemm::layout::SharedTile;
+use crate::gemm::tile::{Major, OperandTile};
+use crate::ptx::{Barrier, Builder, Shared, U32};
+
+/// The widest swizzle repeats after this, and `wgmma` expects a tile to start with the pattern.
+const SWIZZLE_PERIOD_BYTES: u32 = 1024;
+
+/// One factor's part of a stage.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub(super) operand: Operand,
+    pub(super) major: Major,
+    pub(super) layout: SharedTile,
+    /// From the start of the stage.
+    offset: u32,
+    /// The blocks of the cluster that multiply the same tile of it.
+    pub(super) sharers: u32,
+}
+
+impl Part {
+    /// Each sharer loads some rows of every panel, for all of them.
+    pub(super) fn copy_box(self) -> [u32; 2] {
+        [self.layout.rows / self.sharers, self.layout.panel_columns]
+    }
+
+    /// In the stage that starts `stage_offset` bytes into the ring.
+    pub(super) fn tile<'k>(self, k: &'k Builder, stage_offset: U32<'k>) -> OperandTile<'k> {
+        let base = k.shared_memory().plus(stage_offset).plus(self.offset);
+        OperandTile { base, layout: self.layout, major: self.major }
+    }
+}
+
+pub(super) struct Memory {
+    pub(super) a: Part,
+    pub(super) b: Part,
+    /// The columns that `wgmma` computes: the tile's, or 8 more that are thrown away.
+    pub(super) columns: u32,
+    pub(super) stage_bytes: u32,
+    stages: u32,
+    warp_staging_bytes: u32,
+    consumer_warps: u32,
+}
+
+impl Memory {
+    pub(super) fn new(signature: Signature, schedule: &Schedule) -> Self {
+        let (tile, [cluster_m, cluster_n]) = (schedule.tile, schedule.cluster);
+        let part = |operand, side, offset, sharers| {
+            let major = Major::of(signature.layout, operand);
+            Part {
+                operand,
+                major,
+                layout: major.layout(side, tile.k, signature.dtype),
+                offset,
+                sharers,
+            }
+        };
+        // The narrowest swizzle has rows of 16 such elements, and a copy has to start with the
+        // pattern, which is 8 rows long.
+        let even = Major::of(signature.layout, Operand::B) == Major::Mn || cluster_m > 1;
+        let columns = if even { tile.n.next_multiple_of(16) } else { tile.n };
+        let a = part(Operand::A, tile.m, 0, cluster_n);
+        let b = part(Operand::B, columns, a.layout.bytes(), cluster_m);
+        let staging =
+            epilogue::staging_bytes(tile.n).max(store::staging_bytes(signature, schedule));
+        Self {
+            a,
+            b,
+            columns,
+            stage_bytes: (a.layout.bytes() + b.layout.bytes())
+                .next_multiple_of(SWIZZLE_PERIOD_BYTES),
+            stages: schedule.stages,
+            warp_staging_bytes: staging,
+            consumer_warps: consumers(schedule) * WARPS_PER_GROUP,
+        }
+    }
+
+    fn barrier_offset(&self) -> u32 {
+        self.stages * self.stage_bytes + self.consumer_warps * self.warp_staging_bytes
+    }
+
+    pub(super) fn staging<'k>(&self, k: &'k Builder, warp: U32<'k>) -> Shared<'k> {
+        k.shared_memory().plus(warp * self.warp_staging_bytes).plus(self.stages * self.stage_bytes)
+    }
+
+    /// The first of two for each stage, and two more for the turns of ping-pong.
+    pub(super) fn barriers<'k>(&self, k: &'k Builder) -> Barrier<'k> {
+        Barrier::at(k.shared_memory().plus(self.barrier_offset()))
+    }
+
+    pub(super) fn bytes(&self) -> u32 {
+        self.barrier_offset() + (2 * self.stages + 2) * Barrier::BYTES
+    }
+}

@@ -1,0 +1,83 @@
+//! The sm90a family: persistent blocks, in which a producer warpgroup fills a ring of stages by TMA
+//! and consumer warpgroups multiply them with `wgmma`.
+//!
+//! Every kernel takes any shape, pitch and alignment. An operand that TMA cannot take is loaded by
+//! the producer's 128 threads into the same layout, and the consumers never know.
+
+mod consumer;
+mod memory;
+mod producer;
+mod resources;
+mod ring;
+mod store;
+
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{Design, MatrixArgs};
+
+pub(super) use self::resources::{WGMMA_M, fit};
+
+use self::memory::Memory;
+use self::resources::{Registers, consumers};
+use self::ring::Barriers;
+use super::dependent;
+use super::operands::Operands;
+use crate::ptx::{Builder, TensorMap, WARP_SIZE, WARPGROUP_SIZE};
+
+/// The operands that can have tensor maps, in the order of the kernel's second parameter.
+pub(super) const MAPPED: [Operand; 3] = [Operand::A, Operand::B, Operand::D];
+const WARPS_PER_GROUP: u32 = WARPGROUP_SIZE / WARP_SIZE;
+
+fn tensor_map(k: &Builder, operand: Operand) -> TensorMap<'_> {
+    k.tensor_map(MAPPED.iter().position(|&mapped| mapped == operand).expect("C has no tensor map"))
+}
+
+/// The rows and columns that one TMA copy moves, for each of [`MAPPED`] that has a map.
+pub(super) fn boxes(design: &Design) -> [Option<[u32; 2]>; 3] {
+    let Memory { a, b, .. } = Memory::new(design.signature, &design.schedule);
+    [Some(a.copy_box()), Some(b.copy_box()), store::copy_box(design.signature, &design.schedule)]
+}
+
+pub(super) fn kernel(k: &Builder, design: &Design) {
+    let schedule = &design.schedule;
+    let memory = Memory::new(design.signature, schedule);
+    let barriers = Barriers::new(k, schedule, &memory);
+    let (warp, clustered) = (k.uniform_warp_id(), schedule.cluster_size() > 1);
+
+    k.when(warp.eq(0) & k.elect_one(), || {
+        for operand in MAPPED {
+            tensor_map(k, operand)
+                .prefetch_if(Operands::first(k, design).has(operand, MatrixArgs::MAPPED));
+        }
+        barriers.init();
+    });
+    k.sync_warp();
+    if clustered {
+        k.publish_barriers_to_cluster();
+    } else {
+        k.sync_block();
+    }
+    dependent::overlap_with_neighbours(k, design);
+
+    // A block's shared memory must outlast its peer's last copy into it and last arrival there.
+    let leave = || {
+        if clustered {
+            k.sync_warp();
+            k.sync_cluster();
+        }
+    };
+    let (registers, consumer_warps) =
+        (Registers::shared_by(consumers(schedule)), consumers(schedule) * WARPS_PER_GROUP);
+    k.if_else(
+        warp.lt(consumer_warps),
+        || {
+            registers.inspect(|share| k.grow_registers(share.consumer));
+            consumer::consume(k, design, &memory, barriers, warp);
+            leave();
+        },
+        || {
+            registers.inspect(|share| k.shrink_registers(share.producer));
+            producer::produce(k, design, &memory, barriers, warp - consumer_warps);
+            leave();
+        },
+    );
+}

@@ -1,0 +1,155 @@
+//! What a Hopper tile takes from an SM: whether it can be built, and the choices left open.
+
+use tilebake_dispatch::internal::{Schedule, Signature};
+use tilebake_dispatch::{Arch, DType, Form, Layout, Scaling, Tile};
+
+use super::WARPS_PER_GROUP;
+use super::memory::Memory;
+use crate::gemm::accumulator::MMA_N;
+use crate::gemm::limits::{self, Knobs, Misfit, STAGES, register_limit};
+use crate::ptx::WARPGROUP_SIZE;
+
+/// The rows of one `wgmma`.
+pub(in crate::gemm) const WGMMA_M: u32 = 64;
+/// Its depth, in any type.
+pub(super) const SLICE_BYTES: u32 = 32;
+/// The longest side of a TMA box, and the most columns of one `wgmma`.
+const LONGEST_SIDE: u32 = 256;
+/// More would only lengthen the set-up: this covers DRAM's latency several times over.
+const MOST_DEFAULT_STAGES: u32 = 12;
+const PRODUCER_REGISTERS: u32 = 40;
+
+/// The consumer warpgroups of a block.
+pub(super) fn consumers(schedule: &Schedule) -> u32 {
+    schedule.threads / WARPGROUP_SIZE - 1
+}
+
+/// The registers of each thread after `setmaxnreg`.
+#[derive(Clone, Copy)]
+pub(super) struct Registers {
+    pub(super) producer: u32,
+    pub(super) consumer: u32,
+}
+
+impl Registers {
+    /// Nothing for a lone consumer, which starts with all that a thread can have.
+    pub(super) fn shared_by(consumers: u32) -> Option<Self> {
+        // The pool is what the block was launched with. A request beyond it would wait for ever, and
+        // ptxas does not check.
+        let pool = (consumers + 1) * register_limit((consumers + 1) * WARPS_PER_GROUP);
+        let consumer = (pool - PRODUCER_REGISTERS) / consumers / 8 * 8;
+        (consumers > 1).then_some(Self { producer: PRODUCER_REGISTERS, consumer })
+    }
+}
+
+/// The most columns of a tile that always lie under one block scale, wherever the tile is.
+pub(super) fn scale_width(tile_n: u32) -> u32 {
+    Scaling::BLOCK.min(1 << tile_n.trailing_zeros())
+}
+
+/// Checks a tile for one of the persistent forms, and chooses the stages if they are not given.
+pub(in crate::gemm) fn fit(
+    signature: Signature,
+    form: Form,
+    tile: Tile,
+    knobs: &Knobs,
+) -> Result<Schedule, Misfit> {
+    check_shape(signature, tile)?;
+    if knobs.warps.is_some() {
+        return Err(Misfit::Warps(format!(
+            "in the {form} form the tile decides the warps; leave `warps` out"
+        )));
+    }
+    let cluster = knobs.cluster.unwrap_or([1, 1]);
+    if ![[1, 1], [2, 1], [1, 2]].contains(&cluster) {
+        let [down, across] = cluster;
+        return Err(Misfit::Cluster(format!(
+            "a cluster can be 1x1, 2x1 or 1x2, not {down}x{across}"
+        )));
+    }
+    // Cooperating warpgroups have an equal number of bands.
+    let (consumers, sharing) = match (form, tile.m / WGMMA_M) {
+        (Form::PingPong, _) => (2, 1),
+        (_, 4) => (2, 2),
+        (_, bands) => (bands, bands),
+    };
+    let mut schedule = Schedule {
+        form,
+        tile,
+        warps: [sharing * WARPS_PER_GROUP, 1],
+        cluster,
+        stages: 0,
+        splits: knobs.splits.unwrap_or(false),
+        threads: (consumers + 1) * WARPGROUP_SIZE,
+        shared_bytes: 0,
+        blocks_per_sm: 1,
+    };
+    check_registers(signature, &schedule)?;
+
+    let bytes = |stages| Memory::new(signature, &Schedule { stages, ..schedule }).bytes();
+    let limit = Arch::Sm90a.shared_bytes_per_block();
+    let fitting = STAGES.rev().find(|&stages| bytes(stages) <= limit);
+    let stages = knobs
+        .stages
+        .or(fitting.map(|most| most.min(MOST_DEFAULT_STAGES)))
+        .unwrap_or(*STAGES.start());
+    let shared_bytes = bytes(stages);
+    if shared_bytes > limit {
+        return Err(Misfit::Tile(format!(
+            "{tile} with {stages} stages needs {} KiB of shared memory; sm90a allows {} KiB; {}",
+            shared_bytes.div_ceil(1024),
+            limit / 1024,
+            fitting.map_or("use a shallower tile".to_owned(), |most| format!("{most} stages fit")),
+        )));
+    }
+    (schedule.stages, schedule.shared_bytes) = (stages, shared_bytes);
+    Ok(schedule)
+}
+
+fn check_shape(signature: Signature, tile: Tile) -> Result<(), Misfit> {
+    let Signature { dtype, layout, .. } = signature;
+    debug_assert!(dtype.bytes() == 2 || layout == Layout::NT, "only 16-bit types can be MN-major");
+    let n = if dtype == DType::I8 && tile.n > 32 { 2 * MMA_N } else { MMA_N };
+    let unit = Tile { m: WGMMA_M, n, k: SLICE_BYTES / dtype.bytes() as u32 };
+    let largest = Tile { m: LONGEST_SIDE, n: LONGEST_SIDE, k: LONGEST_SIDE };
+    limits::check_sides(tile, unit, largest, "`wgmma` instructions")?;
+    if signature.promotes() && tile.k != Scaling::BLOCK {
+        return Err(Misfit::Tile(format!(
+            "sums of {dtype} move to f32 after each step of {}, and tile {tile} has another depth; use {}",
+            Scaling::BLOCK,
+            Tile { k: Scaling::BLOCK, ..tile },
+        )));
+    }
+    Ok(())
+}
+
+/// The registers that a consumer's thread needs, in the main loop or in the epilogue.
+///
+/// The allowances come from what ptxas uses, and a test sweeps them over many tiles.
+fn registers(signature: Signature, schedule: &Schedule) -> u32 {
+    let (n, bands) =
+        (schedule.tile.n, schedule.tile.m * WARPS_PER_GROUP / WGMMA_M / schedule.warps[0]);
+    let band = Memory::new(signature, schedule).columns / 2;
+    let scratch = if signature.promotes() { band } else { 0 };
+    let scales =
+        if signature.scaling == Scaling::Block { 4 * bands + 3 * (n / scale_width(n)) } else { 0 };
+    let jobs = if schedule.splits { 8 } else { 0 };
+    bands * band + jobs + (scratch + scales + 24).max(68)
+}
+
+fn check_registers(signature: Signature, schedule: &Schedule) -> Result<(), Misfit> {
+    let Schedule { form, tile, .. } = *schedule;
+    let limit =
+        Registers::shared_by(consumers(schedule)).map_or(register_limit(8), |share| share.consumer);
+    let needed = |n| registers(signature, &Schedule { tile: Tile { n, ..tile }, ..*schedule });
+    if needed(tile.n) <= limit {
+        return Ok(());
+    }
+    let widest =
+        (1..=tile.n / 16).rev().map(|sixteens| 16 * sixteens).find(|&n| needed(n) <= limit);
+    Err(Misfit::Tile(format!(
+        "{tile} in the {form} form needs about {} registers for each thread, and has {limit}; {} fits",
+        needed(tile.n),
+        Tile { n: widest.unwrap_or(MMA_N), ..tile },
+    )))
+}

@@ -1,0 +1,133 @@
+//! Waiting for other threads, blocks, kernels and the copy engine.
+
+use std::fmt;
+
+use super::{Builder, Pred, Shared, U32};
+
+impl Builder {
+    /// Waits for the whole warp, and orders its accesses to memory.
+    #[track_caller]
+    pub(crate) fn sync_warp(&self) {
+        self.emit(format_args!("bar.warp.sync -1"));
+    }
+
+    /// Waits for the whole block, and orders its accesses to memory.
+    #[track_caller]
+    pub(crate) fn sync_block(&self) {
+        self.emit(format_args!("bar.sync 0"));
+    }
+
+    /// The same for some of the block's warps. Only one such group may exist.
+    #[track_caller]
+    pub(crate) fn sync_group(&self, threads: u32) {
+        self.emit(format_args!("bar.sync 1,{threads}"));
+    }
+
+    /// Waits for the whole cluster, and orders its accesses to memory.
+    #[track_caller]
+    pub(crate) fn sync_cluster(&self) {
+        self.emit(format_args!("barrier.cluster.arrive.aligned"));
+        self.emit(format_args!("barrier.cluster.wait.aligned"));
+    }
+
+    /// Waits for the whole cluster, and publishes only the barriers that were just initialised.
+    #[track_caller]
+    pub(crate) fn publish_barriers_to_cluster(&self) {
+        self.require(8, 0);
+        self.emit(format_args!("fence.mbarrier_init.release.cluster"));
+        self.emit(format_args!("barrier.cluster.arrive.relaxed.aligned"));
+        self.emit(format_args!("barrier.cluster.wait.aligned"));
+    }
+
+    /// Lets TMA and `wgmma` see what this thread has stored in shared memory ("Async proxy").
+    #[track_caller]
+    pub(crate) fn fence_async_proxy(&self) {
+        self.require(8, 0);
+        self.emit(format_args!("fence.proxy.async.shared::cta"));
+    }
+
+    /// Lets the next kernel of the stream start, if it was launched as a dependent one.
+    #[track_caller]
+    pub(crate) fn release_next_kernel(&self) {
+        self.emit(format_args!("griddepcontrol.launch_dependents"));
+    }
+
+    /// Waits until the kernel before this one has finished. After a plain launch it already has.
+    #[track_caller]
+    pub(crate) fn wait_for_previous_kernel(&self) {
+        self.emit(format_args!("griddepcontrol.wait"));
+    }
+}
+
+/// An mbarrier. A phase ends when all its arrivals, and all the bytes that they announced, are in.
+#[derive(Clone, Copy)]
+pub(crate) struct Barrier<'k>(Shared<'k>);
+
+impl<'k> Barrier<'k> {
+    pub(crate) const BYTES: u32 = 8;
+
+    pub(crate) fn at(address: Shared<'k>) -> Self {
+        Self(address)
+    }
+
+    /// The barrier that lies `count` after this one.
+    #[track_caller]
+    pub(crate) fn nth(self, count: U32<'k>) -> Self {
+        Self(self.0.plus(count * Self::BYTES))
+    }
+
+    #[track_caller]
+    pub(crate) fn init(self, arrivals: u32) {
+        self.0.builder().emit(format_args!("mbarrier.init.shared::cta.b64 {self},{arrivals}"));
+    }
+
+    /// Waits for the end of the latest phase whose number has this parity. Before phase 0 ends, a
+    /// wait for parity 1 passes.
+    #[track_caller]
+    pub(crate) fn wait(self, parity: U32<'k>) {
+        let k = self.0.builder();
+        k.repeat(|| {
+            let ended: Pred = k.register();
+            k.emit(format_args!(
+                "mbarrier.try_wait.parity.shared::cta.b64 {ended},{self},{parity}"
+            ));
+            !ended
+        });
+    }
+
+    #[track_caller]
+    pub(crate) fn arrive_if(self, mask: Pred<'k>) {
+        self.0.builder().emit_if(mask, format_args!("mbarrier.arrive.shared::cta.b64 _,{self}"));
+    }
+
+    /// Its twin in the block of the cluster that has `rank`, for [`Self::arrive_remotely_if`] alone.
+    #[track_caller]
+    pub(crate) fn in_block(self, rank: U32<'k>) -> Self {
+        Self(self.0.in_block(rank))
+    }
+
+    #[track_caller]
+    pub(crate) fn arrive_remotely_if(self, mask: Pred<'k>) {
+        self.0
+            .builder()
+            .emit_if(mask, format_args!("mbarrier.arrive.shared::cluster.b64 _,{self}"));
+    }
+
+    /// Announces bytes that TMA will deliver.
+    #[track_caller]
+    pub(crate) fn expect(self, bytes: u32) {
+        self.0.builder().emit(format_args!("mbarrier.expect_tx.shared::cta.b64 {self},{bytes}"));
+    }
+
+    #[track_caller]
+    pub(crate) fn arrive_expecting(self, bytes: u32) {
+        let k = self.0.builder();
+        k.emit(format_args!("mbarrier.arrive.expect_tx.shared::cta.b64 _,{self},{bytes}"));
+    }
+}
+
+impl fmt::Display for Barrier<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

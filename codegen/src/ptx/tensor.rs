@@ -1,0 +1,72 @@
+//! TMA: copies of whole boxes between global and shared memory (PTX ISA, "cp.async.bulk.tensor").
+
+use tilebake_dispatch::internal::TENSOR_MAP_BYTES;
+
+use super::{Barrier, Builder, Pred, Shared, U32, U64, Vector};
+
+/// One of the kernel's tensor maps. Positions in it are a column, a row, and an inner and an outer
+/// batch index.
+#[derive(Clone, Copy)]
+pub(crate) struct TensorMap<'k>(U64<'k>);
+
+impl<'k> TensorMap<'k> {
+    /// Fetches the map itself, ahead of its first use.
+    #[track_caller]
+    pub(crate) fn prefetch_if(self, mask: Pred<'k>) {
+        self.0.k.emit_if(mask, format_args!("prefetch.tensormap [{}]", self.0));
+    }
+
+    /// Starts to load the box at `corner` into each of the cluster's first `blocks` blocks, or with
+    /// 1, into this one. What lies outside the tensor becomes zero, and counts among the bytes that
+    /// each block's `barrier` is told of.
+    #[track_caller]
+    pub(crate) fn load(
+        self,
+        corner: [U32<'k>; 4],
+        (target, barrier): (Shared<'k>, Barrier<'k>),
+        blocks: u32,
+        policy: U64<'k>,
+    ) {
+        let (k, map, corner) = (self.0.k, self.0, Vector(&corner));
+        let (multicast, mask) = match blocks {
+            1 => ("", String::new()),
+            _ => (".multicast::cluster", format!(",{}", (1 << blocks) - 1)),
+        };
+        k.emit(format_args!(
+            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes\
+             {multicast}.L2::cache_hint {target},[{map},{corner}],{barrier}{mask},{policy}"
+        ));
+    }
+
+    /// Starts to store a box. What lies outside the tensor is left out.
+    #[track_caller]
+    pub(crate) fn store(self, corner: [U32<'k>; 4], source: Shared<'k>) {
+        let (k, map, corner) = (self.0.k, self.0, Vector(&corner));
+        k.emit(format_args!(
+            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [{map},{corner}],{source}"
+        ));
+    }
+}
+
+impl Builder {
+    /// A map in the kernel's second parameter, which TMA reads where it lies.
+    #[track_caller]
+    pub(crate) fn tensor_map(&self, index: usize) -> TensorMap<'_> {
+        self.require(8, 0);
+        let maps: U64 = self.compute("mov.b64", format_args!("maps"));
+        let maps: U64 = self.compute("cvta.param.u64", format_args!("{maps}"));
+        TensorMap(self.compute("add.u64", format_args!("{maps},{}", index * TENSOR_MAP_BYTES)))
+    }
+
+    /// Closes a group of this thread's stores, which may be empty.
+    #[track_caller]
+    pub(crate) fn commit_stores(&self) {
+        self.emit(format_args!("cp.async.bulk.commit_group"));
+    }
+
+    /// Waits until all but the newest `pending` groups of stores have read their source.
+    #[track_caller]
+    pub(crate) fn wait_stores_read(&self, pending: u32) {
+        self.emit(format_args!("cp.async.bulk.wait_group.read {pending}"));
+    }
+}
