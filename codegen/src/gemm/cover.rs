@@ -7,9 +7,9 @@ use tilebake_dispatch::{Arch, Device, Form, Gemm, TileOrder};
 
 use super::{Knobs, candidates, fit};
 
-const MOST_KERNELS: usize = 4;
+const MOST_KERNELS: usize = 5;
 /// One more kernel must cut the modelled time at some size by this factor.
-const WORTHWHILE: f64 = 1.08;
+const WORTHWHILE: f64 = 1.04;
 /// The selector takes a wasteful kernel last, so here it counts as this much slower.
 const WASTE_PENALTY: f64 = 16.0;
 /// The sizes that are tried. With several ranges, each gets its root of this.

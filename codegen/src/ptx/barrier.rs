@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Builder, Pred, Shared, U32};
+use super::{Builder, IntoValue, Pred, Shared, U32};
 
 impl Builder {
     /// Waits for the whole warp, and orders its accesses to memory.
@@ -61,73 +61,68 @@ impl Builder {
 
 /// An mbarrier. A phase ends when all its arrivals, and all the bytes that they announced, are in.
 #[derive(Clone, Copy)]
-pub(crate) struct Barrier<'k>(Shared<'k>);
+pub(crate) struct Barrier<'k> {
+    k: &'k Builder,
+    address: Shared<'k>,
+    /// Whether it may belong to another block. Then a thread can only arrive at it.
+    remote: bool,
+}
 
 impl<'k> Barrier<'k> {
     pub(crate) const BYTES: u32 = 8;
 
     pub(crate) fn at(address: Shared<'k>) -> Self {
-        Self(address)
+        Self { k: address.builder(), address, remote: false }
     }
 
     /// The barrier that lies `count` after this one.
     #[track_caller]
     pub(crate) fn nth(self, count: U32<'k>) -> Self {
-        Self(self.0.plus(count * Self::BYTES))
+        Self { address: self.address.plus(count * Self::BYTES), ..self }
+    }
+
+    /// Its twin in the block of the cluster that has `rank`.
+    #[track_caller]
+    pub(crate) fn in_block(self, rank: U32<'k>) -> Self {
+        Self { address: self.address.in_block(rank), remote: true, ..self }
     }
 
     #[track_caller]
-    pub(crate) fn init(self, arrivals: u32) {
-        self.0.builder().emit(format_args!("mbarrier.init.shared::cta.b64 {self},{arrivals}"));
+    pub(crate) fn init(self, arrivals: impl IntoValue<'k, u32>) {
+        let arrivals = arrivals.into_value(self.k);
+        self.k.emit(format_args!("mbarrier.init.shared::cta.b64 {self},{arrivals}"));
     }
 
     /// Waits for the end of the latest phase whose number has this parity. Before phase 0 ends, a
     /// wait for parity 1 passes.
     #[track_caller]
     pub(crate) fn wait(self, parity: U32<'k>) {
-        let k = self.0.builder();
-        k.repeat(|| {
-            let ended: Pred = k.register();
-            k.emit(format_args!(
-                "mbarrier.try_wait.parity.shared::cta.b64 {ended},{self},{parity}"
-            ));
-            !ended
-        });
+        let (k, top, ended) = (self.k, self.k.label(), self.k.register::<bool>());
+        k.push(format!("{top}:"));
+        k.emit(format_args!("mbarrier.try_wait.parity.shared::cta.b64 {ended},{self},{parity}"));
+        k.emit(format_args!("@!{ended} bra {top}"));
     }
 
     #[track_caller]
     pub(crate) fn arrive_if(self, mask: Pred<'k>) {
-        self.0.builder().emit_if(mask, format_args!("mbarrier.arrive.shared::cta.b64 _,{self}"));
-    }
-
-    /// Its twin in the block of the cluster that has `rank`, for [`Self::arrive_remotely_if`] alone.
-    #[track_caller]
-    pub(crate) fn in_block(self, rank: U32<'k>) -> Self {
-        Self(self.0.in_block(rank))
-    }
-
-    #[track_caller]
-    pub(crate) fn arrive_remotely_if(self, mask: Pred<'k>) {
-        self.0
-            .builder()
-            .emit_if(mask, format_args!("mbarrier.arrive.shared::cluster.b64 _,{self}"));
+        let space = if self.remote { "cluster" } else { "cta" };
+        self.k.emit_if(mask, format_args!("mbarrier.arrive.shared::{space}.b64 _,{self}"));
     }
 
     /// Announces bytes that TMA will deliver.
     #[track_caller]
     pub(crate) fn expect(self, bytes: u32) {
-        self.0.builder().emit(format_args!("mbarrier.expect_tx.shared::cta.b64 {self},{bytes}"));
+        self.k.emit(format_args!("mbarrier.expect_tx.shared::cta.b64 {self},{bytes}"));
     }
 
     #[track_caller]
     pub(crate) fn arrive_expecting(self, bytes: u32) {
-        let k = self.0.builder();
-        k.emit(format_args!("mbarrier.arrive.expect_tx.shared::cta.b64 _,{self},{bytes}"));
+        self.k.emit(format_args!("mbarrier.arrive.expect_tx.shared::cta.b64 _,{self},{bytes}"));
     }
 }
 
 impl fmt::Display for Barrier<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.address.fmt(f)
     }
 }

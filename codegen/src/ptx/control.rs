@@ -134,7 +134,7 @@ impl Builder {
         self.block(|| self.emit_if(body(), format_args!("bra {top}")));
     }
 
-    fn label(&self) -> String {
+    pub(super) fn label(&self) -> String {
         let labels = &mut self.body.borrow_mut().labels;
         *labels += 1;
         format!("$L{labels}")

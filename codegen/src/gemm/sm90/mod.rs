@@ -40,7 +40,7 @@ pub(super) fn boxes(design: &Design) -> [Option<[u32; 2]>; 3] {
 pub(super) fn kernel(k: &Builder, design: &Design) {
     let schedule = &design.schedule;
     let memory = Memory::new(design.signature, schedule);
-    let barriers = Barriers::new(k, schedule, &memory);
+    let barriers = Barriers::new(k, design, &memory);
     let (warp, clustered) = (k.uniform_warp_id(), schedule.cluster_size() > 1);
 
     k.when(warp.eq(0) & k.elect_one(), || {

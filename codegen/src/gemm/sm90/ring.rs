@@ -5,11 +5,12 @@
 //! copies land in its peer too. Each side counts its own laps of the ring, and waits on their parity.
 
 use tilebake_dispatch::Form;
-use tilebake_dispatch::internal::Schedule;
+use tilebake_dispatch::internal::{Design, MatrixArgs, Schedule};
 
 use super::WARPS_PER_GROUP;
 use super::memory::Memory;
-use crate::ptx::{Barrier, Builder, Retired, U32, Var};
+use crate::gemm::operands::Operands;
+use crate::ptx::{Barrier, Builder, Pred, Retired, U32, Var};
 
 #[derive(Clone, Copy)]
 pub(super) struct Barriers<'k> {
@@ -18,21 +19,30 @@ pub(super) struct Barriers<'k> {
     full: Barrier<'k>,
     empty: Barrier<'k>,
     turn: Barrier<'k>,
+    /// Whether the blocks of a cluster copy for each other. Nothing else keeps them in step, so if
+    /// they do not, they must not signal each other either.
+    coupled: Pred<'k>,
 }
 
 impl<'k> Barriers<'k> {
-    pub(super) fn new(k: &'k Builder, schedule: &'k Schedule, memory: &Memory) -> Self {
+    pub(super) fn new(k: &'k Builder, design: &'k Design, memory: &Memory) -> Self {
+        let schedule = &design.schedule;
+        let multicast = [memory.a, memory.b].into_iter().find(|part| part.sharers > 1);
+        let coupled = multicast.map_or(k.constant(false), |part| {
+            Operands::first(k, design).has(part.operand, MatrixArgs::MAPPED)
+        });
         let [full, empty, turn] =
             [0, 1, 2].map(|set| memory.barriers(k).nth(k.constant(set * schedule.stages)));
-        Self { k, schedule, full, empty, turn }
+        Self { k, schedule, full, empty, turn, coupled }
     }
 
     /// For one thread, before any other uses them.
     pub(super) fn init(self) {
-        let Self { k, schedule, full, empty, turn } = self;
+        let Self { k, schedule, full, empty, turn, coupled } = self;
+        let readers = coupled.select(schedule.cluster_size(), 1) * schedule.warps[0];
         for stage in 0..schedule.stages {
             full.nth(k.constant(stage)).init(1);
-            empty.nth(k.constant(stage)).init(schedule.warps[0] * schedule.cluster_size());
+            empty.nth(k.constant(stage)).init(readers);
         }
         if schedule.form == Form::PingPong {
             (0..2).for_each(|consumer| turn.nth(k.constant(consumer)).init(WARPS_PER_GROUP));
@@ -95,30 +105,41 @@ impl<'k> Producer<'k> {
     }
 }
 
-pub(super) struct Consumer<'k>(Barriers<'k>, Cursor<'k>);
+pub(super) struct Consumer<'k> {
+    cursor: Cursor<'k>,
+    full: Barrier<'k>,
+    /// Lane 0 of each warp tells its own block through these, and lane 1 the peer.
+    empty: Barrier<'k>,
+    tells: Pred<'k>,
+}
 
 impl<'k> Consumer<'k> {
     pub(super) fn new(barriers: Barriers<'k>) -> Self {
-        Self(barriers, Cursor::new(barriers, 0))
+        let Barriers { k, schedule, full, empty, coupled, .. } = barriers;
+        let blocks = schedule.cluster_size();
+        let empty =
+            if blocks > 1 { empty.in_block((k.block_id() + k.lane_id()) % blocks) } else { empty };
+        Self {
+            cursor: Cursor::new(barriers, 0),
+            full,
+            empty,
+            tells: k.lane_id().lt(coupled.select(blocks, 1)),
+        }
     }
 
     /// The number of the next stage, once it is filled.
     pub(super) fn wait_full(&self) -> U32<'k> {
-        self.1.pass(self.0.full)
+        self.cursor.pass(self.full)
     }
 
     /// The tensor cores read a stage until its batch retires.
     pub(super) fn release(&self, stage: U32<'k>, _: Retired) {
-        let (Barriers { k, schedule, empty, .. }, lane) = (self.0, self.0.k.lane_id());
-        match schedule.cluster_size() {
-            1 => empty.nth(stage).arrive_if(k.lane_id().eq(0)),
-            blocks => empty.in_block(lane % blocks).nth(stage).arrive_remotely_if(lane.lt(blocks)),
-        }
+        self.empty.nth(stage).arrive_if(self.tells);
     }
 
     /// Passes over the stages of a job that the other consumer takes.
     pub(super) fn skip(&self, steps: U32<'k>) {
-        self.1.skip(steps);
+        self.cursor.skip(steps);
     }
 }
 
