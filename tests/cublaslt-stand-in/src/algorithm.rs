@@ -1,7 +1,7 @@
 //! The algorithms on offer, and the ways in which they can be told to misbehave.
 
 use crate::descriptor::Preference;
-use crate::problem::{F32, Problem};
+use crate::problem::{self, Problem};
 use crate::status::{Result, Status, supported, valid};
 
 const MAGIC: u64 = u64::from_be_bytes(*b"stand-in");
@@ -17,6 +17,7 @@ pub enum Behaviour {
     FirstWrong,
     FirstFails,
     AllWrong,
+    FastWrong,
 }
 
 impl Behaviour {
@@ -27,6 +28,7 @@ impl Behaviour {
             Some("first-wrong") => Ok(Self::FirstWrong),
             Some("first-fails") => Ok(Self::FirstFails),
             Some("all-wrong") => Ok(Self::AllWrong),
+            Some("fast-wrong") => Ok(Self::FastWrong),
             _ => Err((Status::InvalidValue, "CUBLASLT_STAND_IN names no misbehaviour")),
         }
     }
@@ -70,7 +72,7 @@ pub fn search(
     valid(mask <= 7, "the mask has a bit that is no reduction scheme")?;
     valid(alignments.iter().all(|bytes| bytes.is_power_of_two()), "an alignment is no power of 2")?;
     supported(behaviour != Behaviour::NoAlgorithm, "told to find no algorithm")?;
-    let mask = if problem.output == F32 { mask & !IN_OUTPUT_TYPE } else { mask };
+    let mask = if problem::bytes(problem.output) == 4 { mask & !IN_OUTPUT_TYPE } else { mask };
     let allowed = OFFERS.into_iter().filter(|&(reductions, workspace)| {
         (reductions == 0 || reductions & mask != 0) && u64::from(workspace) <= limit
     });
@@ -108,10 +110,11 @@ impl Algorithm {
     }
 
     /// Whether it is to give wrong numbers, or an error if it is to fail.
-    pub(crate) fn is_wrong(&self, behaviour: Behaviour) -> Result<bool> {
+    pub(crate) fn is_wrong(&self, behaviour: Behaviour, problem: &Problem) -> Result<bool> {
         match (behaviour, self.rank) {
             (Behaviour::FirstFails, 0) => Err((Status::ExecutionFailed, "told to fail")),
             (Behaviour::FirstWrong, 0) | (Behaviour::AllWrong, _) => Ok(true),
+            (Behaviour::FastWrong, _) => Ok(problem.fast_accumulation),
             _ => Ok(false),
         }
     }

@@ -48,7 +48,11 @@ pub extern "C" fn cublasLtMatmulDescCreate(
     scale_type: u32,
 ) -> u32 {
     enter(|| {
-        OPERATIONS.create(operation, Operation { compute_type, scale_type, transforms: [0; 2] })
+        let (transforms, fast_accumulation) = ([0; 2], false);
+        OPERATIONS.create(
+            operation,
+            Operation { compute_type, scale_type, transforms, fast_accumulation },
+        )
     })
 }
 
@@ -92,7 +96,24 @@ pub extern "C" fn cublasLtMatrixLayoutCreate(
     columns: u64,
     leading: i64,
 ) -> u32 {
-    enter(|| LAYOUTS.create(layout, Layout { data_type, rows, columns, leading }))
+    let single = Layout { data_type, rows, columns, leading, batch: 1, batch_stride: 0 };
+    enter(|| LAYOUTS.create(layout, single))
+}
+
+/// Sets an attribute of a layout.
+///
+/// # Safety
+///
+/// `value` is null or points to `len` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cublasLtMatrixLayoutSetAttribute(
+    layout: Handle,
+    attribute: u32,
+    value: *const c_void,
+    len: usize,
+) -> u32 {
+    // SAFETY: the caller vouches for the bytes during this call.
+    enter(|| LAYOUTS.change(layout, |it| it.set(attribute, unsafe { bytes(value, len) }?)))
 }
 
 /// Destroys a layout.
@@ -176,18 +197,18 @@ pub unsafe extern "C" fn cublasLtMatmulAlgoGetHeuristic(
 ///
 /// # Safety
 ///
-/// The scalars are null or point to an `f32`. The stream is live, and the matrices and the
-/// workspace are device memory of the sizes described.
+/// The scalars are null or point to a value of the scale type. The stream is live, and the matrices
+/// and the workspace are device memory of the sizes described.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cublasLtMatmul(
     handle: Handle,
     operation: Handle,
-    alpha: *const f32,
+    alpha: *const c_void,
     a: u64,
     a_layout: Handle,
     b: u64,
     b_layout: Handle,
-    beta: *const f32,
+    beta: *const c_void,
     c: u64,
     c_layout: Handle,
     d: u64,
@@ -200,19 +221,20 @@ pub unsafe extern "C" fn cublasLtMatmul(
     enter(|| {
         let (kernel, behaviour) = HANDLES.get(handle)?;
         let problem = problem(operation, [a_layout, b_layout, c_layout, d_layout])?;
-        let is_on_host = |x: &*const f32| !x.is_null() && !kernel.is_on_device(x.addr() as u64);
+        let is_on_host = |x: &*const c_void| !x.is_null() && !kernel.is_on_device(x.addr() as u64);
         valid([alpha, beta].iter().all(is_on_host), "alpha or beta is not in host memory")?;
-        // SAFETY: both are host pointers, and the caller vouches for an `f32` at each.
-        let scalars = unsafe { [alpha.read_unaligned(), beta.read_unaligned()] };
-        valid(![a, b, d].contains(&0) && (c != 0 || scalars[1] == 0.0), "a matrix is null")?;
+        // SAFETY: both are host pointers, and the caller vouches for 32 bits at each.
+        let scalars = unsafe { [alpha, beta].map(|scalar| scalar.cast::<u32>().read_unaligned()) };
+        valid(![a, b, d].contains(&0) && (c != 0 || scalars[1] == 0), "a matrix is null")?;
         valid(d != a && d != b, "D is also an input of the product")?;
-        valid(c != d || problem.strides[2] == problem.strides[3], "C is D, with another layout")?;
+        let [c_place, d_place] = [2, 3].map(|at| (problem.strides[at], problem.batch_strides[at]));
+        valid(c != d || c_place == d_place, "C is D, with another layout")?;
         let algorithm = match algorithm {
             Some(algorithm) => *algorithm,
             None => algorithm::search(behaviour, &problem, Preference::DEFAULT)?[0].algorithm,
         };
         algorithm.check([a, b, c, d], workspace, workspace_bytes)?;
-        let flaws = [algorithm.is_lossy(), algorithm.is_wrong(behaviour)?];
+        let flaws = [algorithm.is_lossy(), algorithm.is_wrong(behaviour, &problem)?];
         // SAFETY: the caller vouches for the stream, the matrices and the workspace, which has
         // at least the bytes that the algorithm needs.
         unsafe {

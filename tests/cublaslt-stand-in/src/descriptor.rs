@@ -8,6 +8,9 @@ pub struct Layout {
     pub rows: u64,
     pub columns: u64,
     pub leading: i64,
+    pub batch: i32,
+    /// In elements.
+    pub batch_stride: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -16,6 +19,7 @@ pub struct Operation {
     pub scale_type: u32,
     /// The `cublasOperation_t` of A and of B.
     pub transforms: [u32; 2],
+    pub fast_accumulation: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +38,24 @@ fn only_default<const N: usize>(value: &[u8], default: [u8; N]) -> Result {
     supported(exactly(value)? == default, "only the default of this attribute is implemented")
 }
 
+impl Layout {
+    pub fn set(&mut self, attribute: u32, value: &[u8]) -> Result {
+        match attribute {
+            0 => self.data_type = u32::from_ne_bytes(exactly(value)?),
+            2 => self.rows = u64::from_ne_bytes(exactly(value)?),
+            3 => self.columns = u64::from_ne_bytes(exactly(value)?),
+            4 => self.leading = i64::from_ne_bytes(exactly(value)?),
+            5 => self.batch = i32::from_ne_bytes(exactly(value)?),
+            6 => self.batch_stride = i64::from_ne_bytes(exactly(value)?),
+            // Column-major order, strided batches, and no imaginary plane.
+            1 | 8 => only_default(value, [0; 4])?,
+            7 => only_default(value, [0; 8])?,
+            _ => valid(false, "there is no such attribute of a layout")?,
+        }
+        Ok(())
+    }
+}
+
 impl Operation {
     pub fn set(&mut self, attribute: u32, value: &[u8]) -> Result {
         let word = exactly(value).map(u32::from_ne_bytes);
@@ -46,6 +68,9 @@ impl Operation {
             6 => only_default(value, 2u32.to_ne_bytes())?,
             7 => only_default(value, 1u32.to_ne_bytes())?,
             8 => only_default(value, [0; 8])?,
+            // No scales of A, B, C or D.
+            17..=20 => only_default(value, [0; 8])?,
+            25 => self.fast_accumulation = exactly(value)? != [0],
             _ => valid(false, "the stand-in knows no such attribute of an operation")?,
         }
         Ok(())

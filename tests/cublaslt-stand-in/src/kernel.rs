@@ -5,7 +5,7 @@ use std::ptr::null;
 
 use libloading::Library;
 
-use crate::problem::Problem;
+use crate::problem::{self, Problem};
 use crate::status::{Result, Status, supported};
 use crate::table::Handle;
 
@@ -75,15 +75,17 @@ impl Kernel {
         &self,
         problem: &Problem,
         [a, b, c, d]: [u64; 4],
-        scalars: [f32; 2],
+        scalars: [u32; 2],
         [is_lossy, is_wrong]: [bool; 2],
         stream: Handle,
     ) -> Result {
-        let &Problem { m, n, k, input, output, strides } = problem;
+        let &Problem { m, n, k, batch, input, output, strides, batch_strides, .. } = problem;
         let [[a_row, a_column], [b_row, b_column], [_, c_column], [_, d_column]] = strides;
         let sizes = [a, b, c, d, m, n, k, a_row, a_column, b_row, b_column, c_column, d_column];
         let modes = [input, output, is_lossy.into(), is_wrong.into()].map(u64::from);
-        let words = sizes.iter().chain(&modes).map(|word| (&raw const *word).cast::<c_void>());
+        let widths = [input, output].map(problem::bytes);
+        let words = sizes.iter().chain(&batch_strides).chain(&widths).chain(&modes);
+        let words = words.map(|word| (&raw const *word).cast::<c_void>());
         let parameters: Vec<_> =
             words.chain(scalars.iter().map(|x| (&raw const *x).cast())).collect();
         let blocks = (m * n).div_ceil(THREADS.into());
@@ -92,7 +94,7 @@ impl Kernel {
         // in order, and the caller vouches for the addresses and the stream.
         let is_launched = unsafe {
             call!(self.driver, cuLaunchKernel(
-                self.function => Handle, blocks as u32 => u32, 1 => u32, 1 => u32,
+                self.function => Handle, blocks as u32 => u32, batch => u32, 1 => u32,
                 THREADS => u32, 1 => u32, 1 => u32, 0 => u32, stream => Handle,
                 parameters.as_ptr() => *const *const c_void, null() => *const c_void))
         };

@@ -1,8 +1,8 @@
 //! A strict stand-in for part of cuBLASLt, for tests and rehearsals. It says nothing about speed.
 //!
-//! It multiplies column-major f16 or bf16 matrices in f32 with a naive kernel, through the CUDA
-//! driver that the process has. Each refusal is explained on stderr. As in the real library, the
-//! values in a descriptor are judged when it is used, not when they are set.
+//! It multiplies strided batches of column-major f16, bf16, e4m3, tf32 or int8 matrices with a naive
+//! kernel, through the CUDA driver that the process has. Each refusal is explained on stderr. As in
+//! the real library, the values in a descriptor are judged when it is used, not when they are set.
 //!
 //! `cublasLtCreate` needs a current context, and reads a misbehaviour from `CUBLASLT_STAND_IN`:
 //!
@@ -12,6 +12,7 @@
 //! | `first-wrong` | The first algorithm that the heuristic returns gives wrong numbers. |
 //! | `first-fails` | With that algorithm, `cublasLtMatmul` answers `CUBLAS_STATUS_EXECUTION_FAILED`. |
 //! | `all-wrong` | Every algorithm gives wrong numbers. |
+//! | `fast-wrong` | So does every algorithm, if fast accumulation is set. |
 
 mod algorithm;
 mod api;

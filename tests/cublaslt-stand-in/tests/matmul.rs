@@ -13,7 +13,11 @@ use tilebake_emulator::{Device, Model};
 
 const F32: u32 = 0;
 const F16: u32 = 2;
+const I8: u32 = 3;
+const I32: u32 = 10;
 const BF16: u32 = 14;
+const E4M3: u32 = 28;
+const E5M2: u32 = 29;
 const INVALID: u32 = 7;
 const FAILED: u32 = 13;
 const UNSUPPORTED: u32 = 15;
@@ -44,6 +48,12 @@ fn made(create: impl FnOnce(Option<&mut Handle>) -> u32) -> Handle {
 
 fn layout(data_type: u32, rows: u64, columns: u64, leading: i64) -> Handle {
     made(|it| cublasLtMatrixLayoutCreate(it, data_type, rows, columns, leading))
+}
+
+fn set_layout<T>(layout: Handle, attribute: u32, value: T) -> u32 {
+    let (pointer, len) = ((&raw const value).cast(), size_of::<T>());
+    // SAFETY: the size is the value's.
+    unsafe { cublasLtMatrixLayoutSetAttribute(layout, attribute, pointer, len) }
 }
 
 fn upload(stream: &Arc<CudaStream>, data_type: u32, values: &[f32]) -> u64 {
@@ -120,12 +130,26 @@ impl Call {
     fn launch_with(&self, alpha: *const f32, algorithm: Option<&Algorithm>) -> u32 {
         let Self { handle, operation, layouts: [la, lb, lc, ld], matrices: [a, b, c, d], .. } =
             *self;
-        let (beta, (work, bytes)) = (&self.scalars[1], self.workspace);
+        let (beta, (work, bytes)) = ((&raw const self.scalars[1]).cast(), self.workspace);
         let stream = self.stream.cu_stream().addr();
         // SAFETY: the stand-in checks the scalars, and the emulator every device address.
         unsafe {
             cublasLtMatmul(
-                handle, operation, alpha, a, la, b, lb, beta, c, lc, d, ld, algorithm, work, bytes,
+                handle,
+                operation,
+                alpha.cast(),
+                a,
+                la,
+                b,
+                lb,
+                beta,
+                c,
+                lc,
+                d,
+                ld,
+                algorithm,
+                work,
+                bytes,
                 stream,
             )
         }
@@ -245,6 +269,50 @@ fn descriptors_are_checked() {
     assert_eq!([call.operation; 2].map(|it| cublasLtMatmulDescDestroy(it)), [0, INVALID]);
     assert_eq!(call.run(None), Err(INVALID));
     assert_eq!((cublasLtDestroy(call.handle), call.run(None)), (0, Err(1)));
+}
+
+#[test]
+fn a_batch_steps_by_each_matrix_s_own_stride() {
+    // Each product is two columns of `PRODUCT`, and they share A.
+    let mut call = Call::new(F16, F32, [false; 2]);
+    call.layouts[1..].copy_from_slice(&[
+        layout(F16, 3, 2, 3),
+        layout(F32, 2, 2, 3),
+        layout(F32, 2, 2, 2),
+    ]);
+    call.scalars = [2., -1.];
+    let [a, b, c, d] = call.layouts;
+    assert_eq!([set_layout(d, 5, 2i64), set_layout(d, 6, 4i32)], [INVALID; 2]);
+    assert_eq!([b, c, d].map(|layout| set_layout(layout, 5, 2i32)), [0; 3]);
+    assert_eq!(call.run(None), Err(INVALID), "A is still one matrix");
+    assert_eq!((set_layout(a, 5, 2i32), call.run(None)), (0, Err(UNSUPPORTED)), "D has no stride");
+    assert_eq!([(b, 6i64), (c, 6), (d, 4)].map(|(it, stride)| set_layout(it, 6, stride)), [0; 3]);
+    assert_eq!(call.run(None).unwrap(), [13., 30., 7., 18., 11., 40., 19., 42.]);
+}
+
+#[test]
+fn each_input_type_has_its_own_rules() {
+    let call = Call::new(F16, F32, [true, false]);
+    let search =
+        |[input, output]: [u32; 2], [compute, scale]: [u32; 2], [m, k]: [u64; 2], fast: i8| {
+            let (factor, d) = (layout(input, k, m, k as i64), layout(output, m, m, m as i64));
+            let operation = made(|it| cublasLtMatmulDescCreate(it, compute, scale));
+            let call = Call { operation, layouts: [factor, factor, d, d], ..call.clone() };
+            assert_eq!([call.set(3, 1), call.set(25, fast), call.set(25, 0i32)], [0, 0, INVALID]);
+            let transposed = call.search(1).err();
+            (transposed, m == k && call.set(3, 0) == 0 && call.search(1).is_ok())
+        };
+    let refused = (Some(UNSUPPORTED), false);
+    assert_eq!(search([F32, F32], [77, F32], [3, 3], 0), (None, true));
+    assert_eq!(search([F32, F32], [68, F32], [3, 3], 0), refused);
+    assert_eq!(search([I8, I32], [72, I32], [4, 4], 0), (None, false));
+    assert_eq!(search([I8, I32], [72, F32], [4, 4], 0), refused);
+    assert_eq!(search([I8, I32], [72, I32], [6, 4], 0), refused);
+    assert_eq!(search([E4M3, BF16], [68, F32], [16, 16], 1), (None, false));
+    assert_eq!(search([E4M3, BF16], [68, F32], [4, 16], 0), refused);
+    assert_eq!(search([E4M3, BF16], [68, F32], [8, 24], 0), refused);
+    assert_eq!(search([E5M2, BF16], [68, F32], [16, 16], 0), refused);
+    assert_eq!(search([BF16, BF16], [68, F32], [16, 16], 1), (Some(INVALID), false));
 }
 
 #[test]
