@@ -89,6 +89,7 @@ pub struct GemmRow {
     pub k: usize,
     pub batch: usize,
     pub dtype: String,
+    pub math: String,
     pub layout: String,
     pub time_us: Option<f64>,
     pub spread: Option<f64>,
@@ -99,6 +100,9 @@ pub struct GemmRow {
     /// The algorithm that cuBLASLt's heuristic puts first.
     pub peer_first_us: Option<f64>,
     pub speedup_first: Option<f64>,
+    /// Ours with dependent launch, and `peer_us` over that. No target counts them.
+    pub dependent_us: Option<f64>,
+    pub speedup_dependent: Option<f64>,
     pub tflops: Option<f64>,
     pub gb_per_s: Option<f64>,
     pub roofline_share: Option<f64>,
@@ -125,6 +129,7 @@ impl GemmRow {
             k,
             batch: shape.batch,
             dtype: shape.dtype.to_owned(),
+            math: shape.math.name().to_owned(),
             layout: shape.layout.name().to_owned(),
             gpu: origin.gpu.clone(),
             driver: origin.driver.clone(),
@@ -137,6 +142,7 @@ impl GemmRow {
         (from_cell(&self.suite), from_cell(&self.name)) == (shape.suite.clone(), shape.name.clone())
             && ([self.m, self.n, self.k], self.batch) == (shape.size, shape.batch)
             && (self.dtype.as_str(), self.layout.as_str()) == (shape.dtype, shape.layout.name())
+            && self.math == shape.math.name()
     }
 
     pub fn add_note(&mut self, note: &str) {

@@ -5,12 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
-use tilebake::{DType, Gemm, Layout};
+use tilebake::{Choice, DType, Device, Gemm, Layout, Math, Mismatch};
 
 use crate::measurements::from_cell;
+use crate::stock;
 
-/// Input types that shape lists use, and that have no kernels.
-const OTHER_TYPES: &[&str] = &["f64", "tf32", "e4m3", "e5m2", "i8"];
+/// f32 inputs under [`Math::Tf32`].
+const TF32: &str = "tf32";
+/// Lists use it, and a [`Gemm`] cannot.
+const F64: &str = "f64";
 
 /// One row of a list.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,17 +23,43 @@ pub struct Shape {
     pub size: [usize; 3],
     /// The input type's usual name. A list can have types that a [`Gemm`] cannot.
     pub dtype: &'static str,
+    pub math: Math,
     pub layout: Layout,
     /// How many such products there are, on separate operands.
     pub batch: usize,
 }
 
 impl Shape {
-    /// One product of the batch, unless there are no kernels for its type.
+    /// The whole batch, unless there are no kernels for its type on any device.
     pub fn gemm(&self) -> Option<Gemm> {
         let [m, n, k] = self.size;
-        let dtype = DType::from_name(self.dtype).filter(|&dtype| dtype != DType::F32)?;
-        Some(Gemm::new(m, n, k, dtype, self.layout))
+        let (dtype, _) = parse_input(self.dtype).ok()?;
+        let gemm = Gemm::new(m, n, k, dtype, self.layout).with_math(self.math);
+        (dtype != DType::F32 || self.math == Math::Tf32).then(|| gemm.with_batch(self.batch))
+    }
+
+    /// The stock set's pick, or why the device has no kernel of this type and layout.
+    ///
+    /// # Errors
+    ///
+    /// If no kernel could run this shape, whatever was baked.
+    pub fn pick(&self, device: Device) -> Result<Result<Choice, String>> {
+        let Some(gemm) = self.gemm() else {
+            return Ok(Err(format!("there are no kernels for {}", self.dtype)));
+        };
+        match stock::try_select(device, gemm) {
+            Ok(choice) => Ok(Ok(choice)),
+            Err(error) if matches!(error.mismatch(), Mismatch::Invalid(_) | Mismatch::Grid) => {
+                Err(error.into())
+            }
+            Err(error) => Ok(Err(error.to_string())),
+        }
+    }
+
+    /// The size of one product's B.
+    pub fn weight_bytes(&self) -> usize {
+        let element = parse_input(self.dtype).map_or(size_of::<f64>(), |(dtype, _)| dtype.bytes());
+        self.size[1].saturating_mul(self.size[2]).saturating_mul(element)
     }
 }
 
@@ -107,13 +136,40 @@ fn shape(header: &StringRecord, record: &StringRecord) -> Result<Shape> {
     let (m, n, k) = (side("m")?, side("n")?, side("k")?);
     let layout = field("layout")?.map_or(Ok(Layout::NT), parse_layout)?;
     let dtype = field("dtype")?.unwrap_or("f16");
-    let dtype = match OTHER_TYPES.iter().find(|other| other.eq_ignore_ascii_case(dtype)) {
-        Some(&other) => other,
-        None => parse_dtype(dtype)?.name(),
+    let (dtype, implied) = match dtype {
+        _ if dtype.eq_ignore_ascii_case(F64) => (F64, Math::Full),
+        _ => parse_input(dtype).map(|(dtype, math)| (dtype.name(), math))?,
     };
+    let math = both_maths(implied, field("math")?.map(parse_math).transpose()?)?;
+    let dtype = if (dtype, math) == (DType::F32.name(), Math::Tf32) { TF32 } else { dtype };
     let name = field("name")?.map_or_else(|| format!("{m}x{n}x{k}"), from_cell);
     let suite = field("suite")?.map(from_cell).unwrap_or_default();
-    Ok(Shape { suite, name, size: [m, n, k], dtype, layout, batch: count("batch")?.unwrap_or(1) })
+    let batch = count("batch")?.unwrap_or(1);
+    Ok(Shape { suite, name, size: [m, n, k], dtype, math, layout, batch })
+}
+
+/// An input type, with the math that its name implies.
+pub fn parse_input(name: &str) -> Result<(DType, Math)> {
+    if name.eq_ignore_ascii_case(TF32) {
+        return Ok((DType::F32, Math::Tf32));
+    }
+    let dtype = parse_dtype(name).map_err(|error| anyhow!("{error}, or {TF32}"))?;
+    Ok((dtype, Math::Full))
+}
+
+pub fn parse_math(name: &str) -> Result<Math> {
+    let found = Math::ALL.iter().find(|math| math.name().eq_ignore_ascii_case(name));
+    found.copied().with_context(|| format!("unknown math `{name}`; use full, tf32 or fast"))
+}
+
+/// The math that a type implies, together with any that was named.
+pub fn both_maths(implied: Math, named: Option<Math>) -> Result<Math> {
+    match named {
+        Some(named) if implied != Math::Full && named != implied => {
+            bail!("the type {implied} cannot have `{named}` math")
+        }
+        _ => Ok(named.unwrap_or(implied)),
+    }
 }
 
 pub fn parse_dtype(name: &str) -> Result<DType> {

@@ -83,19 +83,17 @@ impl Target {
         self.emulated.is_some() || self.context.name().is_ok_and(|name| name.contains("emulator"))
     }
 
-    /// Has the emulator run only `count` of a launch's blocks, the first and last among them.
-    ///
-    /// Returns how many that is, or nothing if they will all run, as they always do on a GPU.
-    pub fn sample_blocks(&self, blocks: u64, count: u64) -> Option<usize> {
-        let (device, count) = (self.emulated.as_ref()?, count.max(2));
-        let sample = || (0..count).map(|index| index * (blocks - 1) / (count - 1)).collect();
-        device.set_block_filter((count < blocks).then(sample));
-        (count < blocks).then_some(count as usize)
-    }
-
-    /// Undoes [`Self::sample_blocks`].
-    pub fn run_all_blocks(&self) {
-        self.emulated.iter().for_each(|device| device.set_block_filter(None));
+    /// Has the emulator run only these blocks of what `launch` runs and waits for. A GPU runs all.
+    pub fn on_blocks<T>(
+        &self,
+        blocks: Option<Vec<u64>>,
+        launch: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Some(device) = &self.emulated else { return launch() };
+        device.set_block_filter(blocks);
+        let outcome = launch();
+        device.set_block_filter(None);
+        outcome
     }
 
     fn gpu(name: Option<DeviceName>) -> Result<Self, Error> {

@@ -5,12 +5,18 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
+use tilebake::Arch;
 use tilebake_cli::measurements::{self, GemmRow};
+use tilebake_cli::stock;
 
 const LIST: &str = "suite,name,m,n,k,batch,dtype,layout\n\
                     s,nn,5,4096,1001,1,f16,nn\n\
                     s,nt,8,4096,4096,1,bf16,nt\n\
                     s,tn,777,35,4096,1,bf16,tn\n\
+                    s,heads,333,64,333,96,f16,nn\n\
+                    s,fp8,4096,4096,4096,3,e4m3,nt\n\
+                    s,tf32,4096,4096,4096,1,tf32,nt\n\
+                    s,int8,4096,4096,4096,1,i8,nt\n\
                     s,=1+1,4096,4096,4096,1,f16,tt\n";
 
 fn stand_in() -> PathBuf {
@@ -70,24 +76,41 @@ fn the_list_is_not_overwritten() {
 }
 
 #[test]
-fn both_sides_agree_with_the_reference_in_every_layout_and_nothing_is_timed() {
+fn both_sides_agree_with_the_reference_in_every_layout_and_type_and_nothing_is_timed() {
     let rows = Bench::new(LIST).rehearse();
-    assert_eq!(rows.iter().map(|row| &row.name).collect::<Vec<_>>(), ["nn", "nt", "tn", "'=1+1"]);
+    let names: Vec<_> = rows.iter().map(|row| &row.name).collect();
+    assert_eq!(names, ["nn", "nt", "tn", "heads", "fp8", "tf32", "int8", "'=1+1"]);
     for row in rows {
-        assert_eq!((row.note.as_str(), row.gpu.as_str()), ("rehearsed on both sides", "emulated"));
-        assert_eq!([row.time_us, row.peer_us, row.speedup, row.tflops, row.peak_tflops], [None; 5]);
-        assert!(row.kernel.contains(&row.layout) && row.ptx_hash.len() == 16);
+        let kernel = stock::SET.kernels().iter().find(|own| own.name() == row.kernel).unwrap();
+        assert_eq!((kernel.layout().name(), row.ptx_hash.len()), (row.layout.as_str(), 16));
+        // A kernel with a shape leaves the small product to another.
+        let dependent = row.note == "with dependent launch too; rehearsed on both sides";
+        assert!(dependent || row.note == "rehearsed on both sides", "{row:?}");
+        assert!(kernel.is_specialised() || dependent == (kernel.arch() >= Arch::Sm90), "{row:?}");
+        assert_eq!(
+            [row.time_us, row.peer_us, row.speedup, row.dependent_us, row.tflops],
+            [None; 5]
+        );
+        assert_eq!((row.peak_tflops, row.gpu.as_str()), (None, "emulated"));
     }
 }
 
 #[test]
+fn the_peer_accumulates_fast_only_where_we_may() {
+    let mut bench = Bench::new("m,n,k,dtype,math\n8,64,64,e4m3,full\n8,64,64,e4m3,fast");
+    bench.command.env("CUBLASLT_STAND_IN", "fast-wrong");
+    let rows = bench.rehearse();
+    assert!(rows[0].note.ends_with("both sides"), "{}", rows[0].note);
+    assert!(rows[1].note.contains("left out: D[") && rows[1].note.ends_with("our side"));
+}
+
+#[test]
 fn a_row_that_cannot_be_timed_says_why() {
-    let rows = Bench::new("m,n,k,batch,dtype\n8,8,8,1,e4m3\n8,8,8,2,f16\n8,0,8,1,f16").rehearse();
-    let notes: Vec<_> = rows.iter().map(|row| &row.note).collect();
-    assert_eq!(
-        notes,
-        ["there are no kernels for e4m3", "there are no batched kernels", "the product is empty"]
-    );
+    let rows = Bench::new("m,n,k,dtype,layout\n8,8,8,f64,nt\n8,8,8,i8,nn\n8,0,8,f16,nt").rehearse();
+    let reasons = ["there are no kernels for f64", "and the nt layout", "the product is empty"];
+    for (index, reason) in reasons.into_iter().enumerate() {
+        assert!(rows[index].note.ends_with(reason), "{}", rows[index].note);
+    }
 }
 
 #[test]

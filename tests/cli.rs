@@ -5,7 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tilebake_cli::stock;
+use tilebake::{DType, Device, Form, Gemm, Layout, Math, Scaling};
+use tilebake_cli::{check, stock};
 
 /// Whether it succeeded, and all that it printed.
 fn tilebake(folder: &TempDir, arguments: &str) -> (bool, String) {
@@ -57,8 +58,10 @@ fn emit_writes_the_text_that_was_baked() {
         assert!(
             noted.lines().map(|line| line.split(" // ").next().unwrap()).eq(kernel.ptx().lines())
         );
-        let barrier = noted.lines().find(|line| line.contains("bar.sync")).unwrap();
-        assert!(barrier.contains("// gemm/sm80/ring.rs:"), "{barrier}");
+        let multiply =
+            noted.lines().find(|line| line.contains("mma.sync") || line.contains("mma_async"));
+        let multiply = multiply.unwrap();
+        assert!(multiply.contains(" // gemm/") && multiply.contains(".rs:"), "{multiply}");
     }
 }
 
@@ -80,34 +83,104 @@ fn emit_takes_a_manifest() {
     assert!(!folder.path().join("none").exists());
 }
 
-#[test]
-fn explain_gives_the_pick_and_its_rivals() {
-    let (ok, text) =
-        tilebake(&folder(&[]), "explain 8x4096x4096 --dtype bf16 --layout nt --device l4 --json");
+fn explain(arguments: &str) -> Value {
+    let (ok, text) = tilebake(&folder(&[]), &format!("explain {arguments} --json"));
     assert!(ok, "{text}");
-    let report: Value = serde_json::from_str(&text).unwrap();
-    assert_eq!(report["kernel"], "decode_sm80_bf16_nt_16x32x128_s5");
-    assert_eq!((&report["tile"], &report["blocks"]), (&json!([16, 32, 128]), &json!(128)));
-    assert_eq!(report["candidates"].as_array().unwrap().len(), 4);
-    assert_eq!(report["candidates"][0]["kernel"], report["kernel"]);
-    assert_eq!(report["passed_over"][0]["kernel"], "large_sm80_bf16_nt_128x256x64_s3");
+    serde_json::from_str(&text).unwrap()
 }
 
 #[test]
-fn verify_runs_the_battery() {
-    let (ok, text) = tilebake(&folder(&[]), "verify --device orin --kernel bf16_nt_16x32");
-    assert!(ok && text.starts_with("Verifying on the emulator, playing orin\n"), "{text}");
-    let cases = tilebake_cli::check::battery(stock::SET.kernels()[0]).len();
-    assert!(text.ends_with(&format!("\n{cases} passed, 0 failed\n")), "{text}");
+fn explain_gives_the_selector_s_pick_first() {
+    let decode = |dtype| Gemm::new(8, 4096, 4096, dtype, Layout::NT);
+    let scaled = decode(DType::E4m3).with_scaling(Scaling::Row);
+    for (flags, device, gemm) in [
+        ("--dtype bf16", Device::L4, decode(DType::Bf16)),
+        (
+            "--dtype bf16 --batch-invariant",
+            Device::H100,
+            decode(DType::Bf16).with_batch_invariance(true),
+        ),
+        ("--batch 6", Device::A100, decode(DType::F16).with_batch(6)),
+        ("--dtype tf32", Device::H100, decode(DType::F32).with_math(Math::Tf32)),
+        ("--dtype i8", Device::H100, decode(DType::I8)),
+        (
+            "--dtype e4m3 --scales row --math fast",
+            Device::H100,
+            scaled.with_math(Math::FastAccumulation),
+        ),
+    ] {
+        let report = explain(&format!("8x4096x4096 {flags} --device {}", device.name().unwrap()));
+        let pick = stock::select(device, gemm);
+        let (tile, estimate) = (pick.kernel().tile(), pick.estimate());
+        for row in [&report, &report["candidates"][0]] {
+            assert_eq!(row["kernel"], pick.kernel().name(), "{flags}");
+            assert_eq!(
+                json!([row["tile"], row["blocks"], row["parts"], row["workspace_bytes"]]),
+                json!([
+                    [tile.m, tile.n, tile.k],
+                    estimate.blocks(),
+                    estimate.parts(),
+                    estimate.workspace_bytes()
+                ])
+            );
+        }
+        assert_eq!(report["problem"], gemm.to_string());
+    }
+}
+
+#[test]
+fn explain_counts_the_kernels_of_other_shapes_and_names_the_rest() {
+    let report = explain("8x1000x1000 --dtype bf16 --device l4");
+    let mut alike = stock::SET.kernels().to_vec();
+    alike.retain(|own| {
+        (own.dtype(), own.output(), own.layout()) == (DType::Bf16, DType::Bf16, Layout::NT)
+    });
+    let specialised = alike.iter().filter(|kernel| kernel.is_specialised()).count();
+    let [candidates, passed_over] =
+        ["candidates", "passed_over"].map(|key| report[key].as_array().unwrap().len());
+    assert!(
+        specialised > 0 && passed_over > 0 && report["other_shapes"] == specialised,
+        "{report}"
+    );
+    assert_eq!(candidates + passed_over + specialised, alike.len());
+}
+
+#[test]
+fn verify_runs_the_battery_and_samples_a_declared_shape() {
+    let mut kernels = stock::SET.kernels().to_vec();
+    kernels.retain(|kernel| kernel.estimate(Device::ORIN, kernel.smallest_product()).is_ok());
+    let verify = |name: &str| {
+        let (ok, text) = tilebake(&folder(&[]), &format!("verify --device orin --kernel {name}"));
+        assert!(ok && text.starts_with("Verifying on the emulator, playing orin\n"), "{text}");
+        text
+    };
+
+    let general = kernels.iter().find(|own| own.form() == Form::Skinny && !own.is_specialised());
+    let (name, cases) = (general.unwrap().name(), check::battery(general.unwrap()).len());
+    let text = verify(name);
+    assert!(text.contains(&format!("{name}: {cases} cases\n")) && text.ends_with(" 0 failed\n"));
+
+    let work = |gemm: Gemm| gemm.m() * gemm.n() * gemm.k();
+    kernels.retain(|kernel| work(kernel.smallest_product()) > 1 << 29);
+    let large = kernels.iter().min_by_key(|kernel| work(kernel.smallest_product())).unwrap();
+    let text = verify(large.name());
+    assert!(text.contains("on a sample of the blocks"), "{text}");
 }
 
 #[test]
 fn verify_runs_a_list_of_shapes_and_samples_the_large() {
-    let list = "name,m,n,k,dtype,layout\nodd,7,33,129,f16,tn\nlarge,2000,2000,1024,bf16,nn\nfp8,8,8,8,e4m3,nt\n";
-    let (ok, text) =
-        tilebake(&folder(&[("shapes.csv", list)]), "verify --shapes shapes.csv --device a100");
-    assert!(ok && text.ends_with("1 skipped\n2 passed, 0 failed\n"), "{text}");
-    assert!(text.contains("231 outputs compared") && text.contains("blocks run"), "{text}");
+    let list = "name,m,n,k,batch,dtype,layout\nodd,7,33,129,3,f16,tn\nlarge,1000,1000,512,2,bf16,nn\n\
+                fp8,8,8,8,1,e4m3,nt\ntf32,8,8,8,1,tf32,nt\nint8,8,8,8,1,i8,nt\nf32,8,8,8,1,f32,nt\n";
+    let folder = folder(&[("shapes.csv", list)]);
+    for (device, reason, ending) in [
+        ("a100", "need a Hopper GPU", "4 skipped\n2 passed, 0 failed\n"),
+        ("h100", "there are no kernels for f32", "1 skipped\n5 passed, 0 failed\n"),
+    ] {
+        let (ok, text) =
+            tilebake(&folder, &format!("verify --shapes shapes.csv --device {device}"));
+        assert!(ok && text.contains(reason) && text.ends_with(ending), "{text}");
+        assert!(text.contains("693 outputs compared") && text.contains("blocks run"), "{text}");
+    }
 }
 
 #[test]
@@ -126,6 +199,9 @@ fn a_failure_names_its_cause() {
         ("emit --out file", "cannot create the folder `file`"),
         ("explain 8x4096", "three whole numbers"),
         ("explain 8x8x8 --dtype f32 --device h100", "no kernel fits 8x8x8 f32 nt on h100"),
+        ("explain 8x8x8 --dtype tf32 --math fast", "the type tf32 cannot have `fast` math"),
+        ("explain 8x8x8 --math fast --device h100", "fast accumulation for fp8"),
+        ("explain 8x8x8 --scales column", "use none, tensor, row or block"),
         ("explain 8x8x9999999999 --device h100", "at most 2147483647"),
         ("verify --device t4", "nothing could be checked"),
         ("verify --device a100 --kernel nonesuch", "no stock kernel has `nonesuch`"),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::Parser;
 use tempfile::TempDir;
-use tilebake::Device;
+use tilebake::{Device, Kernel};
 use tilebake_cli::commands::Cli;
 use tilebake_cli::measurements::{GemmRow, Origin, folder_name, from_cell, ptx_hash, to_cell};
 use tilebake_cli::report::Report;
@@ -13,9 +13,9 @@ use tilebake_cli::{shapes, stock};
 
 const SHAPES: &str = "suite,name,m,n,k\nthin,a,8,64,64\nthin,b,16,64,64\nthick,=<c>&|,512,64,64\nthick,d,900,64,64\n";
 const TARGETS: &str = "
-    [[target]]\nname = 'Thin'\ndevice = 'h100'\nsuites = ['thin']\ngeomean = 1.0
-    [[target]]\nname = 'Thick'\ndevice = 'h100'\nm = [129, 9999]\ngeomean = 1.0\nfloor = 0.9
-    [[target]]\nname = 'Elsewhere'\ndevice = 'a100'\nnames = ['a']\ngeomean = 1.0";
+    [[target]]\nname = 'Thin'\ndevice = 'h100'\nrows = [{ suites = ['thin'] }]\ngeomean = 1.0
+    [[target]]\nname = 'Thick'\ndevice = 'h100'\nrows = [{ m = [129, 600] }, { names = ['d'], weight_bytes = [8192, 8192] }]\ngeomean = 1.0\nfloor = 0.9
+    [[target]]\nname = 'Elsewhere'\ndevice = 'a100'\nrows = [{ names = ['a'] }]\ngeomean = 1.0";
 const PAGE: &str = "before\n<!-- Written by `tilebake report --write` from here -->\nold\n<!-- to here. -->\nafter\n";
 
 struct Checkout(TempDir);
@@ -114,12 +114,14 @@ fn a_target_is_not_met_on_part_of_its_rows() {
 
 #[test]
 fn a_timing_of_other_ptx_or_another_shape_does_not_count() {
-    let edits: [fn(&mut GemmRow); 3] = [
+    let edits: [fn(&mut GemmRow); 4] = [
         |row| row.ptx_hash = "0".repeat(16),
         |row| row.k += 1,
+        |row| row.math = "fast".into(),
         |row| {
-            (row.kernel, row.ptx_hash) =
-                (stock::SET.kernels()[0].name().into(), ptx_hash(stock::SET.kernels()[0]))
+            let other =
+                stock::SET.kernels().iter().find(|other| other.name() != row.kernel).unwrap();
+            (row.kernel, row.ptx_hash) = (other.name().into(), ptx_hash(other));
         },
     ];
     for edit in edits {
@@ -146,16 +148,16 @@ fn a_row_that_the_peer_cannot_run_is_left_out_but_one_with_no_peer_is_wanting() 
 #[test]
 fn each_kernel_is_confirmed_changed_failed_or_never_run() {
     let checkout = Checkout::new([None; 4], |_| {});
-    let kernels = stock::SET.kernels();
+    let (mut kernels, specialised): (Vec<&Kernel>, Vec<_>) =
+        stock::SET.kernels().iter().partition(|kernel| !kernel.is_specialised());
+    kernels.retain(|kernel| kernel.can_split());
+    kernels.insert(0, specialised[0]);
     let line = |index: usize, check, status, hash: Option<&str>| {
         let hash = hash.map_or_else(|| ptx_hash(kernels[index]), str::to_owned);
         format!("{},{check},{status},,{hash},Made-up,0\n", kernels[index].name())
     };
     let mut checks = "kernel,check,status,detail,ptx_hash,gpu,driver\n".to_owned();
-    checks.extend(
-        ["battery", "real-size", "races", "tall", "wrap"]
-            .map(|check| line(0, check, "passed", None)),
-    );
+    checks.extend(["battery", "real-size", "races"].map(|check| line(0, check, "passed", None)));
     checks.extend([line(1, "battery", "passed", None), line(1, "wrap", "passed", Some("old"))]);
     checks.extend([line(2, "battery", "passed", None), line(2, "racecheck", "failed", None)]);
     checks.extend([line(3, "battery", "failed", Some("old")), line(4, "battery", "skipped", None)]);
@@ -164,7 +166,7 @@ fn each_kernel_is_confirmed_changed_failed_or_never_run() {
     let report = checkout.report().unwrap();
     let states = [
         "confirmed",
-        "confirmed; not yet real-size, races, tall, wrap",
+        "confirmed; not yet real-size, races, streams, tall, wrap",
         "FAILED racecheck",
         "changed since",
         "never run",
@@ -227,6 +229,10 @@ fn what_cannot_be_trusted_is_refused() {
     assert!(
         with_file("benchmarks/targets.toml", &TARGETS.replace("['thin']", "['tin']"))
             .contains("`Thin` covers no shape")
+    );
+    assert!(
+        with_file("benchmarks/targets.toml", &TARGETS.replace("8192, 8192", "0, 8191"))
+            .contains("one of the `rows` of `Thick` fits no shape")
     );
     assert!(
         with_file("benchmarks/targets.toml", &TARGETS.replace("floor", "flor"))

@@ -2,11 +2,12 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use tilebake::Layout;
+use tilebake::{DType, Gemm, Layout, Math};
 use tilebake_cli::shapes::{self, Shape};
 
 fn shape(name: &str, size: [usize; 3], dtype: &'static str, layout: Layout) -> Shape {
-    Shape { suite: String::new(), name: name.to_owned(), size, dtype, layout, batch: 1 }
+    let (suite, name) = (String::new(), name.to_owned());
+    Shape { suite, name, size, dtype, math: Math::Full, layout, batch: 1 }
 }
 
 fn read(bytes: &[u8]) -> Result<Vec<Shape>, String> {
@@ -46,6 +47,20 @@ fn only_the_sizes_are_required() {
 }
 
 #[test]
+fn a_row_gives_its_type_math_and_batch_to_the_product() {
+    let list = "m,n,k,batch,dtype,math\n1,2,3,4,TF32,\n1,2,3,4,f32,tf32\n1,2,3,4,fp8_e4m3,fast\n\
+                1,2,3,4,int8,\n1,2,3,4,f32,\n1,2,3,4,f64,";
+    let rows = shapes::parse(list).unwrap();
+    let gemm =
+        |dtype, math| Some(Gemm::new(1, 2, 3, dtype, Layout::NT).with_math(math).with_batch(4));
+    let (tf32, fast) = (gemm(DType::F32, Math::Tf32), gemm(DType::E4m3, Math::FastAccumulation));
+    let products: Vec<_> = rows.iter().map(Shape::gemm).collect();
+    assert_eq!(products, [tf32, tf32, fast, gemm(DType::I8, Math::Full), None, None]);
+    assert_eq!(rows[0], rows[1]);
+    assert_eq!(rows.iter().map(Shape::weight_bytes).collect::<Vec<_>>(), [24, 24, 6, 6, 24, 48]);
+}
+
+#[test]
 fn a_mistake_has_its_line_and_cause() {
     for (text, cause) in [
         ("", "no line names the columns m, n and k"),
@@ -59,6 +74,8 @@ fn a_mistake_has_its_line_and_cause() {
         ("m,n,k,dtype\n1,2,3", "line 2: it ends before `dtype`"),
         ("m,n,k,M\n1,2,3,4", "two columns are named `m`"),
         ("m,n,k,dtype\n1,2,3,bf17", "line 2: unknown type `bf17`"),
+        ("m,n,k,math\n1,2,3,quick", "line 2: unknown math `quick`"),
+        ("m,n,k,dtype,math\n1,2,3,tf32,fast", "line 2: the type tf32 cannot have `fast` math"),
         ("m,n,k,layout\n1,2,3,row", "line 2: unknown layout `row`"),
     ] {
         let error = read(text.as_bytes()).unwrap_err();

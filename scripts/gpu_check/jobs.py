@@ -10,7 +10,7 @@ SANITIZER_TOOLS = ("memcheck", "racecheck")
 PLANTED = "planted_"
 
 # Many times what each takes, so that only a hang reaches its limit.
-LIMIT_SECONDS = {"battery": 30, "real-size": 60, "races": 60, "tall": 60, "wrap": 90, "bench": 90}
+LIMIT_SECONDS = {"battery": 90, "real-size": 60, "races": 90, "streams": 30, "tall": 60, "wrap": 90, "bench": 90}
 SANITIZER_LIMIT_SECONDS = 120
 # Under the time that the emulator takes to report an endless loop, so that the limit is what ends it.
 PLANTED_HANG_LIMIT_SECONDS = 0.5
@@ -22,7 +22,7 @@ class Job:
     check: str
     kernel: str
     ptx_hash: str
-    tile: str
+    family: str  # Empty for a kernel that was baked for a shape.
     row: Json | None  # For a benchmark, its row with no figures.
 
     @property
@@ -46,17 +46,16 @@ class Phase:
 
 
 def sanitizer_sample(jobs: list[Job]) -> list[Job]:
-    """The battery of one kernel for each tile, of differing types and layouts, under each tool."""
-    by_tile: dict[str, list[Job]] = {}
+    """The battery of the first general kernel of each family, under each tool."""
+    firsts: dict[str, Job] = {}
     for job in jobs:
-        if job.check == "battery" and not job.kernel.startswith(PLANTED):
-            by_tile.setdefault(job.tile, []).append(job)
-    sample = [alike[turn % len(alike)] for turn, alike in enumerate(by_tile.values())]
-    return [replace(job, check=tool) for tool in SANITIZER_TOOLS for job in sample]
+        if job.check == "battery" and job.family and not job.kernel.startswith(PLANTED):
+            firsts.setdefault(job.family, job)
+    return [replace(job, check=tool) for job in firsts.values() for tool in SANITIZER_TOOLS]
 
 
 def phases(jobs: list[Job], cores: int) -> list[Phase]:
-    """Right answers first, then speed, and then the rarer faults."""
+    """Right answers first, then speed, and then the rarer faults. Each keeps the order of `jobs`."""
 
     def of(*checks: str) -> list[Job]:
         return [job for job in jobs if job.check in checks]
@@ -65,8 +64,8 @@ def phases(jobs: list[Job], cores: int) -> list[Phase]:
     known = [
         Phase(of("battery"), many, 0.2),
         # A timing needs the GPU to itself.
-        Phase(of("bench"), 1, 0.45),
-        Phase(of("real-size", "races"), many, 0.15),
+        Phase(of("bench"), 1, 0.4),
+        Phase(of("real-size", "races", "streams"), many, 0.2),
         Phase(of(*SANITIZER_TOOLS), many, 0.1),
         # Each takes up to 17 GB of device memory.
         Phase(of("tall", "wrap"), min(3, many), 0.1),

@@ -9,7 +9,7 @@ from .child import Json
 from .jobs import Job
 
 CHECK_COLUMNS = ["kernel", "check", "status", "detail", "ptx_hash", "gpu", "driver"]
-SHAPE_COLUMNS = ["suite", "name", "m", "n", "k", "batch", "dtype", "layout"]
+SHAPE_COLUMNS = ["suite", "name", "m", "n", "k", "batch", "dtype", "math", "layout"]
 
 Key = tuple[str, ...]
 

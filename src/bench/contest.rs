@@ -2,31 +2,34 @@
 
 use anyhow::{Context, Result, anyhow};
 use cudarc::driver::CudaGraph;
-use tilebake::{Gemm, Plan, Pointers};
+use tilebake::{Arch, CudaVersion, Gemm, Plan, Pointers, Workspace};
 
 use super::cublaslt::{Algorithm, CublasLt, Matmul};
 use super::operands::{Addresses, Operands};
 use super::timing::{Timing, race};
 use super::{Bench, Rotation};
-use crate::check::host::Number;
 use crate::graph;
 
 /// The algorithms that go on from a short heat to the final, besides the heuristic's first.
 const FINALISTS: usize = 3;
 const HEAT_ROUNDS: usize = 2;
+/// The first driver that captures a dependent launch in a graph.
+const DEPENDENT_GRAPHS: CudaVersion = CudaVersion::new(12, 3);
 
 /// Times for one launch.
 pub struct Outcome {
     pub ours: Timing,
+    /// The same launches, each of which may start while the one before is ending.
+    pub dependent: Option<Timing>,
     pub peer_best: Option<Timing>,
     pub peer_first: Option<Timing>,
     pub notes: Vec<String>,
 }
 
-struct Contest<'a, T, U> {
+struct Contest<'a> {
     bench: &'a Bench,
     rotation: Rotation,
-    operands: Operands<T, U>,
+    operands: Operands,
     notes: Vec<String>,
 }
 
@@ -36,37 +39,30 @@ struct Entrant {
     graph: CudaGraph,
 }
 
-pub fn run<T: Number, U: Number>(
-    bench: &Bench,
-    plan: &Plan,
-    rotation: Rotation,
-) -> Result<Outcome> {
-    let mut contest = Contest::<T, U>::new(bench, plan.gemm(), rotation)?;
+pub fn run(bench: &Bench, plan: &Plan, rotation: Rotation) -> Result<Outcome> {
+    let mut contest = Contest::new(bench, plan.gemm(), rotation)?;
     let mut scratch = plan.workspace(&bench.stream)?;
-    let ours = contest.capture(|Addresses { a, b, d }| {
-        // SAFETY: the operands are sized for this product, and outlive the graph and its replays.
-        Ok(unsafe { plan.run_raw(&bench.stream, &mut scratch, Pointers::new(a, b, d)) }?)
-    });
-    let ours = ours
-        .and_then(|graph| contest.check(&graph).map(|()| graph))
-        .with_context(|| format!("{} fails", plan.kernel().name()))?;
+    let ours = contest.ours(plan, &mut scratch)?;
+    let dependent = contest.dependent(plan, &mut scratch)?;
 
     let finalists = contest.finalists(plan.gemm())?;
-    let graphs: Vec<_> =
-        [&ours].into_iter().chain(finalists.iter().map(|entrant| &entrant.graph)).collect();
+    let peers = finalists.iter().map(|entrant| &entrant.graph);
+    let graphs: Vec<_> = [&ours].into_iter().chain(&dependent).chain(peers).collect();
     let timings = contest.race(&graphs, bench.rounds)?;
+    let (own, peers) = timings.split_at(graphs.len() - finalists.len());
     let first = finalists.iter().position(|entrant| entrant.place == 0);
     Ok(Outcome {
-        ours: timings[0],
-        peer_best: fastest(&timings[1..]),
-        peer_first: first.map(|index| timings[1 + index]),
+        ours: own[0],
+        dependent: own.get(1).copied(),
+        peer_best: fastest(peers),
+        peer_first: first.map(|index| peers[index]),
         notes: contest.notes,
     })
 }
 
 /// The peer's best time, with none of our kernels involved.
-pub fn peer_alone<T: Number, U: Number>(bench: &Bench, gemm: Gemm) -> Result<Option<Timing>> {
-    let mut contest = Contest::<T, U>::new(bench, gemm, Rotation::PAIR)?;
+pub fn peer_alone(bench: &Bench, gemm: Gemm) -> Result<Option<Timing>> {
+    let mut contest = Contest::new(bench, gemm, Rotation::PAIR)?;
     let finalists = contest.finalists(gemm)?;
     let graphs: Vec<_> = finalists.iter().map(|entrant| &entrant.graph).collect();
     Ok(fastest(&contest.race(&graphs, bench.rounds)?))
@@ -76,10 +72,36 @@ fn fastest(timings: &[Timing]) -> Option<Timing> {
     timings.iter().copied().min_by(|a, b| a.microseconds.total_cmp(&b.microseconds))
 }
 
-impl<'a, T: Number, U: Number> Contest<'a, T, U> {
+impl<'a> Contest<'a> {
     fn new(bench: &'a Bench, gemm: Gemm, rotation: Rotation) -> Result<Self> {
         let operands = Operands::new(&bench.stream, gemm, rotation.copies)?;
         Ok(Self { bench, rotation, operands, notes: Vec::new() })
+    }
+
+    /// Our graph, once it has given the right result.
+    fn ours(&mut self, plan: &Plan, scratch: &mut Workspace) -> Result<CudaGraph> {
+        let graph = self.capture(|Addresses { a, b, d }| {
+            // SAFETY: the operands are sized for this product. They and the workspace outlive the
+            // graph and its replays.
+            Ok(unsafe { plan.run_raw(&self.bench.stream, scratch, Pointers::new(a, b, d)) }?)
+        });
+        graph
+            .and_then(|graph| self.check(&graph).map(|()| graph))
+            .with_context(|| format!("{} fails", plan.kernel().name()))
+    }
+
+    /// The same with dependent launch, if the kernel and the driver have it.
+    fn dependent(&mut self, plan: &Plan, scratch: &mut Workspace) -> Result<Option<CudaGraph>> {
+        let gpu = &self.bench.gpu;
+        if plan.kernel().arch() < Arch::Sm90 {
+            return Ok(None);
+        }
+        if gpu.device().driver().is_some_and(|driver| driver < DEPENDENT_GRAPHS) {
+            self.notes.push(format!("a graph of dependent launches needs CUDA {DEPENDENT_GRAPHS}"));
+            return Ok(None);
+        }
+        let plan = gpu.plan_with(plan.kernel(), plan.gemm().with_dependent_launch(true))?;
+        self.ours(&plan, scratch).map(Some).context("with dependent launch")
     }
 
     /// A graph of launches that go through the copies in turn.

@@ -3,53 +3,30 @@
 mod contest;
 mod cublaslt;
 mod operands;
+mod roofline;
 mod timing;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{CudaStream, DevicePtr, result};
-use tilebake::{DType, Gemm, Gpu, Layout, Operand};
+use cudarc::driver::CudaStream;
+use tilebake::{Choice, Device, Gemm, Gpu, Plan};
 
-use self::contest::{Outcome, peer_alone, run};
+use self::contest::{Outcome, run};
 use self::cublaslt::CublasLt;
-use self::timing::{Stopwatch, race};
+use self::roofline::{Ceilings, Roofline, bytes, flops};
+use self::timing::Stopwatch;
 use crate::check::Scale;
-use crate::check::host::with_types;
 use crate::measurements::{GemmRow, Origin, ptx_hash};
 use crate::shapes::Shape;
+use crate::stock;
 use crate::target::Target;
-use crate::{graph, stock};
 
 /// A replay this long makes the cost of starting it, and the events' resolution, negligible.
 const REPLAY_MICROSECONDS: f64 = 2000.0;
 const MAX_LAUNCHES: usize = 4096;
 /// Between two uses of a copy, this many times the size of L2 passes through it.
 const L2_TURNOVERS: f64 = 3.0;
-
-/// The ceilings of this GPU, as measured in this run.
-#[derive(Clone, Copy, Debug)]
-struct Roofline {
-    flops_per_us: f64,
-    bytes_per_us: f64,
-}
-
-impl Roofline {
-    /// The least time that the product could take.
-    fn floor_us(self, gemm: &Gemm) -> f64 {
-        (flops(gemm) / self.flops_per_us).max(bytes(gemm) / self.bytes_per_us)
-    }
-}
-
-fn flops(gemm: &Gemm) -> f64 {
-    2.0 * gemm.m() as f64 * gemm.n() as f64 * gemm.k() as f64
-}
-
-/// Each input read once, and the output written once.
-fn bytes(gemm: &Gemm) -> f64 {
-    let size = |operand| gemm.elements(operand) as f64 * gemm.storage(operand).dtype.bytes() as f64;
-    size(Operand::A) + size(Operand::B) + size(Operand::D)
-}
 
 /// How many copies of the operands there are, and how many launches one replay holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,11 +57,11 @@ pub struct Bench {
     peer: Result<CublasLt, String>,
     rounds: usize,
     scale: Scale,
-    roofline: Roofline,
+    ceilings: Ceilings,
 }
 
 impl Bench {
-    /// Measures the roofline. A rehearsal goes through every step at small sizes and reads no clock.
+    /// A rehearsal goes through every step at small sizes and reads no clock.
     pub fn new(target: &Target, scale: Scale) -> Result<Self> {
         let timed = scale == Scale::Full;
         ensure!(
@@ -92,7 +69,7 @@ impl Bench {
             "`bench` needs a GPU, and the emulator says nothing about speed"
         );
         let stream = target.context.new_stream()?;
-        let mut bench = Self {
+        Ok(Self {
             gpu: stock::SET.load(&target.context)?,
             origin: Origin::of(target)?,
             stopwatch: Stopwatch::new(&stream, timed)?,
@@ -100,10 +77,8 @@ impl Bench {
             stream,
             rounds: if timed { 20 } else { 1 },
             scale,
-            roofline: Roofline { flops_per_us: f64::NAN, bytes_per_us: f64::NAN },
-        };
-        bench.roofline = bench.measure_roofline().context("cannot measure the roofline")?;
-        Ok(bench)
+            ceilings: Ceilings::default(),
+        })
     }
 
     /// The peer's name and version, or why there is none.
@@ -111,87 +86,66 @@ impl Bench {
         self.peer.as_ref().map(CublasLt::name).map_err(String::as_str)
     }
 
-    /// A large copy, counting both its reads and writes, and the peer on a large product.
-    fn measure_roofline(&self) -> Result<Roofline> {
-        let (half, side) = if self.scale == Scale::Full { (512 << 20, 8192) } else { (4096, 64) };
-        let buffer = self.stream.alloc_zeros::<u8>(2 * half)?;
-        let address = buffer.device_ptr(&self.stream).0;
-        let copy = graph::capture(&self.stream, || {
-            // SAFETY: these are the two halves of a buffer that outlives the graph and its replays.
-            Ok(unsafe {
-                result::memcpy_dtod_async(
-                    address + half as u64,
-                    address,
-                    half,
-                    self.stream.cu_stream(),
-                )
-            }?)
-        })?;
-        let copy_us = race(1, self.rounds, |_| self.stopwatch.time(&copy))?[0].microseconds;
-
-        let gemm = Gemm::new(side, side, side, DType::Bf16, Layout::NT);
-        // Our kernel only stands in, so that a fault in it cannot spoil the rows of the others.
-        let product = match with_types!(gemm, peer_alone(self, gemm))? {
-            Some(timing) => timing,
-            None => with_types!(gemm, run(self, &self.gpu.plan(gemm)?, Rotation::PAIR))?.ours,
-        };
-        Ok(Roofline {
-            flops_per_us: flops(&gemm) / product.microseconds,
-            bytes_per_us: 2.0 * half as f64 / copy_us,
-        })
-    }
-
     /// The row for a shape. One that we have no kernel for is no error: its row says so.
     pub fn measure(&self, shape: &Shape) -> Result<GemmRow> {
         let mut row =
             GemmRow { peer: self.peer().unwrap_or_default(), ..GemmRow::new(shape, &self.origin) };
-        let gemm = match benchable(shape) {
-            Ok(gemm) => gemm,
+        let choice = match benchable(shape, self.gpu.device())? {
+            Ok(choice) => choice,
             Err(reason) => {
                 row.add_note(&reason);
                 return Ok(row);
             }
         };
-        let kernel = self.gpu.plan(gemm)?.kernel();
+        let (kernel, gemm) = (choice.kernel(), choice.gemm());
         (row.kernel, row.ptx_hash) = (kernel.name().to_owned(), ptx_hash(kernel));
 
-        let (gemm, rotation) = match self.scale {
+        let roofline = self.ceilings.of(self, &gemm).context("cannot measure the roofline")?;
+        let (plan, rotation) = match self.scale {
             Scale::Full => {
-                (gemm, Rotation::new(&gemm, self.gpu.device().hardware().l2_bytes, self.roofline))
+                let l2_bytes = self.gpu.device().hardware().l2_bytes;
+                (self.gpu.plan(gemm)?, Rotation::new(&gemm, l2_bytes, roofline))
             }
-            Scale::Rehearsal => {
-                // Sides that differ, and keep their alignment.
-                let shrink = |side: usize, most: usize| side.min(most + side % 8);
-                let small = gemm.with_m(shrink(gemm.m(), 16)).with_n(shrink(gemm.n(), 32));
-                (small.with_k(shrink(gemm.k(), 48)), Rotation::PAIR)
-            }
+            Scale::Rehearsal => (self.shrunken(choice)?, Rotation::PAIR),
         };
         if rotation.copies == MAX_LAUNCHES {
             row.add_note("the operands are too small to keep out of L2");
         }
-        let outcome = with_types!(gemm, run(self, &self.gpu.plan_with(kernel, gemm)?, rotation))?;
+        let outcome = run(self, &plan, rotation)?;
         outcome.notes.iter().for_each(|note| row.add_note(note));
-        match self.scale {
-            Scale::Full => record(&mut row, &gemm, &outcome, self.roofline),
-            Scale::Rehearsal if outcome.peer_best.is_some() => {
-                row.add_note("rehearsed on both sides")
-            }
-            Scale::Rehearsal => row.add_note("rehearsed on our side"),
+        if self.scale == Scale::Full {
+            record(&mut row, &gemm, &outcome, roofline);
+            return Ok(row);
         }
+        if outcome.dependent.is_some() {
+            row.add_note("with dependent launch too");
+        }
+        let sides = if outcome.peer_best.is_some() { "both sides" } else { "our side" };
+        row.add_note(&format!("rehearsed on {sides}"));
         Ok(row)
+    }
+
+    /// A small product like the chosen one. It is on the same kernel, unless that has a shape.
+    fn shrunken(&self, choice: Choice) -> Result<Plan> {
+        let (kernel, gemm) = (choice.kernel(), choice.gemm());
+        // Sides that differ, and keep their alignment.
+        let shrink = |side: usize, most: usize| side.min(most + side % 16);
+        let small = gemm.with_m(shrink(gemm.m(), 16)).with_n(shrink(gemm.n(), 32));
+        let small = small.with_k(shrink(gemm.k(), 48)).with_batch(gemm.batches()[1].min(2));
+        Ok(if kernel.is_specialised() {
+            self.gpu.plan(small)?
+        } else {
+            self.gpu.plan_with(kernel, small)?
+        })
     }
 }
 
-/// The product to time for a shape, or why there is none.
-pub fn benchable(shape: &Shape) -> Result<Gemm, String> {
-    match shape.gemm() {
-        None => Err(format!("there are no kernels for {}", shape.dtype)),
-        Some(_) if shape.batch == 0 || shape.size.contains(&0) => {
-            Err("the product is empty".to_owned())
-        }
-        Some(_) if shape.batch > 1 => Err("there are no batched kernels".to_owned()),
-        Some(gemm) => Ok(gemm),
+/// As [`Shape::pick`], except that an empty product has nothing to time.
+pub fn benchable(shape: &Shape, device: Device) -> Result<Result<Choice, String>> {
+    if shape.batch == 0 || shape.size.contains(&0) {
+        return Ok(Err("the product is empty".to_owned()));
     }
+    shape.pick(device)
 }
 
 fn record(row: &mut GemmRow, gemm: &Gemm, outcome: &Outcome, roofline: Roofline) {
@@ -201,6 +155,11 @@ fn record(row: &mut GemmRow, gemm: &Gemm, outcome: &Outcome, roofline: Roofline)
     if let Some(best) = outcome.peer_best {
         (row.peer_us, row.peer_spread) = (round(best.microseconds), round(best.spread));
         row.speedup = round(best.microseconds / time);
+    }
+    if let Some(dependent) = outcome.dependent.map(|timing| timing.microseconds) {
+        row.dependent_us = round(dependent);
+        row.speedup_dependent =
+            outcome.peer_best.and_then(|best| round(best.microseconds / dependent));
     }
     if let Some(first) = outcome.peer_first {
         (row.peer_first_us, row.speedup_first) =
@@ -214,6 +173,8 @@ fn record(row: &mut GemmRow, gemm: &Gemm, outcome: &Outcome, roofline: Roofline)
 
 #[cfg(test)]
 mod tests {
+    use tilebake::{DType, Layout};
+
     use super::timing::Timing;
     use super::*;
 
@@ -238,9 +199,10 @@ mod tests {
     #[test]
     fn figures_follow_from_the_times() {
         let timing = |microseconds| Timing { microseconds, spread: 0.01 };
-        let gemm = Gemm::new(1000, 1000, 1000, DType::F16, Layout::NN);
+        let gemm = Gemm::new(1000, 1000, 1000, DType::F16, Layout::NN).with_batch(2);
         let mut outcome = Outcome {
             ours: timing(10.0),
+            dependent: Some(timing(8.0)),
             peer_best: Some(timing(12.0)),
             peer_first: Some(timing(15.0)),
             notes: Vec::new(),
@@ -248,11 +210,13 @@ mod tests {
         let mut row = GemmRow::default();
         record(&mut row, &gemm, &outcome, ROOFLINE);
         assert_eq!([row.peer_us, row.speedup, row.speedup_first], [12.0, 1.2, 1.5].map(Some));
-        assert_eq!([row.tflops, row.gb_per_s, row.roofline_share], [200.0, 600.0, 0.25].map(Some));
+        assert_eq!([row.tflops, row.gb_per_s, row.roofline_share], [400.0, 1200.0, 0.5].map(Some));
+        assert_eq!([row.dependent_us, row.speedup_dependent], [8.0, 1.5].map(Some));
         assert_eq!([row.peak_tflops, row.peak_gb_per_s], [800.0, 3000.0].map(Some));
 
         (outcome.peer_best, outcome.peer_first, row) = (None, None, GemmRow::default());
         record(&mut row, &gemm, &outcome, ROOFLINE);
         assert_eq!([row.time_us, row.peer_us, row.speedup], [Some(10.0), None, None]);
+        assert_eq!([row.dependent_us, row.speedup_dependent], [Some(8.0), None]);
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
-use tilebake::{Gemm, Operand};
+use tilebake::Gemm;
 
-use crate::check::host::{HostMatrix, Number};
+use crate::check::host::{HostMatrix, HostOperands};
 use crate::check::reference::Reference;
 use crate::check::{Case, Fill};
 
@@ -25,18 +25,15 @@ pub struct Addresses {
 }
 
 /// The copies of one operand, end to end.
-struct Arena<T> {
-    host: HostMatrix<T>,
-    device: CudaSlice<T>,
+struct Arena {
+    device: CudaSlice<u8>,
     address: u64,
-    /// In elements.
-    stride: usize,
+    stride_bytes: usize,
 }
 
-impl<T: Number> Arena<T> {
-    fn new(stream: &Arc<CudaStream>, case: &Case, operand: Operand, copies: usize) -> Result<Self> {
-        let host = HostMatrix::new(case, operand)?;
-        let stride = host.buffer.len().next_multiple_of(ALIGNMENT_BYTES / size_of::<T>());
+impl Arena {
+    fn new(stream: &Arc<CudaStream>, host: &HostMatrix, copies: usize) -> Result<Self> {
+        let stride = host.buffer.len().next_multiple_of(ALIGNMENT_BYTES);
         let mut device = stream.alloc_zeros(stride * copies)?;
         stream.memcpy_htod(&host.buffer, &mut device)?;
         let (first, mut others) = device.split_at_mut(stride);
@@ -45,30 +42,33 @@ impl<T: Number> Arena<T> {
                 .memcpy_dtod(&first, &mut others.slice_mut(copy * stride..(copy + 1) * stride))?;
         }
         let address = device.device_ptr(stream).0;
-        Ok(Self { host, device, address, stride })
+        Ok(Self { device, address, stride_bytes: stride })
     }
 
     fn address(&self, copy: usize) -> u64 {
-        self.address + (copy * self.stride * size_of::<T>()) as u64
+        self.address + (copy * self.stride_bytes) as u64
     }
 }
 
-pub struct Operands<T, U> {
+pub struct Operands {
     case: Case,
+    host: HostOperands,
     copies: usize,
-    a: Arena<T>,
-    b: Arena<T>,
-    d: Arena<U>,
+    a: Arena,
+    b: Arena,
+    d: Arena,
 }
 
-impl<T: Number, U: Number> Operands<T, U> {
+impl Operands {
     pub fn new(stream: &Arc<CudaStream>, gemm: Gemm, copies: usize) -> Result<Self> {
         let case = Case::new("benchmark", gemm, Fill::Normal).without_margins();
+        let host = HostOperands::new(&case)?;
         Ok(Self {
-            a: Arena::new(stream, &case, Operand::A, copies)?,
-            b: Arena::new(stream, &case, Operand::B, copies)?,
-            d: Arena::new(stream, &case, Operand::D, copies)?,
+            a: Arena::new(stream, &host.a, copies)?,
+            b: Arena::new(stream, &host.b, copies)?,
+            d: Arena::new(stream, &host.d, copies)?,
             case,
+            host,
             copies,
         })
     }
@@ -79,19 +79,18 @@ impl<T: Number, U: Number> Operands<T, U> {
         Addresses { a: self.a.address(copy), b: self.b.address(copy), d: self.d.address(copy) }
     }
 
-    /// Fills the last D with NaN, has `run` compute every copy, and checks that one.
+    /// Fills the last D with poison, has `run` compute every copy, and checks that one.
     pub fn check(&mut self, run: impl FnOnce() -> Result<()>) -> Result<()> {
         let stream = Arc::clone(self.d.device.stream());
-        let start = (self.copies - 1) * self.d.stride;
-        let last = start..start + self.d.host.buffer.len();
-        stream.memcpy_htod(&self.d.host.buffer, &mut self.d.device.slice_mut(last.clone()))?;
+        let start = (self.copies - 1) * self.d.stride_bytes;
+        let last = start..start + self.host.d.buffer.len();
+        stream.memcpy_htod(&self.host.d.buffer, &mut self.d.device.slice_mut(last.clone()))?;
         run()?;
         let buffer = stream.clone_dtoh(&self.d.device.slice(last))?;
         stream.synchronize()?;
 
-        let (a, b, c) = (&self.a.host, &self.b.host, &self.d.host);
-        let reference = Reference { case: &self.case, a, b, c, budget: CHECK_BUDGET };
-        let verdict = reference.compare(&c.with_buffer(buffer))?;
+        let reference = Reference { case: &self.case, operands: &self.host, budget: CHECK_BUDGET };
+        let verdict = reference.compare(&self.host.d.with_buffer(buffer))?;
         // The worst-case bound grows with k squared, and for a deep product would pass anything.
         // An output is about sqrt(k), and rounding alone stays below a tenth of that, even for k = 1.
         let typical = (self.case.gemm.k() as f64).sqrt();

@@ -1,27 +1,8 @@
 //! One test of one kernel.
 
-use tilebake::{Gemm, Kernel, Operand};
+use tilebake::{Gemm, Kernel, Operand, Split};
 
-/// What the inputs hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fill {
-    /// Every sum is k. Compared exactly.
-    Ones,
-    /// -1, 0 or 1. Sums of a few hundred are exact even in bf16.
-    Signs,
-    /// Small integers, whose sums f32 holds exactly, so one misplaced element fails.
-    Integers,
-    /// Uniform in (-1, 1), compared under a derived bound.
-    Random,
-    /// Standard normal, which draws the power that real data does. Compared as `Random` is.
-    Normal,
-}
-
-impl Fill {
-    pub fn is_exact(self) -> bool {
-        !matches!(self, Self::Random | Self::Normal)
-    }
-}
+use super::Fill;
 
 /// How the kernel comes to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,28 +10,40 @@ pub enum Launch {
     Direct,
     /// From a new thread on a new stream, with the inputs dropped at once.
     Elsewhere,
-    /// Captured in a graph while A holds something else, and replayed twice.
+    /// Captured in a graph and replayed while A holds something else, and then replayed again.
     Graph,
     /// After the product has been added to D and taken away again this many times. D must come back
     /// to the bit, so one wrong element in any launch shows, with no download in between.
     AfterRoundTrips(usize),
+    /// This many times on a workspace that another product has just used, with the same bits each
+    /// time.
+    Repeated(usize),
+    /// Added to D twice and taken away once, by raw launches with nothing between them. Where the
+    /// kernel takes such sizes, other launches of it in that chain write A and B.
+    Chain,
 }
+
+/// An operand's element from its row and column: of A as m x k and B as k x n, however stored.
+pub type Elements = fn(usize, usize) -> f32;
 
 #[derive(Clone, Debug)]
 pub struct Case {
     pub name: &'static str,
     pub gemm: Gemm,
     pub fill: Fill,
+    /// For each operand, what it holds in place of the fill. The fill still says how to compare.
+    pub elements: [Option<Elements>; Operand::ALL.len()],
+    /// The share of the right sum that it may be off by before it is rounded, in place of what
+    /// the fill allows.
+    pub tolerance: Option<f64>,
     /// Whether buffers have margins: NaN around inputs, and a guard value around D. Without them,
     /// each ends where its allocation does, which the emulator checks to the byte.
     pub margins: bool,
-    /// How many elements past an aligned address A, B, C and D start.
+    /// How many elements past an aligned address A, B, C and D start. Scales follow A and B.
     pub offsets: [usize; 4],
     /// Whether C has a buffer of its own.
     pub separate_c: bool,
     pub launch: Launch,
-    /// If only some blocks will run, how many.
-    pub sampled_blocks: Option<usize>,
 }
 
 impl Case {
@@ -59,11 +52,12 @@ impl Case {
             name,
             gemm,
             fill,
+            elements: [None; _],
+            tolerance: None,
             margins: true,
             offsets: [0; 4],
             separate_c: false,
             launch: Launch::Direct,
-            sampled_blocks: None,
         }
     }
 
@@ -72,21 +66,69 @@ impl Case {
         Self::new(name, kernel.product(size), fill)
     }
 
+    /// Changes the product in a way that has no method here.
+    pub fn with(self, change: impl FnOnce(Gemm) -> Gemm) -> Self {
+        Self { gemm: change(self.gemm), ..self }
+    }
+
     /// Pads every row to a multiple of `multiple` elements, and then by `extra` more.
-    pub fn padded(mut self, multiple: usize, extra: usize) -> Self {
-        for operand in [Operand::A, Operand::B, Operand::D] {
-            let columns = self.gemm.storage(operand).columns;
-            self.gemm = self.gemm.with_pitch(operand, columns.next_multiple_of(multiple) + extra);
-        }
-        self
+    pub fn padded(self, multiple: usize, extra: usize) -> Self {
+        self.with_pitches(|columns, _| columns.next_multiple_of(multiple) + extra)
+    }
+
+    /// Pads every row to a multiple of 16 bytes, and no further.
+    pub fn aligned(self) -> Self {
+        self.with_pitches(|columns, element_bytes| columns.next_multiple_of(16 / element_bytes))
+    }
+
+    /// Leaves a gap after every row, and puts rows an odd multiple of `bytes` apart. For an operand
+    /// with larger elements, an odd number of those.
+    pub fn rows_on(self, bytes: usize) -> Self {
+        self.with_pitches(|columns, element_bytes| {
+            let unit = (bytes / element_bytes).max(1);
+            columns.next_multiple_of(2 * unit) + unit
+        })
+    }
+
+    fn with_pitches(self, pitch: impl Fn(usize, usize) -> usize) -> Self {
+        [Operand::A, Operand::B, Operand::D].into_iter().fold(self, |case, operand| {
+            let storage = case.gemm.storage(operand);
+            case.pitch(operand, pitch(storage.columns, storage.dtype.bytes()))
+        })
     }
 
     pub fn pitch(self, operand: Operand, pitch: usize) -> Self {
-        Self { gemm: self.gemm.with_pitch(operand, pitch), ..self }
+        self.with(|gemm| gemm.with_pitch(operand, pitch))
+    }
+
+    pub fn batches(self, batches: [usize; 2]) -> Self {
+        self.with(|gemm| gemm.with_batches(batches))
+    }
+
+    pub fn strides(self, operand: Operand, strides: [usize; 2]) -> Self {
+        self.with(|gemm| gemm.with_strides(operand, strides.map(|stride| stride as u64)))
+    }
+
+    pub fn split(self, split: Split) -> Self {
+        self.with(|gemm| gemm.with_split(split))
+    }
+
+    pub fn on_sms(self, sms: usize) -> Self {
+        self.with(|gemm| gemm.with_sm_limit(sms as u32))
     }
 
     pub fn scaled(self, alpha: f64, beta: f64) -> Self {
-        Self { gemm: self.gemm.with_alpha(alpha).with_beta(beta), ..self }
+        self.with(|gemm| gemm.with_alpha(alpha).with_beta(beta))
+    }
+
+    /// Gives every matrix of `operand` these elements.
+    pub fn holding(mut self, operand: Operand, elements: Elements) -> Self {
+        self.elements[operand as usize] = Some(elements);
+        self
+    }
+
+    pub fn within(self, share: f64) -> Self {
+        Self { tolerance: Some(share), ..self }
     }
 
     pub fn offsets(self, offsets: [usize; 4]) -> Self {

@@ -1,165 +1,250 @@
 //! Matrices on the host, laid out as their device buffers are.
 
-use std::f32::consts::TAU;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
-use tilebake::{Element, Operand, bf16, f16};
+use tilebake::{DType, Gemm, Operand, Scaling};
 
-use super::{Case, Fill};
+use super::{Case, number};
 
-/// A multiple of 16 bytes in every type, so that it leaves alignment to the case.
-const MARGIN: usize = 64;
-/// Drawing a value is slower than copying one. A prime, so that no two nearby rows are alike.
-const POOL: usize = 1_048_573;
-/// Each buffer is held twice on the host, and again by the emulator.
+/// A multiple of 16, so that it leaves alignment to the case.
+const MARGIN_BYTES: usize = 256;
+/// Each byte around the elements of D.
+const GUARD: u8 = 0xc7;
+/// Each buffer is held on the host, and again by the emulator.
 const MAX_BUFFER_BYTES: u64 = 4 << 30;
 
-/// An element type that the reference can read and round to.
-pub trait Number: Element + DeviceRepr + ValidAsZeroBits + Send + Sync {
-    /// The largest relative error of rounding to nearest.
-    const UNIT_ROUNDOFF: f64;
-    /// The smallest positive value.
-    const SMALLEST: f64;
-
-    fn round(value: f32) -> Self;
-    fn widen(self) -> f64;
-    fn bits(self) -> u32;
+/// The number of products in a batch.
+pub fn products(gemm: &Gemm) -> usize {
+    gemm.batches().iter().product()
 }
 
-macro_rules! numbers {
-    ($($type:ident: $round:expr),*) => {$(
-        impl Number for $type {
-            const UNIT_ROUNDOFF: f64 = 1.0 / (1u64 << $type::MANTISSA_DIGITS) as f64;
-            const SMALLEST: f64 =
-                1.0 / (1u128 << (1 - $type::MIN_EXP)) as f64 * 2.0 * Self::UNIT_ROUNDOFF;
-
-            fn round(value: f32) -> Self {
-                $round(value)
-            }
-
-            fn widen(self) -> f64 {
-                self.into()
-            }
-
-            fn bits(self) -> u32 {
-                self.to_bits().into()
-            }
-        }
-    )*};
+/// The bytes that an operand spans.
+pub fn span_bytes(gemm: &Gemm, operand: Operand) -> u64 {
+    gemm.elements(operand).saturating_mul(gemm.storage(operand).dtype.bytes() as u64)
 }
 
-numbers!(f16: f16::from_f32, bf16: bf16::from_f32, f32: f32::from);
-
-/// Calls `function::<T, U>(arguments)` with the types of a product's inputs and output.
-macro_rules! with_types {
-    ($gemm:expr, $function:ident($($argument:expr),*)) => {{
-        use tilebake::{DType, bf16, f16};
-        match ($gemm.dtype(), $gemm.output()) {
-            (DType::F16, DType::F16) => $function::<f16, f16>($($argument),*),
-            (DType::F16, DType::F32) => $function::<f16, f32>($($argument),*),
-            (DType::Bf16, DType::Bf16) => $function::<bf16, bf16>($($argument),*),
-            (DType::Bf16, DType::F32) => $function::<bf16, f32>($($argument),*),
-            (dtype, output) => Err(anyhow::anyhow!("there is no reference for {dtype}->{output}")),
-        }
-    }};
-}
-
-pub(crate) use with_types;
-
-/// Values for `count` elements, to be repeated if they are too few. With no fill, NaN.
-fn pool<T: Number>(fill: Option<Fill>, operand: Operand, count: usize) -> Vec<T> {
-    // Neighbouring seeds give correlated streams, so each is hashed first.
-    let mut rng = fastrand::Rng::with_seed(operand as u64).fork();
-    let mut next = || match fill {
-        None => f32::NAN,
-        Some(Fill::Ones) => 1.0,
-        Some(Fill::Signs) => f32::from(rng.i8(-1..=1)),
-        Some(Fill::Integers) => f32::from(rng.i8(-3..=3)),
-        Some(Fill::Random) => 2.0 * rng.f32() - 1.0,
-        // The Box-Muller transform.
-        Some(Fill::Normal) => (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (TAU * rng.f32()).cos(),
-    };
-    (0..count.min(POOL)).map(|_| T::round(next())).collect()
-}
-
-/// An operand with its margins and the padding between its rows.
-pub struct HostMatrix<T> {
-    pub buffer: Vec<T>,
-    /// From the first element to just past the last.
-    pub view: Range<usize>,
+/// Where an operand's elements lie in a buffer. Its matrices are numbered product by product.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub dtype: DType,
     rows: usize,
     columns: usize,
+    batches: [usize; 2],
+    start_bytes: usize,
+    /// In elements.
     pitch: usize,
+    strides: [usize; 2],
 }
 
-impl<T: Number> HostMatrix<T> {
-    /// The operand as the kernel will find it. Whatever it must not read is NaN.
+impl Placement {
+    pub fn new(gemm: &Gemm, operand: Operand, start_bytes: usize) -> Self {
+        let storage = gemm.storage(operand);
+        Self {
+            dtype: storage.dtype,
+            rows: storage.rows,
+            columns: storage.columns,
+            batches: storage.batches,
+            start_bytes,
+            pitch: storage.pitch,
+            strides: storage.strides.map(|stride| stride as usize),
+        }
+    }
+
+    /// The bytes of part of a row.
+    #[inline]
+    pub fn bytes(&self, matrix: usize, row: usize, columns: Range<usize>) -> Range<usize> {
+        let (outer, inner) = (matrix / self.batches[1], matrix % self.batches[1]);
+        let first = outer * self.strides[0] + inner * self.strides[1] + row * self.pitch;
+        let at = |column| self.start_bytes + (first + column) * self.dtype.bytes();
+        at(columns.start)..at(columns.end)
+    }
+
+    /// The matrix, number and bytes of each row that has any.
+    pub fn rows(self) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+        let matrices = if self.columns == 0 { 0 } else { self.batches[0] * self.batches[1] };
+        (0..matrices).flat_map(move |matrix| {
+            (0..self.rows).map(move |row| (matrix, row, self.bytes(matrix, row, 0..self.columns)))
+        })
+    }
+}
+
+/// An operand with its margins, and the padding between its rows and matrices.
+pub struct HostMatrix {
+    pub buffer: Vec<u8>,
+    /// From the first byte of the first element to just past the last.
+    pub view: Range<usize>,
+    pub placement: Placement,
+}
+
+impl HostMatrix {
+    /// The operand as the kernel will find it. Whatever it must not read is poison.
     pub fn new(case: &Case, operand: Operand) -> Result<Self> {
-        let (gemm, storage) = (&case.gemm, case.gemm.storage(operand));
+        let (gemm, dtype) = (&case.gemm, case.gemm.storage(operand).dtype);
         ensure!(
-            storage.span() <= MAX_BUFFER_BYTES / size_of::<T>() as u64,
+            span_bytes(gemm, operand) <= MAX_BUFFER_BYTES,
             "{operand} is over the {} GiB that can be checked",
             MAX_BUFFER_BYTES >> 30
         );
-        let margin = if case.margins { MARGIN } else { 0 };
-        let start = margin + case.offsets[operand as usize];
-        let view = start..start + storage.span() as usize;
-        let outside = T::round(if operand == Operand::D { -7.25 } else { f32::NAN });
-        let (rows, columns, pitch) = (storage.rows, storage.columns, storage.pitch);
-        let mut matrix =
-            Self { buffer: vec![outside; view.end + margin], view, rows, columns, pitch };
+        let margin = if case.margins { MARGIN_BYTES } else { 0 };
+        let start = margin + case.offsets[operand as usize % case.offsets.len()] * dtype.bytes();
+        let view = start..start + span_bytes(gemm, operand) as usize;
+        let outside = if operand == Operand::D { GUARD } else { number::poison(dtype) };
+        let placement = Placement::new(gemm, operand, start);
+        let mut matrix = Self { buffer: vec![outside; view.end + margin], view, placement };
 
-        let is_read = match operand {
-            Operand::A | Operand::B => gemm.alpha() != 0.0,
-            _ => gemm.beta() != 0.0 && case.separate_c == (operand == Operand::C),
+        let (is_read, transposed) = match operand {
+            Operand::A => (gemm.alpha() != 0.0, gemm.layout().transposes_a()),
+            Operand::B => (gemm.alpha() != 0.0, gemm.layout().transposes_b()),
+            Operand::C => (gemm.beta() != 0.0, false),
+            Operand::D => (gemm.beta() != 0.0 && !case.separate_c, false),
+            _ => (gemm.alpha() != 0.0, false),
         };
-        let pool = pool(is_read.then_some(case.fill), operand, rows * columns);
-        let mut values = pool.iter().copied().cycle();
-        for row in (0..rows).take_while(|_| columns > 0) {
-            let first = matrix.index(row, 0);
-            let elements = matrix.buffer[first..first + columns].iter_mut();
-            elements.zip(&mut values).for_each(|(element, value)| *element = value);
+        // In place, C's elements are given in D's buffer.
+        let given = case.elements[operand as usize]
+            .or(case.elements[Operand::C as usize].filter(|_| operand == Operand::D));
+        match (given, operand) {
+            _ if !is_read => matrix.repeat(&[number::poison(dtype); 4096]),
+            (Some(given), _) if transposed => matrix.compute(|[_, row, column]| given(column, row)),
+            (Some(given), _) => matrix.compute(|[_, row, column]| given(row, column)),
+            (None, Operand::ScaleA | Operand::ScaleB) => {
+                matrix.compute(|place| case.fill.scale(operand, place));
+            }
+            (None, _) => {
+                let count = (placement.rows * placement.columns).saturating_mul(products(gemm));
+                matrix.repeat(&case.fill.pool(gemm, operand, count));
+            }
         }
         Ok(matrix)
     }
 
-    fn index(&self, row: usize, column: usize) -> usize {
-        self.view.start + row * self.pitch + column
+    /// Fills the rows from `pool`, over and over.
+    fn repeat(&mut self, pool: &[u8]) {
+        let mut next = 0;
+        for (_, _, mut bytes) in self.placement.rows() {
+            while !bytes.is_empty() {
+                let count = bytes.len().min(pool.len() - next);
+                self.buffer[bytes.start..][..count].copy_from_slice(&pool[next..][..count]);
+                (bytes.start, next) = (bytes.start + count, (next + count) % pool.len());
+            }
+        }
     }
 
-    /// Where each row lies in the buffer.
-    pub fn row_ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.rows).map(|row| self.index(row, 0)..self.index(row, self.columns))
+    fn compute(&mut self, element: impl Fn([usize; 3]) -> f32) {
+        let Placement { dtype, columns, .. } = self.placement;
+        for (matrix, row, bytes) in self.placement.rows() {
+            let values = (0..columns).map(|column| element([matrix, row, column]));
+            self.buffer[bytes].copy_from_slice(&number::to_bytes(dtype, values));
+        }
     }
 
-    pub fn get(&self, row: usize, column: usize) -> f64 {
-        self.buffer[self.index(row, column)].widen()
+    /// The bits of each element in part of a row.
+    pub fn bits(
+        &self,
+        matrix: usize,
+        row: usize,
+        columns: Range<usize>,
+    ) -> impl Iterator<Item = u32> {
+        // An empty row has no place in the buffer.
+        let bytes = self.placement.bytes(matrix, row, columns);
+        let bytes = if bytes.is_empty() { &[] } else { &self.buffer[bytes] };
+        bytes.chunks_exact(self.placement.dtype.bytes()).map(number::bits)
+    }
+
+    #[inline]
+    pub fn get(&self, matrix: usize, row: usize, column: usize) -> f64 {
+        let bytes = &self.buffer[self.placement.bytes(matrix, row, column..column + 1)];
+        number::decode(self.placement.dtype, number::bits(bytes))
     }
 
     /// Row `index`, or if `transposed`, that column.
-    pub fn line(&self, index: usize, transposed: bool) -> Vec<f32> {
+    pub fn line(&self, matrix: usize, index: usize, transposed: bool) -> Vec<f32> {
+        let Placement { dtype, rows, columns, .. } = self.placement;
         if transposed {
-            (0..self.rows).map(|row| self.get(row, index) as f32).collect()
+            (0..rows).map(|row| self.get(matrix, row, index) as f32).collect()
         } else {
-            (0..self.columns).map(|column| self.get(index, column) as f32).collect()
+            let bits = self.bits(matrix, index, 0..columns);
+            bits.map(|bits| number::decode(dtype, bits) as f32).collect()
         }
     }
 
     /// The same matrix with what a kernel left in its buffer.
-    pub fn with_buffer(&self, buffer: Vec<T>) -> Self {
-        Self { buffer, view: self.view.clone(), ..*self }
+    pub fn with_buffer(&self, buffer: Vec<u8>) -> Self {
+        Self { buffer, view: self.view.clone(), placement: self.placement }
     }
 
-    /// The first place outside the matrix's elements at which `after` differs, from its start.
+    /// The first element outside D's own at which `after` differs, counted from D's start.
     pub fn first_stray_write(&self, after: &Self) -> Option<isize> {
-        let rows = if self.columns == 0 { 0 } else { self.rows };
-        let gap_starts = (0..rows).map(|row| self.index(row, self.columns));
-        let gap_ends = (0..rows).map(|row| self.index(row, 0));
-        let gaps = [0].into_iter().chain(gap_starts).zip(gap_ends.chain([self.buffer.len()]));
-        let changed = |&index: &usize| self.buffer[index].bits() != after.buffer[index].bits();
-        let index = gaps.flat_map(|(start, end)| start..end).find(changed)?;
-        Some(index as isize - self.view.start as isize)
+        let Placement { dtype, rows, columns, batches, pitch, strides, .. } = self.placement;
+        // D's dimensions nest, so taking the widest first visits its rows in the order of memory.
+        let mut dimensions = [(rows, pitch), (batches[0], strides[0]), (batches[1], strides[1])];
+        dimensions.sort_by_key(|&(_, step)| step);
+        let steps = |level: usize| (0..dimensions[level].0).map(move |at| at * dimensions[level].1);
+        let starts = steps(2)
+            .flat_map(|outer| steps(1).map(move |middle| outer + middle))
+            .flat_map(|first| steps(0).map(move |inner| first + inner))
+            .take_while(|_| columns > 0)
+            .map(|start| self.view.start + start * dtype.bytes());
+
+        let mut gap_start = 0;
+        let stray = starts.chain([self.buffer.len()]).find_map(|start| {
+            let mut gap = std::mem::replace(&mut gap_start, start + columns * dtype.bytes())..start;
+            gap.find(|&index| self.buffer[index] != after.buffer[index])
+        })?;
+        Some((stray as isize - self.view.start as isize).div_euclid(dtype.bytes() as isize))
+    }
+}
+
+/// All that a case gives a kernel.
+pub struct HostOperands {
+    pub a: HostMatrix,
+    pub b: HostMatrix,
+    pub c: Option<HostMatrix>,
+    pub d: HostMatrix,
+    pub scales: Option<[HostMatrix; 2]>,
+}
+
+impl HostOperands {
+    pub fn new(case: &Case) -> Result<Self> {
+        Self::with_output(case, HostMatrix::new(case, Operand::D)?)
+    }
+
+    /// The inputs of a case, beside a D of the caller's.
+    pub fn with_output(case: &Case, d: HostMatrix) -> Result<Self> {
+        let matrix = |operand| HostMatrix::new(case, operand);
+        Ok(Self {
+            a: matrix(Operand::A)?,
+            b: matrix(Operand::B)?,
+            c: case.separate_c.then(|| matrix(Operand::C)).transpose()?,
+            d,
+            scales: match case.gemm.scaling() {
+                Scaling::None => None,
+                _ => Some([matrix(Operand::ScaleA)?, matrix(Operand::ScaleB)?]),
+            },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tilebake::Layout;
+
+    use super::*;
+    use crate::check::Fill;
+
+    #[test]
+    fn a_write_is_stray_unless_it_is_to_an_element_of_some_matrix() {
+        // Heads interleave within rows, with a gap after each head and after each sequence.
+        let gemm = Gemm::new(2, 3, 1, DType::F16, Layout::NT).with_batches([2, 2]);
+        let case = Case::new("heads", gemm, Fill::Ones).pitch(Operand::D, 9);
+        let d = HostMatrix::new(&case.strides(Operand::D, [20, 4]), Operand::D).unwrap();
+        let is_own = |at: isize| {
+            [0, 4, 9, 13, 20, 24, 29, 33].iter().any(|&start| (start..start + 3).contains(&at))
+        };
+        for at in -2..40 {
+            let mut after = d.with_buffer(d.buffer.clone());
+            after.buffer[d.view.start.strict_add_signed(2 * at + 1)] = 0;
+            assert_eq!(d.first_stray_write(&after), (!is_own(at)).then_some(at));
+        }
     }
 }

@@ -6,122 +6,130 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{CudaSlice, CudaStream};
-use tilebake::{Gpu, Kernel, Operand};
+use cudarc::driver::CudaStream;
+use tilebake::{Gemm, Gpu, Kernel, Operand, Split};
 
-use super::host::{HostMatrix, Number, with_types};
+use super::host::{HostMatrix, HostOperands, Placement, span_bytes};
 use super::reference::{Reference, THOROUGH};
-use super::{Case, Fill};
+use super::sample::{Sample, cluster_tile};
+use super::uploaded::{Inputs, Uploaded};
+use super::{Case, Fill, number};
 use crate::target::Target;
 
 /// The side of a square with more than 2^31 elements.
 const SIDE: usize = 46400;
-const DEPTH: usize = 8;
+/// A row of 16 bytes or more in every type.
+const DEPTH: usize = 16;
 /// The rows of that square that are downloaded at a time.
-const STRIP_ROWS: usize = 1024;
+const STRIP_ROWS: usize = 64;
 
-pub fn run(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
-    let tile = kernel.tile();
-    let size = [tile.m + 8, tile.n + 8, (kernel.stages() + 2) * tile.k].map(|side| side as usize);
-    let case =
-        Case::sized(kernel, "far apart", size, Fill::Integers).scaled(1.0, 1.0).without_margins();
+/// Spreads the rows of each operand in turn, and then the matrices of each, past 2^32 elements.
+pub fn far_apart(gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
+    let ([m, n], k) = (cluster_tile(kernel), kernel.tile().k as usize);
+    let case = |size| {
+        let case = Case::sized(kernel, "far apart", size, Fill::Integers);
+        case.scaled(1.0, 1.0).split(Split::Parts(1)).without_margins()
+    };
+    let rows = case([m + 8, n + 8, (kernel.stages() as usize + 2) * k]);
+    // With beta at 0, D can go through TMA.
+    let matrices = case([8, 8, k]).batches([1, 2]).scaled(1.0, 0.0);
     for operand in [Operand::A, Operand::B, Operand::D] {
         // The later half of the rows lie past 2^31 elements, and the last past 2^32.
-        let pitch =
-            (1usize << 32).div_ceil(case.gemm.storage(operand).rows - 1).next_multiple_of(8);
+        let count = rows.gemm.storage(operand).rows;
+        let pitch = (1usize << 32).div_ceil(count - 1).next_multiple_of(16);
         for pitch in [pitch, pitch + 1] {
-            with_types!(case.gemm, rows_far_apart(gpu, kernel, &case, (operand, pitch)))
+            run_spread(gpu, kernel, &rows, rows.gemm.with_pitch(operand, pitch))
                 .with_context(|| format!("{operand} with a pitch of {pitch}"))?;
         }
+        let stride = (1 << 32) + (1 << 20);
+        run_spread(gpu, kernel, &matrices, matrices.gemm.with_stride(operand, stride))
+            .with_context(|| format!("{operand} with a stride of {stride}"))?;
     }
-    let outcome = with_types!(kernel, square_of_ones(target, gpu, kernel));
-    target.run_all_blocks();
-    outcome.with_context(|| format!("ones, {SIDE}x{SIDE}x{DEPTH}"))
+    Ok(())
 }
 
-/// Runs a small case with the rows of one operand spread over a huge buffer.
-fn rows_far_apart<T: Number, U: Number>(
-    gpu: &Gpu,
-    kernel: &'static Kernel,
-    case: &Case,
-    (wide, pitch): (Operand, usize),
-) -> Result<()> {
-    let (a, b) = (HostMatrix::<T>::new(case, Operand::A)?, HostMatrix::<T>::new(case, Operand::B)?);
-    let c = HostMatrix::<U>::new(case, Operand::D)?;
-    let gemm = case.gemm.with_pitch(wide, pitch);
-    let (plan, stream) = (gpu.plan_with(kernel, gemm)?, gpu.context().default_stream());
+/// Runs a small case with its operands laid out as `wide` has them.
+fn run_spread(gpu: &Gpu, kernel: &'static Kernel, case: &Case, wide: Gemm) -> Result<()> {
+    let (plan, stream) = (gpu.plan_with(kernel, wide)?, gpu.context().default_stream());
+    let operands = HostOperands::new(case)?;
+    let inputs = Inputs::new(&operands, |operand, host| spread(&stream, host, &wide, operand))?;
+    let mut output = spread(&stream, &operands.d, &wide, Operand::D)?;
+    inputs.launch(&plan, &mut plan.workspace(&stream)?, &mut output)?;
 
-    let device_a = spread(&stream, &a, gemm.pitch(Operand::A))?;
-    let device_b = spread(&stream, &b, gemm.pitch(Operand::B))?;
-    let mut device_d = spread(&stream, &c, gemm.pitch(Operand::D))?;
-    plan.run(&stream, &mut plan.workspace(&stream)?, &device_a, &device_b, &mut device_d)?;
-
-    let mut d = c.with_buffer(c.buffer.clone());
-    for (row, range) in c.row_ranges().enumerate() {
-        let start = row * gemm.pitch(Operand::D);
-        stream.memcpy_dtoh(&device_d.slice(start..start + range.len()), &mut d.buffer[range])?;
+    let mut d = operands.d.with_buffer(operands.d.buffer.clone());
+    let places = d.placement.rows().zip(Placement::new(&wide, Operand::D, 0).rows());
+    for ((.., near), (.., far)) in places {
+        stream.memcpy_dtoh(&output.device.slice(far), &mut d.buffer[near])?;
     }
     stream.synchronize()?;
-    Reference { case, a: &a, b: &b, c: &c, budget: THOROUGH }.compare(&d).map(drop)
+    Reference { case, operands: &operands, budget: THOROUGH }.compare(&d).map(drop)
 }
 
-fn spread<T: Number>(
+fn spread<'a>(
     stream: &Arc<CudaStream>,
-    host: &HostMatrix<T>,
-    pitch: usize,
-) -> Result<CudaSlice<T>> {
-    let rows: Vec<_> = host.row_ranges().collect();
-    // SAFETY: any bits are a valid float, and only the rows that are filled below are read.
-    let mut device = unsafe { stream.alloc::<T>((rows.len() - 1) * pitch + rows[0].len()) }?;
-    for (row, range) in rows.into_iter().enumerate() {
-        stream.memcpy_htod(&host.buffer[range], &mut device.slice_mut(row * pitch..))?;
+    host: &'a HostMatrix,
+    wide: &Gemm,
+    operand: Operand,
+) -> Result<Uploaded<'a>> {
+    let mut matrix = unfilled(stream, host, wide, operand)?;
+    let places = host.placement.rows().zip(Placement::new(wide, operand, 0).rows());
+    for ((.., near), (.., far)) in places {
+        stream.memcpy_htod(&host.buffer[near], &mut matrix.device.slice_mut(far))?;
     }
-    Ok(device)
+    Ok(matrix)
 }
 
-/// A dense D of more than 2^31 elements. The emulator runs the first and last blocks of it.
-fn square_of_ones<T: Number, U: Number>(
-    target: &Target,
-    gpu: &Gpu,
-    kernel: &'static Kernel,
-) -> Result<()> {
-    let gemm = kernel.product([SIDE, SIDE, DEPTH]);
-    let (plan, stream) = (gpu.plan_with(kernel, gemm)?, gpu.context().default_stream());
-    let sampled = target.sample_blocks(plan.estimate().blocks(), 2).is_some();
-    let ones = stream.clone_htod(&vec![T::round(1.0); SIDE * DEPTH])?;
-    // SAFETY: any bits are a valid float, and only the rows that are zeroed below are read.
-    let mut d = unsafe { stream.alloc::<U>(SIDE * SIDE) }?;
-    let strips: Vec<_> = if sampled {
-        vec![0..SIDE, (SIDE - 1) * SIDE..SIDE * SIDE]
-    } else {
-        (0..SIDE)
-            .step_by(STRIP_ROWS)
-            .map(|top| top * SIDE..(top + STRIP_ROWS).min(SIDE) * SIDE)
-            .collect()
-    };
-    for strip in &strips {
-        stream.memset_zeros(&mut d.slice_mut(strip.clone()))?;
-    }
-    plan.run(&stream, &mut plan.workspace(&stream)?, &ones, &ones, &mut d)?;
+fn unfilled<'a>(
+    stream: &Arc<CudaStream>,
+    host: &'a HostMatrix,
+    wide: &Gemm,
+    operand: Operand,
+) -> Result<Uploaded<'a>> {
+    let bytes = span_bytes(wide, operand) as usize;
+    // SAFETY: any bits are a valid byte, and callers read only the rows that they fill.
+    Ok(Uploaded { host, device: unsafe { stream.alloc(bytes) }?, view: 0..bytes })
+}
 
-    let sum = U::round(DEPTH as f32).bits();
-    let mut buffer = vec![U::round(0.0); strips[0].len()];
-    for strip in strips {
-        let values = &mut buffer[..strip.len()];
-        stream.memcpy_dtoh(&d.slice(strip.clone()), values)?;
+/// A dense D of more than 2^31 elements. The emulator runs the blocks of its last tile.
+pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
+    let case = Case::sized(kernel, "ones", [SIDE, SIDE, DEPTH], Fill::Ones);
+    let gemm = case.gemm.with_split(Split::Parts(1));
+    let (plan, stream) = (gpu.plan_with(kernel, gemm)?, gpu.context().default_stream());
+    let sample = target.emulated.as_ref().and_then(|_| Sample::new(kernel, &plan.estimate(), 0));
+
+    // The host has the inputs of the whole square, and one element for its D.
+    let corner = HostOperands::new(&case.clone().with(|gemm| gemm.with_m(1).with_n(1)))?;
+    let operands = HostOperands::with_output(&case, corner.d)?;
+    let inputs = Inputs::upload(&stream, &operands)?;
+    let mut d = unfilled(&stream, &operands.d, &gemm, Operand::D)?;
+    let tops = if sample.is_some() { SIDE - 1..SIDE } else { 0..SIDE };
+    let row_bytes = SIDE * gemm.output().bytes();
+    stream.memset_zeros(&mut d.device.slice_mut(tops.start * row_bytes..))?;
+    let mut scratch = plan.workspace(&stream)?;
+    let blocks = sample.as_ref().map(|sample| sample.blocks.clone());
+    target.on_blocks(blocks, || {
+        inputs.launch(&plan, &mut scratch, &mut d)?;
+        Ok(stream.synchronize()?)
+    })?;
+
+    let sum = number::to_bytes(gemm.output(), [DEPTH as f32].into_iter());
+    let right = sum.repeat(STRIP_ROWS * SIDE);
+    let mut buffer = vec![0; right.len()];
+    for top in tops.step_by(STRIP_ROWS) {
+        let bytes = top * row_bytes..(top + STRIP_ROWS).min(SIDE) * row_bytes;
+        let strip = &mut buffer[..bytes.len()];
+        stream.memcpy_dtoh(&d.device.slice(bytes), strip)?;
         stream.synchronize()?;
-        let count = |bits| values.iter().filter(|value| value.bits() == bits).count();
-        let right = count(sum);
-        let complete = if sampled {
-            right > 0 && right + count(0) == values.len()
-        } else {
-            right == values.len()
+        let count = |element: &[u8]| strip.chunks(sum.len()).filter(|own| *own == element).count();
+        let complete = match sample {
+            Some(_) => count(&sum) > 0 && count(&sum) + count(&[0; 4][..sum.len()]) == SIDE,
+            None => *strip == right[..strip.len()],
         };
         ensure!(
             complete,
-            "of {} elements from row {}, {right} are {DEPTH}",
-            values.len(),
-            strip.start / SIDE
+            "in {gemm}, of {} elements from row {top}, {} are {DEPTH}",
+            strip.len() / sum.len(),
+            count(&sum)
         );
     }
     Ok(())

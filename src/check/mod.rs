@@ -2,14 +2,22 @@
 
 mod battery;
 mod case;
+mod element;
+mod fill;
 pub(crate) mod host;
 mod huge;
+mod launch;
+mod number;
 pub(crate) mod reference;
 mod run;
+mod sample;
+mod streams;
 mod trial;
+mod uploaded;
 
-pub use battery::battery;
-pub use case::{Case, Fill, Launch};
+pub use battery::{battery, battery_on};
+pub use case::{Case, Elements, Launch};
+pub use fill::Fill;
 pub use reference::Verdict;
-pub use run::run;
+pub use run::{output_bits, run, run_on};
 pub use trial::{Scale, Trial};

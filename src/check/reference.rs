@@ -1,15 +1,20 @@
-//! What D should hold, in f64, and how far from that it may be.
+//! Compares D with what it should hold.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
-use tilebake::Tile;
+use tilebake::Scaling;
 
-use super::Case;
-use super::host::{HostMatrix, Number};
+use super::element::{self, Line};
+use super::host::{HostMatrix, HostOperands, products};
+use super::sample::Sample;
+use super::{Case, number};
 
-/// About a second's worth of multiplies.
+/// Under a second's worth of multiplies.
 pub const THOROUGH: usize = 1 << 28;
+/// What an element costs however short its sum is, in multiplies.
+const LEAST_COST: usize = 16;
 
 /// What a passed comparison found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,73 +24,114 @@ pub struct Verdict {
     pub largest_error: f64,
     /// The largest share of its error bound that an element used.
     pub largest_share: f64,
+    /// If only some blocks ran, how many.
+    pub sampled_blocks: Option<usize>,
 }
 
-pub struct Reference<'a, T, U> {
+pub struct Reference<'a> {
     pub case: &'a Case,
-    pub a: &'a HostMatrix<T>,
-    pub b: &'a HostMatrix<T>,
-    pub c: &'a HostMatrix<U>,
+    /// As they were before the launch.
+    pub operands: &'a HostOperands,
     /// The multiplies that a comparison spends. Beyond them it samples.
     pub budget: usize,
 }
 
-impl<T: Number, U: Number> Reference<'_, T, U> {
+/// A rectangle of one product's D.
+struct Part {
+    product: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl Reference<'_> {
     /// Compares all of D.
-    pub fn compare(&self, d: &HostMatrix<U>) -> Result<Verdict> {
-        let (m, n) = (self.case.gemm.m(), self.case.gemm.n());
-        let mut verdict = Verdict::default();
-        self.compare_part(d, 0..m, 0..n, self.budget, &mut verdict)?;
-        Ok(verdict)
+    pub fn compare(&self, d: &HostMatrix) -> Result<Verdict> {
+        let gemm = &self.case.gemm;
+        let whole = |product| Part { product, rows: 0..gemm.m(), columns: 0..gemm.n() };
+        self.compare_parts(d, (0..products(gemm)).map(whole))
     }
 
-    /// Compares the tiles that were written when only this many blocks ran.
-    pub fn compare_tiles(&self, d: &HostMatrix<U>, tile: Tile, blocks: usize) -> Result<Verdict> {
-        let (m, n) = (self.case.gemm.m(), self.case.gemm.n());
+    /// Compares the tiles that were written when only some blocks ran.
+    pub(super) fn compare_sample(&self, d: &HostMatrix, sample: &Sample) -> Result<Verdict> {
+        let (gemm, before, [height, width]) = (&self.case.gemm, &self.operands.d, sample.tile);
+        let differs = |bytes: Range<usize>| before.buffer[bytes.clone()] != d.buffer[bytes];
+        let columns = |left: usize| left..gemm.n().min(left + width);
+        let mut written = BTreeSet::new();
+        for (product, row, _) in d.placement.rows().filter(|(.., bytes)| differs(bytes.clone())) {
+            let lefts = (0..gemm.n()).step_by(width);
+            let lefts =
+                lefts.filter(|&left| differs(d.placement.bytes(product, row, columns(left))));
+            written.extend(lefts.map(|left| (product, row - row % height, left)));
+        }
+
+        let found: Vec<_> = written.iter().map(|&(product, ..)| product).collect();
+        ensure!(
+            found == sample.products,
+            "{} blocks should finish {} tiles, but wrote to {}, or to those of other products",
+            sample.blocks.len(),
+            sample.products.len(),
+            found.len()
+        );
+        let tiles = written.into_iter().map(|(product, top, left)| Part {
+            product,
+            rows: top..gemm.m().min(top + height),
+            columns: columns(left),
+        });
+        Ok(Verdict { sampled_blocks: Some(sample.blocks.len()), ..self.compare_parts(d, tiles)? })
+    }
+
+    fn compare_parts(
+        &self,
+        d: &HostMatrix,
+        parts: impl ExactSizeIterator<Item = Part>,
+    ) -> Result<Verdict> {
+        let elements = self.budget / parts.len().max(1) / self.case.gemm.k().max(LEAST_COST);
         let mut verdict = Verdict::default();
-        let spans = |end: usize, side: u32| {
-            (0..end).step_by(side as usize).map(move |start| start..end.min(start + side as usize))
-        };
-        let written: Vec<_> = spans(m, tile.m)
-            .flat_map(|rows| spans(n, tile.n).map(move |columns| (rows.clone(), columns)))
-            .filter(|(rows, columns)| places(rows, columns).any(|(i, j)| !d.get(i, j).is_nan()))
-            .collect();
-        ensure!(written.len() == blocks, "{blocks} blocks wrote to {} tiles", written.len());
-        for (rows, columns) in written {
-            self.compare_part(d, rows, columns, self.budget / blocks, &mut verdict)?;
+        for part in parts.filter(|part| !part.rows.is_empty() && !part.columns.is_empty()) {
+            self.check_written(d, &part)?;
+            self.compare_part(d, part, elements.max(4), &mut verdict)?;
         }
         Ok(verdict)
     }
 
+    fn check_written(&self, d: &HostMatrix, part: &Part) -> Result<()> {
+        let output = self.case.gemm.output();
+        for i in part.rows.clone() {
+            let mut row = d.bits(part.product, i, part.columns.clone());
+            if let Some(offset) = row.position(|bits| number::is_poison(output, bits)) {
+                let (product, j) = (part.product, part.columns.start + offset);
+                bail!(
+                    "{} is {}: it was not written, or is made of what should not be read",
+                    self.name(product, i, j),
+                    d.get(product, i, j)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares about this many elements, on a grid that includes the corners.
     fn compare_part(
         &self,
-        d: &HostMatrix<U>,
-        rows: Range<usize>,
-        columns: Range<usize>,
-        budget: usize,
+        d: &HostMatrix,
+        Part { product, rows, columns }: Part,
+        elements: usize,
         verdict: &mut Verdict,
     ) -> Result<()> {
-        if rows.is_empty() || columns.is_empty() {
-            return Ok(());
-        }
-        if let Some((i, j)) = places(&rows, &columns).find(|&(i, j)| d.get(i, j).is_nan()) {
-            bail!("D[{i}, {j}] is NaN: it was not written, or is made of what should not be read");
-        }
-        let gemm = &self.case.gemm;
-        let elements = (budget / gemm.k().max(1)).max(4);
+        let c = self.operands.c.as_ref().unwrap_or(&self.operands.d);
         let row_count = rows.len().min(elements.isqrt().max(elements / columns.len()));
-        let a_rows: Vec<_> = spread(rows, row_count)
-            .map(|i| (i, self.a.line(i, gemm.layout().transposes_a())))
-            .collect();
+        let a_rows: Vec<_> = spread(rows, row_count).map(|i| (i, self.a_row(product, i))).collect();
         for j in spread(columns, elements / row_count) {
-            let b_column = self.b.line(j, !gemm.layout().transposes_b());
+            let b_column = self.b_column(product, j);
             for &(i, ref a_row) in &a_rows {
-                let (want, bound) = self.expected(a_row, &b_column, self.c.get(i, j));
-                let got = d.get(i, j);
+                let (want, bound) =
+                    element::expected(self.case, a_row, &b_column, c.get(product, i, j));
+                let got = d.get(product, i, j);
                 let error = if got == want { 0.0 } else { (got - want).abs() };
                 ensure!(
                     error <= bound,
-                    "D[{i}, {j}] is {got}, but should be {want} within {bound:.1e}"
+                    "{} is {got}, but should be {want} within {bound:.1e}",
+                    self.name(product, i, j)
                 );
                 verdict.compared += 1;
                 verdict.largest_error = verdict.largest_error.max(error);
@@ -95,35 +141,34 @@ impl<T: Number, U: Number> Reference<'_, T, U> {
         Ok(())
     }
 
-    /// One element of D, and the most that a right kernel can differ from it.
-    fn expected(&self, a_row: &[f32], b_column: &[f32], c: f64) -> (f64, f64) {
-        let gemm = &self.case.gemm;
-        let (alpha, beta) = (f64::from(gemm.alpha() as f32), f64::from(gemm.beta() as f32));
-        let (mut value, mut magnitude) = (0.0, 0.0);
-        if alpha != 0.0 && gemm.k() != 0 {
-            for (&a, &b) in a_row.iter().zip(b_column) {
-                let product = f64::from(a) * f64::from(b);
-                (value, magnitude) = (value + product, magnitude + product.abs());
-            }
-            (value, magnitude) = (value * alpha, magnitude * alpha.abs());
-        }
-        if beta != 0.0 {
-            (value, magnitude) = (value + beta * c, magnitude + (beta * c).abs());
-        }
-        if self.case.fill.is_exact() {
-            return (U::round(value as f32).widen(), 0.0);
-        }
-        // Products are exact. A tensor core adds four or more at a time, and truncates each of them
-        // and then their sum: every such step loses under one f32 ulp of a partial sum, which
-        // `magnitude` bounds. Scaling and adding C round twice more, and the store once.
-        let steps = (gemm.k() + 2 * gemm.k().div_ceil(4) + 2) as f64;
-        let summing = (steps * f64::from(f32::EPSILON)).exp_m1() * magnitude;
-        (value, summing + U::UNIT_ROUNDOFF * (value.abs() + summing) + U::SMALLEST)
+    fn a_row(&self, product: usize, i: usize) -> Line {
+        let transposed = self.case.gemm.layout().transposes_a();
+        self.line(self.operands.a.line(product, i, transposed), 0, product, i)
     }
-}
 
-fn places(rows: &Range<usize>, columns: &Range<usize>) -> impl Iterator<Item = (usize, usize)> {
-    rows.clone().flat_map(|i| columns.clone().map(move |j| (i, j)))
+    fn b_column(&self, product: usize, j: usize) -> Line {
+        let gemm = &self.case.gemm;
+        let values = self.operands.b.line(product, j, !gemm.layout().transposes_b());
+        let sharing = if gemm.scaling() == Scaling::Block { Scaling::BLOCK as usize } else { 1 };
+        self.line(values, 1, product, j / sharing)
+    }
+
+    fn line(&self, values: Vec<f32>, factor: usize, product: usize, scale_row: usize) -> Line {
+        let gemm = &self.case.gemm;
+        let row = if gemm.scaling() == Scaling::Tensor { 0 } else { scale_row };
+        let scales = match &self.operands.scales {
+            Some(scales) => scales[factor].line(product, row, false),
+            None => vec![1.0],
+        };
+        Line::new(gemm.math(), values, scales)
+    }
+
+    fn name(&self, product: usize, i: usize, j: usize) -> String {
+        match products(&self.case.gemm) {
+            1 => format!("D[{i}, {j}]"),
+            _ => format!("D[{i}, {j}] of product {product}"),
+        }
+    }
 }
 
 /// All of a range, or `count` evenly spaced members that include both of its ends.

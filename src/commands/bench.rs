@@ -55,7 +55,7 @@ impl Bench {
         let width = shapes.iter().map(|shape| shape.name.chars().count()).fold(4, usize::max);
         writeln!(
             out,
-            "{:width$}         us  spread    peer us  speedup  vs first  TFLOP/s    GB/s  roofline",
+            "{:width$}         us  spread    peer us  speedup  vs first  TFLOP/s    GB/s  roofline  dependent us",
             "name"
         )?;
 
@@ -103,6 +103,7 @@ fn figures(row: &GemmRow) -> String {
         cell(row.tflops, 7, 1),
         cell(row.gb_per_s, 6, 0),
         percent(row.roofline_share, 7, 0),
+        cell(row.dependent_us, 12, 1),
         row.note.clone(),
     ];
     cells.join("  ").trim_end().to_owned()

@@ -1,9 +1,11 @@
 //! `tilebake` with no command: the whole path, from the baked table to a checked result.
 
+use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
+use std::iter;
 
 use anyhow::Result;
-use tilebake::{DType, Gemm, Kernel, Layout};
+use tilebake::{DType, Form, Gemm, Kernel, Layout, Math};
 
 use crate::check::{self, Case, Fill};
 use crate::stock;
@@ -38,26 +40,25 @@ fn show_stock_set(out: &mut impl Write) -> Result<()> {
     let kernels = stock::SET.kernels();
     let ptx_bytes: usize = kernels.iter().map(|kernel| kernel.ptx().len()).sum();
     writeln!(out, "Stock set: {} kernels, {:.1} MB of PTX", kernels.len(), ptx_bytes as f64 / 1e6)?;
-    writeln!(out, "  arch  tile        stages  threads  shared   types      layouts")?;
+    writeln!(out, "  arch   form         general  for a shape  tiles  inputs")?;
 
-    let key = |kernel: &Kernel| (kernel.arch(), kernel.tile(), kernel.dtype(), kernel.output());
-    for (index, kernel) in kernels.iter().enumerate() {
-        if kernels[..index].iter().any(|earlier| key(earlier) == key(kernel)) {
+    let archs: BTreeSet<_> = kernels.iter().map(|kernel| kernel.arch()).collect();
+    for (arch, &form) in archs.into_iter().flat_map(|arch| iter::repeat(arch).zip(Form::ALL)) {
+        let mut family = kernels.to_vec();
+        family.retain(|kernel| (kernel.arch(), kernel.form()) == (arch, form));
+        if family.is_empty() {
             continue;
         }
-        let alike = kernels.iter().filter(|other| key(other) == key(kernel));
-        let layouts: Vec<_> = alike.map(|other| other.layout().name()).collect();
-        writeln!(
-            out,
-            "  {:<5} {:<11} {:>6}  {:>7}  {:>3} KiB  {:<10} {}",
-            kernel.arch(),
-            kernel.tile().to_string(),
-            kernel.stages(),
-            kernel.threads(),
-            kernel.shared_bytes() / 1024,
-            format!("{}->{}", kernel.dtype(), kernel.output()),
-            layouts.join(" "),
-        )?;
+        let shaped = family.iter().filter(|kernel| kernel.is_specialised()).count();
+        let general = family.len() - shaped;
+        let tiles = family.iter().map(|kernel| kernel.tile()).collect::<HashSet<_>>().len();
+        let inputs: BTreeSet<_> = family.iter().map(|kernel| input_name(kernel)).collect();
+        let inputs = Vec::from_iter(inputs).join(" ");
+        writeln!(out, "  {arch:<6} {form:<12} {general:>7}  {shaped:>11}  {tiles:>5}  {inputs}")?;
     }
     Ok(())
+}
+
+fn input_name(kernel: &Kernel) -> &'static str {
+    if kernel.math() == Math::Tf32 { kernel.math().name() } else { kernel.dtype().name() }
 }

@@ -5,9 +5,9 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::{Value, json};
-use tilebake::{Choice, DType, Device, Estimate, Gemm, Kernel, Layout, Mismatch};
+use tilebake::{Choice, DType, Device, Estimate, Gemm, Kernel, Layout, Math, Mismatch, Scaling};
 
-use crate::shapes::{parse_dtype, parse_layout};
+use crate::shapes::{both_maths, parse_dtype, parse_input, parse_layout, parse_math};
 use crate::stock;
 use crate::target::{self, DeviceName};
 
@@ -17,15 +17,27 @@ pub(super) struct Explain {
     /// The product's size, such as 8x4096x4096
     #[arg(value_name = "MxNxK", value_parser = parse_size)]
     size: [usize; 3],
-    /// The type of A and B
-    #[arg(long, default_value = "f16", value_parser = parse_dtype)]
-    dtype: DType,
-    /// The type of C and D [default: the inputs' type]
+    /// The type of A and B; tf32 is f32 with that math
+    #[arg(long, default_value = "f16", value_parser = parse_input)]
+    dtype: (DType, Math),
+    /// The type of C and D [default: the inputs' type, or bf16 for fp8 and i32 for i8]
     #[arg(long, value_parser = parse_dtype)]
     output: Option<DType>,
     /// How A and B are stored: nn, nt, tn or tt
     #[arg(long, default_value = "nt", value_parser = parse_layout)]
     layout: Layout,
+    /// The precision that may be given up: full, tf32 for f32, or fast for sums of fp8
+    #[arg(long, value_parser = parse_math)]
+    math: Option<Math>,
+    /// The scales of fp8 inputs: none, tensor, row or block
+    #[arg(long, default_value = "none", value_parser = parse_scaling)]
+    scales: Scaling,
+    /// How many such products there are
+    #[arg(long, value_name = "COUNT", default_value_t = 1)]
+    batch: usize,
+    /// Give each row the same bits whatever m and the batch are
+    #[arg(long)]
+    batch_invariant: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -39,11 +51,20 @@ fn parse_size(text: &str) -> Result<[usize; 3]> {
         .context("write three whole numbers, as in 8x4096x4096")
 }
 
+fn parse_scaling(name: &str) -> Result<Scaling> {
+    let found = Scaling::ALL.iter().find(|scaling| scaling.name().eq_ignore_ascii_case(name));
+    found.copied().context("use none, tensor, row or block")
+}
+
 impl Explain {
     pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
-        let [m, n, k] = self.size;
-        let output = self.output.unwrap_or(self.dtype);
-        let gemm = Gemm::new(m, n, k, self.dtype, self.layout).with_output(output);
+        let ([m, n, k], (dtype, implied_math)) = (self.size, self.dtype);
+        let gemm = Gemm::new(m, n, k, dtype, self.layout)
+            .with_math(both_maths(implied_math, self.math)?)
+            .with_scaling(self.scales)
+            .with_batch(self.batch)
+            .with_batch_invariance(self.batch_invariant);
+        let gemm = self.output.map_or(gemm, |output| gemm.with_output(output));
         let (device, label) = target::describe(device)?;
         let ranking = Ranking::new(device, label, gemm)?;
         if self.json { Ok(writeln!(out, "{:#}", ranking.to_json())?) } else { ranking.print(out) }
@@ -56,23 +77,45 @@ struct Ranking {
     pick: Choice,
     /// The kernels that can run it, best first.
     candidates: Vec<(&'static Kernel, Estimate)>,
-    /// Those of the right types and layout that cannot.
+    /// Those of the right types, layout and scales that cannot.
     passed_over: Vec<(&'static Kernel, Mismatch)>,
+    /// How many more of those were baked for other shapes.
+    other_shapes: usize,
+}
+
+fn is_for_other_shapes(kernel: &Kernel, gemm: &Gemm) -> bool {
+    kernel.design().shape.is_some_and(|shape| {
+        let sizes = [gemm.m(), gemm.n(), gemm.k(), gemm.batches()[1]];
+        let mut ranges = [shape.m, shape.n, shape.k, shape.batch].into_iter().zip(sizes);
+        ranges.any(|([least, most], size)| !(least as usize..=most as usize).contains(&size))
+    })
+}
+
+/// Whether two kernels that are batch-invariant alone give the same bits as each other.
+fn sum_alike(a: &Kernel, b: &Kernel) -> bool {
+    (a.form().is_persistent(), a.math()) == (b.form().is_persistent(), b.math())
 }
 
 impl Ranking {
     fn new(device: Device, label: String, gemm: Gemm) -> Result<Self> {
         let pick = stock::try_select(device, gemm)?;
-        let (mut candidates, mut passed_over) = (Vec::new(), Vec::new());
+        let (mut candidates, mut passed_over, mut other_shapes) = (Vec::new(), Vec::new(), 0);
         for &kernel in stock::SET.kernels() {
             match kernel.estimate(device, gemm) {
+                Ok(_) if gemm.is_batch_invariant() && !sum_alike(kernel, pick.kernel()) => {
+                    passed_over.push((kernel, Mismatch::BatchInvariance));
+                }
                 Ok(estimate) => candidates.push((kernel, estimate)),
-                Err(Mismatch::DType | Mismatch::Output | Mismatch::Layout) => {}
+                Err(Mismatch::DType | Mismatch::Output | Mismatch::Layout | Mismatch::Scaling) => {}
+                Err(_) if is_for_other_shapes(kernel, &gemm) => other_shapes += 1,
                 Err(mismatch) => passed_over.push((kernel, mismatch)),
             }
         }
-        candidates.sort_by(|(_, a), (_, b)| a.microseconds().total_cmp(&b.microseconds()));
-        Ok(Self { device, label, pick, candidates, passed_over })
+        // Of equals, selection takes the one for the newer architecture.
+        candidates.sort_by(|(a, a_cost), (b, b_cost)| {
+            b_cost.beats(a_cost).cmp(&a_cost.beats(b_cost)).then(b.arch().cmp(&a.arch()))
+        });
+        Ok(Self { device, label, pick, candidates, passed_over, other_shapes })
     }
 
     fn to_json(&self) -> Value {
@@ -81,6 +124,10 @@ impl Ranking {
                 "kernel": kernel.name(),
                 "tile": [kernel.tile().m, kernel.tile().n, kernel.tile().k],
                 "blocks": estimate.blocks(),
+                "form": kernel.form().name(),
+                "parts": estimate.parts(),
+                "workspace_bytes": estimate.workspace_bytes(),
+                "wasteful": estimate.is_wasteful(),
                 "modelled_us": estimate.microseconds(),
                 "bound": estimate.bound().to_string(),
             })
@@ -93,6 +140,7 @@ impl Ranking {
         report["candidates"] =
             self.candidates.iter().map(|&(kernel, cost)| row(kernel, cost)).collect();
         report["passed_over"] = self.passed_over.iter().map(reason).collect();
+        report["other_shapes"] = self.other_shapes.into();
         report
     }
 
@@ -103,21 +151,41 @@ impl Ranking {
         writeln!(out, "Kernel   {}", kernel.name())?;
         writeln!(
             out,
-            "Why      the least modelled time of {} that can run it: {} blocks on {} SMs, bound by {}\n",
+            "Why      ranked first of {} that can run it: {} blocks on {} SMs, bound by {}",
             self.candidates.len(),
             estimate.blocks(),
             self.device.sms(),
             estimate.bound(),
         )?;
-        let width =
-            stock::SET.kernels().iter().map(|kernel| kernel.name().len()).max().unwrap_or(0);
-        writeln!(out, "{:width$}  {:>9}  {:>11}  bound by", "candidate", "blocks", "modelled us")?;
+        let kib = |estimate: &Estimate| estimate.workspace_bytes().div_ceil(1024);
+        if estimate.parts() > 1 {
+            let (parts, kib) = (estimate.parts(), kib(&estimate));
+            writeln!(out, "Split    K in up to {parts} parts, through {kib} KiB of workspace")?;
+        }
+
+        let listed = self.candidates.iter().map(|(kernel, _)| kernel);
+        let listed = listed.chain(self.passed_over.iter().map(|(kernel, _)| kernel));
+        let width = listed.map(|kernel| kernel.name().len()).max().unwrap_or(0);
+        writeln!(
+            out,
+            "\n{:width$}     blocks  parts  workspace KiB  modelled us  bound by",
+            "candidate"
+        )?;
         for (kernel, estimate) in &self.candidates {
-            let (name, blocks, time) = (kernel.name(), estimate.blocks(), estimate.microseconds());
-            writeln!(out, "{name:width$}  {blocks:>9}  {time:>11.1}  {}", estimate.bound())?;
+            let (name, blocks, parts) = (kernel.name(), estimate.blocks(), estimate.parts());
+            let (kib, time, bound) = (kib(estimate), estimate.microseconds(), estimate.bound());
+            write!(
+                out,
+                "{name:width$}  {blocks:>9}  {parts:>5}  {kib:>13}  {time:>11.1}  {bound}"
+            )?;
+            let waste = "; leaves SMs idle, or reads the weights twice";
+            writeln!(out, "{}", if estimate.is_wasteful() { waste } else { "" })?;
         }
         for (kernel, mismatch) in &self.passed_over {
             writeln!(out, "{:width$}  passed over: it {mismatch}", kernel.name())?;
+        }
+        if self.other_shapes > 0 {
+            writeln!(out, "and {} baked for other shapes", self.other_shapes)?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use tilebake::{Gpu, Plan};
+use tilebake::Gpu;
 use tilebake_emulator::Schedule;
 
 use crate::check::{self, Case, Fill};
@@ -13,10 +13,6 @@ use crate::progress::Progress;
 use crate::shapes::{self, Shape};
 use crate::stock;
 use crate::target::{DeviceName, Target};
-
-/// The multiply-adds of one shape that the emulator is given, a few seconds' worth. Of a larger
-/// product it runs a sample of the blocks.
-const EMULATED_WORK: u64 = 1 << 30;
 
 /// Runs the stock kernels against an f64 reference
 #[derive(Args)]
@@ -70,17 +66,21 @@ impl<W: Write> Run<'_, W> {
         kernels.retain(|kernel| kernel.name().contains(filter));
         ensure!(!kernels.is_empty(), "no stock kernel has `{filter}` in its name");
         for kernel in self.out.track(kernels) {
-            if let Err(mismatch) = kernel.estimate(self.gpu.device(), kernel.product([1; 3])) {
+            if let Err(mismatch) = kernel.estimate(self.gpu.device(), kernel.smallest_product()) {
                 self.skip(kernel.name(), &format!("it {mismatch}"))?;
                 continue;
             }
-            let (cases, failed_before) = (check::battery(kernel), self.failed);
+            let (cases, failed_before) = (check::battery_on(&self.target, kernel), self.failed);
+            let mut sampled = 0;
             for case in &cases {
                 if let Some(device) = &self.target.emulated {
                     device.set_schedule(Schedule::seeded((self.passed + self.failed) as u64));
                 }
-                match check::run(&self.gpu, kernel, case) {
-                    Ok(_) => self.passed += 1,
+                match check::run_on(&self.target, &self.gpu, kernel, case) {
+                    Ok(verdict) => {
+                        self.passed += 1;
+                        sampled += usize::from(verdict.sampled_blocks.is_some());
+                    }
                     Err(error) => {
                         self.fail(
                             &format!("{}, {} ({})", kernel.name(), case.name, case.gemm),
@@ -90,7 +90,12 @@ impl<W: Write> Run<'_, W> {
                 }
             }
             if self.failed == failed_before {
-                writeln!(self.out, "ok       {}: {} cases", kernel.name(), cases.len())?;
+                let plural = if cases.len() == 1 { "" } else { "s" };
+                write!(self.out, "ok       {}: {} case{plural}", kernel.name(), cases.len())?;
+                if sampled > 0 {
+                    write!(self.out, ", {sampled} on a sample of the blocks")?;
+                }
+                writeln!(self.out)?;
             }
         }
         Ok(())
@@ -100,44 +105,26 @@ impl<W: Write> Run<'_, W> {
         self.out.track(shapes).try_for_each(|shape| self.shape(shape))
     }
 
-    fn shape(&mut self, shape @ Shape { name, batch, .. }: &Shape) -> Result<()> {
-        let Some(gemm) = shape.gemm() else {
-            return self.skip(name, &format!("there are no kernels for {}", shape.dtype));
+    fn shape(&mut self, shape @ Shape { name, .. }: &Shape) -> Result<()> {
+        let choice = match shape.pick(self.gpu.device()) {
+            Ok(Ok(choice)) => choice,
+            Ok(Err(reason)) => return self.skip(name, &reason),
+            Err(error) => return self.fail(name, &error),
         };
-        let plan = match self.gpu.plan(gemm) {
-            Ok(plan) => plan,
-            Err(error) => return self.fail(name, &error.into()),
-        };
-        let sampled_blocks = self.sample_blocks(&plan);
+        let (gemm, kernel) = (choice.gemm(), choice.kernel());
+        let what = format!("{gemm} on {}", kernel.name());
         // Integers are compared exactly, where a bound for random inputs would grow with k.
-        let case = Case { sampled_blocks, ..Case::new("shape", gemm, Fill::Integers) };
-        match check::run(&self.gpu, plan.kernel(), &case) {
-            Ok(verdict) => {
-                self.passed += 1;
-                let (kernel, compared) = (plan.kernel().name(), verdict.compared);
-                write!(
-                    self.out,
-                    "ok       {name}: {gemm} on {kernel}, {compared} outputs compared"
-                )?;
-                if let Some(sampled) = sampled_blocks {
-                    write!(self.out, ", {sampled} of {} blocks run", plan.estimate().blocks())?;
-                }
-                Ok(writeln!(
-                    self.out,
-                    "{}",
-                    if *batch > 1 { ", one product of the batch" } else { "" }
-                )?)
-            }
-            Err(error) => {
-                self.fail(&format!("{name} ({gemm} on {})", plan.kernel().name()), &error)
-            }
+        let case = Case::new("shape", gemm, Fill::Integers);
+        let verdict = match check::run_on(&self.target, &self.gpu, kernel, &case) {
+            Ok(verdict) => verdict,
+            Err(error) => return self.fail(&format!("{name} ({what})"), &error),
+        };
+        self.passed += 1;
+        write!(self.out, "ok       {name}: {what}, {} outputs compared", verdict.compared)?;
+        if let Some(sampled) = verdict.sampled_blocks {
+            write!(self.out, ", {sampled} of {} blocks run", choice.estimate().blocks())?;
         }
-    }
-
-    fn sample_blocks(&self, plan: &Plan) -> Option<usize> {
-        let tile = plan.kernel().tile();
-        let work = u64::from(tile.m * tile.n) * (plan.gemm().k() as u64).max(tile.k.into());
-        self.target.sample_blocks(plan.estimate().blocks(), EMULATED_WORK / work)
+        Ok(writeln!(self.out)?)
     }
 
     fn skip(&mut self, name: &str, reason: &str) -> Result<()> {

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
+use tilebake::Math;
+
 use super::targets::{Standing, State};
 use super::{Evidence, Report, Results};
 use crate::stock;
@@ -55,6 +57,7 @@ impl Report {
             "TFLOP/s",
             "GB/s",
             "Roofline",
+            "Dependent launch, us",
         ];
         header(f, &columns)?;
         let mut missing = 0;
@@ -70,12 +73,15 @@ impl Report {
             let figure = |figure: Option<f64>, places| {
                 figure.map(|figure| format!("{figure:.places$}")).unwrap_or_default()
             };
+            let batch =
+                if shape.batch > 1 { format!("{} of ", shape.batch) } else { String::new() };
+            let fast = if shape.math == Math::FastAccumulation { ", fast sums" } else { "" };
             row(
                 f,
                 &[
                     shape.name.clone(),
-                    format!("{}x{}x{}", timed.m, timed.n, timed.k),
-                    format!("{} {}", timed.dtype, timed.layout),
+                    format!("{batch}{}x{}x{}", timed.m, timed.n, timed.k),
+                    format!("{} {}{fast}", timed.dtype, timed.layout),
                     time(timed.time_us, timed.spread),
                     time(timed.peer_us, timed.peer_spread),
                     figure(timed.speedup, 2),
@@ -83,10 +89,12 @@ impl Report {
                     figure(timed.tflops, 1),
                     figure(timed.gb_per_s, 0),
                     figure(timed.roofline_share.map(|share| 100.0 * share), 0) + "%",
+                    figure(timed.dependent_us, 1),
                 ],
             )?;
         }
         writeln!(f, "\nTimes are medians, with the interquartile range in brackets.")?;
+        writeln!(f, "No speedup counts the times with dependent launch.")?;
         if missing > 0 {
             writeln!(
                 f,

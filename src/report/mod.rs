@@ -12,7 +12,7 @@ use tilebake::{Device, Kernel};
 
 use self::targets::{SpeedTarget, Standing};
 use crate::bench::benchable;
-use crate::check::Trial;
+use crate::check::{Scale, Trial};
 use crate::measurements::{self, CheckRow, EMULATED, GemmRow, Status, ptx_hash};
 use crate::shapes::{self, Shape};
 use crate::stock;
@@ -119,7 +119,7 @@ impl Results {
     fn current(&self, shape: &Shape) -> Option<&GemmRow> {
         let row = self.timings.iter().find(|row| row.is_for(shape) && row.time_us.is_some())?;
         let kernel = match Device::from_name(&self.name) {
-            Some(device) => stock::try_select(device, benchable(shape).ok()?).ok()?.kernel(),
+            Some(device) => benchable(shape, device).ok()?.ok()?.kernel(),
             None => stock::SET.kernels().iter().find(|kernel| kernel.name() == row.kernel)?,
         };
         (row.kernel == kernel.name() && row.ptx_hash == ptx_hash(kernel)).then_some(row)
@@ -135,7 +135,8 @@ impl Results {
             .filter(|row| row.status == Status::Failed)
             .map(|row| row.check.as_str())
             .collect();
-        let trials = Trial::ALL.map(Trial::name).into_iter();
+        let trials = Trial::ALL.into_iter().filter(|trial| trial.suits(kernel, Scale::Full));
+        let trials = trials.map(Trial::name);
         let missing: Vec<_> =
             trials.filter(|trial| current.iter().all(|row| row.check != *trial)).collect();
         if !failed.is_empty() {

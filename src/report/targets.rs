@@ -19,30 +19,42 @@ pub struct SpeedTarget {
     pub geomean: f64,
     /// The least for any one row.
     pub floor: Option<f64>,
-    // Each filter that is given must hold. Ranges include both ends.
-    suites: Option<Vec<String>>,
-    names: Option<Vec<String>>,
-    dtypes: Option<Vec<String>>,
-    m: Option<[usize; 2]>,
-    /// n times k.
-    weights: Option<[usize; 2]>,
-    batch: Option<[usize; 2]>,
+    /// It covers the shapes that pass any one of these.
+    rows: Vec<Filter>,
 }
 
 impl SpeedTarget {
     pub fn covers(&self, shape: &Shape) -> bool {
+        self.rows.iter().any(|filter| filter.passes(shape))
+    }
+}
+
+/// Each key that is given must hold. Ranges include both ends.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Filter {
+    suites: Option<Vec<String>>,
+    names: Option<Vec<String>>,
+    dtypes: Option<Vec<String>>,
+    m: Option<[usize; 2]>,
+    /// The size of one product's B.
+    weight_bytes: Option<[usize; 2]>,
+    batch: Option<[usize; 2]>,
+}
+
+impl Filter {
+    fn passes(&self, shape: &Shape) -> bool {
         let listed = |list: &Option<Vec<String>>, word: &str| {
             list.as_ref().is_none_or(|list| list.iter().any(|item| item == word))
         };
         let within = |range: Option<[usize; 2]>, value| {
             range.is_none_or(|[low, high]| (low..=high).contains(&value))
         };
-        let [m, n, k] = shape.size;
         listed(&self.suites, &shape.suite)
             && listed(&self.names, &shape.name)
             && listed(&self.dtypes, shape.dtype)
-            && within(self.m, m)
-            && within(self.weights, n.saturating_mul(k))
+            && within(self.m, shape.size[0])
+            && within(self.weight_bytes, shape.weight_bytes())
             && within(self.batch, shape.batch)
     }
 }
@@ -58,6 +70,8 @@ pub fn read(path: &Path, shapes: &[Shape]) -> Result<Vec<SpeedTarget>> {
         let File { target: targets } = toml::from_str(&fs::read_to_string(path)?)?;
         for target @ SpeedTarget { name, .. } in &targets {
             ensure!(shapes.iter().any(|shape| target.covers(shape)), "`{name}` covers no shape");
+            let is_used = |filter: &Filter| shapes.iter().any(|shape| filter.passes(shape));
+            ensure!(target.rows.iter().all(is_used), "one of the `rows` of `{name}` fits no shape");
             let positive =
                 [target.geomean].into_iter().chain(target.floor).all(|speedup| speedup > 0.0);
             ensure!(positive, "the speedups of `{name}` must be above 0");

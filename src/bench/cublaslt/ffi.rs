@@ -13,12 +13,25 @@ pub const NOT_SUPPORTED: Status = 15;
 
 pub const R_32F: c_int = 0;
 pub const R_16F: c_int = 2;
+pub const R_8I: c_int = 3;
+pub const R_32I: c_int = 10;
 pub const R_16BF: c_int = 14;
+pub const R_8F_E4M3: c_int = 28;
+pub const R_8F_E5M2: c_int = 29;
 pub const COMPUTE_32F: c_int = 68;
+pub const COMPUTE_32I: c_int = 72;
+pub const COMPUTE_32F_FAST_TF32: c_int = 77;
+
+/// Takes an `i32`.
+pub const LAYOUT_BATCH_COUNT: c_int = 5;
+/// Takes an `i64`, in elements.
+pub const LAYOUT_BATCH_STRIDE: c_int = 6;
 
 /// Each takes an `i32`: 0 for a matrix as stored, 1 for its transpose.
 pub const DESC_TRANSA: c_int = 3;
 pub const DESC_TRANSB: c_int = 4;
+/// Takes an `i8`: 1 to leave sums of fp8 products in the tensor cores.
+pub const DESC_FAST_ACCUM: c_int = 25;
 /// Takes a `u64`.
 pub const PREF_MAX_WORKSPACE_BYTES: c_int = 1;
 /// Takes a `u32`.
@@ -69,6 +82,7 @@ functions! {
     desc_set = cublasLtMatmulDescSetAttribute(Handle, c_int, *const c_void, usize) -> Status;
     desc_destroy = cublasLtMatmulDescDestroy(Handle) -> Status;
     layout_create = cublasLtMatrixLayoutCreate(*mut Handle, c_int, u64, u64, i64) -> Status;
+    layout_set = cublasLtMatrixLayoutSetAttribute(Handle, c_int, *const c_void, usize) -> Status;
     layout_destroy = cublasLtMatrixLayoutDestroy(Handle) -> Status;
     preference_create = cublasLtMatmulPreferenceCreate(*mut Handle) -> Status;
     preference_set = cublasLtMatmulPreferenceSetAttribute(Handle, c_int, *const c_void, usize) -> Status;
@@ -78,11 +92,11 @@ functions! {
         Handle, Handle, Handle, Handle, Handle, Handle, Handle,
         c_int, *mut HeuristicResult, *mut c_int,
     ) -> Status;
-    // Each matrix is a device address followed by its layout.
+    // Each matrix is a device address followed by its layout. Scalars are of the scale type.
     matmul = cublasLtMatmul(
         Handle, Handle,
-        *const f32, u64, Handle, u64, Handle,
-        *const f32, u64, Handle, u64, Handle,
+        *const c_void, u64, Handle, u64, Handle,
+        *const c_void, u64, Handle, u64, Handle,
         *const Algorithm, u64, usize, CUstream,
     ) -> Status;
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
-use tilebake::{DType, Gemm, Operand};
+use tilebake::{DType, Gemm, Math, Operand, Scaling};
 
 pub use self::ffi::Algorithm;
 use self::ffi::{Api, Handle, HeuristicResult, Status};
@@ -65,23 +65,44 @@ impl Api {
             DType::F16 => ffi::R_16F,
             DType::Bf16 => ffi::R_16BF,
             DType::F32 => ffi::R_32F,
+            DType::E4m3 => ffi::R_8F_E4M3,
+            DType::E5m2 => ffi::R_8F_E5M2,
+            DType::I8 => ffi::R_8I,
+            DType::I32 => ffi::R_32I,
             other => bail!("we have no binding for {other}"),
         };
         let (rows, columns, leading) =
             (storage.columns as u64, storage.rows as u64, storage.pitch as i64);
         // SAFETY: `out` points to a live handle, and the rest are plain values.
         let create = |out| unsafe { (self.layout_create)(out, dtype, rows, columns, leading) };
-        self.own("cublasLtMatrixLayoutCreate", create, self.layout_destroy)
+        let layout = self.own("cublasLtMatrixLayoutCreate", create, self.layout_destroy)?;
+        let ([outer, inner], [_, stride]) = (storage.batches, storage.strides);
+        ensure!(outer == 1, "cuBLASLt has only one batch dimension");
+        if inner > 1 {
+            self.set(self.layout_set, &layout, ffi::LAYOUT_BATCH_COUNT, i32::try_from(inner)?)?;
+            self.set(self.layout_set, &layout, ffi::LAYOUT_BATCH_STRIDE, i64::try_from(stride)?)?;
+        }
+        Ok(layout)
     }
 
     /// So D's transpose is computed, as that of B times that of A: our B is the library's A.
     fn description(&self, gemm: &Gemm) -> Result<Owned> {
+        ensure!(gemm.scaling() == Scaling::None, "we have no binding for scales");
+        let (compute, scale) = match (gemm.output(), gemm.math()) {
+            (DType::I32, _) => (ffi::COMPUTE_32I, ffi::R_32I),
+            (_, Math::Tf32) => (ffi::COMPUTE_32F_FAST_TF32, ffi::R_32F),
+            _ => (ffi::COMPUTE_32F, ffi::R_32F),
+        };
         // SAFETY: `out` points to a live handle, and the rest are plain values.
-        let create = |out| unsafe { (self.desc_create)(out, ffi::COMPUTE_32F, ffi::R_32F) };
+        let create = |out| unsafe { (self.desc_create)(out, compute, scale) };
         let description = self.own("cublasLtMatmulDescCreate", create, self.desc_destroy)?;
         let layout = gemm.layout();
         self.set(self.desc_set, &description, ffi::DESC_TRANSA, i32::from(layout.transposes_b()))?;
         self.set(self.desc_set, &description, ffi::DESC_TRANSB, i32::from(layout.transposes_a()))?;
+        if gemm.dtype().is_fp8() {
+            let fast = i8::from(gemm.math() == Math::FastAccumulation);
+            self.set(self.desc_set, &description, ffi::DESC_FAST_ACCUM, fast)?;
+        }
         Ok(description)
     }
 
@@ -90,9 +111,9 @@ impl Api {
         let create = |out| unsafe { (self.preference_create)(out) };
         let preference =
             self.own("cublasLtMatmulPreferenceCreate", create, self.preference_destroy)?;
-        // We sum in f32 throughout, so it may not add up a split K in 16 bits either.
+        // We sum in 32 bits throughout, so it may not add up a split K in 16 bits either.
         let reductions = match gemm.output() {
-            DType::F32 => ffi::REDUCE_IN_ANY_TYPE,
+            DType::F32 | DType::I32 => ffi::REDUCE_IN_ANY_TYPE,
             _ => ffi::REDUCE_IN_COMPUTE_TYPE,
         };
         self.set(self.preference_set, &preference, ffi::PREF_REDUCTION_SCHEME_MASK, reductions)?;
@@ -217,19 +238,23 @@ impl Matmul<'_> {
     ) -> Result<()> {
         let CublasLt { api, handle, workspace, workspace_address } = self.library;
         let [first, second, output] = self.layouts.each_ref().map(|layout| layout.handle);
-        let (alpha, beta) = (self.gemm.alpha() as f32, self.gemm.beta() as f32);
+        let bits = |scalar: f64| match self.gemm.output() {
+            DType::I32 => (scalar as i32).cast_unsigned(),
+            _ => (scalar as f32).to_bits(),
+        };
+        let (alpha, beta) = (bits(self.gemm.alpha()), bits(self.gemm.beta()));
         // SAFETY: the caller vouches for the operands. The handles and workspace live as long as
         // `self`, and the scales are read from the host before the call returns.
         let status = unsafe {
             (api.matmul)(
                 handle.handle,
                 self.description.handle,
-                &raw const alpha,
+                (&raw const alpha).cast(),
                 b,
                 first,
                 a,
                 second,
-                &raw const beta,
+                (&raw const beta).cast(),
                 d,
                 output,
                 d,

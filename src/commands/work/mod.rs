@@ -4,6 +4,7 @@
 //! it does that job and prints one line with the outcome. The script keeps the time, and replaces a
 //! child that hangs, dies or has faulted its device.
 
+mod order;
 mod planted;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use clap::Args;
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
 use serde_json::{Value, json};
-use tilebake::{Gpu, Kernel};
+use tilebake::{Form, Gpu, Kernel};
 
 use crate::bench::{Bench, benchable};
 use crate::check::{Scale, Trial};
@@ -44,7 +45,7 @@ struct Worker {
     gpu: Gpu,
     origin: Origin,
     scale: Scale,
-    /// Made on first use, since it loads cuBLASLt and measures the roofline.
+    /// Made on first use, since it loads cuBLASLt.
     bench: Option<Bench>,
 }
 
@@ -81,15 +82,22 @@ impl Work {
 
 impl Worker {
     fn jobs<'a>(&self, shapes: &'a [Shape]) -> Vec<Job<'a>> {
-        let runs_here =
-            |kernel: &&Kernel| kernel.estimate(self.gpu.device(), kernel.product([1; 3])).is_ok();
-        let kernels: Vec<_> = stock::SET.kernels().iter().copied().filter(runs_here).collect();
+        let mut kernels = stock::SET.kernels().to_vec();
+        kernels
+            .retain(|kernel| kernel.estimate(self.gpu.device(), kernel.smallest_product()).is_ok());
         let mut jobs = Vec::new();
-        if let (Scale::Rehearsal, Some(kernel)) = (self.scale, kernels.first()) {
-            jobs.extend(planted::kernels(kernel).map(|kernel| Job::Trial(Trial::Battery, kernel)));
+        if self.scale == Scale::Rehearsal {
+            let is_plain =
+                |kernel: &&&Kernel| kernel.form() == Form::Multistage && !kernel.is_specialised();
+            let planted = kernels.iter().find(is_plain).map(|kernel| planted::kernels(kernel));
+            jobs.extend(
+                planted.into_iter().flatten().map(|kernel| Job::Trial(Trial::Battery, kernel)),
+            );
+            kernels = order::rehearsed(kernels);
         }
-        for trial in Trial::ALL {
-            jobs.extend(kernels.iter().map(|kernel| Job::Trial(trial, kernel)));
+        for kernel in order::most_telling_first(kernels) {
+            let trials = Trial::ALL.into_iter().filter(|trial| trial.suits(kernel, self.scale));
+            jobs.extend(trials.map(|trial| Job::Trial(trial, kernel)));
         }
         jobs.extend(shapes.iter().map(Job::Bench));
         jobs
@@ -99,9 +107,7 @@ impl Worker {
         let (check, kernel, shape) = match *job {
             Job::Trial(trial, kernel) => (trial.name(), Some(kernel), None),
             Job::Bench(shape) => {
-                let choice = benchable(shape)
-                    .ok()
-                    .and_then(|gemm| stock::try_select(self.gpu.device(), gemm).ok());
+                let choice = benchable(shape, self.gpu.device()).ok().and_then(Result::ok);
                 (
                     "bench",
                     choice.map(|choice| choice.kernel()),
@@ -114,7 +120,7 @@ impl Worker {
             "check": check,
             "kernel": kernel.map_or("", Kernel::name),
             "ptx_hash": kernel.map(ptx_hash).unwrap_or_default(),
-            "tile": kernel.map(|kernel| kernel.tile().to_string()).unwrap_or_default(),
+            "family": kernel.filter(|kernel| !kernel.is_specialised()).map(order::family).unwrap_or_default(),
             "row": shape,
         })
     }

@@ -1,0 +1,92 @@
+//! The least time that a product could take on this GPU, from ceilings measured in the same run.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use anyhow::Result;
+use cudarc::driver::{DevicePtr, result};
+use tilebake::{DType, Gemm, Layout, Math, Operand};
+
+use super::contest::{peer_alone, run};
+use super::timing::race;
+use super::{Bench, Rotation};
+use crate::check::Scale;
+use crate::check::host::{products, span_bytes};
+use crate::graph;
+
+/// The ceilings for one kind of arithmetic.
+#[derive(Clone, Copy, Debug)]
+pub struct Roofline {
+    pub flops_per_us: f64,
+    pub bytes_per_us: f64,
+}
+
+impl Roofline {
+    pub fn floor_us(self, gemm: &Gemm) -> f64 {
+        (flops(gemm) / self.flops_per_us).max(bytes(gemm) / self.bytes_per_us)
+    }
+}
+
+pub fn flops(gemm: &Gemm) -> f64 {
+    2.0 * gemm.m() as f64 * gemm.n() as f64 * gemm.k() as f64 * products(gemm) as f64
+}
+
+/// Each input read once, and the output written once.
+pub fn bytes(gemm: &Gemm) -> f64 {
+    [Operand::A, Operand::B, Operand::D]
+        .map(|operand| span_bytes(gemm, operand) as f64)
+        .iter()
+        .sum()
+}
+
+/// Each is measured when a product first needs it.
+#[derive(Default)]
+pub struct Ceilings {
+    bytes_per_us: Cell<Option<f64>>,
+    flops_per_us: RefCell<HashMap<(DType, Math), f64>>,
+}
+
+impl Ceilings {
+    pub fn of(&self, bench: &Bench, gemm: &Gemm) -> Result<Roofline> {
+        let bytes_per_us = self.bytes_per_us.get().map_or_else(|| copy_rate(bench), Ok)?;
+        self.bytes_per_us.set(Some(bytes_per_us));
+
+        // Types of one width share a rate, and cuBLASLt does not multiply e5m2 by e5m2.
+        let dtype = match gemm.dtype() {
+            DType::F16 => DType::Bf16,
+            DType::E5m2 => DType::E4m3,
+            other => other,
+        };
+        let kind = (dtype, gemm.math());
+        let known = self.flops_per_us.borrow().get(&kind).copied();
+        let flops_per_us = known.map_or_else(|| multiply_rate(bench, kind), Ok)?;
+        self.flops_per_us.borrow_mut().insert(kind, flops_per_us);
+        Ok(Roofline { flops_per_us, bytes_per_us })
+    }
+}
+
+/// A large copy, counting both its reads and writes.
+fn copy_rate(bench: &Bench) -> Result<f64> {
+    let (stream, half) = (&bench.stream, if bench.scale == Scale::Full { 512 << 20 } else { 4096 });
+    let buffer = stream.alloc_zeros::<u8>(2 * half)?;
+    let from = buffer.device_ptr(stream).0;
+    let copy = graph::capture(stream, || {
+        // SAFETY: these are the two halves of a buffer that outlives the graph and its replays.
+        Ok(unsafe {
+            result::memcpy_dtod_async(from + half as u64, from, half, stream.cu_stream())
+        }?)
+    })?;
+    Ok(2.0 * half as f64 / race(1, bench.rounds, |_| bench.stopwatch.time(&copy))?[0].microseconds)
+}
+
+/// The peer on a large product.
+fn multiply_rate(bench: &Bench, (dtype, math): (DType, Math)) -> Result<f64> {
+    let side = if bench.scale == Scale::Full { 8192 } else { 32 };
+    let gemm = Gemm::new(side, side, side, dtype, Layout::NT).with_math(math);
+    // Our kernel only stands in, so that a fault in it cannot spoil the rows of the others.
+    let timing = match peer_alone(bench, gemm)? {
+        Some(timing) => timing,
+        None => run(bench, &bench.gpu.plan(gemm)?, Rotation::PAIR)?.ours,
+    };
+    Ok(flops(&gemm) / timing.microseconds)
+}

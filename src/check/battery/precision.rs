@@ -1,0 +1,85 @@
+//! What is rounded, truncated, wrapped or scaled, and when.
+
+use tilebake::{DType, Kernel, Math, Operand, Scaling};
+
+use super::{Sizes, scalars};
+use crate::check::Case;
+use crate::check::Fill::{self, Integers, Ones, Random};
+
+/// Has 13 significant bits, which leaves 11 of an f32's for the sum that it scales.
+const NEAR_ONE: f64 = 1.0 + 25.0 / 4096.0;
+const BLOCK: usize = Scaling::BLOCK as usize;
+
+pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
+    let Sizes { kernel, m, n, k, .. } = *sizes;
+    let case = |name, size, fill| sizes.case(name, size, fill);
+    let mut cases = vec![
+        scalars(kernel, case("random, aligned", [m, n, sizes.deep()], Random), [0.7, -1.3]),
+        scalars(kernel, case("random, dense", sizes.small(), Random), [-1.1, 0.3]).separate_c(),
+    ];
+    if kernel.output() != DType::I32 {
+        // These results are exact in f32 and not in 16 bits, so they show how and how often D is
+        // rounded.
+        cases.extend([
+            case("rounded once", [m, n, 32], Integers).scaled(NEAR_ONE, 1.0),
+            case("rounded once, with no C", [m, n, 32], Integers).scaled(NEAR_ONE, 0.0),
+            case("rounded once, unaligned", [m, n - 1, 32], Integers).scaled(NEAR_ONE, 1.0),
+        ]);
+    }
+    cases.extend(of_type(kernel, |name, fill| case(name, [8, 8, 4 * BLOCK], fill)));
+    if promotes(kernel) {
+        // The small products that share the large one's 128 are lost, and no others.
+        let large_first = |i: usize, j: usize| if i == 0 && j == 0 { 256.0 } else { 1.0 };
+        let long = case("one large product in a long sum", [1, 1, 16384], Ones).scaled(0.25, 0.0);
+        let long = long.holding(Operand::A, large_first).holding(Operand::B, large_first);
+        cases.push(long.within(0.002));
+    }
+    if kernel.scaling() != Scaling::None {
+        let size = [m + 3, n + BLOCK + 8, k + BLOCK + 16];
+        let columns = kernel.product(size).pitch(Operand::ScaleA);
+        let pitched = case("scales with a pitch", size, Integers).without_margins();
+        let repeated = case("scales that repeat a row", [m, n, 2 * BLOCK], Integers);
+        cases.extend([
+            pitched.pitch(Operand::ScaleA, columns + 2).pitch(Operand::ScaleB, columns + 1),
+            repeated.pitch(Operand::ScaleA, 0).pitch(Operand::ScaleB, 0),
+        ]);
+    }
+    cases
+}
+
+fn promotes(kernel: &Kernel) -> bool {
+    kernel.design().signature.promotes()
+}
+
+/// The cases that belong to one input type, which suit any sizes.
+pub(super) fn of_type(kernel: &Kernel, case: impl Fn(&'static str, Fill) -> Case) -> Vec<Case> {
+    if kernel.output() == DType::I32 {
+        vec![case("alpha and beta wrap", Random).scaled(1_000_000_007.0, -2_000_000_011.0)]
+    } else if kernel.math() == Math::Tf32 {
+        let truncated = |name| {
+            // A keeps the last of its ten bits. Rounding would change every element.
+            let a = |i, p| if p < 512 { with_low_bits(i + p, 0x3fff) } else { 0.0 };
+            let b = |p, j| with_low_bits(p + 2 * j, 0x1fff);
+            case(name, Integers).holding(Operand::A, a).holding(Operand::B, b)
+        };
+        vec![truncated("tf32 truncates"), truncated("tf32 truncates, unaligned").rows_on(4)]
+    } else if promotes(kernel) {
+        // Blocks of small products lie between two large ones that cancel. A sum that stays in the
+        // tensor cores for two blocks loses the small ones.
+        let a = |_, p: usize| match (p / BLOCK % 4, p % BLOCK) {
+            (1 | 3, _) => 1.0,
+            (0, 0) => 256.0,
+            (2, 0) => -256.0,
+            _ => 0.0,
+        };
+        let b = |p: usize, _| if p.is_multiple_of(2 * BLOCK) { 256.0 } else { 1.0 };
+        let moved = case("sums move to f32 after every 128", Ones).scaled(0.25, 0.0);
+        vec![moved.holding(Operand::A, a).holding(Operand::B, b)]
+    } else {
+        Vec::new()
+    }
+}
+
+fn with_low_bits(place: usize, bits: u32) -> f32 {
+    f32::from_bits([1.0f32, -2.0, 3.0, 2.0, -1.0][place % 5].to_bits() | bits)
+}

@@ -1,0 +1,173 @@
+//! Which blocks of a launch the emulator runs, when all of them would take too long.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use tilebake::{Estimate, Kernel};
+
+/// Beyond these, more tiles show nothing new.
+const MOST_CHOSEN: u64 = 32;
+
+/// Some blocks of a launch, and what they finish between them.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub blocks: Vec<u64>,
+    /// The rows and columns of a whole cluster's tile.
+    pub tile: [usize; 2],
+    /// The product that each finished tile belongs to, in order.
+    pub products: Vec<usize>,
+}
+
+/// The multiply-adds of a whole launch, counting those that a tile wastes outside D.
+pub fn work(kernel: &Kernel, estimate: &Estimate) -> u64 {
+    let deal = Deal::new(kernel, estimate);
+    (deal.tiles() * deal.steps).saturating_mul(step_work(kernel))
+}
+
+/// The rows and columns of D that a cluster computes.
+pub fn cluster_tile(kernel: &Kernel) -> [usize; 2] {
+    let (tile, [down, across]) = (kernel.tile(), kernel.cluster());
+    [(tile.m * down) as usize, (tile.n * across) as usize]
+}
+
+fn step_work(kernel: &Kernel) -> u64 {
+    let [rows, columns] = cluster_tile(kernel);
+    (rows * columns) as u64 * u64::from(kernel.tile().k)
+}
+
+impl Sample {
+    /// The blocks that finish the last tile, and then the first and some between for as long as
+    /// `budget` multiply-adds last. Nothing, if it lasts for the whole launch.
+    pub fn new(kernel: &Kernel, estimate: &Estimate, budget: u64) -> Option<Self> {
+        if work(kernel, estimate) <= budget {
+            return None;
+        }
+        let (deal, partition) = (Deal::new(kernel, estimate), estimate.partition());
+        let workers = deal.choose(budget / step_work(kernel));
+        let size = u64::from(kernel.design().schedule.cluster_size());
+        let per_product = u64::from(partition.down) * u64::from(partition.across);
+        let products =
+            deal.finished(&workers).into_iter().map(|tile| (tile / per_product) as usize);
+        ((workers.len() as u64) < deal.workers).then(|| Self {
+            blocks: workers.iter().flat_map(|worker| worker * size..(worker + 1) * size).collect(),
+            tile: cluster_tile(kernel),
+            products: products.collect(),
+        })
+    }
+}
+
+/// Who does what under a partition.
+struct Deal {
+    persistent: bool,
+    workers: u64,
+    whole_tiles: u64,
+    shared_tiles: u64,
+    steps: u64,
+    span: u64,
+    share: u64,
+}
+
+impl Deal {
+    fn new(kernel: &Kernel, estimate: &Estimate) -> Self {
+        let partition = estimate.partition();
+        Self {
+            persistent: kernel.form().is_persistent(),
+            workers: partition.workers.into(),
+            whole_tiles: partition.whole_tiles.into(),
+            shared_tiles: partition.shared_tiles.into(),
+            // Storing a tile is work too.
+            steps: partition.steps.max(1).into(),
+            span: partition.span.into(),
+            share: partition.share.into(),
+        }
+    }
+
+    fn tiles(&self) -> u64 {
+        self.whole_tiles + self.shared_tiles
+    }
+
+    fn first_sharer(&self) -> u64 {
+        if self.persistent { 0 } else { self.whole_tiles }
+    }
+
+    /// The workers that a tile needs.
+    fn workers_of(&self, tile: u64) -> Range<u64> {
+        let Some(shared) = tile.checked_sub(self.whole_tiles) else {
+            return tile % self.workers..tile % self.workers + 1;
+        };
+        let sharer = |step| self.first_sharer() + step / self.share;
+        sharer(shared * self.span)..sharer((shared + 1) * self.span - 1) + 1
+    }
+
+    /// The whole tiles of a worker. One that is not persistent has at most one.
+    fn whole_tiles_of(&self, worker: u64) -> impl Iterator<Item = u64> {
+        (worker..self.whole_tiles).step_by(self.workers as usize)
+    }
+
+    /// A worker's share of the shared tiles, laid end to end.
+    fn share_of(&self, worker: u64) -> Range<u64> {
+        let Some(sharer) = worker.checked_sub(self.first_sharer()) else { return 0..0 };
+        let step = |sharer: u64| (sharer * self.share).min(self.shared_tiles * self.span);
+        step(sharer)..step(sharer + 1)
+    }
+
+    fn steps_of(&self, worker: u64) -> u64 {
+        let share = self.share_of(worker);
+        self.whole_tiles_of(worker).count() as u64 * self.steps + (share.end - share.start)
+    }
+
+    fn choose(&self, most_steps: u64) -> BTreeSet<u64> {
+        let last = self.tiles() - 1;
+        // Reversing the bits of a count spreads each prefix of it evenly.
+        let spread = (0..MOST_CHOSEN).map(|turn| turn.reverse_bits() >> (64 - MOST_CHOSEN.ilog2()));
+        let mut workers: BTreeSet<_> = self.workers_of(last).collect();
+        for tile in spread.map(|place| place * last / MOST_CHOSEN) {
+            let more: BTreeSet<_> = workers.iter().copied().chain(self.workers_of(tile)).collect();
+            if more.iter().map(|&worker| self.steps_of(worker)).sum::<u64>() > most_steps {
+                break;
+            }
+            workers = more;
+        }
+        workers
+    }
+
+    /// The tiles that are written if these workers run, and no others.
+    fn finished(&self, workers: &BTreeSet<u64>) -> BTreeSet<u64> {
+        let touched = workers.iter().flat_map(|&worker| {
+            let share = self.share_of(worker);
+            let shared = share.start / self.span..share.end.div_ceil(self.span);
+            self.whole_tiles_of(worker).chain(shared.map(|tile| self.whole_tiles + tile))
+        });
+        let is_finished = |&tile: &u64| self.workers_of(tile).all(|own| workers.contains(&own));
+        touched.filter(is_finished).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Six whole tiles of three steps, and two that three sharers take two steps of each.
+    fn stream(persistent: bool, workers: u64) -> Deal {
+        Deal { persistent, workers, whole_tiles: 6, shared_tiles: 2, steps: 3, span: 3, share: 2 }
+    }
+
+    fn finished(deal: &Deal, workers: &[u64]) -> Vec<u64> {
+        deal.finished(&workers.iter().copied().collect()).into_iter().collect()
+    }
+
+    #[test]
+    fn a_shared_tile_is_finished_only_if_all_of_its_sharers_run() {
+        assert_eq!(finished(&stream(true, 3), &[1]), [1, 4]);
+        assert_eq!(finished(&stream(true, 3), &[1, 2]), [1, 2, 4, 5, 7]);
+        assert_eq!(finished(&stream(false, 9), &[1, 6, 8]), [1]);
+        assert_eq!(finished(&stream(false, 9), &[6, 7]), [6]);
+    }
+
+    #[test]
+    fn the_last_tile_is_chosen_whatever_it_costs_and_the_first_comes_next() {
+        assert_eq!(stream(false, 9).choose(0), [7, 8].into());
+        assert_eq!(stream(false, 9).choose(7), [0, 7, 8].into());
+        assert_eq!(stream(true, 3).choose(0), [1, 2].into());
+    }
+}

@@ -1,0 +1,44 @@
+//! Which kernels a run takes, and which first, since its budget may end before it does.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use tilebake::Kernel;
+
+/// Kernels of one family differ in sizes and layout, and not in the instructions that they rely on.
+pub fn family(kernel: &Kernel) -> String {
+    let (form, width) = (kernel.form(), 8 * kernel.dtype().bytes());
+    let (output, math, scales) = (8 * kernel.output().bytes(), kernel.math(), kernel.scaling());
+    let (cluster, splits) = (kernel.design().schedule.cluster_size(), kernel.can_split());
+    format!("{form}, {width} to {output} bits, {math}, {scales}, cluster {cluster}, split {splits}")
+}
+
+/// One of each family, then a second of each, and so on. In each round the kernels for the newest
+/// architecture lead, and general ones come before those with a shape.
+pub fn most_telling_first(mut kernels: Vec<&'static Kernel>) -> Vec<&'static Kernel> {
+    kernels.sort_by_key(|kernel| (Reverse(kernel.arch()), kernel.is_specialised()));
+    let mut taken = HashMap::new();
+    let with_round = |kernel: &'static Kernel| {
+        let count = taken.entry((family(kernel), kernel.is_specialised())).or_insert(0);
+        *count += 1;
+        (*count, kernel)
+    };
+    let mut rounds: Vec<_> = kernels.into_iter().map(with_round).collect();
+    rounds.sort_by_key(|&(round, _)| round);
+    rounds.into_iter().map(|(_, kernel)| kernel).collect()
+}
+
+/// A rehearsal is of the run and not of the kernels, so it takes the smallest general kernel of each
+/// form and input size, and the smallest with a shape.
+pub fn rehearsed(mut kernels: Vec<&'static Kernel>) -> Vec<&'static Kernel> {
+    kernels.sort_by_key(|kernel| {
+        let (least, tile) = (kernel.smallest_product(), kernel.tile());
+        let blocks = kernel.design().schedule.cluster_size();
+        (least.n() * least.k(), least.m(), tile.m * tile.n * blocks)
+    });
+    let mut seen = HashSet::new();
+    kernels.retain(|kernel| {
+        seen.insert((!kernel.is_specialised()).then(|| (kernel.form(), kernel.dtype().bytes())))
+    });
+    kernels
+}
