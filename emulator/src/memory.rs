@@ -67,6 +67,7 @@ pub(crate) struct Allocation {
 }
 
 /// A mask of the `count` lowest bits, for `count` in `1..=64`.
+#[inline]
 pub(crate) fn low_bits(count: usize) -> u64 {
     u64::MAX >> (64 - count)
 }
@@ -94,18 +95,21 @@ impl Allocation {
     }
 
     /// The offset of `address`, if `len` bytes from there lie inside this allocation.
+    #[inline]
     pub fn offset_of(&self, address: u64, len: usize) -> Option<usize> {
         let offset = usize::try_from(address.checked_sub(self.base)?).ok()?;
         (offset.checked_add(len)? <= self.len).then_some(offset)
     }
 
     /// Whether all of `len` bytes, which cross no multiple of 64, have been written.
+    #[inline]
     pub fn is_written(&self, offset: usize, len: usize) -> bool {
         let wanted = low_bits(len) << (offset % 64);
         self.all_written.load(Acquire) || self.written[offset / 64].load(Acquire) & wanted == wanted
     }
 
     /// Reads up to 16 bytes that lie within one word or start at a word.
+    #[inline]
     pub fn load(&self, offset: usize, len: usize) -> u128 {
         let low = self.data[offset / 8].load(Acquire) >> (offset % 8 * 8);
         if len <= 8 {

@@ -1,166 +1,18 @@
 //! Loads, stores and atomics, checked lane by lane.
 
+use super::address::{Place, Touched};
 use super::execute::Executor;
 use super::ledger::Use;
+use super::order::Order;
 use super::race::{Access, Kind, Viewer};
-use super::shared::{Bytes, SHARED_BASE, SharedMemory, in_block, rank_of};
-use super::traffic::Footprint;
+use super::shared::{Bytes, SharedMemory};
 use super::{Result, Violation, each};
-use crate::FaultKind;
-use crate::memory::{self, Allocation};
+use crate::memory;
 use crate::program::{Address, Atomic, Scope, Semantics, Transfer, WARP_SIZE};
 use crate::ptx::Space;
-
-/// An offset that has been checked against the bounds of its memory.
-#[derive(Clone, Copy)]
-pub(super) enum Place<'a> {
-    Global(&'a Allocation, usize),
-    /// In the block of this rank.
-    Shared(usize, usize),
-    Local(usize),
-    Param(usize),
-}
-
-impl Place<'_> {
-    fn generic_address(self) -> u64 {
-        match self {
-            Self::Global(allocation, offset) => allocation.base + offset as u64,
-            Self::Shared(rank, offset) => {
-                Space::Shared.window() + in_block(SHARED_BASE + offset as u64, rank as u32)
-            }
-            Self::Local(offset) => Space::Local.window() + offset as u64,
-            Self::Param(offset) => Space::Param.window() + offset as u64,
-        }
-    }
-}
-
-/// What the lanes of one instruction have touched so far.
-#[derive(Default)]
-pub(super) struct Touched<'a> {
-    global: Footprint,
-    shared: Footprint,
-    /// Where the previous lane's address lay, and the next lane's probably does.
-    allocation: Option<&'a Allocation>,
-}
+use crate::{FaultKind, lock};
 
 impl<'a> Executor<'a> {
-    /// A lane's address, in the space that it really points into.
-    pub fn evaluate(&self, address: &Address, lane: usize) -> (Space, u64) {
-        let sum = self.warp[address.base][lane].wrapping_add_signed(address.offset);
-        let value = address.width.truncate(sum);
-        match address.space {
-            Space::Generic => (Space::of(value), value - Space::of(value).window()),
-            space => (space, value),
-        }
-    }
-
-    pub fn check_alignment(&self, address: &Address, lane: usize, align: usize) -> Result {
-        let (space, at) = self.evaluate(address, lane);
-        if at & (align as u64 - 1) == 0 {
-            return Ok(());
-        }
-        let detail = format!("{align}-byte alignment is needed at {}", self.describe(space, at));
-        Err(self.site(lane).violation(FaultKind::Misaligned, detail))
-    }
-
-    /// Finds the `len` bytes that a lane addresses, which must be aligned to `align`.
-    #[inline]
-    pub fn locate(
-        &self,
-        address: &Address,
-        lane: usize,
-        (len, align): (usize, usize),
-        touched: &mut Touched<'a>,
-    ) -> Result<Place<'a>> {
-        let (space, at) = self.evaluate(address, lane);
-        let within = |offset: u64, size: usize| {
-            (offset.saturating_add(len as u64) <= size as u64).then_some(offset as usize)
-        };
-        let place = match space {
-            Space::Shared | Space::Cluster => {
-                let (rank, own) = (rank_of(at), self.warp.rank());
-                if rank == own {
-                    touched.shared.add(lane, at, len);
-                }
-                let block =
-                    self.common.blocks.get(rank).filter(|_| rank == own || space == Space::Cluster);
-                let offset = in_block(at, 0).wrapping_sub(SHARED_BASE);
-                block
-                    .and_then(|block| within(offset, block.shared.len()))
-                    .map(|at| Place::Shared(rank, at))
-            }
-            Space::Local => within(at, self.launch.kernel.local_bytes).map(Place::Local),
-            Space::Param => within(at, self.launch.parameters.len()).map(Place::Param),
-            Space::Global | Space::Const | Space::Generic => {
-                if space == Space::Global {
-                    touched.global.add(lane, at, len);
-                }
-                let found = (touched
-                    .allocation
-                    .and_then(|last| Some((last, last.offset_of(at, len)?))))
-                .or_else(|| self.launch.memory.find(at, len).map(|(found, at)| (&**found, at)));
-                touched.allocation = found.map(|(allocation, _)| allocation);
-                found.map(|(allocation, offset)| Place::Global(allocation, offset))
-            }
-        };
-        let place = place.ok_or_else(|| {
-            let detail = format!("{len} bytes at {}", self.describe(space, at));
-            self.site(lane).violation(FaultKind::OutOfBounds, detail)
-        })?;
-        self.check_alignment(address, lane, align).map(|()| place)
-    }
-
-    /// Like [`Self::locate`], for an instruction that works only on the cluster's shared memory.
-    /// Returns the rank of the block, and the offset.
-    pub fn locate_in_cluster(
-        &self,
-        address: &Address,
-        lane: usize,
-        extent: (usize, usize),
-        touched: &mut Touched<'a>,
-    ) -> Result<(usize, usize)> {
-        match self.locate(address, lane, extent, touched)? {
-            Place::Shared(rank, offset) => Ok((rank, offset)),
-            _ => Err(self.site(lane).violation(FaultKind::OutOfBounds, "not a shared address")),
-        }
-    }
-
-    /// Like [`Self::locate`], for an instruction that works only on the block's shared memory.
-    pub fn locate_shared(
-        &self,
-        address: &Address,
-        lane: usize,
-        extent: (usize, usize),
-        touched: &mut Touched<'a>,
-    ) -> Result<usize> {
-        let (rank, offset) = self.locate_in_cluster(address, lane, extent, touched)?;
-        if rank != self.warp.rank() {
-            let detail = "this instruction cannot reach the shared memory of another block";
-            return Err(self.site(lane).violation(FaultKind::OutOfBounds, detail));
-        }
-        Ok(offset)
-    }
-
-    #[cold]
-    fn describe(&self, space: Space, address: u64) -> String {
-        let (rank, blocks) = (rank_of(address), self.common.blocks.len());
-        let (offset, size, space) = match space {
-            Space::Shared | Space::Cluster => {
-                let offset = in_block(address, 0).wrapping_sub(SHARED_BASE);
-                let memory = match space {
-                    _ if rank == self.warp.rank() => "shared memory".to_owned(),
-                    Space::Shared => format!("shared memory of rank {rank}, not of this block"),
-                    _ => format!("shared memory of rank {rank}, in a cluster of {blocks}"),
-                };
-                (offset, self.launch.shared_bytes() as usize, memory)
-            }
-            Space::Local => (address, self.launch.kernel.local_bytes, format!("{space} memory")),
-            Space::Param => (address, self.launch.parameters.len(), format!("{space} memory")),
-            _ => return self.launch.memory.describe(address),
-        };
-        format!("offset {} of the {size} bytes of {space}", offset as i64)
-    }
-
     /// The shared memory of a block of the cluster, and what this warp knows of its past.
     pub fn shared(&mut self, rank: usize) -> (&mut SharedMemory, Viewer<'_>) {
         self.common.shared(self.launch, rank, &self.warp.order)
@@ -289,7 +141,7 @@ impl<'a> Executor<'a> {
         for lane in each(active) {
             let place = self.locate(address, lane, (len, len), &mut touched)?;
             let value = self.read(place, lane, len, kind)?;
-            self.observe(place, *semantics);
+            self.observe(place, (len, *element_bytes), *semantics);
             for (index, &reg) in registers.iter().enumerate() {
                 self.warp[reg][lane] =
                     element.extend((value >> (8 * element_bytes * index)) as u64);
@@ -311,7 +163,7 @@ impl<'a> Executor<'a> {
         self.account(&touched, len, Use::WRITE.with(*semantics))?;
         for lane in each(active) {
             let place = places[lane];
-            self.publish(place, *semantics);
+            self.publish(place, (len, *element_bytes), *semantics);
             self.write(place, lane, len, self.packed(store, lane), kind)?;
         }
         Ok(())
@@ -322,11 +174,13 @@ impl<'a> Executor<'a> {
         let len = size * elements.len();
         let mut touched = self.begin_writing(semantics, active);
         let places = self.locate_all(address, len, active, &mut touched)?;
+        let is_global = touched.global.first_address().is_some();
+        let _in_order = (atomic.is_flag && is_global).then(|| lock(&self.global.atomics));
         let is_new = self.account(&touched, len, Use::UPDATE.with(semantics))?;
         for lane in each(active) {
             let place = places[lane];
             if atomic.is_flag {
-                self.publish(place, semantics);
+                self.publish(place, (len, size), semantics);
             }
             for (index, &(dst, operands)) in elements.iter().enumerate() {
                 let operands = operands.map(|reg| self.warp[reg][lane]);
@@ -351,7 +205,7 @@ impl<'a> Executor<'a> {
                 };
             }
             if atomic.observes {
-                self.observe(place, semantics);
+                self.observe(place, (len, size), semantics);
             }
         }
         if atomic.observes && !is_new {
@@ -384,32 +238,35 @@ impl<'a> Executor<'a> {
         Ok(places)
     }
 
-    /// The second half of a release pattern: a strong write carries what has been released.
-    fn publish(&mut self, place: Place<'_>, semantics: Semantics) {
+    /// The second half of a release pattern: each element of a strong write carries what has
+    /// been released.
+    fn publish(&mut self, place: Place<'_>, (len, size): (usize, usize), semantics: Semantics) {
         let order = &self.warp.order;
         let Some(past) = order.released.as_ref().filter(|_| semantics.is_strong) else { return };
-        let address = place.generic_address();
-        self.common.releases.entry(address).or_default().join(past);
-        if let (Place::Global(..), Scope::Device, Some(past)) =
-            (place, semantics.scope, &order.released_to_device)
-        {
-            self.global.flags.release(address, self.common.index, past);
+        for address in (place.generic_address()..).take(len).step_by(size) {
+            self.common.releases.entry(address).or_default().join(past);
+            if let (Place::Global(..), Scope::Device, Some(past)) =
+                (place, semantics.scope, &order.released_to_device)
+            {
+                self.global.flags.release(address, self.common.index, past);
+            }
         }
     }
 
-    /// The first half of an acquire pattern: a strong read sees what a write carried.
-    fn observe(&mut self, place: Place<'_>, semantics: Semantics) {
+    /// The first half of an acquire pattern: a strong read sees what writes carried.
+    fn observe(&mut self, place: Place<'_>, (len, size): (usize, usize), semantics: Semantics) {
         if !semantics.is_strong {
             return;
         }
-        let (order, address) = (&mut self.warp.order, place.generic_address());
-        if let Some(past) = self.common.releases.get(&address) {
-            if semantics.acquires { &mut order.known } else { &mut order.observed }.join(past);
-        }
-        if let (Place::Global(..), Scope::Device) = (place, semantics.scope) {
-            let clock =
-                if semantics.acquires { &mut order.known } else { &mut order.observed_in_device };
-            self.global.flags.observe(address, clock);
+        let Order { known, observed, observed_in_device, .. } = &mut self.warp.order;
+        for address in (place.generic_address()..).take(len).step_by(size) {
+            if let Some(past) = self.common.releases.get(&address) {
+                if semantics.acquires { &mut *known } else { &mut *observed }.join(past);
+            }
+            if let (Place::Global(..), Scope::Device) = (place, semantics.scope) {
+                let clock = if semantics.acquires { &mut *known } else { &mut *observed_in_device };
+                self.global.flags.observe(address, clock);
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A store takes its data at its issue and holds its source until the wait for it. Under a late
 //! schedule the data reaches global memory only at a wait without `.read`, or when the warp exits.
 
-use super::access::Touched;
+use super::address::Touched;
 use super::execute::Executor;
 use super::ledger::Use;
 use super::mbarrier::Target;
@@ -11,7 +11,7 @@ use super::order::IN_FLIGHT;
 use super::race::{Access, Kind};
 use super::region::{CHUNK_BYTES, Layout};
 use super::shared::low_bytes;
-use super::signal::Effect;
+use super::signal::{Effect, MAX_IN_FLIGHT};
 use super::{Result, Site, each};
 use crate::FaultKind;
 use crate::program::{Address, Bulk, Op, Reg, Region, Update, Updates, WARP_SIZE};
@@ -21,6 +21,8 @@ use crate::ptx::Space;
 #[derive(Default)]
 pub(super) struct BulkGroups {
     stores: Vec<Store>,
+    /// The lanes that have ever issued one. Often a whole warp waits for the stores of one lane.
+    issuers: u32,
     /// How many groups each lane has committed.
     committed: [u32; WARP_SIZE],
 }
@@ -61,17 +63,18 @@ impl<'a> Executor<'a> {
                 self.warp.bulk.committed[lane] += 1;
                 Ok(())
             }
+            Bulk::Wait { .. } if self.warp.bulk.issuers >> lane & 1 == 0 => Ok(()),
             &Bulk::Wait { latest, only_reads } => self.wait_for_stores(latest, only_reads, lane),
         }
     }
 
-    /// Begins an operation that holds the `len` bytes at `start` of a block's shared memory.
+    /// Lets an operation hold the `len` bytes at `start` of a block's shared memory.
     fn claim_range(&mut self, rank: usize, start: usize, len: usize, access: Access) -> Result {
         self.hold(rank, access.time, super::first(access.lanes));
+        self.common.slice.cost += (len / CHUNK_BYTES) as u64;
         let (shared, viewer) = self.shared(rank);
-        (start..start + len)
-            .step_by(CHUNK_BYTES)
-            .try_for_each(|at| shared.claim(at, access, viewer))
+        let mut cells = (start..start + len).step_by(CHUNK_BYTES);
+        cells.try_for_each(|at| shared.claim(at, access, viewer))
     }
 
     fn bulk_access(&self, kind: Kind, completion: u32, lane: usize) -> Access {
@@ -191,10 +194,12 @@ impl<'a> Executor<'a> {
         let group = self.warp.bulk.committed[lane];
         let mut store = Store { lane, pc: self.pc, group, completion, layout, values };
         self.counters.bulk_bytes_written += self.record_store(&store, IN_FLIGHT)?;
-        if !self.launch.schedule.copies_land_late() {
+        if !self.launch.schedule.copies_land_late() || self.warp.bulk.stores.len() >= MAX_IN_FLIGHT
+        {
             self.land_store(&mut store)?;
         }
         self.warp.bulk.stores.push(store);
+        self.warp.bulk.issuers |= 1 << lane;
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 //! a fault, under every schedule. So all that remains of landing early or late is when the source
 //! is read.
 
-use super::access::{Place, Touched};
+use super::address::{Place, Touched};
 use super::execute::Executor;
 use super::ledger::Use;
 use super::order::IN_FLIGHT;

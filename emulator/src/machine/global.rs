@@ -2,6 +2,7 @@
 //! launches that may still be running.
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::execute::Executor;
@@ -17,6 +18,8 @@ use crate::FaultKind;
 pub(super) struct Global {
     pub ledger: Ledger,
     pub flags: Flags,
+    /// Held through an atomic on a flag, so that the ledger has them in the order that memory does.
+    pub atomics: Mutex<()>,
     /// Whether some block ran `griddepcontrol.wait` before it let dependent launches start.
     pub waits_first: AtomicBool,
 }

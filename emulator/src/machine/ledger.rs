@@ -106,14 +106,22 @@ impl Page {
         entry: Entry,
         is_in_past: &mut impl FnMut(&Entry) -> bool,
     ) -> Result<(), (usize, Entry)> {
-        let mut alike = 0;
+        let (mut alike, mut has_observed) = (0, false);
         for index in (0..self.history.len()).rev() {
             let (range, earlier) = &self.history[index];
             if range.end <= bytes.start || bytes.end <= range.start {
                 continue;
             }
             let is_own = earlier.block() == entry.block();
-            if !is_own && earlier.how.conflicts_with(entry.how) && !is_in_past(earlier) {
+            // A strong write precedes whatever follows a strong read of it, so a block that has
+            // seen a flag may reset it.
+            has_observed |= is_own && earlier.how.is_strong && earlier.how.reads;
+            let is_observed = has_observed && earlier.how.is_strong && earlier.how.writes;
+            if !is_own
+                && earlier.how.conflicts_with(entry.how)
+                && !is_observed
+                && !is_in_past(earlier)
+            {
                 return Err((range.start.max(bytes.start).into(), *earlier));
             }
             let is_alike = earlier.how == entry.how;

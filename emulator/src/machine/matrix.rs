@@ -4,7 +4,7 @@
 
 use std::array::from_fn;
 
-use super::access::Touched;
+use super::address::Touched;
 use super::execute::Executor;
 use super::race::Kind;
 use super::{Result, mma};

@@ -3,6 +3,7 @@
 //! A launch that asks for no clusters has one for each block.
 
 mod access;
+mod address;
 mod barrier;
 mod block;
 mod bulk;

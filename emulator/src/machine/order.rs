@@ -50,6 +50,7 @@ impl Clock {
         self.knows_at(Level::Done, stamp)
     }
 
+    #[inline]
     pub fn knows_at(&self, level: Level, Stamp { agent, time }: Stamp) -> bool {
         time <= self.times.get(agent).map_or(0, |times| times[level as usize])
     }

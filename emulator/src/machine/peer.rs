@@ -1,6 +1,6 @@
 //! What the blocks of a cluster do to each other: their barrier, and their use of a peer's memory.
 
-use super::access::Touched;
+use super::address::Touched;
 use super::cluster::Cluster;
 use super::execute::Executor;
 use super::order::{Clock, Stamp};

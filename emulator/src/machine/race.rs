@@ -109,6 +109,7 @@ impl Access {
         Site::new(self.warp.into(), first(self.lanes), self.pc as usize)
     }
 
+    #[inline]
     fn completion(&self, viewer: Viewer<'_>) -> Completion {
         match self.kind.has_completion() {
             true => viewer.completions[self.time as usize],
@@ -116,12 +117,14 @@ impl Access {
         }
     }
 
+    #[inline]
     fn is_known_at(&self, level: Level, viewer: Viewer<'_>) -> bool {
         let (known, Completion { signal, waited }) = (&viewer.order.known, self.completion(viewer));
         signal.is_some_and(|stamp| known.knows_at(level, stamp))
             || known.knows_at(level, Stamp { agent: self.warp.into(), time: waited })
     }
 
+    #[inline]
     fn precedes(&self, later: &Self, viewer: Viewer<'_>) -> bool {
         let time = self.completion(viewer).waited;
         self.is_known_at(Level::Done, viewer)
@@ -132,6 +135,7 @@ impl Access {
     }
 
     /// The fence that must follow this access, beyond any synchronisation, for `later` to see it.
+    #[inline]
     fn fence_for(&self, later: &Self, viewer: Viewer<'_>) -> Option<Level> {
         use Kind::*;
         match (self.kind, later.kind.is_in_async_proxy()) {

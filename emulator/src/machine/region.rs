@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::access::{Place, Touched};
+use super::address::{Place, Touched};
 use super::execute::Executor;
 use super::race::Kind;
 use super::shared::{SharedMemory, swizzle};

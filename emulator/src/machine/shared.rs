@@ -27,6 +27,7 @@ pub(crate) fn in_block(address: u64, rank: u32) -> u64 {
 
 /// Where a swizzle of `span` bytes puts the chunk at `offset`: the number of its 128-byte line,
 /// counted from `first_line`, flips the number of the chunk within the span. 16 means no swizzle.
+#[inline]
 pub(super) fn swizzle(offset: usize, span: usize, first_line: usize) -> usize {
     offset ^ (offset >> 7).wrapping_sub(first_line) << 4 & (span - 16)
 }
@@ -40,16 +41,19 @@ pub(super) struct Bytes {
 
 impl Bytes {
     /// One bit for each of the `len` bytes at `offset`.
+    #[inline]
     pub fn mask(offset: usize, len: usize) -> u16 {
         (u16::MAX >> (16 - len)) << (offset % 16)
     }
 
     /// `None` unless all the bytes have been written.
+    #[inline]
     pub fn read(&self, offset: usize, len: usize) -> Option<u128> {
         let is_written = Self::mask(offset, len) & !self.written == 0;
         is_written.then(|| self.value >> (offset % 16 * 8) & low_bytes(len))
     }
 
+    #[inline]
     pub fn write(&mut self, offset: usize, len: usize, value: u128) {
         let (shift, mask) = (offset % 16 * 8, low_bytes(len));
         self.value = self.value & !(mask << shift) | (value & mask) << shift;
@@ -57,6 +61,7 @@ impl Bytes {
     }
 }
 
+#[inline]
 pub(super) fn low_bytes(len: usize) -> u128 {
     u128::MAX >> (128 - 8 * len)
 }

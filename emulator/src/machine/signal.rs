@@ -11,6 +11,10 @@ use super::region::Layout;
 use super::{Launch, Result, Site};
 use crate::FaultKind;
 
+/// Beyond this much work in flight more lands at once, so that a runaway loop cannot fill the
+/// host's memory.
+pub(super) const MAX_IN_FLIGHT: usize = 1024;
+
 #[derive(Clone, Copy)]
 pub(super) enum Effect {
     Bytes(u32),
@@ -56,7 +60,7 @@ impl Executor<'_> {
     ) -> Result {
         let (site, past) = (self.site(lane), self.warp.order.publish());
         let signal = Signal { site, past, targets, effect, load };
-        if self.launch.schedule.copies_land_late() {
+        if self.launch.schedule.copies_land_late() && self.common.in_flight.len() < MAX_IN_FLIGHT {
             self.common.in_flight.push(signal);
             return Ok(());
         }

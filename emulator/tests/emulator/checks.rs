@@ -4,33 +4,12 @@ use cudarc::driver::sys::CUresult;
 use tilebake_emulator::FaultKind::{self, *};
 use tilebake_emulator::Model;
 
-use crate::harness::{Gpu, line_of, module, run_module, schedules};
+use crate::harness::{Gpu, line_of, module};
+use crate::twins::Shape;
 
-/// Runs two warps over 64 words, with `$$` in `body` replaced by `good` and then by `bad`.
-///
-/// The first must pass and the second must fault, under every schedule. The fault must be at a
-/// line marked `// here`, and must quote every line so marked.
 #[track_caller]
 fn twins(kind: FaultKind, body: &str, good: &str, bad: &str) {
-    let words: Vec<u32> = (1..=64).collect();
-    run_module(&module(&body.replace("$$", good)), 1, 64, &words);
-    let ptx = module(&body.replace("$$", bad));
-    let marked: Vec<_> =
-        (1..).zip(ptx.lines()).filter(|(_, line)| line.contains("// here")).collect();
-    // Finding an endless loop takes seconds, and no schedule could hide one.
-    let count = if kind == EndlessLoop || body.contains("POLL") { 1 } else { usize::MAX };
-    for schedule in schedules().take(count) {
-        let gpu = Gpu::scheduled(Model::H100, schedule);
-        let fault = gpu.run(gpu.function(&ptx), 1, 64, &words).expect_err("a fault");
-        assert_eq!(fault.kind(), kind, "{fault}");
-        assert!(marked.iter().any(|&(line, _)| line == fault.line()), "{fault}");
-        for (line, text) in &marked {
-            assert!(
-                fault.to_string().contains(&format!("line {line}: {}", text.trim())),
-                "{fault}"
-            );
-        }
-    }
+    Shape::block(64).twins(&[kind], body, good, bad);
 }
 
 #[test]

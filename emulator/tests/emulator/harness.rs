@@ -1,14 +1,15 @@
 //! Loads and launches test kernels, each on a device of its own.
 
+use std::collections::BTreeSet;
 use std::ffi::{CString, c_void};
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUjit_option, CUresult};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
-use tilebake_emulator::{Device, Fault, Model, Schedule};
+use tilebake_emulator::{Device, DeviceBuilder, Fault, Model, Schedule};
 
 pub fn schedules() -> impl Iterator<Item = Schedule> {
     std::iter::once(Schedule::default()).chain((0..6).map(Schedule::seeded))
@@ -48,6 +49,14 @@ fn kernel(body: &str) -> String {
     )
 }
 
+/// Spins until the phase of this parity is complete on the mbarrier at `address`.
+pub fn wait(address: &str, parity: &str) -> String {
+    format!(
+        "{{ .reg .pred done; SPIN: mbarrier.try_wait.parity.shared.b64 done, [{address}], {parity}; \
+         @!done bra SPIN; }}"
+    )
+}
+
 /// The number of the line that contains `marker`.
 pub fn line_of(ptx: &str, marker: &str) -> u32 {
     1 + ptx.lines().position(|line| line.contains(marker)).expect("the marker is there") as u32
@@ -68,6 +77,46 @@ pub fn run_module(ptx: &str, blocks: u32, threads: u32, words: &[u32]) -> Vec<u3
     results.reduce(|a, b| if a == b { a } else { panic!("{a:?} != {b:?} for\n{ptx}") }).unwrap()
 }
 
+/// The arguments of `cuLaunchKernelEx`.
+#[derive(Clone, Copy)]
+pub struct Config {
+    pub grid: [u32; 3],
+    pub threads: u32,
+    pub shared: u32,
+    pub cluster: Option<[u32; 3]>,
+    pub is_programmatic: bool,
+}
+
+impl Config {
+    pub fn new(blocks: u32, threads: u32) -> Self {
+        Self { grid: [blocks, 1, 1], threads, shared: 0, cluster: None, is_programmatic: false }
+    }
+
+    pub fn with_raw<T>(
+        &self,
+        stream: sys::CUstream,
+        call: impl FnOnce(&sys::CUlaunchConfig) -> T,
+    ) -> T {
+        use sys::CUlaunchAttributeID::*;
+        // SAFETY: zeros are valid attributes, which are ignored, and a valid configuration.
+        let (mut attributes, mut config): ([sys::CUlaunchAttribute; 2], sys::CUlaunchConfig) =
+            unsafe { std::mem::zeroed() };
+        attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        attributes[0].value.programmaticStreamSerializationAllowed = self.is_programmatic.into();
+        if let Some([x, y, z]) = self.cluster {
+            attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+            attributes[1].value.clusterDim.x = x;
+            attributes[1].value.clusterDim.y = y;
+            attributes[1].value.clusterDim.z = z;
+        }
+        [config.gridDimX, config.gridDimY, config.gridDimZ] = self.grid;
+        [config.blockDimX, config.blockDimY, config.blockDimZ] = [self.threads, 1, 1];
+        (config.sharedMemBytes, config.hStream) = (self.shared, stream);
+        (config.attrs, config.numAttrs) = (attributes.as_mut_ptr(), 2);
+        call(&config)
+    }
+}
+
 pub struct Gpu {
     pub device: Device,
     pub context: Arc<CudaContext>,
@@ -80,7 +129,11 @@ impl Gpu {
     }
 
     pub fn scheduled(model: Model, schedule: Schedule) -> Self {
-        let device = Device::builder(model).schedule(schedule).install().unwrap();
+        Self::build(Device::builder(model).schedule(schedule))
+    }
+
+    pub fn build(builder: DeviceBuilder) -> Self {
+        let device = builder.install().unwrap();
         let context = CudaContext::new(device.ordinal()).unwrap();
         Self { device, stream: context.default_stream(), context }
     }
@@ -146,6 +199,27 @@ impl Gpu {
         }
     }
 
+    /// Launches through `cuLaunchKernelEx`.
+    pub fn launch_with(
+        &self,
+        function: sys::CUfunction,
+        config: &Config,
+        arguments: &[u64],
+    ) -> CUresult {
+        self.context.bind_to_thread().unwrap();
+        let mut pointers: Vec<_> =
+            arguments.iter().map(|a| (&raw const *a).cast_mut().cast()).collect();
+        config.with_raw(self.stream.cu_stream(), |config| {
+            // SAFETY: as in `launch`.
+            unsafe { sys::cuLaunchKernelEx(config, function, pointers.as_mut_ptr(), null_mut()) }
+        })
+    }
+
+    /// Waits for the device, and returns its fault if it has one.
+    pub fn finish(&self) -> Result<(), Fault> {
+        self.context.synchronize().map_err(|_| self.device.fault().expect("a fault"))
+    }
+
     /// Launches a kernel of one buffer, and returns the buffer or the fault.
     pub fn run(
         &self,
@@ -164,7 +238,10 @@ impl Gpu {
 
 /// If asked to by the environment, checks that ptxas also finds `ptx` legal, or illegal.
 pub fn check_with_ptxas(ptx: &str, is_legal: bool) {
-    if std::env::var_os("TILEBAKE_CHECK_PTXAS").is_none() {
+    static CHECKED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if std::env::var_os("TILEBAKE_CHECK_PTXAS").is_none()
+        || !CHECKED.lock().unwrap().insert(ptx.into())
+    {
         return;
     }
     let target = ptx.split_whitespace().skip_while(|word| *word != ".target").nth(1).unwrap();

@@ -95,3 +95,14 @@ fn a_register_never_written_holds_poison() {
     assert_eq!(f32::from_bits(found[0]), 1.0);
     assert!(f32::from_bits(found[1]).is_nan());
 }
+
+#[test]
+fn an_indexed_branch_takes_each_lane_to_its_label() {
+    let body = "setp.eq.u32 %p0, %t, 3; mov.u32 %r0, 0;
+        TABLE: .branchtargets TWO, ONE, TWO;
+        @!%p0 brx.idx %t, TABLE;
+        add.u32 %r0, %r0, 100;
+        ONE: add.u32 %r0, %r0, 10;
+        TWO: add.u32 %r0, %r0, 1; st.global.u32 [%mine], %r0;";
+    assert_eq!(run(body, 4, &[0; 4]), [1, 11, 1, 111]);
+}

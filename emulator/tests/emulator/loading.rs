@@ -30,6 +30,10 @@ fn targets_load_where_they_would_run() {
     }
 }
 
+fn wgmma(form: &str, last: &str) -> String {
+    format!("wgmma.mma_async.sync.aligned.{form} {{%r0, %r1, %r2, %r3}}, %d0, %d1, {last};")
+}
+
 #[test]
 fn each_form_needs_its_version_and_target() {
     let gpu = Gpu::new(Model::H100);
@@ -38,6 +42,7 @@ fn each_form_needs_its_version_and_target() {
     };
     let (one, two, four) = ("{%t}", "{%t, %t}", "{%t, %t, %t, %t}");
     let copy = "cp.async.ca.shared.global";
+    let bulk = "global.mbarrier::complete_tx::bytes [%tile], [%out], 16, [%slot];";
     // The version and target at which the code is first legal, and one step short of either.
     for (code, legal, too_old) in [
         ("", ("7.1", "sm_86"), ("7.0", "sm_86")),
@@ -77,6 +82,43 @@ fn each_form_needs_its_version_and_target() {
             ("7.8", "sm_90"),
             ("7.8", "sm_89"),
         ),
+        ("mbarrier.init.shared.b64 [%tile], 1;", ("7.0", "sm_80"), ("7.0", "sm_75")),
+        (
+            "mbarrier.test_wait.parity.shared.b64 %p0, [%tile], 0;",
+            ("7.1", "sm_80"),
+            ("7.0", "sm_80"),
+        ),
+        ("mbarrier.try_wait.shared.b64 %p0, [%tile], %d0;", ("7.8", "sm_90"), ("7.8", "sm_89")),
+        ("mbarrier.arrive.shared::cluster.b64 _, [%tile];", ("8.0", "sm_90"), ("7.8", "sm_90")),
+        ("mbarrier.arrive.relaxed.cta.b64 _, [%d0];", ("8.6", "sm_90"), ("8.5", "sm_90")),
+        ("barrier.cluster.arrive.relaxed;", ("8.0", "sm_90"), ("7.8", "sm_90")),
+        ("griddepcontrol.wait;", ("7.8", "sm_90"), ("7.8", "sm_89")),
+        ("fence.proxy.async;", ("8.0", "sm_90"), ("7.8", "sm_90")),
+        (
+            "fence.proxy.tensormap::generic.acquire.gpu [%out], 128;",
+            ("8.3", "sm_90"),
+            ("8.2", "sm_90"),
+        ),
+        (
+            "fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster;",
+            ("8.6", "sm_90"),
+            ("8.5", "sm_90"),
+        ),
+        (
+            "fence.acquire.sync_restrict::shared::cluster.cluster;",
+            ("8.6", "sm_90"),
+            ("8.5", "sm_90"),
+        ),
+        (&format!("cp.async.bulk.shared::cluster.{bulk}"), ("8.0", "sm_90"), ("7.8", "sm_90")),
+        (&format!("cp.async.bulk.shared::cta.{bulk}"), ("8.6", "sm_90"), ("8.5", "sm_90")),
+        (
+            "st.async.mbarrier::complete_tx::bytes.v2.f32 [%d0], {%r0, %r1}, [%d1];",
+            ("8.1", "sm_90"),
+            ("8.0", "sm_90"),
+        ),
+        ("wgmma.fence.sync.aligned;", ("8.0", "sm_90a"), ("8.0", "sm_90")),
+        ("setmaxnreg.dec.sync.aligned.u32 40;", ("8.0", "sm_90a"), ("8.0", "sm_90")),
+        (&wgmma("m64n8k32.s32.s8.u8", "1"), ("8.4", "sm_90a"), ("8.3", "sm_90a")),
         (&mma("m16n8k8.row.col.f32.bf16.bf16.f32", two, one), ("7.0", "sm_80"), ("7.0", "sm_75")),
         (&mma("m16n8k16.row.col.f32.f16.f16.f32", four, two), ("7.0", "sm_80"), ("7.0", "sm_75")),
         (&mma("m16n8k32.row.col.f32.e4m3.e4m3.f32", four, two), ("8.4", "sm_89"), ("8.3", "sm_89")),
@@ -132,6 +174,17 @@ fn illegal_ptx_is_refused_with_its_line_and_cause() {
         ("cvt.f32.bf16 %r0, %r1;", "where .bf16 is needed"),
         ("add.u32 _, %r0, %r1;", "cannot be discarded"),
         ("mov.u32 %r0, 1 / 0;", "cannot evaluate"),
+        (&wgmma("m64n8k16.f32.f16.bf16", "1, 1, 1, 0, 0"), "does not exist"),
+        (&wgmma("m64n8k16.f32.tf32.tf32", "1, 1, 1"), "does not exist"),
+        (&wgmma("m64n40k32.s32.s8.s8", "1"), "does not exist"),
+        (&wgmma("m64n16k16.f32.f16.f16", "1, 1, 1, 0, 0"), "expected 8 elements"),
+        (&wgmma("m64n8k32.f32.e4m3.e4m3", "1, 1, 1, 0, 1"), "too many operands"),
+        (&wgmma("m64n8k16.f32.f16.f16", "1, 2, 1, 0, 0"), "expected 1 or -1"),
+        ("setmaxnreg.inc.sync.aligned.u32 100;", "multiple of 8"),
+        ("mbarrier.arrive.shared::cluster.b64 %d0, [%tile];", "must be `_`"),
+        ("mbarrier.try_wait.parity.shared::cluster.b64 %p0, [%tile], 0;", "cluster-shared"),
+        ("cp.async.bulk.global.shared::cta.bulk_group [%out], [%tile], 24;", "24 is out of range"),
+        ("cp.async.bulk.prefetch.tensor.2d.L2.global [%out, {%r0}];", "2 coordinates"),
     ] {
         refuse(&gpu, code, cause, false);
     }
@@ -148,6 +201,13 @@ fn what_is_not_implemented_is_refused_by_name() {
         let mnemonic = code.split([' ', ';']).next().unwrap();
         refuse(&gpu, code, &format!("`{mnemonic}`: the emulator does not implement"), true);
     }
+    refuse(
+        &gpu,
+        "cp.async.bulk.prefetch.tensor.3d.L2.global.im2col [%out, {%t, %t, %t}], {%h0};",
+        "only the .tile mode",
+        true,
+    );
+    refuse(&gpu, &wgmma("m64n8k256.s32.b1.b1.and.popc", "1"), "single-bit", true);
     refuse(&gpu, "mov.u32 %r0, %pm0;", "`%pm0`", true);
 }
 

@@ -4,16 +4,25 @@
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+mod bulk;
 mod capture;
 mod checks;
+mod clusters;
 mod counters;
 mod driver;
 mod gemm;
+mod global;
 mod harness;
 mod install;
 mod language;
 mod loading;
 mod matrix;
+mod mbarrier;
+mod pipeline;
 mod properties;
 mod scalar;
+mod streams;
+mod tensor;
 mod threads;
+mod twins;
+mod wgmma;

@@ -127,8 +127,8 @@ const SPLINTERS: &[&str] = &[
 fn a_mutated_module_loads_or_gets_a_log() {
     let gpu = Gpu::new(Model::H100);
     let edits = vec((any::<Index>(), 0..12usize, select(SPLINTERS)), 1..4);
-    proptest!(config(3000), |(edits in edits)| {
-        let mut ptx = gemm::PTX.to_owned();
+    let modules = vec![gemm::PTX.to_owned(), crate::pipeline::ptx(64)];
+    proptest!(config(4000), |(mut ptx in select(modules), edits in edits)| {
         for (at, len, splinter) in edits {
             let start = ptx.floor_char_boundary(at.index(ptx.len()));
             ptx.replace_range(start..ptx.floor_char_boundary(start + len), splinter);

@@ -143,10 +143,11 @@ impl Warpgroups {
     fn request(&mut self, kernel: &Kernel, count: u32, increases: bool, site: Site) -> Result {
         let group = &mut self.groups[site.warp_id() % 32 / WARPS];
         let registers = group.registers;
+        let is_backward = if increases { count < registers } else { count > registers };
         let detail = if kernel.entry_registers.is_none() {
             "ptxas ignores it unless the kernel has `.maxnreg`, or `.minnctapersm` and a block size"
                 .to_owned()
-        } else if if increases { count < registers } else { count > registers } {
+        } else if is_backward {
             format!("it goes the wrong way, from {registers} to {count} registers")
         } else {
             group.request = Some(count);
