@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tilebake::{DType, Device, Form, Gemm, Layout, Math, Scaling};
+use tilebake::{DType, Device, Form, Gemm, Kernel, Layout, Math, Operand, Scaling};
 use tilebake_cli::{check, stock};
 
 /// Whether it succeeded, and all that it printed.
@@ -160,9 +160,9 @@ fn verify_runs_the_battery_and_samples_a_declared_shape() {
     let text = verify(name);
     assert!(text.contains(&format!("{name}: {cases} cases\n")) && text.ends_with(" 0 failed\n"));
 
-    let work = |gemm: Gemm| gemm.m() * gemm.n() * gemm.k();
-    kernels.retain(|kernel| work(kernel.smallest_product()) > 1 << 29);
-    let large = kernels.iter().min_by_key(|kernel| work(kernel.smallest_product())).unwrap();
+    let weights = |kernel: &Kernel| kernel.smallest_product().elements(Operand::B);
+    kernels.retain(|kernel| weights(kernel) * u64::from(kernel.tile().m) > 1 << 30);
+    let large = kernels.iter().min_by_key(|kernel| weights(kernel)).unwrap();
     let text = verify(large.name());
     assert!(text.contains("on a sample of the blocks"), "{text}");
 }

@@ -90,12 +90,12 @@ fn unfilled<'a>(
     Ok(Uploaded { host, device: unsafe { stream.alloc(bytes) }?, view: 0..bytes })
 }
 
-/// A dense D of more than 2^31 elements. The emulator runs the blocks of its last tile.
+/// A dense D of more than 2^31 elements. The emulator runs a sample of the blocks.
 pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
     let case = Case::sized(kernel, "ones", [SIDE, SIDE, DEPTH], Fill::Ones);
     let gemm = case.gemm.with_split(Split::Parts(1));
     let (plan, stream) = (gpu.plan_with(kernel, gemm)?, gpu.context().default_stream());
-    let sample = target.emulated.as_ref().and_then(|_| Sample::new(kernel, &plan.estimate(), 0));
+    let sample = target.emulated.as_ref().and_then(|_| Sample::new(kernel, &plan.estimate()));
 
     // The host has the inputs of the whole square, and one element for its D.
     let corner = HostOperands::new(&case.clone().with(|gemm| gemm.with_m(1).with_n(1)))?;

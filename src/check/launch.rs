@@ -9,6 +9,7 @@ use cudarc::driver::CudaStream;
 use tilebake::{Error, Gpu, Operand, Plan, Pointers, Scaling, Workspace};
 
 use super::Launch;
+use super::gate::Gate;
 use super::host::{HostMatrix, HostOperands};
 use super::uploaded::{Inputs, Uploaded};
 use crate::graph;
@@ -159,6 +160,8 @@ impl<'a> Launcher<'a> {
             links.push((self.plan.clone(), pointers));
         }
         links.push((self.undo()?, pointers));
+        let mut gate = Gate::new(self.gpu.context())?;
+        gate.hold(&[&self.stream])?;
         for (plan, pointers) in &links {
             // SAFETY: each buffer has the size that its plan needs, and is freed in the order of
             // this stream.

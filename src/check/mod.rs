@@ -4,6 +4,7 @@ mod battery;
 mod case;
 mod element;
 mod fill;
+mod gate;
 pub(crate) mod host;
 mod huge;
 mod launch;

@@ -10,9 +10,6 @@ use super::sample::Sample;
 use super::{Case, Launch, Verdict};
 use crate::target::Target;
 
-/// The multiply-adds of one case that the emulator is given, under a second's worth.
-const EMULATED_WORK: u64 = 1 << 28;
-
 /// Runs `case` on `kernel`, and compares the result.
 pub fn run(gpu: &Gpu, kernel: &'static Kernel, case: &Case) -> Result<Verdict> {
     Ok(execute(gpu, &gpu.plan_with(kernel, case.gemm)?, case, None)?.0)
@@ -30,7 +27,7 @@ pub fn run_on(target: &Target, gpu: &Gpu, kernel: &'static Kernel, case: &Case) 
     let plan = gpu.plan_with(kernel, case.gemm)?;
     // A sample can leave a tile half summed in the workspace, which would spoil a second launch.
     let sample = (target.emulated.is_some() && case.launch == Launch::Direct)
-        .then(|| Sample::new(kernel, &plan.estimate(), EMULATED_WORK))
+        .then(|| Sample::new(kernel, &plan.estimate()))
         .flatten();
     let blocks = sample.as_ref().map(|sample| sample.blocks.clone());
     Ok(target.on_blocks(blocks, || execute(gpu, &plan, case, sample.as_ref()))?.0)

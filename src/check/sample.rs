@@ -7,6 +7,11 @@ use tilebake::{Estimate, Kernel};
 
 /// Beyond these, more tiles show nothing new.
 const MOST_CHOSEN: u64 = 32;
+/// What loading an element costs the emulator, in multiply-adds. Narrow tiles do little else.
+const LOAD_WORK: usize = 16;
+/// The work up to which a launch runs whole, about a second's worth, and that of a sample.
+const WHOLE_WORK: u64 = 1 << 29;
+const SAMPLE_WORK: u64 = 1 << 27;
 
 /// Some blocks of a launch, and what they finish between them.
 #[derive(Debug, PartialEq, Eq)]
@@ -18,7 +23,7 @@ pub struct Sample {
     pub products: Vec<usize>,
 }
 
-/// The multiply-adds of a whole launch, counting those that a tile wastes outside D.
+/// The multiply-adds and loads of a whole launch, counting those that a tile wastes outside D.
 pub fn work(kernel: &Kernel, estimate: &Estimate) -> u64 {
     let deal = Deal::new(kernel, estimate);
     (deal.tiles() * deal.steps).saturating_mul(step_work(kernel))
@@ -32,18 +37,18 @@ pub fn cluster_tile(kernel: &Kernel) -> [usize; 2] {
 
 fn step_work(kernel: &Kernel) -> u64 {
     let [rows, columns] = cluster_tile(kernel);
-    (rows * columns) as u64 * u64::from(kernel.tile().k)
+    (rows * columns + LOAD_WORK * (rows + columns)) as u64 * u64::from(kernel.tile().k)
 }
 
 impl Sample {
-    /// The blocks that finish the last tile, and then the first and some between for as long as
-    /// `budget` multiply-adds last. Nothing, if it lasts for the whole launch.
-    pub fn new(kernel: &Kernel, estimate: &Estimate, budget: u64) -> Option<Self> {
-        if work(kernel, estimate) <= budget {
+    /// The blocks that finish the last tile, and if there is time, the first and some between.
+    /// Nothing, if the launch is small enough to run whole.
+    pub fn new(kernel: &Kernel, estimate: &Estimate) -> Option<Self> {
+        if work(kernel, estimate) <= WHOLE_WORK {
             return None;
         }
         let (deal, partition) = (Deal::new(kernel, estimate), estimate.partition());
-        let workers = deal.choose(budget / step_work(kernel));
+        let workers = deal.choose(SAMPLE_WORK / step_work(kernel));
         let size = u64::from(kernel.design().schedule.cluster_size());
         let per_product = u64::from(partition.down) * u64::from(partition.across);
         let products =

@@ -1,8 +1,11 @@
 //! Two streams that run split products at once, with one plan and a workspace each.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use tilebake::{DType, Gpu, Kernel, Operand, Split};
 
+use super::gate::Gate;
 use super::host::HostOperands;
 use super::launch::Launcher;
 use super::reference::{Reference, THOROUGH};
@@ -22,11 +25,14 @@ pub fn run(gpu: &Gpu, kernel: &'static Kernel, size: [usize; 3], rounds: usize) 
     ensure!(plan.estimate().parts() > 1, "{} is too shallow to be split", plan.gemm());
 
     let hosts = [HostOperands::new(&cases[0])?, HostOperands::new(&cases[1])?];
-    let launcher = |host| Launcher::new(gpu, &plan, host, gpu.context().new_stream()?);
-    let mut launchers = [launcher(&hosts[0])?, launcher(&hosts[1])?];
+    let streams = [gpu.context().new_stream()?, gpu.context().new_stream()?];
+    let launcher =
+        |side: usize| Launcher::new(gpu, &plan, &hosts[side], Arc::clone(&streams[side]));
+    let (mut launchers, mut gate) = ([launcher(0)?, launcher(1)?], Gate::new(gpu.context())?);
     let mut firsts = Vec::new();
     for round in 1..=rounds {
         launchers.iter_mut().try_for_each(Launcher::restore_output)?;
+        gate.hold(&[&streams[0], &streams[1]])?;
         launchers.iter_mut().try_for_each(Launcher::once)?;
         for (index, launcher) in launchers.iter_mut().enumerate() {
             if let Some(first) = firsts.get(index) {

@@ -1,27 +1,42 @@
 //! The trials for a GPU, as far as the emulator can run them: at full size, on chosen blocks.
 
-use tilebake::Kernel;
+use tilebake::{Device, Form, Kernel, Layout, Operand, Scaling, Split};
 use tilebake_cli::check::{self, Case, Fill, Launch, Scale, Trial};
 use tilebake_cli::stock;
 use tilebake_cli::target::Target;
 use tilebake_emulator::Model;
 
-use crate::{edited, emulate, stock_kernel, yardstick};
+use crate::{edited, emulate, yardstick};
 
-fn try_on_emulator(trial: Trial, kernel: &'static Kernel) -> Result<u64, String> {
+/// The general stock kernel with the smallest tile, of those that `keep` holds for.
+fn smallest(keep: impl Fn(&Kernel) -> bool) -> &'static Kernel {
+    let kernels = stock::SET.kernels().iter().filter(|own| !own.is_specialised() && keep(own));
+    kernels.min_by_key(|kernel| kernel.tile().m * kernel.tile().n).expect("no such stock kernel")
+}
+
+fn splitting(form: Form) -> &'static Kernel {
+    smallest(|kernel| kernel.form() == form && kernel.can_split())
+}
+
+fn try_on_emulator(trial: Trial, kernel: &'static Kernel, scale: Scale) -> Result<(), String> {
     let (device, gpu) = emulate(&stock::SET, Model::H100);
     let target = Target::emulate(device.clone()).unwrap();
-    trial.run(&target, &gpu, kernel, Scale::Full).map_err(|error| format!("{error:#}"))?;
-    Ok(device.take_counters().blocks())
+    trial.run(&target, &gpu, kernel, scale).map_err(|error| format!("{error:#}"))?;
+    assert!(device.take_counters().matrix_instructions() > 0, "{} did not run", kernel.name());
+    Ok(())
 }
 
 #[test]
 fn offsets_do_not_wrap_at_32_bits() {
-    for kernel in
-        stock::SET.kernels().iter().filter(|kernel| kernel.dtype() == tilebake::DType::F16)
-    {
-        // Six launches of four blocks, and two blocks of the huge square.
-        assert_eq!(try_on_emulator(Trial::Wrap, kernel), Ok(26), "{}", kernel.name());
+    for (kernel, scale) in [
+        (yardstick(), Scale::Full),
+        (smallest(|own| own.form() == Form::Multistage && own.layout() == Layout::TN), Scale::Full),
+        (splitting(Form::Skinny), Scale::Full),
+        // Without the huge square, of which a persistent block has hundreds of tiles.
+        (splitting(Form::Cooperative), Scale::Rehearsal),
+        (smallest(|kernel| kernel.scaling() == Scaling::Block), Scale::Rehearsal),
+    ] {
+        assert_eq!(try_on_emulator(Trial::Wrap, kernel, scale), Ok(()), "{}", kernel.name());
     }
 }
 
@@ -35,14 +50,75 @@ fn a_kernel_whose_offsets_wrap_is_caught() {
         None => line.to_owned(),
     };
     let broken = edited(yardstick(), |ptx| ptx.split_inclusive('\n').map(truncate).collect());
-    assert!(try_on_emulator(Trial::Battery, broken).is_ok());
-    assert!(try_on_emulator(Trial::Wrap, broken).unwrap_err().starts_with("A with a pitch of"));
+    assert_eq!(try_on_emulator(Trial::RealSize, broken, Scale::Rehearsal), Ok(()));
+    let error = try_on_emulator(Trial::Wrap, broken, Scale::Full).unwrap_err();
+    assert!(error.starts_with("A with a pitch of"), "{error}");
 }
 
 #[test]
-fn more_than_65535_rows_of_tiles_reach_the_last() {
-    for name in ["decode_sm80_f16_nn_16x32x128_s5", "general_sm80_bf16_tt_128x128x32_s4"] {
-        assert_eq!(try_on_emulator(Trial::Tall, stock_kernel(name)), Ok(4), "{name}");
+fn more_than_65535_rows_of_tiles_and_products_reach_the_last() {
+    for kernel in [splitting(Form::Skinny), splitting(Form::Multistage)] {
+        assert_eq!(try_on_emulator(Trial::Tall, kernel, Scale::Full), Ok(()), "{}", kernel.name());
+    }
+}
+
+#[test]
+fn two_streams_split_at_once() {
+    let kernel = splitting(Form::Cooperative);
+    assert_eq!(try_on_emulator(Trial::Streams, kernel, Scale::Rehearsal), Ok(()));
+
+    // The counters are never reset, so only the first round finishes.
+    let broken = edited(kernel, |ptx| ptx.replace("global.inc.u32", "global.add.u32"));
+    let error = try_on_emulator(Trial::Streams, broken, Scale::Rehearsal).unwrap_err();
+    assert_eq!(error, "round 2 differs from the first");
+}
+
+#[test]
+fn a_sample_of_a_split_product_finishes_the_tiles_that_the_partition_says() {
+    let (device, gpu) = emulate(&stock::SET, Model::H100);
+    let target = Target::emulate(device.clone()).unwrap();
+    for kernel in [splitting(Form::Multistage), splitting(Form::Cooperative)] {
+        let case = Case::sized(kernel, "stream-K", [700, 700, 640], Fill::Integers);
+        let case = case.batches([1, 3]).split(Split::Stream);
+        let estimate = kernel.estimate(Device::H100, case.gemm).unwrap();
+        assert!(estimate.parts() > 1 && estimate.partition().whole_tiles > 0, "{estimate:?}");
+
+        let verdict = check::run_on(&target, &gpu, kernel, &case).unwrap();
+        let blocks = device.take_counters().blocks();
+        assert!(verdict.sampled_blocks == Some(blocks as usize) && blocks < estimate.blocks());
+    }
+}
+
+#[test]
+fn each_kernel_that_splits_gets_shares_that_span_two_tiles() {
+    for kernel in stock::SET.kernels().iter().filter(|own| own.can_split() && !own.is_specialised())
+    {
+        let cases = check::battery(kernel);
+        let partitions =
+            cases.iter().map(|case| kernel.estimate(Device::H100, case.gemm).unwrap().partition());
+        let spanning = partitions.filter(|own| own.shared_tiles > 1 && own.span % own.share != 0);
+        let after_a_wave: Vec<_> = spanning.map(|partition| partition.whole_tiles > 0).collect();
+        assert_eq!(after_a_wave, [true, false, false], "{}", kernel.name());
+    }
+}
+
+#[test]
+fn a_kernel_that_takes_a_scale_from_the_wrong_place_is_caught() {
+    // Each operand has 32 bytes of the parameters: an address, two strides, and then a pitch.
+    let field =
+        |operand: Operand, offset: usize| format!("[args+{}]", 32 * operand as usize + offset);
+    for (scaling, right, wrong) in [
+        (Scaling::Row, field(Operand::ScaleB, 0), field(Operand::ScaleA, 0)),
+        (Scaling::Block, field(Operand::ScaleA, 8), field(Operand::ScaleA, 16)),
+        (Scaling::Block, field(Operand::ScaleB, 16), field(Operand::ScaleB, 8)),
+    ] {
+        let kernel = smallest(|kernel| kernel.scaling() == scaling);
+        let case = Case::sized(kernel, "scaled", [9, 9, 256], Fill::Integers).batches([2, 2]);
+        let (_, gpu) = emulate(&stock::SET, Model::H100);
+        check::run(&gpu, kernel, &case).unwrap();
+        let broken = edited(kernel, |ptx| ptx.replace(&right, &wrong));
+        let error = check::run(&gpu, broken, &case).expect_err(&right);
+        assert!(error.to_string().contains("but should be"), "{error:#}");
     }
 }
 

@@ -16,7 +16,7 @@ const MOST_ELEMENTS: usize = 1 << 27;
 /// The operands of all cases together, in bytes, and the cases that run however large they are.
 const GPU_BUDGET: (u64, usize) = (2 << 30, 3);
 const EMULATOR_BUDGET: (u64, usize) = (128 << 20, 1);
-/// Up to these multiply-adds in all, the emulator runs every case. Beyond them, only the first few.
+/// Up to this much work in all, the emulator runs every case. Beyond it, only the first few.
 const EMULATED_WORK: u64 = 1 << 31;
 const FEW: usize = 3;
 
@@ -83,9 +83,8 @@ impl<'a> Extent<'a> {
         let work = estimates.map(|estimate| sample::work(self.kernel, &estimate));
         if work.fold(0, u64::saturating_add) > EMULATED_WORK {
             cases.truncate(FEW);
-            cases = within(cases, EMULATOR_BUDGET);
         }
-        cases
+        within(cases, EMULATOR_BUDGET)
     }
 
     /// The most telling first. The first few are launched directly, so that they can be sampled.
