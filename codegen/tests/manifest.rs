@@ -28,10 +28,118 @@ fn the_generators_own_choices_differ_by_arch() {
         let names = names(&format!("arch = 'sm80'\n[[gemm]]\nlayouts = 'nt'\n{rest}"));
         names.iter().map(|name| name.split_once("nt_").unwrap().1.to_owned()).collect()
     };
-    assert_eq!(tiles(""), ["128x256x64_s3", "128x128x32_s4", "64x64x64_s4", "16x32x128_s5"]);
-    assert_eq!(tiles("arch = 'sm89'"), ["128x128x32_s3", "64x64x64_s3", "16x32x128_s4"]);
-    assert_eq!(tiles("arch = 'sm89'\nstages = 8"), ["16x32x128_s8"]);
+    let (middle, gemv) = (["128x64x64_s3_split", "32x64x128_s3_split"], "8x16x1024_skinny_split");
+    assert_eq!(tiles(""), ["128x256x64_s3", "128x128x32_s4", middle[0], middle[1], gemv]);
+    assert_eq!(tiles("arch = 'sm89'"), ["128x128x32_s3", middle[0], middle[1], gemv]);
+    assert_eq!(tiles("arch = 'sm89'\nstages = 6"), ["128x128x32_s6"]);
+    assert_eq!(tiles("arch = 'sm90a'\nform = 'Ping-Pong'"), ["128x128x64_s6_pingpong"]);
+    assert_eq!(tiles("arch = 'sm90a'")[0], "128x256x64_s4_c2x1_split");
     assert_eq!(tiles("arch = 'sm86'\ntiles = '128x256x64'"), ["128x256x64_s2"]);
+}
+
+#[test]
+fn sm90_bakes_each_tile_for_hopper_and_for_later_gpus_as_far_as_it_fits() {
+    let manifest = "arch = ['sm90', 'sm90a']\n[[gemm]]\nlayouts = 'nt'\nstages = 3\ntiles = ['128x128x32', '256x192x16']";
+    let kernels = ["sm90a_f16_nt_128x128x32", "sm90_f16_nt_128x128x32"];
+    assert_eq!(
+        names(&manifest.replace(", '256x192x16'", "")),
+        kernels.map(|kernel| format!("gemm_{kernel}_s3"))
+    );
+    assert!(bake(manifest).unwrap_err().contains("256x192x16 in the cooperative form needs about"));
+    assert_eq!(
+        names("[[gemm]]\narch = 'sm90'\ndtype = 'i8'\ntiles = '64x8x32'\nstages = 2"),
+        ["gemm_sm90a_i8_nt_64x8x32_s2"]
+    );
+}
+
+#[test]
+fn a_shape_can_be_written_in_several_ways() {
+    let with = |shapes: &str| bake(&format!("{SMALL}{shapes}"));
+    let expected = with("shapes = [{ m = '1..=1000', n = 64, k = 32 }]");
+    assert!(
+        expected.as_ref().is_ok_and(|kernels| kernels[0].0 == "gemm_sm80_f16_nt_16x8x16_s2_shape1")
+    );
+    for shapes in [
+        "shapes = { k = '32', n = 0x40, m = ' 1 ..= 1_000 ', batch = 1 }",
+        "shapes = [{ m = '..1001', n = '64..=64', k = 32 }]",
+        "shapes = '1..=1000 x 64 x 32'",
+        "[[gemm.shapes]]\nm = '1..1001'\nn = 64\nk = 32",
+    ] {
+        assert!(with(shapes) == expected, "{shapes}");
+    }
+}
+
+#[test]
+fn keys_that_do_not_go_together_are_refused() {
+    for (keys, message) in [
+        ("shapes = [{ m = 8, n = 8 }]", "3:11: this shape has no `k`"),
+        ("shapes = [{ m = 8, n = 8, k = 8, b = 2 }]", "3:34: unknown key `b`"),
+        (
+            "shapes = [{ m = '1-8', n = 8, k = 8 }]",
+            "3:17: `m` is `1-8`; write a whole number, or a range",
+        ),
+        (
+            "shapes = [{ m = '1..', n = 8, k = 8 }]",
+            "3:17: `m` is `1..`; write a whole number, or a range with an end",
+        ),
+        ("shapes = '8..8x8x8'", "3:10: `m` is `8..8`; the range is empty"),
+        ("shapes = '8x0x8'", "3:10: `n` is `0`; sizes go from 1 to 2147483647"),
+        ("shapes = '8x8x2147483648'", "3:10: `k` is `2147483648`; sizes go from 1"),
+        ("shapes = [[8, 8, 8]]", "3:11: expected a shape such as"),
+        ("general = true", "3:11: `general` is for an entry with `shapes`"),
+        ("split = 'yes'", "3:9: expected `split` to be true or false"),
+        ("dtype = 'f32'", "3:9: there are no kernels for true f32 inputs"),
+        ("dtype = 'i8'\nlayouts = 'nn'", "4:11: tensor cores take i8 only with K contiguous"),
+        ("dtype = 'i8'\noutput = 'f32'", "4:10: i8 inputs cannot give f32 output; use i32"),
+        (
+            "dtype = 'i8'\ntiles = '64x40x32'",
+            "4:9: tile 64x40x32 cannot be built from 64x16x32 `wgmma` instructions",
+        ),
+        (
+            "dtype = 'e4m3'\ntiles = '64x8x64'",
+            "4:9: sums of e4m3 move to f32 after each step of 128",
+        ),
+        (
+            "dtype = 'e4m3'\nmath = 'fast'\nscales = 'block'",
+            "5:10: block scales are applied as the sums move",
+        ),
+        (
+            "dtype = 'e4m3'\nform = 'multistage'",
+            "4:8: the generator has no e4m3 nt tile for sm90a with this `form`",
+        ),
+        ("scales = 'row'", "3:10: only e4m3 and e5m2 inputs take scales"),
+        ("math = 'fast'", "3:8: fast accumulation is for e4m3 and e5m2 inputs, not f16"),
+        ("tiles = '64x8x16'\ncluster = '4x1'", "4:11: a cluster can be 1x1, 2x1 or 1x2, not 4x1"),
+        (
+            "tiles = '128x256x64'\nstages = 5",
+            "3:9: 128x256x64 with 5 stages needs 273 KiB of shared memory; sm90a allows 227 KiB; 4 stages fit",
+        ),
+        (
+            "tiles = '128x256x64'\nform = 'pingpong'",
+            "3:9: 128x256x64 in the pingpong form needs about 324 registers for each thread, and has 224; 128x144x64 fits",
+        ),
+        (
+            "tiles = '8x16x256'\nform = 'skinny'\nlayouts = 'nn'",
+            "4:8: the skinny form needs K contiguous",
+        ),
+        ("tiles = '8x16x256'\nform = 'skinny'\nstages = 2", "5:10: the skinny form has no stages"),
+        (
+            "tiles = '8x16x64'\nform = 'skinny'",
+            "3:9: tile 8x16x64 cannot be built from 8x16x256 steps",
+        ),
+        ("arch = 'sm80'\ndtype = 'e4m3'", "4:9: there are no e4m3 kernels for sm80"),
+        (
+            "arch = 'sm100'\ntiles = '64x8x16'\nform = 'pingpong'",
+            "5:8: the pingpong form needs `wgmma`, which sm100 lacks",
+        ),
+        (
+            "arch = 'sm80'\ntiles = '64x8x16'\ncluster = '2x1'",
+            "5:11: the multistage form, here on sm80, has no clusters",
+        ),
+    ] {
+        let error = bake(&format!("arch = 'sm90a'\n[[gemm]]\n{keys}")).unwrap_err();
+        assert!(error.starts_with(&format!("kernels.toml:{message}")), "{error}");
+    }
 }
 
 #[test]
@@ -75,8 +183,8 @@ fn a_mistake_has_its_line_column_and_a_way_out() {
             "128x256x256",
             "6:10: 128x256x256 with 2 stages needs 384 KiB of shared memory; sm80 allows 163 KiB; 128x256x96 fits",
         ),
-        ("= 2", "= 2.5", "7:10: expected `stages` to be a whole number from 2 to 8, found `2.5`"),
-        ("= 2", "= -3", "7:10: expected `stages` to be a whole number from 2 to 8, found `-3`"),
+        ("= 2", "= 2.5", "7:10: expected `stages` to be a whole number from 2 to 16, found `2.5`"),
+        ("= 2", "= -3", "7:10: expected `stages` to be a whole number from 2 to 16, found `-3`"),
         ("stages = 2", "warps = '0x4000000000'", "7:9: a block has from 1 to 32 warps"),
         ("stages = 2", "name = '8b'", "7:8: the name `8b` is not an identifier"),
         ("stages = 2", "name = 'set'", "7:8: the name `set` is taken by the table"),
@@ -114,6 +222,24 @@ proptest! {
             Ok(kernels) => prop_assert!(!kernels.is_empty()),
             Err(error) => prop_assert!(error.starts_with("kernels.toml:"), "{}", error),
         }
+    }
+
+        #[test]
+    fn any_shape_gets_kernels_on_any_arch(
+        arch in prop::sample::select(&["sm80", "sm86", "sm87", "sm90", "sm90a", "sm120"][..]),
+        layout in prop::sample::select(&["nn", "nt", "tn", "tt"][..]),
+        ranges in prop::array::uniform4((0..31u32, 1..=u32::MAX, any::<bool>())),
+        invariant in any::<bool>(),
+    ) {
+        let [m, n, k, batch] = ranges.map(|(bits, number, open)| {
+            let most = 1 + number % (1 << bits);
+            format!("'{}..={most}'", if open { 1 } else { most })
+        });
+        let manifest = format!(
+            "[[gemm]]\narch = '{arch}'\nlayouts = '{layout}'\nbatch_invariant = {invariant}\n\
+             shapes = {{ m = {m}, n = {n}, k = {k}, batch = {batch} }}"
+        );
+        prop_assert!((1..=10).contains(&bake(&manifest).unwrap().len()), "{}", manifest);
     }
 
     /// Following an error's advice, as often as it gives any, ends at a tile that can be built.

@@ -3,6 +3,7 @@
 //! No structure has padding, so every byte that the driver copies is initialised.
 
 use crate::Operand;
+use crate::divisor::Divisors;
 use crate::partition::Partition;
 
 /// The size and alignment of a tensor map. A Hopper kernel's second parameter holds those of A, B
@@ -43,11 +44,12 @@ pub struct GemmArgs {
     pub m: u32,
     pub n: u32,
     pub k: u32,
-    pub inner_batches: u32,
+
     /// The bits of an f32, or for i32 output of an i32.
     pub alpha: u32,
     pub beta: u32,
     pub partition: Partition,
+    pub divisors: Divisors,
 }
 
-const _: () = assert!(size_of::<GemmArgs>() == 6 * 32 + 8 + 6 * 4 + 8 * 4);
+const _: () = assert!(size_of::<GemmArgs>() == 6 * 32 + 8 + 5 * 4 + 8 * 4 + 7 * 12);

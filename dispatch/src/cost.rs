@@ -6,9 +6,11 @@
 use crate::design::{Design, Schedule};
 use crate::device::{Hardware, reserved_shared_bytes};
 use crate::partition::{Partition, max, min};
-use crate::{Bound, Capability, Estimate, Form, Gemm, Operand, TileOrder};
+use crate::{Bound, Capability, Estimate, Form, Gemm, Operand};
 
 const LAUNCH_NS: f64 = 2000.0;
+/// What is left of that when the kernel starts while the one before it is ending.
+const DEPENDENT_LAUNCH_NS: f64 = 1200.0;
 /// From asking for a line that is in DRAM to having it.
 const MEMORY_LATENCY_CYCLES: f64 = 700.0;
 const L2_LATENCY_CYCLES: f64 = 280.0;
@@ -95,7 +97,13 @@ impl<'a> Model<'a> {
         };
         let waits =
             gathers(design, gemm, Operand::A, tile.m) + gathers(design, gemm, Operand::B, tile.n);
-        let step_latency = pipelined + waits * MEMORY_LATENCY_CYCLES;
+        // Except in the skinny form, what is gathered has been prefetched into L2.
+        let wait = if matches!(form, Form::Skinny) {
+            MEMORY_LATENCY_CYCLES
+        } else {
+            1.5 * L2_LATENCY_CYCLES
+        };
+        let step_latency = pipelined + waits * wait;
         Self { design, gpu, gemm, rows, columns, line_bytes, output_bytes, step_latency }
     }
 
@@ -136,11 +144,7 @@ impl<'a> Model<'a> {
         let (m, n) = (self.gemm.m() as f64, self.gemm.n() as f64);
         let line_bytes = self.gemm.k() as f64 * self.gemm.dtype().bytes() as f64;
         // The running blocks cover a patch of tiles, and share its rows of A and columns of B.
-        let band = match self.design.order {
-            TileOrder::Rows => 1,
-            TileOrder::Columns => down,
-            TileOrder::Grouped(band) | TileOrder::Serpentine(band) => min(band as u64, down),
-        };
+        let band = self.design.order.band_rows(partition.down) as u64;
         let patch_across = min(running.div_ceil(band), across);
         let patch_down = min(running.div_ceil(patch_across), down);
         // An operand is read again for each patch, unless it can stay in L2 beside the other.
@@ -188,7 +192,9 @@ impl<'a> Model<'a> {
         }
         let (tile, pieces) = (self.design.schedule.tile, partition.pieces() as f64);
         let written = if partition.span.is_multiple_of(partition.share) { 1.0 } else { 2.0 };
-        let piece = (tile.m * tile.n * 4) as f64 / L2_BYTES_PER_CYCLE;
+        // Warps that have no part of D have no sums to pass on.
+        let rows = self.rows.max(self.design.schedule.warp_tile()[0] as f64);
+        let piece = rows * (tile.n * 4) as f64 / L2_BYTES_PER_CYCLE;
         // The stores' fence, the counter, and the loads a few pieces at a time.
         (written + pieces) * piece + (3.0 * written + pieces / 4.0) * L2_LATENCY_CYCLES
     }
@@ -244,11 +250,13 @@ impl<'a> Model<'a> {
         // While one block starts or stores, the others on its SM keep the units busy.
         let exposed_rounds = 1.0 + (rounds - 1.0) / resident as f64;
         let ends = self.end_cycles(exposed_rounds, store) + self.reduction_cycles(&partition);
+        let launch = if self.gemm.has_dependent_launch() && self.design.can_start_early() {
+            DEPENDENT_LAUNCH_NS
+        } else {
+            LAUNCH_NS
+        };
         Estimate {
-            nanoseconds: LAUNCH_NS
-                + ends * cycle_ns
-                + largest.1
-                + (total - largest.1) * EXPOSED_SHARE,
+            nanoseconds: launch + ends * cycle_ns + largest.1 + (total - largest.1) * EXPOSED_SHARE,
             bound: largest.0,
             blocks,
             workspace_bytes: partition.workspace_bytes(schedule),

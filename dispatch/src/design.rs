@@ -156,3 +156,10 @@ pub struct Design {
     /// A general kernel has none.
     pub shape: Option<Shape>,
 }
+
+impl Design {
+    /// Whether it waits for the kernel before it by itself, as a dependent launch requires.
+    pub const fn can_start_early(&self) -> bool {
+        self.arch as u8 >= Arch::Sm90 as u8
+    }
+}

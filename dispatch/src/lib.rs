@@ -11,6 +11,7 @@ mod args;
 mod cost;
 mod design;
 mod device;
+mod divisor;
 mod dtype;
 mod estimate;
 mod gemm;
@@ -42,6 +43,7 @@ pub mod internal {
     pub use crate::args::{GemmArgs, MatrixArgs, TENSOR_MAP_BYTES};
     pub use crate::design::{Design, Schedule, Shape, Signature};
     pub use crate::device::{Hardware, reserved_shared_bytes};
+    pub use crate::divisor::{Divisor, Divisors, Grid};
     pub use crate::kernel::KernelSpec;
     pub use crate::operand::Storage;
     pub use crate::partition::{COUNTER_BYTES, Partition};

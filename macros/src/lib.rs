@@ -16,7 +16,8 @@ use tilebake_build::internal::{self, Field, KernelSet, Value};
 use crate::arguments::Arguments;
 use crate::module::Module;
 
-/// Bakes GEMM kernels into a module, which gains `SET`, `select` and `try_select`.
+/// Bakes GEMM kernels into a module, which gains `SET`, `select` and `try_select`, and a constant
+/// for each entry with `shapes`.
 ///
 /// The arguments are either the keys of one `[[gemm]]` table, as in
 /// `arch = "sm80", dtype = "bf16", tiles = [128x128x32]`, or `manifest = "kernels.toml"` alone.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use tilebake_dispatch::internal::{GemmArgs, MatrixArgs, Partition};
+use tilebake_dispatch::internal::{Divisors, GemmArgs, MatrixArgs, Partition};
 
 use crate::region::Region;
 use crate::tensor_map::{ALIGNMENT_BYTES, TensorMap};
@@ -74,10 +74,11 @@ impl Arguments {
             m: gemm.m() as u32,
             n: gemm.n() as u32,
             k: if gemm.multiplies() { gemm.k() as u32 } else { 0 },
-            inner_batches: gemm.batches()[1] as u32,
+
             alpha: if gemm.multiplies() { bits(gemm.alpha()) } else { 0 },
             beta: bits(gemm.beta()),
             partition,
+            divisors: Divisors::new(kernel.order(), &partition, gemm.batches()[1] as u32),
         };
         Ok(Self { gemm, maps })
     }

@@ -9,7 +9,7 @@ use crate::error::Doing;
 use crate::launch::Launch;
 use crate::module::Function;
 use crate::{
-    Arch, Choice, Element, Error, Estimate, Factor, Gemm, Input, Kernel, Operand, Output, Pointers,
+    Choice, Element, Error, Estimate, Factor, Gemm, Input, Kernel, Operand, Output, Pointers,
     Workspace, buffer,
 };
 
@@ -182,8 +182,8 @@ impl Plan {
             blocks: estimate.blocks() as u32,
             threads: kernel.threads(),
             shared_bytes: kernel.shared_bytes(),
-            // Only kernels for these architectures wait for the one before them by themselves.
-            dependent: gemm.has_dependent_launch() && kernel.arch() >= Arch::Sm90,
+
+            dependent: gemm.has_dependent_launch() && kernel.design().can_start_early(),
         };
         // SAFETY: the function lives as long as the context that we hold, and takes these parameters.
         // It touches only the elements that they name, and the workspace, which is large enough and

@@ -43,18 +43,19 @@ pub(crate) fn general(arch: Arch, signature: Signature, knobs: &Knobs) -> Vec<Sc
     use Form::{Cooperative, Multistage, PingPong, Skinny};
     let paired = |idea| Idea { cluster: [2, 1], ..idea };
     let gemv: &[Idea] = &[idea(Skinny, [8, 16, 2048], true)];
-    let rows: [&[Idea]; _] = if arch == Arch::Sm90a && knobs.form != Some(Multistage) {
-        [
+    let rows: &[&[Idea]] = if arch == Arch::Sm90a && knobs.form != Some(Multistage) {
+        &[
             &[[128, 256, 128], [256, 128, 128], [128, 160, 128]]
                 .map(|sides| paired(idea(Cooperative, sides, true))),
             // With a short K, the stores are most of the work.
             &[idea(PingPong, [128, 128, 128], false)],
             &[idea(Cooperative, [128, 128, 128], true)],
-            &[idea(Cooperative, [64, 64, 128], true)],
+            &[idea(Cooperative, [64, 128, 128], true)],
+            &[idea(Cooperative, [64, 32, 128], true)],
             gemv,
         ]
     } else {
-        [
+        &[
             &[idea(Multistage, [128, 256, 128], false)],
             &[idea(Multistage, [128, 128, 64], false)],
             &[idea(Multistage, [128, 64, 128], true)],
@@ -64,7 +65,7 @@ pub(crate) fn general(arch: Arch, signature: Signature, knobs: &Knobs) -> Vec<Sc
     };
     let first_fit =
         |ideas: &[Idea]| ideas.iter().find_map(|idea| idea.build(arch, signature, knobs));
-    rows.into_iter().filter_map(first_fit).collect()
+    rows.iter().copied().filter_map(first_fit).collect()
 }
 
 /// Every kernel that could be the best for some size of `shape`. Those that can split K do.

@@ -5,6 +5,10 @@ use tilebake_dispatch::DType;
 use crate::ptx::{Builder, Global, IntoValue, Pred, U32};
 
 pub(super) const WORD_BYTES: u32 = 4;
+const LINE_BYTES: u32 = 128;
+
+/// The threads that load together: this one's number among them, and how many they are.
+pub(super) type Team<'k> = (U32<'k>, u32);
 
 /// A position in a matrix or a tile, in elements.
 #[derive(Clone, Copy)]
@@ -111,6 +115,23 @@ impl<'k> Matrix<'k> {
     #[track_caller]
     pub(super) fn is_aligned(self, bytes: u32) -> Pred<'k> {
         (self.base.low_bits() | self.pitch_bytes()).is_multiple_of(bytes)
+    }
+
+    /// Brings the rows and columns from `corner` on into L2, as far as they exist.
+    pub(super) fn prefetch(
+        self,
+        k: &'k Builder,
+        (thread, threads): Team<'k>,
+        corner: Point<'k>,
+        [rows, columns]: [u32; 2],
+    ) {
+        let line_columns = LINE_BYTES / self.element_bytes();
+        let lines_per_row = columns.div_ceil(line_columns);
+        k.for_range(0..rows * lines_per_row, threads, |first| {
+            let (row, across) = (first + thread).div_rem(lines_per_row);
+            let point = corner.plus(row, across * line_columns);
+            self.at(point).prefetch_if(row.lt(rows) & self.masked(k).contains(point));
+        });
     }
 
     /// The word at `point.plus(rows, columns)`, at any alignment, with zeros outside the matrix.

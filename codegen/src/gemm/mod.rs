@@ -4,6 +4,7 @@ mod accumulator;
 mod candidates;
 mod cover;
 mod dependent;
+mod divisor;
 mod epilogue;
 mod layout;
 mod limits;

@@ -1,45 +1,70 @@
 //! The order in which the tiles of one product are taken.
 
 use tilebake_dispatch::TileOrder;
+use tilebake_dispatch::internal as host;
 
+use super::divisor::{Divisor, divisor};
 use super::matrix::Point;
-use crate::ptx::U32;
+use super::operands::argument;
+use crate::ptx::{Builder, U32};
 
-/// The position of tile number `index` in a grid that is `down` tiles high and `across` wide.
-pub(super) fn locate<'k>(
+/// The tiles of one product, in bands of rows that are each walked column by column.
+pub(super) struct Grid<'k> {
     order: TileOrder,
-    index: U32<'k>,
     down: U32<'k>,
     across: U32<'k>,
-) -> Point<'k> {
-    let by_columns = || {
-        let (column, row) = index.div_rem(down);
-        Point { row, column }
-    };
-    let (band_rows, serpentine) = match order {
-        TileOrder::Rows => {
-            let (row, column) = index.div_rem(across);
+    pub(super) tiles: Divisor<'k>,
+    band_tiles: Divisor<'k>,
+    band_rows: Divisor<'k>,
+    last_rows: Divisor<'k>,
+}
+
+impl<'k> Grid<'k> {
+    pub(super) fn constant(k: &'k Builder, order: TileOrder, down: u32, across: u32) -> Self {
+        let host::Grid { tiles, band_tiles, band_rows, last_rows } =
+            host::Grid::new(order, down, across);
+        let [tiles, band_tiles, band_rows, last_rows] =
+            [tiles, band_tiles, band_rows, last_rows].map(|each| Divisor::constant(k, each));
+        Self {
+            order,
+            down: k.constant(down),
+            across: k.constant(across),
+            tiles,
+            band_tiles,
+            band_rows,
+            last_rows,
+        }
+    }
+
+    pub(super) fn argument(k: &'k Builder, order: TileOrder) -> Self {
+        Self {
+            order,
+            down: argument!(k, partition.down),
+            across: argument!(k, partition.across),
+            tiles: divisor!(k, grid.tiles),
+            band_tiles: divisor!(k, grid.band_tiles),
+            band_rows: divisor!(k, grid.band_rows),
+            last_rows: divisor!(k, grid.last_rows),
+        }
+    }
+
+    /// The position of tile number `index`.
+    pub(super) fn locate(&self, index: U32<'k>) -> Point<'k> {
+        if self.down.known().is_some() && self.down.known() == self.band_rows.value.known() {
+            let (column, row) = self.band_rows.divide(index);
             return Point { row, column };
         }
-        TileOrder::Columns => return by_columns(),
-        TileOrder::Grouped(rows) => (rows, false),
-        TileOrder::Serpentine(rows) => (rows, true),
-        _ => unreachable!("the manifest has no name for {order:?}"),
-    };
-    if down.known().is_some_and(|down| down <= band_rows) {
-        return by_columns();
-    }
-    // No higher than the grid, so that the tiles in a band cannot overflow.
-    let band_rows = down.min(band_rows);
-    let (band, within) = index.div_rem(band_rows * across);
-    let top = band * band_rows;
-    let height = band_rows.min(down - top);
-    let (column, below) = within.div_rem(height);
-    let row = top + below;
-    if serpentine {
-        Point { row, column: band.is_multiple_of(2).select(column, across - 1 - column) }
-    } else {
-        Point { row, column }
+        let (band, within) = self.band_tiles.divide(index);
+        let top = band * self.band_rows.value;
+        let is_last = self.down.le(top + self.band_rows.value);
+        let (column, below) = self.band_rows.or_else(is_last, self.last_rows).divide(within);
+        let column = match self.order {
+            TileOrder::Serpentine(_) => {
+                band.is_multiple_of(2).select(column, self.across - 1 - column)
+            }
+            _ => column,
+        };
+        Point { row: top + below, column }
     }
 }
 
@@ -49,12 +74,11 @@ mod tests {
     use tilebake_dispatch::Arch;
 
     use super::*;
-    use crate::ptx::Builder;
 
     fn walk(order: TileOrder, down: u32, across: u32) -> Vec<(u32, u32)> {
         let k = Builder::new(Arch::Sm80);
         (0..down * across)
-            .map(|index| locate(order, k.constant(index), k.constant(down), k.constant(across)))
+            .map(|index| Grid::constant(&k, order, down, across).locate(k.constant(index)))
             .map(|tile| (tile.row.known().unwrap(), tile.column.known().unwrap()))
             .collect()
     }
@@ -75,8 +99,8 @@ mod tests {
     fn the_last_tile_of_the_widest_grid_is_found() {
         let k = Builder::new(Arch::Sm80);
         let across = 1 << 28;
-        let [index, down, across] = [2 * across - 1, 2, across].map(|n| k.constant(n));
-        let tile = locate(TileOrder::Grouped(64), index, down, across);
+        let tile = Grid::constant(&k, TileOrder::Grouped(64), 2, across)
+            .locate(k.constant(2 * across - 1));
         assert_eq!((tile.row.known(), tile.column.known()), (Some(1), Some((1 << 28) - 1)));
     }
 

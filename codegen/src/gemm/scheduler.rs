@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use tilebake_dispatch::internal::Design;
 
+use super::divisor::{Divisor, divisor};
 use super::matrix::Point;
 use super::operands::{Operands, argument, fixed};
-use super::order;
+use super::order::Grid;
 use crate::ptx::{Builder, Pred, U32};
 
 /// One tile of one product, or a piece of its sums.
@@ -106,8 +107,7 @@ impl<'k> Scheduler<'k> {
     /// `tile` if it is a whole one, and else the piece that starts at `step` of the shared steps.
     fn next_job(self, tile: U32<'k>, step: U32<'k>) -> Job<'k> {
         let is_piece = self.whole_tiles().le(tile);
-        let span: U32 = argument!(self.k, partition.span);
-        let (shared_tile, first) = step.div_rem(span);
+        let (shared_tile, first) = divisor!(self.k, span).divide(step);
         let job = self.whole_job(is_piece.select(self.whole_tiles() + shared_tile, tile));
         let end = job.steps.end.min(first + (self.share().end - step));
         let steps = is_piece.select(first, 0)..is_piece.select(end, job.steps.end);
@@ -121,28 +121,22 @@ impl<'k> Scheduler<'k> {
         // A range of sizes may still make one count of tiles.
         let down = fixed(design, |shape| shape.m.map(|m| m.div_ceil(height)));
         let across = fixed(design, |shape| shape.n.map(|n| n.div_ceil(width)));
-        let down = down.map_or_else(|| argument!(k, partition.down), |down| k.constant(down));
-        let across =
-            across.map_or_else(|| argument!(k, partition.across), |across| k.constant(across));
+        let grid = match down.zip(across).filter(|&(down, across)| {
+            down.checked_mul(across).is_some_and(|tiles| tiles >> 31 == 0)
+        }) {
+            Some((down, across)) => Grid::constant(k, design.order, down, across),
+            None => Grid::argument(k, design.order),
+        };
 
         let zero = k.constant(0);
         let (batch, index) = if fixed(design, |shape| shape.batch) == Some(1) {
             ([zero; 2], index)
         } else {
-            // Most launches have one product, and need not wait for two divisions.
-            let [outer, inner, within] = [zero, zero, index].map(|start| k.var(start));
-            k.when((down * across).le(index), || {
-                let (product, rest) = index.div_rem(down * across);
-                let inner_batches: U32 = argument!(k, inner_batches);
-                let place = product.div_rem(inner_batches);
-                outer.set(place.0);
-                inner.set(place.1);
-                within.set(rest);
-            });
-            ([outer.get(), inner.get()], within.get())
+            let (product, index) = grid.tiles.divide(index);
+            (divisor!(k, inner_batches).divide(product).into(), index)
         };
 
-        let position = order::locate(design.order, index, down, across);
+        let position = grid.locate(index);
         let (right, below) = self.rank().div_rem(cluster_m);
         let right = if cluster_n > 1 { right } else { zero };
         Job {

@@ -115,6 +115,12 @@ impl<'k> U32<'k> {
         self.binary("setp.ne.u32", other, |a, b| a != b)
     }
 
+    /// The upper half of the product.
+    #[track_caller]
+    pub(crate) fn mul_high(self, other: Self) -> Self {
+        self.binary("mul.hi.u32", other, |a, b| ((u64::from(a) * u64::from(b)) >> 32) as u32)
+    }
+
     /// The quotient and the remainder, from one division.
     #[track_caller]
     pub(crate) fn div_rem(self, divisor: impl IntoValue<'k, u32>) -> (Self, Self) {

@@ -24,7 +24,9 @@ pub(crate) enum Cache<'k> {
     Default,
     /// Nothing in L1, which other SMs' writes do not reach.
     L2Only,
-    /// Nothing in L1, and in L2 what [`Builder::eviction_policy`] says.
+    /// In L2, what [`Builder::eviction_policy`] says.
+    Hinted(U64<'k>),
+    /// The same, and nothing in L1.
     Streaming(U64<'k>),
 }
 
@@ -34,6 +36,7 @@ impl Cache<'_> {
         match self {
             Self::Default => ("", String::new()),
             Self::L2Only => (".cg", String::new()),
+            Self::Hinted(policy) => (".L2::cache_hint", format!(",{policy}")),
             Self::Streaming(policy) => (".L1::no_allocate.L2::cache_hint", format!(",{policy}")),
         }
     }

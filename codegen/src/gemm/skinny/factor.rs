@@ -27,11 +27,18 @@ pub(super) struct Factor<'k> {
 impl<'k> Factor<'k> {
     pub(super) fn new(gemm: Operands<'k>, operand: Operand, first: U32<'k>, lines: u32) -> Self {
         let (matrix, line) = (gemm.matrix(operand), first + gemm.k.lane_id() / 4);
-        Self { gemm, operand, matrix, cache: Cache::Default, line, lines }
+        Self {
+            gemm,
+            operand,
+            matrix,
+            cache: Cache::Hinted(gemm.eviction_policy(operand)),
+            line,
+            lines,
+        }
     }
 
     /// Keeps it out of L1, which the blocks of an SM share the other factor through.
-    pub(super) fn read_once(self) -> Self {
+    pub(super) fn past_l1(self) -> Self {
         Self { cache: Cache::Streaming(self.gemm.eviction_policy(self.operand)), ..self }
     }
 

@@ -71,7 +71,7 @@ impl<'a, 'k> Product<'a, 'k> {
         Self {
             k,
             job,
-            wide: wide.read_once(),
+            wide: wide.past_l1(),
             narrow,
             sums: Accumulator::zeroed(k, [wide.lines, narrow.lines]),
             chunks: tile.k / step_depth(dtype),

@@ -58,7 +58,7 @@ pub(in crate::gemm) fn fit(
     )?;
 
     let (splits, threads) = (knobs.splits.unwrap_or(false), WARPS * WARP_SIZE);
-    let (needed, limit) = (registers(dtype, tile, splits), register_limit(WARPS));
+    let (needed, limit) = (registers(dtype, tile), register_limit(WARPS));
     let shared_bytes = WARPS * tile.m * tile.n * SUM_BYTES;
     if needed > limit {
         return Err(Misfit::Tile(format!(
@@ -88,10 +88,10 @@ pub(in crate::gemm) fn fit(
 }
 
 /// Sums, a step's chunks, an address for each line, and what ptxas needs besides.
-fn registers(dtype: DType, tile: Tile, splits: bool) -> u32 {
+fn registers(dtype: DType, tile: Tile) -> u32 {
     let lines = (tile.m + tile.n) / 8;
     // An unaligned chunk has a register for each element.
     let loads = lines * (4 * tile.k / step_depth(dtype)).max(CHUNK_BYTES / dtype.bytes() as u32);
     let widened = if dtype.is_fp8() { 8 } else { 0 };
-    tile.m * tile.n / WARP_SIZE + loads + 2 * lines + widened + if splits { 16 } else { 6 }
+    tile.m * tile.n / WARP_SIZE + loads + 2 * lines + widened + 16
 }

@@ -4,9 +4,9 @@ use tilebake_dispatch::Operand;
 
 use super::ring::Vacant;
 use crate::gemm::layout::CHUNK_BYTES;
-use crate::gemm::matrix::{Matrix, Point, WORD_BYTES};
+use crate::gemm::matrix::{Matrix, Point, Team, WORD_BYTES};
 use crate::gemm::scheduler::Job;
-use crate::gemm::tile::{Major, OperandTile, Team};
+use crate::gemm::tile::{Major, OperandTile};
 use crate::ptx::{Builder, Global, Pred, Shared, U32, U64, Var};
 
 pub(super) const ELEMENT_BYTES: u32 = 2;

@@ -66,7 +66,7 @@ pub(super) fn kernel(k: &Builder, design: &Design) {
         }
     };
     let (registers, consumer_warps) =
-        (Registers::shared_by(consumers(schedule)), consumers(schedule) * WARPS_PER_GROUP);
+        (Registers::of(design.signature, schedule), consumers(schedule) * WARPS_PER_GROUP);
     k.if_else(
         warp.lt(consumer_warps),
         || {

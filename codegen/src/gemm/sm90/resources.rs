@@ -17,7 +17,8 @@ pub(super) const SLICE_BYTES: u32 = 32;
 const LONGEST_SIDE: u32 = 256;
 /// More would only lengthen the set-up: this covers DRAM's latency several times over.
 const MOST_DEFAULT_STAGES: u32 = 12;
-const PRODUCER_REGISTERS: u32 = 40;
+/// TMA needs fewer than either. Loads through registers like the first, and get by with the second.
+const PRODUCER_REGISTERS: [u32; 2] = [56, 40];
 
 /// The consumer warpgroups of a block.
 pub(super) fn consumers(schedule: &Schedule) -> u32 {
@@ -33,12 +34,16 @@ pub(super) struct Registers {
 
 impl Registers {
     /// Nothing for a lone consumer, which starts with all that a thread can have.
-    pub(super) fn shared_by(consumers: u32) -> Option<Self> {
+    pub(super) fn of(signature: Signature, schedule: &Schedule) -> Option<Self> {
         // The pool is what the block was launched with. A request beyond it would wait for ever, and
         // ptxas does not check.
+        let consumers = consumers(schedule);
         let pool = (consumers + 1) * register_limit((consumers + 1) * WARPS_PER_GROUP);
-        let consumer = (pool - PRODUCER_REGISTERS) / consumers / 8 * 8;
-        (consumers > 1).then_some(Self { producer: PRODUCER_REGISTERS, consumer })
+        let [roomy, tight] = PRODUCER_REGISTERS
+            .map(|producer| Self { producer, consumer: (pool - producer) / consumers / 8 * 8 });
+        // Only two accumulators are worth squeezing the producer for.
+        let squeezes = signature.promotes() && registers(signature, schedule) > roomy.consumer;
+        (consumers > 1).then_some(if squeezes { tight } else { roomy })
     }
 }
 
@@ -140,7 +145,7 @@ fn registers(signature: Signature, schedule: &Schedule) -> u32 {
 fn check_registers(signature: Signature, schedule: &Schedule) -> Result<(), Misfit> {
     let Schedule { form, tile, .. } = *schedule;
     let limit =
-        Registers::shared_by(consumers(schedule)).map_or(register_limit(8), |share| share.consumer);
+        Registers::of(signature, schedule).map_or(register_limit(8), |share| share.consumer);
     let needed = |n| registers(signature, &Schedule { tile: Tile { n, ..tile }, ..*schedule });
     if needed(tile.n) <= limit {
         return Ok(());
