@@ -50,6 +50,8 @@ pub struct GemmArgs {
     pub beta: u32,
     pub partition: Partition,
     pub divisors: Divisors,
+    /// Makes the size a multiple of the alignment.
+    pub padding: u32,
 }
 
-const _: () = assert!(size_of::<GemmArgs>() == 6 * 32 + 8 + 5 * 4 + 8 * 4 + 7 * 12);
+const _: () = assert!(size_of::<GemmArgs>() == 6 * 32 + 8 + 6 * 4 + 10 * 4 + 8 * 12);

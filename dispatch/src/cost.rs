@@ -191,7 +191,8 @@ impl<'a> Model<'a> {
             return 0.0;
         }
         let (tile, pieces) = (self.design.schedule.tile, partition.pieces() as f64);
-        let written = if partition.span.is_multiple_of(partition.share) { 1.0 } else { 2.0 };
+        let written =
+            if partition.divides_tiles() || partition.shared_tiles == 1 { 1.0 } else { 2.0 };
         // Warps that have no part of D have no sums to pass on.
         let rows = self.rows.max(self.design.schedule.warp_tile()[0] as f64);
         let piece = rows * (tile.n * 4) as f64 / L2_BYTES_PER_CYCLE;
@@ -269,7 +270,7 @@ impl<'a> Model<'a> {
 /// The tiles or shares, and the K steps, of the busiest of `places` that take the work in turn.
 const fn load(partition: &Partition, places: u64) -> [f64; 2] {
     let whole = (partition.whole_tiles as u64).div_ceil(places) as f64;
-    let shares = partition.sharers().div_ceil(places) as f64;
+    let shares = (partition.sharers as u64).div_ceil(places) as f64;
     [whole + shares, whole * partition.steps as f64 + shares * partition.share as f64]
 }
 

@@ -4,7 +4,7 @@
 use crate::TileOrder;
 use crate::partition::{Partition, max, min};
 
-/// For `n` below 2^31, `n / value` is `(n + (n * multiplier >> 32)) >> shift`.
+/// For `n` below 2^31, `n / value` is the upper half of `2 * n * multiplier`, shifted right.
 ///
 /// The method is Granlund and Montgomery's, "Division by invariant integers using multiplication".
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +21,7 @@ impl Divisor {
     pub const fn new(value: u32) -> Self {
         let value = max(value as u64, 1);
         let shift = value.next_power_of_two().ilog2();
-        let multiplier = (((1 << shift) - value) << 32) / value + 1;
+        let multiplier = (1u64 << (31 + shift)).div_ceil(value);
         Self { value: value as u32, multiplier: multiplier as u32, shift }
     }
 }
@@ -74,7 +74,8 @@ pub struct Divisors {
     pub grid: Grid,
     pub inner_batches: Divisor,
     pub span: Divisor,
-    pub share: Divisor,
+    pub long_share: Divisor,
+    pub short_share: Divisor,
 }
 
 impl Divisors {
@@ -84,7 +85,8 @@ impl Divisors {
             grid: Grid::new(order, partition.down, partition.across),
             inner_batches: Divisor::new(inner_batches),
             span: Divisor::new(partition.span),
-            share: Divisor::new(partition.share),
+            long_share: Divisor::new(partition.share),
+            short_share: Divisor::new(partition.share - 1),
         }
     }
 }

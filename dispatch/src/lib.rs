@@ -47,5 +47,5 @@ pub mod internal {
     pub use crate::kernel::KernelSpec;
     pub use crate::operand::Storage;
     pub use crate::partition::{COUNTER_BYTES, Partition};
-    pub use crate::select::{deal, select, workspace_bytes};
+    pub use crate::select::{deal, rounding_class, select, workspace_bytes};
 }

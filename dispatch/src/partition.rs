@@ -1,7 +1,7 @@
 //! How a product's tiles and K steps are dealt out to workers: blocks, or clusters of them.
 //!
 //! The first tiles go whole to one worker each. The K steps of the others are laid end to end, and
-//! cut into equal shares:
+//! cut into shares that differ by one step at most:
 //!
 //! ```text
 //! tiles     |     0     |     1     |     2     |
@@ -52,8 +52,12 @@ pub struct Partition {
     pub shared_tiles: u32,
     /// The steps that a shared tile is counted as: `steps`, or for split-K a multiple of `share`.
     pub span: u32,
-    /// The steps of one share.
+    /// The steps of each of the first shares. The later ones have one step fewer.
     pub share: u32,
+    /// How many are first in that sense.
+    pub long_shares: u32,
+    /// The workers that have a share.
+    pub sharers: u32,
     /// The workers that are launched.
     pub workers: u32,
 }
@@ -107,6 +111,8 @@ impl<'a> Work<'a> {
             shared_tiles: 0,
             span: 1,
             share: 1,
+            long_shares: 0,
+            sharers: 0,
             workers: if persistent { min(self.tiles, self.wave) } else { self.tiles } as u32,
         }
     }
@@ -114,23 +120,23 @@ impl<'a> Work<'a> {
     /// Each of the last `tiles` tiles in up to `parts` parts.
     pub(crate) const fn split(self, tiles: u64, parts: u64) -> Option<Partition> {
         let share = max(self.steps.div_ceil(parts), 1);
-        self.shared(tiles, self.steps.next_multiple_of(share), share)
+        let parts = self.steps.div_ceil(share);
+        self.shared(tiles, parts * share, tiles * parts)
     }
 
     /// The steps of the last wave over all workers, though none gets fewer than `least`.
     pub(crate) const fn stream(self, least: u64) -> Option<Partition> {
-        let share = max((self.tail() * self.steps).div_ceil(self.wave), least);
-        self.shared(self.tail(), self.steps, share)
+        self.shared(self.tail(), self.steps, min(self.tail() * self.steps / least, self.wave))
     }
 
     /// Nothing, if the kernel cannot split, or has too few counters or bits for it.
-    const fn shared(self, tiles: u64, span: u64, share: u64) -> Option<Partition> {
-        if tiles == 0 || share >= span {
+    const fn shared(self, tiles: u64, span: u64, sharers: u64) -> Option<Partition> {
+        if sharers <= tiles {
             return Some(self.whole());
         }
         let cluster_size = self.schedule.cluster_size() as u64;
         let counters = tiles * cluster_size * self.schedule.threads as u64 / 32;
-        let (whole_tiles, sharers) = (self.tiles - tiles, (tiles * span).div_ceil(share));
+        let (whole_tiles, share) = (self.tiles - tiles, (tiles * span).div_ceil(sharers));
         let workers = if self.schedule.form.is_persistent() {
             max(min(whole_tiles, self.wave), sharers)
         } else {
@@ -138,7 +144,7 @@ impl<'a> Work<'a> {
         };
         if !self.schedule.splits
             || counters > COUNTER_BYTES as u64 / 4
-            || max(tiles * span, workers * share) > MAX_COUNT
+            || sharers * share > MAX_COUNT
             || workers > MAX_COUNT / cluster_size
         {
             return None;
@@ -148,6 +154,8 @@ impl<'a> Work<'a> {
             shared_tiles: tiles as u32,
             span: span as u32,
             share: share as u32,
+            long_shares: (tiles * span - sharers * (share - 1)) as u32,
+            sharers: sharers as u32,
             workers: workers as u32,
             ..self.whole()
         })
@@ -163,27 +171,45 @@ impl Partition {
         shared_tiles: 0,
         span: 1,
         share: 1,
+        long_shares: 0,
+        sharers: 0,
         workers: 0,
     };
 
-    /// The workers that have a share.
-    pub const fn sharers(&self) -> u64 {
-        (self.shared_tiles as u64 * self.span as u64).div_ceil(self.share as u64)
+    /// Where a sharer starts among the shared steps. Past the last, that is their end.
+    pub const fn start_of(&self, sharer: u32) -> u32 {
+        let sharer = min(sharer as u64, self.sharers as u64) as u32;
+        sharer * self.share - sharer.saturating_sub(self.long_shares)
     }
 
-    /// The most pieces that a tile is summed in.
+    /// The sharer that takes this one of the shared steps.
+    pub const fn sharer_of(&self, step: u32) -> u32 {
+        match step.checked_sub(self.long_shares * self.share) {
+            None => step / self.share,
+            Some(later) => self.long_shares + later / (self.share - 1),
+        }
+    }
+
+    /// Whether each share lies within one tile, as in split-K.
+    pub const fn divides_tiles(&self) -> bool {
+        self.long_shares == self.sharers && self.span.is_multiple_of(self.share)
+    }
+
+    /// No tile is summed in more pieces than this.
     pub const fn pieces(&self) -> u32 {
         match self.shared_tiles {
             0 => 1,
-            _ if self.span.is_multiple_of(self.share) => self.span / self.share,
-            _ => self.span.div_ceil(self.share) + 1,
+            1 => self.sharers,
+            _ if self.divides_tiles() => self.span / self.share,
+            _ if self.long_shares == self.sharers => (self.span - 1).div_ceil(self.share) + 1,
+            _ => (self.span - 1).div_ceil(self.share - 1) + 1,
         }
     }
 
     pub(crate) const fn workspace_bytes(&self, schedule: &Schedule) -> u64 {
         match self.shared_tiles {
             0 => 0,
-            tiles => workspace_bytes(schedule, tiles as u64 + self.sharers() - 1),
+            tiles => workspace_bytes(schedule, tiles as u64 + self.sharers as u64 - 1),
         }
     }
 }

@@ -41,7 +41,7 @@ const fn filter(kernel: &Kernel, device: &Device, gemm: &Gemm) -> Result<(), Mis
 
 /// Kernels of one class add a row's products in the same order and precision, whatever their tiles,
 /// so long as K is whole. The skinny form, whose order depends on its tile, has none.
-const fn rounding_class(kernel: &Kernel) -> Option<u8> {
+pub const fn rounding_class(kernel: &Kernel) -> Option<u8> {
     match (kernel.form(), kernel.math()) {
         (Form::Skinny, _) => None,
         (Form::Multistage, _) => Some(0),

@@ -79,6 +79,7 @@ impl Arguments {
             beta: bits(gemm.beta()),
             partition,
             divisors: Divisors::new(kernel.order(), &partition, gemm.batches()[1] as u32),
+            padding: 0,
         };
         Ok(Self { gemm, maps })
     }

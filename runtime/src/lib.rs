@@ -59,12 +59,14 @@ pub use tilebake_dispatch::{
 pub use tilebake_macros::gemm_kernels;
 pub use workspace::Workspace;
 
-/// For generated code. Not a stable interface.
+/// For generated code and the command line. Not a stable interface.
 #[doc(hidden)]
 pub mod __private {
     pub use core::option::Option::{None, Some};
 
-    pub use tilebake_dispatch::internal::{Design, KernelSpec, Schedule, Shape, Signature};
+    pub use tilebake_dispatch::internal::{
+        Design, KernelSpec, Partition, Schedule, Shape, Signature, rounding_class,
+    };
     pub use tilebake_dispatch::{
         Arch, DType, Form, Kernel, Layout, Math, PtxVersion, Scaling, Tile, TileOrder,
     };

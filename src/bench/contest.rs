@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use cudarc::driver::CudaGraph;
-use tilebake::{Arch, CudaVersion, Gemm, Plan, Pointers, Workspace};
+use tilebake::{CudaVersion, Gemm, Plan, Pointers, Workspace};
 
 use super::cublaslt::{Algorithm, CublasLt, Matmul};
 use super::operands::{Addresses, Operands};
@@ -93,7 +93,7 @@ impl<'a> Contest<'a> {
     /// The same with dependent launch, if the kernel and the driver have it.
     fn dependent(&mut self, plan: &Plan, scratch: &mut Workspace) -> Result<Option<CudaGraph>> {
         let gpu = &self.bench.gpu;
-        if plan.kernel().arch() < Arch::Sm90 {
+        if !plan.kernel().design().can_start_early() {
             return Ok(None);
         }
         if gpu.device().driver().is_some_and(|driver| driver < DEPENDENT_GRAPHS) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use tilebake::__private::Partition;
 use tilebake::{Estimate, Kernel};
 
 /// Beyond these, more tiles show nothing new.
@@ -69,7 +70,7 @@ struct Deal {
     shared_tiles: u64,
     steps: u64,
     span: u64,
-    share: u64,
+    partition: Partition,
 }
 
 impl Deal {
@@ -83,7 +84,7 @@ impl Deal {
             // Storing a tile is work too.
             steps: partition.steps.max(1).into(),
             span: partition.span.into(),
-            share: partition.share.into(),
+            partition,
         }
     }
 
@@ -100,7 +101,8 @@ impl Deal {
         let Some(shared) = tile.checked_sub(self.whole_tiles) else {
             return tile % self.workers..tile % self.workers + 1;
         };
-        let sharer = |step| self.first_sharer() + step / self.share;
+        let sharer =
+            |step: u64| self.first_sharer() + u64::from(self.partition.sharer_of(step as u32));
         sharer(shared * self.span)..sharer((shared + 1) * self.span - 1) + 1
     }
 
@@ -112,7 +114,7 @@ impl Deal {
     /// A worker's share of the shared tiles, laid end to end.
     fn share_of(&self, worker: u64) -> Range<u64> {
         let Some(sharer) = worker.checked_sub(self.first_sharer()) else { return 0..0 };
-        let step = |sharer: u64| (sharer * self.share).min(self.shared_tiles * self.span);
+        let step = |sharer: u64| u64::from(self.partition.start_of(sharer as u32));
         step(sharer)..step(sharer + 1)
     }
 
@@ -154,7 +156,19 @@ mod tests {
 
     /// Six whole tiles of three steps, and two that three sharers take two steps of each.
     fn stream(persistent: bool, workers: u64) -> Deal {
-        Deal { persistent, workers, whole_tiles: 6, shared_tiles: 2, steps: 3, span: 3, share: 2 }
+        let partition = Partition {
+            down: 1,
+            across: 8,
+            steps: 3,
+            whole_tiles: 6,
+            shared_tiles: 2,
+            span: 3,
+            share: 2,
+            long_shares: 3,
+            sharers: 3,
+            workers: workers as u32,
+        };
+        Deal { persistent, workers, whole_tiles: 6, shared_tiles: 2, steps: 3, span: 3, partition }
     }
 
     fn finished(deal: &Deal, workers: &[u64]) -> Vec<u64> {

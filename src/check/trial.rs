@@ -155,7 +155,7 @@ fn races(kernel: &Kernel, scale: Scale) -> Vec<Case> {
         let random = repeated("the same bits", [16, 1024, 8192], Fill::Random, 100);
         cases.push(random.split(Split::Parts(8)));
     }
-    if battery::overlaps_launches(kernel) {
+    if kernel.design().can_start_early() {
         let chain = scale.case(kernel, "a chain", [m.min(1024), 4096, 512], Fill::Signs);
         cases.push(battery::chained(chain));
     }

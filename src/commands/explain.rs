@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::{Value, json};
+use tilebake::__private::rounding_class;
 use tilebake::{Choice, DType, Device, Estimate, Gemm, Kernel, Layout, Math, Mismatch, Scaling};
 
 use crate::shapes::{both_maths, parse_dtype, parse_input, parse_layout, parse_math};
@@ -91,18 +92,16 @@ fn is_for_other_shapes(kernel: &Kernel, gemm: &Gemm) -> bool {
     })
 }
 
-/// Whether two kernels that are batch-invariant alone give the same bits as each other.
-fn sum_alike(a: &Kernel, b: &Kernel) -> bool {
-    (a.form().is_persistent(), a.math()) == (b.form().is_persistent(), b.math())
-}
-
 impl Ranking {
     fn new(device: Device, label: String, gemm: Gemm) -> Result<Self> {
         let pick = stock::try_select(device, gemm)?;
         let (mut candidates, mut passed_over, mut other_shapes) = (Vec::new(), Vec::new(), 0);
         for &kernel in stock::SET.kernels() {
             match kernel.estimate(device, gemm) {
-                Ok(_) if gemm.is_batch_invariant() && !sum_alike(kernel, pick.kernel()) => {
+                Ok(_)
+                    if gemm.is_batch_invariant()
+                        && rounding_class(kernel) != rounding_class(pick.kernel()) =>
+                {
                     passed_over.push((kernel, Mismatch::BatchInvariance));
                 }
                 Ok(estimate) => candidates.push((kernel, estimate)),

@@ -2,27 +2,24 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use tilebake::{DType, KernelSet, Operand};
+use tilebake::{Arch, DType, Kernel, KernelSet, Operand, Split};
 use tilebake_cli::check::{self, Case, Fill};
 use tilebake_cli::stock;
+use tilebake_cli::target::Target;
 use tilebake_emulator::{Model, Schedule};
 
-use crate::{emulate, variants};
+use crate::{all_kernels, emulate, hopper_variants, variants};
 
 /// Runs each case of each kernel that `keep` holds for, under a schedule of its own.
-pub fn pass(
-    set: &KernelSet,
-    model: Model,
-    first_seed: u64,
-    keep: impl Fn(&tilebake::Kernel) -> bool,
-) {
+pub fn pass(set: &KernelSet, model: Model, first_seed: u64, keep: impl Fn(&Kernel) -> bool) {
     let (device, gpu) = emulate(set, model);
+    let target = Target::emulate(device.clone()).unwrap();
     let mut seed = first_seed;
     for kernel in set.kernels().iter().filter(|kernel| keep(kernel)) {
-        for case in check::battery(kernel) {
+        for case in check::battery_on(&target, kernel) {
             seed += 1;
             device.set_schedule(Schedule::seeded(seed));
-            if let Err(error) = check::run(&gpu, kernel, &case) {
+            if let Err(error) = check::run_on(&target, &gpu, kernel, &case) {
                 panic!("{}, {} ({}), seed {seed}: {error:#}", kernel.name(), case.name, case.gemm);
             }
         }
@@ -31,57 +28,115 @@ pub fn pass(
 }
 
 #[test]
-fn the_stock_f16_kernels_pass() {
-    pass(&stock::SET, Model::A100, 0, |kernel| kernel.dtype() == DType::F16);
+fn the_general_sm80_kernels_pass() {
+    // The two types differ in a few mnemonics, so each takes half of the layouts.
+    let kept = |kernel: &Kernel| (kernel.dtype() == DType::F16) == kernel.layout().transposes_b();
+    pass(&stock::SET, Model::A100, 0, |kernel| {
+        kernel.arch() == Arch::Sm80 && !kernel.is_specialised() && kept(kernel)
+    });
 }
 
 #[test]
-fn the_stock_bf16_kernels_pass() {
-    pass(&stock::SET, Model::H100, 1000, |kernel| kernel.dtype() == DType::Bf16);
+fn the_general_hopper_kernels_pass() {
+    pass(&stock::SET, Model::H100, 10_000, |kernel| {
+        kernel.arch() == Arch::Sm90a && !kernel.is_specialised()
+    });
+}
+
+/// Filling the largest layers takes long; `tilebake verify` runs those too.
+#[test]
+fn the_specialised_kernels_pass_at_full_size_on_sampled_blocks() {
+    let (device, gpu) = emulate(&stock::SET, Model::H100);
+    let target = Target::emulate(device.clone()).unwrap();
+    let quick = |kernel: &&&Kernel| {
+        kernel.is_specialised() && kernel.smallest_product().elements(Operand::B) < 12 << 20
+    };
+    for kernel in stock::SET.kernels().iter().filter(quick) {
+        let case = &check::battery_on(&target, kernel)[0];
+        let verdict = check::run_on(&target, &gpu, kernel, case);
+        assert!(
+            verdict.unwrap_or_else(|error| panic!("{}: {error:#}", kernel.name())).compared > 0
+        );
+    }
+    assert!(device.take_counters().launches() > 20);
 }
 
 #[test]
 fn every_variant_passes() {
-    pass(&variants::SET, Model::A100, 2000, |_| true);
+    pass(&variants::SET, Model::B200, 30_000, |_| true);
 }
 
 #[test]
-fn random_shapes_pitches_offsets_and_scales_are_exact() {
-    let (device, gpu) = emulate(&variants::SET, Model::A100);
-    let kernels = [variants::SET.kernels(), stock::SET.kernels()].concat();
-    let side = |most: usize| prop_oneof![0..most, (0..most / 8).prop_map(|chunks| chunks * 8)];
+fn every_hopper_variant_passes() {
+    pass(&hopper_variants::SET, Model::H200, 40_000, |_| true);
+}
+
+#[test]
+fn random_shapes_strides_offsets_and_splits_are_exact() {
+    let (device, gpu) = emulate(&variants::SET, Model::H100);
+    let mut kernels = all_kernels();
+    // Unpromoted sums of integers are exact only while they are small.
+    kernels.retain(|kernel| {
+        !kernel.is_specialised() && kernel.math() != tilebake::Math::FastAccumulation
+    });
+    let side = |most: usize| prop_oneof![0..most, (0..most / 16).prop_map(|chunks| chunks * 16)];
     let slack =
-        || prop::array::uniform4(prop_oneof![4 => Just(0usize), 1 => Just(8), 1 => 0..8usize]);
+        || prop::array::uniform4(prop_oneof![6 => Just(0usize), 2 => Just(16), 1 => 0..16usize]);
+    let split =
+        prop_oneof![Just(Split::Auto), Just(Split::Stream), (1..6u32).prop_map(Split::Parts)];
     let cases = (
         prop::sample::select(kernels),
-        (side(160), side(160), side(700)),
+        (
+            side(160),
+            side(160),
+            side(700),
+            prop_oneof![3 => Just([1, 1]), 1 => [1..3usize, 0..4usize]],
+        ),
         (slack(), slack()),
         (-2..=2i8, -2..=2i8),
-        any::<(bool, bool, u64)>(),
+        (split, 1..9u32),
+        any::<(bool, bool, bool, u64)>(),
     );
     let config = Config {
-        cases: 400,
+        cases: 600,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
     };
     TestRunner::new(config)
-        .run(&cases, |(kernel, (m, n, k), (padding, offsets), (alpha, beta), flags)| {
-            let (separate_c, margins, seed) = flags;
-            let gemm = kernel.product([m, n, k]);
-            let mut case =
-                Case { separate_c, margins, offsets, ..Case::new("random", gemm, Fill::Integers) }
-                    .scaled(alpha.into(), beta.into());
-            for (operand, padding) in
-                [Operand::A, Operand::B, Operand::C, Operand::D].into_iter().zip(padding)
-            {
-                case = case.pitch(operand, gemm.pitch(operand) + padding);
-            }
-            device.set_schedule(Schedule::seeded(seed));
-            let verdict = check::run(&gpu, kernel, &case)
-                .map_err(|error| TestCaseError::fail(format!("{error:#}")))?;
-            prop_assert_eq!(verdict.compared, m * n);
-            Ok(())
-        })
+        .run(
+            &cases,
+            |(
+                kernel,
+                (m, n, k, batches),
+                (padding, offsets),
+                (alpha, beta),
+                (split, sms),
+                flags,
+            )| {
+                let (separate_c, margins, early, seed) = flags;
+                let gemm = kernel
+                    .product([m, n, k])
+                    .with_batches(batches)
+                    .with_sm_limit(sms)
+                    .with_dependent_launch(early);
+                let gemm = if kernel.can_split() { gemm.with_split(split) } else { gemm };
+                let mut case = Case {
+                    separate_c,
+                    margins,
+                    offsets,
+                    ..Case::new("random", gemm, Fill::Integers)
+                }
+                .scaled(alpha.into(), beta.into());
+                for (operand, padding) in Operand::ALL.into_iter().zip(padding) {
+                    case = case.pitch(operand, gemm.pitch(operand) + padding);
+                }
+                device.set_schedule(Schedule::seeded(seed));
+                let verdict = check::run(&gpu, kernel, &case)
+                    .map_err(|error| TestCaseError::fail(format!("{error:#}")))?;
+                prop_assert_eq!(verdict.compared, m * n * batches[0] * batches[1]);
+                Ok(())
+            },
+        )
         .unwrap();
 }

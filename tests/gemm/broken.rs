@@ -4,7 +4,10 @@ use tilebake::Kernel;
 use tilebake_cli::{check, stock};
 use tilebake_emulator::Model;
 
-use crate::{edited, emulate, stock_kernel};
+use crate::{edited, emulate};
+
+#[tilebake::gemm_kernels(arch = sm80, layouts = nt, tiles = 64x64x64)]
+mod sound {}
 
 /// What the emulator, or else the comparison, says of the first case that fails.
 fn first_failure(kernel: &'static Kernel) -> String {
@@ -15,7 +18,7 @@ fn first_failure(kernel: &'static Kernel) -> String {
 }
 
 fn with_edit(from: &str, to: &str) -> String {
-    let kernel = stock_kernel("general_sm80_f16_nt_64x64x64_s4");
+    let kernel = sound::SET.kernels()[0];
     first_failure(edited(kernel, |ptx| ptx.replace(from, to)))
 }
 
@@ -26,7 +29,7 @@ fn assert_says(failure: &str, words: &str) {
 
 #[test]
 fn each_block_barrier_is_needed() {
-    let kernel = stock_kernel("general_sm80_f16_nt_64x64x64_s4");
+    let kernel = sound::SET.kernels()[0];
     let barriers: Vec<_> = kernel.ptx().match_indices("bar.sync 0;").map(|(at, _)| at).collect();
     assert_eq!(barriers.len(), 4);
     for at in barriers {
@@ -66,11 +69,11 @@ fn reading_c_when_beta_is_zero_is_caught() {
 
 #[test]
 fn a_store_past_the_edge_is_caught() {
-    let kernel = stock_kernel("general_sm80_f16_nt_64x64x64_s4");
+    let kernel = sound::SET.kernels()[0];
     let unmask = |line: &str| match line.find("st.global.v4") {
         Some(at) => line[at..].to_owned(),
         None => line.to_owned(),
     };
     let broken = edited(kernel, |ptx| ptx.lines().map(unmask).collect::<Vec<_>>().join("\n"));
-    assert_says(&first_failure(broken), "OutOfBounds");
+    assert_says(&first_failure(broken), "was written, but is no part of it");
 }

@@ -5,7 +5,7 @@ use tilebake_cli::check::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::Model;
 
-use crate::{battery, emulate, stock_kernel};
+use crate::{battery, emulate, kernel};
 
 #[tilebake::gemm_kernels(
     arch = [sm80, sm86, sm87, sm89, sm90, sm90a, sm100, sm120, sm121],
@@ -16,13 +16,14 @@ use crate::{battery, emulate, stock_kernel};
 )]
 mod every_arch {}
 
-#[tilebake::gemm_kernels(arch = ["sm80", "sm90a"], layouts = "nn", tiles = [64x64x32], stages = 3)]
+#[tilebake::gemm_kernels(arch = ["sm80", "sm90a"], layouts = "nn", tiles = [128x128x64], stages = 3)]
 mod ampere_and_hopper {}
 
 #[tilebake::gemm_kernels(arch = "sm90", layouts = "nn", tiles = [256x128x64], stages = 4)]
 mod roomy {}
 
 const SQUARE: Gemm = Gemm::new(96, 96, 96, DType::F16, Layout::NN);
+const LARGE: Gemm = SQUARE.with_m(4096).with_n(4096).with_k(4096);
 
 #[test]
 fn each_gpu_takes_its_own_arch_and_passes_the_battery() {
@@ -49,8 +50,27 @@ fn hopper_code_is_not_offered_to_later_gpus() {
     {
         let (_, gpu) = emulate(&ampere_and_hopper::SET, model);
         gpu.preload().unwrap();
-        let kernel = gpu.plan(SQUARE).unwrap().kernel();
+        let kernel = gpu.plan(LARGE).unwrap().kernel();
         assert_eq!(kernel.arch(), arch, "{model}");
+        check::run(&gpu, kernel, &Case::new("square", SQUARE, Fill::Integers)).unwrap();
+    }
+}
+
+#[test]
+fn sm90_gives_hopper_its_own_kernels_and_later_gpus_portable_ones() {
+    #[tilebake::gemm_kernels(arch = "sm90", layouts = "nn")]
+    mod plain {}
+
+    for (model, arch) in
+        [(Model::H100, Arch::Sm90a), (Model::B200, Arch::Sm90), (Model::Rtx5090, Arch::Sm90)]
+    {
+        let (_, gpu) = emulate(&plain::SET, model);
+        let kernel = gpu.plan(LARGE).unwrap().kernel();
+        assert_eq!(
+            (kernel.arch(), kernel.form().is_persistent()),
+            (arch, arch == Arch::Sm90a),
+            "{model}"
+        );
         check::run(&gpu, kernel, &Case::new("square", SQUARE, Fill::Integers)).unwrap();
     }
 }
@@ -62,7 +82,7 @@ fn a_tile_too_large_for_the_gpu_is_passed_over_or_refused() {
     assert_eq!(a100.plan(large).unwrap().kernel().tile().n, 256);
     let (_, l4) = emulate(&stock::SET, Model::L4);
     assert_eq!(l4.plan(large).unwrap().kernel().tile().n, 128);
-    let forced = l4.plan_with(stock_kernel("large_sm80_bf16_nt_128x256x64_s3"), large);
+    let forced = l4.plan_with(kernel("general_sm80_bf16_nt_128x256x64_s3"), large);
     assert!(matches!(forced, Err(Error::NoKernel(_))));
 
     let (_, rtx5090) = emulate(&roomy::SET, Model::Rtx5090);
@@ -104,5 +124,5 @@ fn a_constant_pick_is_the_run_time_pick() {
     assert!(std::ptr::eq(plan.kernel(), PICK.kernel()));
     assert_eq!(plan.estimate(), PICK.estimate());
     // A tile made for few rows, and a block for nearly every SM.
-    assert_eq!((PICK.kernel().tile().m, PICK.estimate().blocks()), (16, 128));
+    assert_eq!((PICK.kernel().tile().m, PICK.estimate().blocks()), (8, 128));
 }

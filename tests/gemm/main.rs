@@ -2,8 +2,11 @@
 
 mod battery;
 mod broken;
+mod declared;
 mod devices;
+mod hopper;
 mod runtime;
+mod split;
 mod traffic;
 mod trials;
 
@@ -18,13 +21,17 @@ fn emulate(set: &KernelSet, model: Model) -> (Device, Gpu) {
     (device, gpu)
 }
 
-fn stock_kernel(name: &str) -> &'static Kernel {
-    stock::SET.kernels().iter().find(|kernel| kernel.name() == name).expect(name)
+fn all_kernels() -> Vec<&'static Kernel> {
+    [stock::SET, variants::SET, hopper_variants::SET].map(|set| set.kernels()).concat()
+}
+
+fn kernel(name: &str) -> &'static Kernel {
+    all_kernels().into_iter().find(|kernel| kernel.name() == name).expect(name)
 }
 
 /// The kernel that the yardsticks are for.
 fn yardstick() -> &'static Kernel {
-    stock_kernel("general_sm80_bf16_nt_128x128x32_s4")
+    kernel("general_sm80_bf16_nt_128x128x32_s4")
 }
 
 /// A copy of a kernel with its text edited.
@@ -37,3 +44,6 @@ fn edited(kernel: &Kernel, edit: impl FnOnce(&str) -> String) -> &'static Kernel
 
 #[tilebake::gemm_kernels(manifest = "tests/gemm/variants.toml")]
 mod variants {}
+
+#[tilebake::gemm_kernels(manifest = "tests/gemm/hopper.toml")]
+mod hopper_variants {}

@@ -121,9 +121,9 @@ fn mismatched_operands_are_refused() {
     let mut d = bench.output();
 
     let error = plan.run(stream, &mut scratch, &ones.slice(..63), ones, &mut d).unwrap_err();
-    assert_eq!(error.to_string(), "A has 63 elements, but its shape and pitch need 64");
+    assert_eq!(error.to_string(), "A has 63 elements, but its shape and strides need 64");
     let error = bench.run(CUBE.with_pitch(Operand::D, 9)).unwrap_err();
-    assert_eq!(error.to_string(), "D has 64 elements, but its shape and pitch need 71");
+    assert_eq!(error.to_string(), "D has 64 elements, but its shape and strides need 71");
     let other = stream.clone_htod(&[bf16::ONE; 64]).unwrap();
     let error = plan.run(stream, &mut scratch, &other, &other, &mut d).unwrap_err();
     assert_eq!(error.to_string(), "A holds bf16, but the plan is for f16");

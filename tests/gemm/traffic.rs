@@ -1,29 +1,44 @@
 //! What the emulator counts while the kernels run.
 
-use tilebake::Kernel;
+use cudarc::driver::DevicePtr;
+use tilebake::{DType, Form, Gemm, Kernel, Layout, Operand, Pointers, Split};
 use tilebake_cli::check::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{Counters, Model};
 
-use crate::{emulate, variants, yardstick};
+use crate::{all_kernels, edited, emulate, kernel, yardstick};
 
 const STEPS: usize = 12;
 
 /// Counts one whole tile, through both loops and the epilogue.
 fn count(kernel: &'static Kernel, adjust: impl FnOnce(Case) -> Case) -> Counters {
-    let (device, gpu) = emulate(&stock::SET, Model::A100);
+    let (device, gpu) = emulate(&stock::SET, Model::H100);
     let [m, n, k] = [kernel.tile().m, kernel.tile().n, kernel.tile().k].map(|side| side as usize);
-    let gemm = kernel.product([m, n, STEPS * k]);
+    let gemm = kernel.product([m, n, STEPS * k]).with_split(Split::Parts(1));
     check::run(&gpu, kernel, &adjust(Case::new("one tile", gemm, Fill::Integers))).unwrap();
     device.take_counters()
 }
 
+/// A declared shape changes no address in shared memory, nor does bf16 in place of f16.
+fn general_kernels() -> impl Iterator<Item = &'static Kernel> {
+    let repeats = |kernel: &Kernel| {
+        kernel.dtype() == DType::F16
+            && stock::SET.kernels().iter().any(|own| own.name() == kernel.name())
+    };
+    all_kernels().into_iter().filter(move |kernel| !kernel.is_specialised() && !repeats(kernel))
+}
+
 #[test]
 fn no_kernel_has_a_bank_conflict() {
-    for kernel in [stock::SET.kernels(), variants::SET.kernels()].concat() {
-        for (multiple, extra) in [(8, 0), (4, 2), (2, 1)] {
-            let counters = count(kernel, |case| case.padded(multiple, extra));
-            assert_eq!(counters.bank_conflict_lines(), [], "{}, padded by {extra}", kernel.name());
+    for kernel in general_kernels() {
+        for bytes in [16, 4, 2] {
+            let counters = count(kernel, |case| case.rows_on(bytes));
+            assert_eq!(
+                counters.bank_conflict_lines(),
+                [],
+                "{}, rows on {bytes} bytes",
+                kernel.name()
+            );
         }
     }
 }
@@ -34,23 +49,28 @@ fn the_swizzle_is_what_removes_them() {
     let unmask = |line: &str| {
         if line.contains("and.b32") { line.replace(",48;", ",0;") } else { line.to_owned() }
     };
-    let unswizzled =
-        crate::edited(yardstick(), |ptx| ptx.split_inclusive('\n').map(unmask).collect());
+    let unswizzled = edited(yardstick(), |ptx| ptx.split_inclusive('\n').map(unmask).collect());
     assert!(count(unswizzled, |case| case).bank_conflicts() > 1000);
 }
 
 #[test]
 fn each_sector_is_read_once_and_written_once_by_a_warp() {
-    for &kernel in stock::SET.kernels() {
+    let stock = stock::SET.kernels().iter().filter(|kernel| !kernel.is_specialised());
+    for &kernel in stock.filter(|kernel| kernel.form() == Form::Multistage) {
         let (tile, counters) = (kernel.tile(), count(kernel, |case| case));
         let read = (tile.m + tile.n) * tile.k * STEPS as u32 * 2;
-        // A warp with only 8 columns of 16-bit output shares each sector with its neighbour.
-        let warps_across = kernel.spec().warps[1];
-        let warp_row_bytes = tile.n / warps_across * kernel.output().bytes() as u32;
-        let written = tile.m * warps_across * warp_row_bytes.max(32);
+        let written = tile.m * tile.n * kernel.output().bytes() as u32;
         assert_eq!(counters.global_sectors_read(), u64::from(read / 32), "{}", kernel.name());
         assert_eq!(counters.global_sectors_written(), u64::from(written / 32), "{}", kernel.name());
     }
+}
+
+#[test]
+fn a_cluster_reads_the_tile_that_it_shares_once() {
+    let counters = count(kernel("general_sm90a_bf16_nt_128x256x64_s4_c2x1_split"), |case| {
+        case.with(|gemm| gemm.with_m(256))
+    });
+    assert_eq!(counters.bulk_bytes_read(), (256 + 256) * 64 * STEPS as u64 * 2);
 }
 
 #[test]
@@ -59,4 +79,40 @@ fn unaligned_operands_stay_on_tensor_cores() {
     assert_eq!(count(yardstick(), |case| case).matrix_instructions(), multiplies);
     let odd = count(yardstick(), |case| case.padded(2, 1).offsets([1; 4]));
     assert_eq!(odd.matrix_instructions(), multiplies);
+}
+
+/// Every block runs, at full size: a declared layer, and for each form one that is not.
+#[test]
+fn decoding_reads_the_weights_once() {
+    let linear = |m, n, k| Gemm::new(m, n, k, DType::Bf16, Layout::NT);
+    let products = [
+        linear(1, 896, 4864),
+        linear(8, 1000, 4008),
+        linear(24, 2056, 2048),
+        linear(100, 520, 8192),
+        Gemm::new(3, 2048, 2000, DType::F16, Layout::NN),
+    ];
+    for model in [Model::A100, Model::H100] {
+        let (device, gpu) = emulate(&stock::SET, model);
+        let stream = gpu.context().default_stream();
+        for gemm in products {
+            let plan = gpu.plan(gemm).unwrap();
+            let buffers = [Operand::A, Operand::B, Operand::D]
+                .map(|operand| stream.alloc_zeros::<u16>(gemm.elements(operand) as usize).unwrap());
+            let [a, b, d] = buffers.each_ref().map(|buffer| buffer.device_ptr(&stream).0);
+            // SAFETY: the buffers fit the product, and the emulator has finished on return.
+            unsafe {
+                plan.run_raw(&stream, &mut plan.workspace(&stream).unwrap(), Pointers::new(a, b, d))
+            }
+            .unwrap();
+
+            let counters = device.take_counters();
+            let share = counters.bytes_read_from(b) as f64 / buffers[1].num_bytes() as f64;
+            assert!((1.0..=1.05).contains(&share), "{gemm} on {}: {share}", plan.kernel().name());
+            assert!(
+                counters.blocks() * 100 >= 85 * u64::from(gpu.device().sms()),
+                "{gemm} on {model}"
+            );
+        }
+    }
 }

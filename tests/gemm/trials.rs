@@ -96,7 +96,9 @@ fn each_kernel_that_splits_gets_shares_that_span_two_tiles() {
         let cases = check::battery(kernel);
         let partitions =
             cases.iter().map(|case| kernel.estimate(Device::H100, case.gemm).unwrap().partition());
-        let spanning = partitions.filter(|own| own.shared_tiles > 1 && own.span % own.share != 0);
+        let spanning = partitions.filter(|own| {
+            own.shared_tiles > 1 && own.sharer_of(own.span - 1) == own.sharer_of(own.span)
+        });
         let after_a_wave: Vec<_> = spanning.map(|partition| partition.whole_tiles > 0).collect();
         assert_eq!(after_a_wave, [true, false, false], "{}", kernel.name());
     }

@@ -99,7 +99,7 @@ pub(crate) fn cover(
 
     let chosen = choose(&candidates, gemms.len());
     let finish = |candidate: &&Candidate| {
-        // Without the means to split, a kernel is shorter, and a skinny one can be unrolled.
+        // Without the means to split, a kernel is shorter, and a GEMV can be unrolled.
         let wins_by_splitting = |sample: usize| {
             let (time, splits) = candidate.outcomes[sample];
             splits && time <= best_time(&chosen, sample)

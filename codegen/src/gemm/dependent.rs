@@ -19,7 +19,7 @@ pub(super) fn overlap_with_neighbours(k: &Builder, design: &Design) {
     if !design.can_start_early() {
         return;
     }
-    k.release_next_kernel();
+
     k.when(Operands::first(k, design).has(Operand::B, MatrixArgs::PREFETCH), || {
         let (job, tile) = (Scheduler::new(k, design).first_job(), design.schedule.tile);
         let (b, major) =
@@ -34,4 +34,6 @@ pub(super) fn overlap_with_neighbours(k: &Builder, design: &Design) {
         );
     });
     k.wait_for_previous_kernel();
+    // Not before the wait: the next kernel may take it that all but this one have finished.
+    k.release_next_kernel();
 }

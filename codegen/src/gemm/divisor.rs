@@ -62,7 +62,7 @@ impl<'k> Divisor<'k> {
         if self.value.known().is_some_and(u32::is_power_of_two) {
             return number.div_rem(self.value);
         }
-        let quotient = (number + number.mul_high(self.multiplier)) >> self.shift;
+        let quotient = (number * 2).mul_high(self.multiplier) >> self.shift;
         (quotient, number - quotient * self.value)
     }
 }

@@ -7,7 +7,7 @@
 use tilebake_dispatch::internal::COUNTER_BYTES;
 
 use super::accumulator::{SUM_BYTES, SumType};
-use super::divisor::{Divisor, divisor};
+
 use super::matrix::Point;
 use super::operands::argument;
 use super::scheduler::{Job, Scheduler};
@@ -38,7 +38,7 @@ pub(super) fn combine<'k>(
         let (scheduler, tile) = (Scheduler::new(k, design), job.shared_tile);
         let span: U32 = argument!(k, partition.span);
         let [first, last] =
-            [tile * span, tile * span + (span - 1)].map(|step| divisor!(k, share).divide(step).0);
+            [tile * span, tile * span + (span - 1)].map(|step| scheduler.sharer_of(step));
 
         // A lane's sums lie between those of the other lanes, so that each access coalesces.
         let workspace = Global::new(argument!(k, workspace));

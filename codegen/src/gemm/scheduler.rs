@@ -26,20 +26,27 @@ pub(super) struct Job<'k> {
 pub(super) struct Scheduler<'k> {
     k: &'k Builder,
     design: &'k Design,
+    block: U32<'k>,
 }
 
 impl<'k> Scheduler<'k> {
     pub(super) fn new(k: &'k Builder, design: &'k Design) -> Self {
-        Self { k, design }
+        Self { k, design, block: k.block_id() }
+    }
+
+    /// The same, from a copy of the block's number that ptxas cannot see through. It then has no
+    /// earlier result to reuse, and so none to hold on to.
+    pub(super) fn afresh(self) -> Self {
+        Self { block: self.block.broadcast(), ..self }
     }
 
     /// This block's number in its cluster.
     pub(super) fn rank(self) -> U32<'k> {
-        self.k.block_id() % self.design.schedule.cluster_size()
+        self.block % self.design.schedule.cluster_size()
     }
 
     fn worker(self) -> U32<'k> {
-        self.k.block_id() / self.design.schedule.cluster_size()
+        self.block / self.design.schedule.cluster_size()
     }
 
     /// Persistent workers go on to a share after their whole tiles. Others have one or the other.
@@ -58,18 +65,26 @@ impl<'k> Scheduler<'k> {
     /// This worker's part of the shared tiles' steps, which may be empty.
     fn share(self) -> Range<U32<'k>> {
         let k = self.k;
-        let (tiles, span, share): (U32, U32, U32) = (
-            argument!(k, partition.shared_tiles),
-            argument!(k, partition.span),
-            argument!(k, partition.share),
-        );
-        let start = self.sharer() * share;
-        let end = (start + share).min(tiles * span);
+        let (share, long_shares): (U32, U32) =
+            (argument!(k, partition.share), argument!(k, partition.long_shares));
+        let sharers: U32 = argument!(k, partition.sharers);
+        let [start, end] = [self.sharer(), self.sharer() + 1].map(|sharer| {
+            let sharer = sharer.min(sharers);
+            sharer * share - sharer.saturating_sub(long_shares)
+        });
         if self.design.schedule.form.is_persistent() {
             start..end
         } else {
             start..self.worker().lt(self.whole_tiles()).select(0, end)
         }
+    }
+
+    /// The sharer that takes this one of the shared steps.
+    pub(super) fn sharer_of(self, step: U32<'k>) -> U32<'k> {
+        let (long, short) = (divisor!(self.k, long_share), divisor!(self.k, short_share));
+        let long_shares: U32 = argument!(self.k, partition.long_shares);
+        let early = step.min(long_shares * long.value);
+        long.divide(early).0 + short.divide(step - early).0
     }
 
     pub(super) fn for_each_job(self, body: impl FnOnce(&Job<'k>)) {
@@ -115,7 +130,7 @@ impl<'k> Scheduler<'k> {
     }
 
     fn whole_job(self, index: U32<'k>) -> Job<'k> {
-        let Self { k, design } = self;
+        let Self { k, design, .. } = self;
         let (tile, [cluster_m, cluster_n]) = (design.schedule.tile, design.schedule.cluster);
         let (height, width) = (tile.m * cluster_m, tile.n * cluster_n);
         // A range of sizes may still make one count of tiles.

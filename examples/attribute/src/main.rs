@@ -1,21 +1,25 @@
-//! Bakes kernels with the attribute, and selects one at run time for each batch size.
+//! Declares a layer with the attribute, and selects one of its kernels at run time for each batch size.
 
 use std::error::Error;
 
-use tilebake::{DType, Gemm, Layout, bf16};
+use tilebake::bf16;
 
-#[tilebake::gemm_kernels(arch = "sm80", dtype = "bf16", layouts = "nt", tiles = [128x128x32, 16x32x128])]
+#[tilebake::gemm_kernels(
+    name = "linear",
+    arch = ["sm80", "sm90"],
+    dtype = "bf16",
+    shapes = [{ m = 1..=2048, n = 512, k = 256 }],
+)]
 mod kernels {}
 
-const INPUTS: usize = 256;
-const OUTPUTS: usize = 512;
-const LINEAR: Gemm = Gemm::new(1, OUTPUTS, INPUTS, DType::Bf16, Layout::NT);
+const INPUTS: usize = kernels::LINEAR.k();
+const OUTPUTS: usize = kernels::LINEAR.n();
 
 fn main() -> Result<(), Box<dyn Error>> {
     let ctx = match tilebake::context(0) {
         Err(error) if error.is_no_driver() => {
             println!("no GPU, so this runs on the emulator");
-            tilebake_emulator::install(tilebake_emulator::Model::A100)?;
+            tilebake_emulator::install(tilebake_emulator::Model::H100)?;
             tilebake::context(0)?
         }
         other => other?,
@@ -29,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let x = stream.clone_htod(&vec![bf16::ONE; tokens * INPUTS])?;
         let mut y = stream.alloc_zeros::<bf16>(tokens * OUTPUTS)?;
 
-        let linear = gpu.plan(LINEAR.with_m(tokens))?;
+        let linear = gpu.plan(kernels::LINEAR.with_m(tokens))?;
         linear.run(&stream, &mut scratch, &x, &weights, &mut y)?;
 
         assert!(stream.clone_dtoh(&y)?.iter().all(|y| y.to_f32() == 128.0));

@@ -2,7 +2,7 @@
 
 use tilebake::{Operand, TileOrder};
 
-use super::{Sizes, chained, overlaps_launches, scalars};
+use super::{Sizes, chained, scalars};
 use crate::check::Fill::{Integers, Ones, Signs};
 use crate::check::{Case, Launch, number};
 
@@ -100,7 +100,7 @@ fn launches(sizes: &Sizes<'_>) -> Vec<Case> {
             .aligned()
             .launched(Launch::Graph),
     ];
-    if overlaps_launches(kernel) {
+    if kernel.design().can_start_early() {
         cases.push(chained(sizes.case("a chain of dependent launches", [16, 16, k], Signs)));
     }
     cases

@@ -10,7 +10,7 @@ mod precision;
 mod specialised;
 mod splits;
 
-use tilebake::{Arch, Device, Estimate, Gemm, Kernel, Operand, Split};
+use tilebake::{Device, Estimate, Gemm, Kernel, Operand, Split};
 
 pub(super) use self::specialised::Extent;
 use super::sample::cluster_tile;
@@ -35,11 +35,6 @@ pub fn battery_on(target: &Target, kernel: &Kernel) -> Vec<Case> {
         Some(extent) if target.is_emulated() => extent.emulated_cases(),
         _ => battery(kernel),
     }
-}
-
-/// Whether a launch of it can start before the one ahead has finished.
-pub(super) fn overlaps_launches(kernel: &Kernel) -> bool {
-    kernel.arch() >= Arch::Sm90
 }
 
 /// Makes a dense case of signs into a chain of dependent launches.

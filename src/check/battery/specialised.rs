@@ -4,7 +4,7 @@ use std::array;
 
 use tilebake::{Kernel, Operand, Split};
 
-use super::{batches, chained, estimate, overlaps_launches, precision, scalars};
+use super::{batches, chained, estimate, precision, scalars};
 use crate::check::Fill::{self, Integers, Random, Signs};
 use crate::check::host::span_bytes;
 use crate::check::sample::{self, cluster_tile};
@@ -131,7 +131,7 @@ impl<'a> Extent<'a> {
             let few = picked("many tiles to a block", middle).aligned().split(Split::Parts(1));
             cases.push(few.on_sms(2));
         }
-        if overlaps_launches(kernel) {
+        if kernel.design().can_start_early() {
             cases.push(chained(self.case("a chain of dependent launches", near, Signs)));
         }
         cases.extend(self.batch_cases(near));

@@ -2,7 +2,7 @@
 
 use tilebake::{Operand, Split};
 
-use super::{Sizes, chained, estimate, overlaps_launches, scalars};
+use super::{Sizes, chained, estimate, scalars};
 use crate::check::Fill::{Integers, Ones, Random, Signs};
 use crate::check::{Case, Elements, Launch};
 
@@ -29,7 +29,7 @@ pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
         cancelling(sizes),
         sizes.case("split as the selector likes", [8, 8, 8 * k], Integers).split(Split::Auto),
     ];
-    if overlaps_launches(kernel) {
+    if kernel.design().can_start_early() {
         cases.push(chained(parts("parts, in a chain", [16, 16, 2 * k], Signs, 2)));
     }
     let streams = [
@@ -65,7 +65,7 @@ fn stream(sizes: &Sizes<'_>, name: &'static str, after_a_wave: bool) -> Option<C
     tries.map(case).find(|case| {
         estimate(kernel, case.gemm).map(|estimate| estimate.partition()).is_some_and(|partition| {
             partition.shared_tiles > 1
-                && !partition.span.is_multiple_of(partition.share)
+                && partition.sharer_of(partition.span - 1) == partition.sharer_of(partition.span)
                 && (partition.whole_tiles > 0) == after_a_wave
         })
     })

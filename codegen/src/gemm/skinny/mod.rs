@@ -33,14 +33,18 @@ const FINISHING_WARPS: u32 = 4;
 
 pub(super) fn kernel(k: &Builder, design: &Design) {
     dependent::overlap_with_neighbours(k, design);
-    Scheduler::new(k, design).for_each_job(|job| {
+    let scheduler = Scheduler::new(k, design);
+    scheduler.for_each_job(|job| {
         let product = Product::new(job);
         let aligned = product.wide.is_aligned() & product.narrow.is_aligned();
         k.if_else(aligned & job.gemm.multiplies(), || product.stream(), || product.gather());
-        product.finish();
         if design.schedule.splits {
+            product.finish();
             // The next job's sums must not land on those that are still being read.
             k.sync_block();
+        } else {
+            // Unrolled loads take every register, so the tile's place is found again, and not kept.
+            Product { job: &scheduler.afresh().first_job(), ..product }.finish();
         }
     });
 }
@@ -80,34 +84,40 @@ impl<'a, 'k> Product<'a, 'k> {
         }
     }
 
-    /// All steps, with aligned factors. A step's loads all go out before its first multiply.
+    /// All steps, with aligned factors.
     fn stream(&self) {
-        let Self { k, job, wide, narrow, chunks, chunk_pitch, lane_depth, .. } = *self;
-        let (schedule, depth) = (&job.gemm.design.schedule, job.gemm.depth());
-        let step = |start: U32<'k>, first: u32, masked: bool| {
-            let load = |chunk| {
-                let offset = first + chunk * chunk_pitch;
-                let mask = if masked { depth.covers(start + offset) } else { k.constant(true) };
-                (wide.load(start, offset, mask), narrow.load(start, offset, mask))
-            };
-            for (wide, narrow) in (0..chunks).map(load).collect::<Vec<_>>() {
-                self.multiply(&wide, &narrow);
-            }
-        };
-
-        let loads_per_step = chunks * (wide.lines + narrow.lines) / 8;
-        let unrolled =
-            |len: &u32| len.div_ceil(schedule.tile.k) <= MOST_UNROLLED_LOADS / loads_per_step;
-        match depth.len.known().filter(unrolled) {
-            // Without a loop, ptxas can start a step's loads among the multiplies of the one before.
-            Some(len) if !schedule.splits => {
-                for first in (0..len).step_by(schedule.tile.k as usize) {
-                    step(lane_depth, first, first + schedule.tile.k > len);
+        let Self { k, job, wide, narrow, chunks, lane_depth, .. } = *self;
+        let (schedule, depth) = (&job.gemm.design.schedule, job.gemm.design.schedule.tile.k);
+        let most_steps = MOST_UNROLLED_LOADS / (chunks * (wide.lines + narrow.lines) / 8);
+        match job.gemm.depth().len.known() {
+            // Without a loop, ptxas starts as many later loads as it has registers for. If the narrow
+            // factor has more lines than this, it spends them on that one too, and sometimes spills.
+            Some(len)
+                if !schedule.splits
+                    && narrow.lines == MMA_N
+                    && len.div_ceil(depth) <= most_steps =>
+            {
+                for first in (0..len).step_by(depth as usize) {
+                    self.step(lane_depth, first, first + depth <= len);
                 }
             }
-            _ => k.for_range(job.steps.clone(), 1, |index| {
-                step(lane_depth + index * schedule.tile.k, 0, true)
+            _ => k.for_range(job.steps.clone(), 1, |step| {
+                self.step(lane_depth + step * depth, 0, false)
             }),
+        }
+    }
+
+    /// The step at `start + first` along K. Its loads all go out before its first multiply.
+    fn step(&self, start: U32<'k>, first: u32, is_whole: bool) {
+        let Self { k, job, wide, narrow, chunks, chunk_pitch, .. } = *self;
+        let load = |chunk| {
+            let offset = first + chunk * chunk_pitch;
+            let mask =
+                if is_whole { k.constant(true) } else { job.gemm.depth().covers(start + offset) };
+            (wide.load(start, offset, mask), narrow.load(start, offset, mask))
+        };
+        for (wide, narrow) in (0..chunks).map(load).collect::<Vec<_>>() {
+            self.multiply(&wide, &narrow);
         }
     }
 
