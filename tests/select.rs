@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tilebake::{
-    CudaVersion, DType, Device, Gemm, Kernel, Layout, Math, Mismatch, Operand, PtxVersion, Scaling,
-    Split,
+    CudaVersion, DType, Device, Form, Gemm, Kernel, Layout, Math, Mismatch, Operand, PtxVersion,
+    Scaling, Split,
 };
 use tilebake_cli::stock;
 
@@ -21,6 +21,15 @@ fn the_tile_grows_with_the_rows() {
         let rows = |m| stock::select(device, linear(m, 4096, 4096)).kernel().tile().m;
         let tiles = [1, 8, 32, 128, 512, 4096].map(rows);
         assert!(tiles.is_sorted() && tiles[1] == 8 && tiles[5] == 128, "{device}: {tiles:?}");
+    }
+}
+
+#[test]
+fn with_a_short_k_one_tile_is_stored_while_another_is_multiplied() {
+    for gemm in [linear(8192, 8192, 64), linear(2048, 2048, 128).with_batches([4, 8])] {
+        assert_eq!(stock::select(Device::H100, gemm).kernel().form(), Form::PingPong, "{gemm}");
+        let schedule = stock::select(Device::A100, gemm).kernel().design().schedule;
+        assert!(schedule.blocks_per_sm > 1, "{gemm}");
     }
 }
 

@@ -97,12 +97,9 @@ impl<'a> Model<'a> {
         };
         let waits =
             gathers(design, gemm, Operand::A, tile.m) + gathers(design, gemm, Operand::B, tile.n);
-        // Except in the skinny form, what is gathered has been prefetched into L2.
-        let wait = if matches!(form, Form::Skinny) {
-            MEMORY_LATENCY_CYCLES
-        } else {
-            1.5 * L2_LATENCY_CYCLES
-        };
+        // What Hopper's producer gathers, it has prefetched into L2.
+        let wait =
+            if form.is_persistent() { 1.5 * L2_LATENCY_CYCLES } else { MEMORY_LATENCY_CYCLES };
         let step_latency = pipelined + waits * wait;
         Self { design, gpu, gemm, rows, columns, line_bytes, output_bytes, step_latency }
     }

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_int};
 use std::sync::{Arc, OnceLock};
 
+use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use cudarc::driver::{CudaContext, DriverError};
 use libloading::Library;
 use tilebake_dispatch::internal::Hardware;
 
@@ -80,26 +80,6 @@ pub(crate) unsafe fn function<F: Copy>(cache: &OnceLock<F>, name: &CStr) -> Resu
     found
         .map(|function| *cache.get_or_init(|| *function))
         .map_err(|_| Error::NoDriver { cause: cause() })
-}
-
-/// A status from such a function, which may be one that the bindings have no name for.
-pub(crate) fn status(code: c_int) -> Result<(), DriverError> {
-    use CUresult::*;
-    let named = [
-        CUDA_ERROR_INVALID_VALUE,
-        CUDA_ERROR_OUT_OF_MEMORY,
-        CUDA_ERROR_DEINITIALIZED,
-        CUDA_ERROR_INVALID_CONTEXT,
-        CUDA_ERROR_INVALID_HANDLE,
-        CUDA_ERROR_ILLEGAL_ADDRESS,
-        CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
-        CUDA_ERROR_LAUNCH_FAILED,
-        CUDA_ERROR_NOT_SUPPORTED,
-        CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
-        CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
-        CUDA_SUCCESS,
-    ];
-    named.into_iter().find(|&status| status as c_int == code).unwrap_or(CUDA_ERROR_UNKNOWN).result()
 }
 
 fn open_library() -> Result<Library, Error> {

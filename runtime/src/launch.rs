@@ -37,7 +37,7 @@ type LaunchKernelEx = unsafe extern "C" fn(
     sys::CUfunction,
     *mut *mut c_void,
     *mut *mut c_void,
-) -> c_int;
+) -> sys::CUresult;
 
 /// A grid of one dimension, since y and z stop at 65535. A cluster's size is part of its PTX.
 pub(crate) struct Launch {
@@ -77,7 +77,7 @@ impl Launch {
                 attribute_count: 1,
             };
             // SAFETY: the caller vouches for the kernel, and the driver copies the rest at once.
-            driver::status(unsafe { launch(&raw const config, function, parameters, extra) })
+            unsafe { launch(&raw const config, function, parameters, extra) }
         } else {
             // SAFETY: as above.
             unsafe {
@@ -95,8 +95,7 @@ impl Launch {
                     extra,
                 )
             }
-            .result()
         };
-        status.doing("launch the kernel")
+        status.result().doing("launch the kernel")
     }
 }

@@ -1,10 +1,11 @@
 //! The descriptors through which TMA sees a matrix (driver API, "Tensor Map Object Management").
 
 use std::collections::HashMap;
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_uint;
 use std::fmt;
 use std::sync::OnceLock;
 
+use cudarc::driver::sys::CUresult;
 use tilebake_dispatch::internal::{Storage, TENSOR_MAP_BYTES};
 
 use crate::error::Doing;
@@ -40,7 +41,7 @@ type EncodeTiled = unsafe extern "C" fn(
     swizzle: c_uint,
     l2_promotion: c_uint,
     fill: c_uint,
-) -> c_int;
+) -> CUresult;
 
 /// An operand, and the rows and columns of it that one copy moves.
 type Key = (Region, [u32; 2]);
@@ -141,6 +142,6 @@ fn encode(
             0,
         )
     };
-    driver::status(status).doing("encode a tensor map")?;
+    status.result().doing("encode a tensor map")?;
     Ok(map)
 }

@@ -2,5 +2,5 @@
 mod kernels {}
 
 fn main() {
-    let _ = kernels::SET.kernels();
+    let _ = kernels::GEMM.with_m(8);
 }

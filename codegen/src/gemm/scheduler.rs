@@ -11,6 +11,7 @@ use super::order::Grid;
 use crate::ptx::{Builder, Pred, U32};
 
 /// One tile of one product, or a piece of its sums.
+#[derive(Clone)]
 pub(super) struct Job<'k> {
     pub(super) gemm: Operands<'k>,
     /// Where the block's tile starts in D.
@@ -19,6 +20,20 @@ pub(super) struct Job<'k> {
     pub(super) is_piece: Pred<'k>,
     /// For a piece, its tile's number among the shared ones.
     pub(super) shared_tile: U32<'k>,
+}
+
+impl Job<'_> {
+    /// The same job, after a main loop that has wanted every register.
+    ///
+    /// A block with only one job works it out again, from a copy of its number that ptxas does not
+    /// see through. Then nothing has to be kept through the loop.
+    pub(super) fn recall(&self) -> Self {
+        let (k, design) = (self.gemm.k, self.gemm.design);
+        if design.schedule.splits || design.schedule.form.is_persistent() {
+            return self.clone();
+        }
+        Scheduler { k, design, block: k.block_id().broadcast() }.first_job()
+    }
 }
 
 /// Every warp of a cluster that walks it finds the same jobs in the same order.
@@ -32,12 +47,6 @@ pub(super) struct Scheduler<'k> {
 impl<'k> Scheduler<'k> {
     pub(super) fn new(k: &'k Builder, design: &'k Design) -> Self {
         Self { k, design, block: k.block_id() }
-    }
-
-    /// The same, from a copy of the block's number that ptxas cannot see through. It then has no
-    /// earlier result to reuse, and so none to hold on to.
-    pub(super) fn afresh(self) -> Self {
-        Self { block: self.block.broadcast(), ..self }
     }
 
     /// This block's number in its cluster.

@@ -8,8 +8,6 @@ use crate::ptx::{Builder, Shared, U32};
 
 /// The elements that a thread asks for before it waits for the first.
 const GATHER_ELEMENTS: u32 = 16;
-/// It waits several times in a step, so it asks L2 for the tile that it will need this much later.
-const PREFETCH_STEPS: u32 = 2;
 
 /// Which of a factor's dimensions is contiguous in memory. Its tiles keep that orientation.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,11 +93,6 @@ impl<'k> OperandTile<'k> {
         matrix: Matrix<'k>,
         corner: Point<'k>,
     ) {
-        let SharedTile { rows, columns, .. } = self.layout;
-        let [_, depth] = self.major.orient(rows, columns);
-        let [below, right] = self.major.orient(0, PREFETCH_STEPS * depth);
-        matrix.prefetch(k, team, corner.plus(below, right), [rows, columns]);
-
         let sweep = self.sweep(k, team, WORD_BYTES);
         let passes = sweep.passes().len() as u32;
         let most = (GATHER_ELEMENTS * self.layout.element_bytes / WORD_BYTES).min(8);

@@ -158,6 +158,7 @@ impl Call {
     fn read(&self) -> Vec<f32> {
         let size = if self.output == F32 { 4 } else { 2 };
         let mut bytes = vec![0u8; 8 * size];
+        self.stream.synchronize().unwrap();
         // SAFETY: D has eight elements.
         unsafe { result::memcpy_dtoh_sync(&mut bytes, self.matrices[3]) }.unwrap();
         let decode = |x: &[u8]| match self.output {

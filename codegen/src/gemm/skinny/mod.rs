@@ -33,18 +33,14 @@ const FINISHING_WARPS: u32 = 4;
 
 pub(super) fn kernel(k: &Builder, design: &Design) {
     dependent::overlap_with_neighbours(k, design);
-    let scheduler = Scheduler::new(k, design);
-    scheduler.for_each_job(|job| {
+    Scheduler::new(k, design).for_each_job(|job| {
         let product = Product::new(job);
         let aligned = product.wide.is_aligned() & product.narrow.is_aligned();
         k.if_else(aligned & job.gemm.multiplies(), || product.stream(), || product.gather());
+        Product { job: &job.recall(), ..product }.finish();
         if design.schedule.splits {
-            product.finish();
             // The next job's sums must not land on those that are still being read.
             k.sync_block();
-        } else {
-            // Unrolled loads take every register, so the tile's place is found again, and not kept.
-            Product { job: &scheduler.afresh().first_job(), ..product }.finish();
         }
     });
 }

@@ -29,7 +29,13 @@ pub(super) struct Loader<'k> {
 }
 
 impl<'k> Loader<'k> {
-    pub(super) fn new(job: &Job<'k>, operand: Operand, base: Shared<'k>) -> Self {
+    /// For A, and for B, which follows it in each stage.
+    pub(super) fn pair(job: &Job<'k>) -> [Self; 2] {
+        let a = Self::new(job, Operand::A, job.gemm.k.shared_memory());
+        [a, Self::new(job, Operand::B, a.tile.end())]
+    }
+
+    fn new(job: &Job<'k>, operand: Operand, base: Shared<'k>) -> Self {
         let (k, design) = (job.gemm.k, job.gemm.design);
         let (tile, major) = (design.schedule.tile, Major::of(design.signature.layout, operand));
         let (start, side, other_side) = match operand {
@@ -143,34 +149,47 @@ struct Chunk<'k> {
 }
 
 /// A copy that has yet to be started, so that the main loop can place it among the multiplies.
-pub(super) struct PendingCopy<'a, 'k> {
-    stream: &'a Stream<'k>,
+pub(super) struct PendingCopy<'k> {
+    loader: Loader<'k>,
+    source: Global<'k>,
     chunk: Chunk<'k>,
 }
 
 impl<'k> Stream<'k> {
     /// The copies of the present step.
-    pub(super) fn copies(&self) -> impl Iterator<Item = PendingCopy<'_, 'k>> {
-        self.chunks.iter().map(|&chunk| PendingCopy { stream: self, chunk })
+    ///
+    /// Each pass's address comes from the one before. If all came from the first, ptxas would keep
+    /// every distance in a pair of registers.
+    pub(super) fn copies(&self) -> impl Iterator<Item = PendingCopy<'k>> {
+        let (loader, mut pass) = (self.loader, (0, Global::new(self.source.get())));
+        self.chunks.iter().map(move |&chunk| {
+            let [rows, columns] = chunk.apart;
+            pass = (rows, pass.1.strided(loader.matrix.pitch_bytes(), rows - pass.0));
+            PendingCopy { loader, source: pass.1.plus(columns * ELEMENT_BYTES), chunk }
+        })
+    }
+
+    /// How many copies that is.
+    pub(super) fn len(&self) -> usize {
+        self.chunks.len()
     }
 
     /// Moves on to the next step.
     pub(super) fn advance(&self) {
-        let (major, depth) = (self.loader.tile.major, self.loader.depth);
-        self.source.set(self.source(major.orient(0, depth)).address());
-    }
-
-    fn source(&self, [rows, columns]: [u32; 2]) -> Global<'k> {
-        let first = Global::new(self.source.get());
-        first.strided(self.loader.matrix.pitch_bytes(), rows).plus(columns * ELEMENT_BYTES)
+        let Loader { matrix, tile, depth, .. } = self.loader;
+        let ([rows, columns], first) =
+            (tile.major.orient(0, depth), Global::new(self.source.get()));
+        self.source
+            .set(first.strided(matrix.pitch_bytes(), rows).plus(columns * ELEMENT_BYTES).address());
     }
 }
 
-impl<'k> PendingCopy<'_, 'k> {
+impl<'k> PendingCopy<'k> {
     pub(super) fn start(self, stage: &Vacant<'k>) {
-        let Chunk { apart, target, valid_bytes, taken } = self.chunk;
-        let (source, target) = (self.stream.source(apart), stage.locate(target));
-        let Loader { k, policy, .. } = self.stream.loader;
-        k.when(taken, || target.copy_async(source, CHUNK_BYTES, valid_bytes, policy));
+        let (Loader { k, policy, .. }, Chunk { target, valid_bytes, taken, .. }) =
+            (self.loader, self.chunk);
+        k.when(taken, || {
+            stage.locate(target).copy_async(self.source, CHUNK_BYTES, valid_bytes, policy)
+        });
     }
 }

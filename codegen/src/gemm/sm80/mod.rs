@@ -10,7 +10,6 @@ mod loader;
 mod resources;
 mod ring;
 
-use tilebake_dispatch::Operand;
 use tilebake_dispatch::internal::{Design, Schedule};
 
 pub(super) use self::resources::fit;
@@ -46,8 +45,7 @@ fn compute(job: &Job<'_>) {
     let warp_top = k.warp_id() % warps[0] * warp_rows;
     let warp_left = k.warp_id() / warps[0] * warp_columns;
 
-    let a = Loader::new(job, Operand::A, k.shared_memory());
-    let b = Loader::new(job, Operand::B, a.tile.end());
+    let [a, b] = Loader::pair(job);
     let main_loop = MainLoop {
         k,
         slices: tile.k / MMA_K,
@@ -66,6 +64,8 @@ fn compute(job: &Job<'_>) {
         || main_loop.ring.prime(|stage, step| main_loop.fetch(stage, step)),
         || main_loop.steady(steady_steps),
     );
+    let job = &job.recall();
+    let main_loop = MainLoop { loaders: Loader::pair(job), ..main_loop };
     main_loop.general(steady_steps);
 
     // The last step ended with a barrier and no copy in flight, so the ring's memory is free.
@@ -110,7 +110,12 @@ impl<'k> MainLoop<'k> {
             streams.iter().for_each(Stream::advance);
         });
 
-        let burst = copies().count().div_ceil(self.slices.max(2) as usize - 1).max(LEAST_BURST);
+        let burst = streams
+            .iter()
+            .map(Stream::len)
+            .sum::<usize>()
+            .div_ceil(self.slices.max(2) as usize - 1)
+            .max(LEAST_BURST);
         let carried = reader.load(&ring.filled(), 0).into_vars(k);
         k.for_range(k.constant(0)..steps, 1, |_| {
             let (filled, vacant) = (ring.filled(), ring.vacant());

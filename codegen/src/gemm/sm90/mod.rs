@@ -9,6 +9,7 @@ mod memory;
 mod producer;
 mod resources;
 mod ring;
+mod scales;
 mod store;
 
 use tilebake_dispatch::Operand;

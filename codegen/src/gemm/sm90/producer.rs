@@ -11,6 +11,9 @@ use crate::gemm::operands::Operands;
 use crate::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{Builder, U32, WARPGROUP_SIZE};
 
+/// Loads through registers wait several times in each step, so L2 is asked this far ahead.
+const PREFETCH_STEPS: u32 = 2;
+
 /// `warp` is this one's number in the warpgroup.
 pub(super) fn produce<'k>(
     k: &'k Builder,
@@ -98,6 +101,15 @@ impl<'k> Step<'_, 'k> {
         let padded = self.memory.columns != self.job.gemm.design.schedule.tile.n;
         let matrix = if padded { matrix.masked(k) } else { matrix };
         let tile = part.tile(k, self.vacant.stage * self.memory.stage_bytes);
-        tile.gather(k, (k.thread_id() % WARPGROUP_SIZE, WARPGROUP_SIZE), matrix, self.corner(part));
+        let (team, corner) = ((k.thread_id() % WARPGROUP_SIZE, WARPGROUP_SIZE), self.corner(part));
+        let [below, right] =
+            part.major.orient(0, PREFETCH_STEPS * self.job.gemm.design.schedule.tile.k);
+        matrix.prefetch(
+            k,
+            team,
+            corner.plus(below, right),
+            [part.layout.rows, part.layout.columns],
+        );
+        tile.gather(k, team, matrix, corner);
     }
 }
