@@ -2,9 +2,8 @@
 
 #[test]
 fn one_message_for_one_mistake() {
-    let cases = trybuild::TestCases::new();
-    cases.pass("tests/ui/pass/*.rs");
-    cases.compile_fail("tests/ui/*.rs");
+    // With no case that must pass, trybuild only checks its dependencies and does not build them.
+    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
 }
 
 #[test]

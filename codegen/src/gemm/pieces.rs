@@ -7,7 +7,6 @@
 use tilebake_dispatch::internal::COUNTER_BYTES;
 
 use super::accumulator::{SUM_BYTES, SumType};
-
 use super::matrix::Point;
 use super::operands::argument;
 use super::scheduler::{Job, Scheduler};
