@@ -6,8 +6,9 @@ use crate::Operand;
 use crate::divisor::Divisors;
 use crate::partition::Partition;
 
-/// The size and alignment of a tensor map. A Hopper kernel's second parameter holds those of A, B
-/// and D.
+/// The operands that can have tensor maps, in the order of a Hopper kernel's second parameter.
+pub const MAPPED_OPERANDS: [Operand; 3] = [Operand::A, Operand::B, Operand::D];
+/// The size and alignment of a tensor map.
 pub const TENSOR_MAP_BYTES: usize = 128;
 
 /// Where an operand lies.

@@ -40,12 +40,12 @@ pub use precision::{Math, Scaling};
 /// For the generator, the code that it writes, and the runtime. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::args::{GemmArgs, MatrixArgs, TENSOR_MAP_BYTES};
+    pub use crate::args::{GemmArgs, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES};
     pub use crate::design::{Design, Schedule, Shape, Signature};
     pub use crate::device::{Hardware, reserved_shared_bytes};
     pub use crate::divisor::{Divisor, Divisors, Grid};
     pub use crate::kernel::KernelSpec;
     pub use crate::operand::Storage;
-    pub use crate::partition::{COUNTER_BYTES, Partition};
+    pub use crate::partition::{COUNTER_BYTES, Partition, SUM_BYTES};
     pub use crate::select::{deal, rounding_class, select, workspace_bytes};
 }

@@ -19,7 +19,8 @@ use crate::design::Schedule;
 ///
 /// Their place is the same for every kernel, so that no kernel's sums ever overwrite them.
 pub const COUNTER_BYTES: u32 = 128 * 1024;
-const SUM_BYTES: u64 = 4;
+/// The size of one sum, in registers and in the workspace.
+pub const SUM_BYTES: u32 = 4;
 /// Tiles, blocks and shared steps are numbered in 31 bits, which leaves room to step past the end.
 pub(crate) const MAX_COUNT: u64 = i32::MAX as u64;
 
@@ -217,5 +218,5 @@ impl Partition {
 /// The counters, and `slots` tiles of sums.
 pub(crate) const fn workspace_bytes(schedule: &Schedule, slots: u64) -> u64 {
     let sums = (schedule.tile.m * schedule.tile.n * schedule.cluster_size()) as u64;
-    COUNTER_BYTES as u64 + slots * sums * SUM_BYTES
+    COUNTER_BYTES as u64 + slots * sums * SUM_BYTES as u64
 }

@@ -2,19 +2,16 @@
 
 use std::ffi::c_void;
 
-use tilebake_dispatch::internal::{Divisors, GemmArgs, MatrixArgs, Partition};
+use tilebake_dispatch::internal::{Divisors, GemmArgs, MAPPED_OPERANDS, MatrixArgs, Partition};
 
 use crate::region::Region;
 use crate::tensor_map::{ALIGNMENT_BYTES, TensorMap};
 use crate::{DType, Error, Gemm, Kernel, Operand, Pointers, Scaling, Workspace};
 
-/// The operands that can have tensor maps, in the order of the kernel's parameter.
-const MAPPED: [Operand; 3] = [Operand::A, Operand::B, Operand::D];
-
 pub(crate) struct Arguments {
     gemm: GemmArgs,
     /// Only Hopper's kernels take this second parameter.
-    maps: [TensorMap; MAPPED.len()],
+    maps: [TensorMap; MAPPED_OPERANDS.len()],
 }
 
 impl Arguments {
@@ -54,7 +51,9 @@ impl Arguments {
         }
 
         let mut maps = [TensorMap::UNUSED; _];
-        for ((operand, sides), slot) in MAPPED.into_iter().zip(kernel.spec().boxes).zip(&mut maps) {
+        for ((operand, sides), slot) in
+            MAPPED_OPERANDS.into_iter().zip(kernel.spec().boxes).zip(&mut maps)
+        {
             if let Some(sides) = sides
                 && wants_map(gemm, operand)
                 && let Some(map) = workspace.tensor_maps.get(regions[operand as usize], sides)?
@@ -74,7 +73,6 @@ impl Arguments {
             m: gemm.m() as u32,
             n: gemm.n() as u32,
             k: if gemm.multiplies() { gemm.k() as u32 } else { 0 },
-
             alpha: if gemm.multiplies() { bits(gemm.alpha()) } else { 0 },
             beta: bits(gemm.beta()),
             partition,

@@ -1,6 +1,7 @@
 //! A warp's part of D, while it is being summed.
 
 use tilebake_dispatch::DType;
+pub(super) use tilebake_dispatch::internal::SUM_BYTES;
 
 use super::matrix::Point;
 use crate::ptx::{Builder, F32, Var};
@@ -9,7 +10,6 @@ use crate::ptx::{Builder, F32, Var};
 pub(super) const MMA_M: u32 = 16;
 /// The columns of one tensor-core result.
 pub(super) const MMA_N: u32 = 8;
-pub(super) const SUM_BYTES: u32 = 4;
 
 /// The type that sums are kept in. An i32 travels as the bits of an [`F32`], and wraps.
 #[derive(Clone, Copy, PartialEq, Eq)]

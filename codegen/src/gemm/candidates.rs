@@ -98,13 +98,12 @@ pub(super) fn for_shape(
         }
     };
 
-    let (single, step_bytes) =
-        (&[[1, 1]], skinny::step_depth(signature.dtype) * signature.dtype.bytes() as u32);
+    let single = &[[1, 1]];
     add(
         Form::Skinny,
         &[8, 16, 32],
         &[8, 16, 32],
-        &[1, 2, 3, 4, 6].map(|chunks| chunks * step_bytes),
+        &[1, 2, 3, 4, 6].map(|chunks| chunks * skinny::STEP_BYTES),
         single,
     );
     add(Form::Multistage, &[16, 32], &[16, 32, 64, 128], &[128, 256], single);

@@ -19,7 +19,7 @@ mod sm80;
 mod sm90;
 mod tile;
 
-use tilebake_dispatch::internal::{GemmArgs, Schedule, Signature};
+use tilebake_dispatch::internal::{GemmArgs, MAPPED_OPERANDS, Schedule, Signature};
 use tilebake_dispatch::{Arch, Form, Tile};
 
 pub(crate) use candidates::general;
@@ -75,7 +75,7 @@ pub(crate) fn generate(plan: &Plan) -> Module {
     k.finish(&Entry {
         name: &plan.name(),
         argument_bytes: size_of::<GemmArgs>(),
-        tensor_maps: if schedule.form.is_persistent() { sm90::MAPPED.len() } else { 0 },
+        tensor_maps: if schedule.form.is_persistent() { MAPPED_OPERANDS.len() } else { 0 },
         cluster_size: schedule.cluster_size(),
         threads: schedule.threads,
         blocks_per_sm: schedule.blocks_per_sm,

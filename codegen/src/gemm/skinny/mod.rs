@@ -15,10 +15,10 @@ mod resources;
 use tilebake_dispatch::internal::Design;
 use tilebake_dispatch::{DType, Operand, Scaling};
 
-pub(super) use self::resources::{fit, step_depth};
+pub(super) use self::resources::{STEP_BYTES, fit};
 
 use self::factor::{Chunk, Factor};
-use self::resources::{WARPS, is_swapped};
+use self::resources::{WARPS, is_swapped, step_depth};
 use super::accumulator::{Accumulator, MMA_M, MMA_N, SUM_BYTES};
 use super::epilogue::Output;
 use super::matrix::Point;

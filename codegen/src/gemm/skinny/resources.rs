@@ -19,8 +19,11 @@ pub(super) fn is_swapped(tile: Tile) -> bool {
 }
 
 /// The K that a block covers with one chunk for each lane and line.
-pub(in crate::gemm) fn step_depth(dtype: DType) -> u32 {
-    WARPS * 4 * CHUNK_BYTES / dtype.bytes() as u32
+pub(in crate::gemm) const STEP_BYTES: u32 = WARPS * 4 * CHUNK_BYTES;
+
+/// The same in elements.
+pub(super) fn step_depth(dtype: DType) -> u32 {
+    STEP_BYTES / dtype.bytes() as u32
 }
 
 pub(in crate::gemm) fn fit(

@@ -13,7 +13,7 @@ mod scales;
 mod store;
 
 use tilebake_dispatch::Operand;
-use tilebake_dispatch::internal::{Design, MatrixArgs};
+use tilebake_dispatch::internal::{Design, MAPPED_OPERANDS, MatrixArgs};
 
 pub(super) use self::resources::{WGMMA_M, fit};
 
@@ -24,15 +24,15 @@ use super::dependent;
 use super::operands::Operands;
 use crate::ptx::{Builder, TensorMap, WARP_SIZE, WARPGROUP_SIZE};
 
-/// The operands that can have tensor maps, in the order of the kernel's second parameter.
-pub(super) const MAPPED: [Operand; 3] = [Operand::A, Operand::B, Operand::D];
 const WARPS_PER_GROUP: u32 = WARPGROUP_SIZE / WARP_SIZE;
 
 fn tensor_map(k: &Builder, operand: Operand) -> TensorMap<'_> {
-    k.tensor_map(MAPPED.iter().position(|&mapped| mapped == operand).expect("C has no tensor map"))
+    k.tensor_map(
+        MAPPED_OPERANDS.iter().position(|&mapped| mapped == operand).expect("C has no tensor map"),
+    )
 }
 
-/// The rows and columns that one TMA copy moves, for each of [`MAPPED`] that has a map.
+/// The rows and columns that one TMA copy moves, for each of [`MAPPED_OPERANDS`] that has a map.
 pub(super) fn boxes(design: &Design) -> [Option<[u32; 2]>; 3] {
     let Memory { a, b, .. } = Memory::new(design.signature, &design.schedule);
     [Some(a.copy_box()), Some(b.copy_box()), store::copy_box(design.signature, &design.schedule)]
@@ -45,7 +45,7 @@ pub(super) fn kernel(k: &Builder, design: &Design) {
     let (warp, clustered) = (k.uniform_warp_id(), schedule.cluster_size() > 1);
 
     k.when(warp.eq(0) & k.elect_one(), || {
-        for operand in MAPPED {
+        for operand in MAPPED_OPERANDS {
             tensor_map(k, operand)
                 .prefetch_if(Operands::first(k, design).has(operand, MatrixArgs::MAPPED));
         }
