@@ -94,7 +94,7 @@ fn planning_and_launching_allocate_nothing() {
         let (plan, mut scratch) = (gpu.plan(gemm).unwrap(), gpu.workspace(&stream).unwrap());
         let [zeros, mut d] = [(); 2].map(|()| stream.alloc_zeros::<f16>(side * side).unwrap());
         let ours = allocations(|| plan.run(&stream, &mut scratch, &zeros, &zeros, &mut d).unwrap());
-        assert_eq!(plan.kernel().form().is_persistent(), model == Model::H100);
+        assert_eq!(plan.kernel().form().facts().uses_tma(), model == Model::H100);
         assert_eq!(ours, of_a_bare_launch(plan.kernel().code()), "{model}");
     }
 }

@@ -12,17 +12,15 @@ mod cpu;
 mod cubin;
 mod epilogue;
 mod expression;
-mod gemm;
 mod manifest;
+mod ops;
 mod ptx;
 mod script;
 mod set;
 mod spelling;
-mod spmv;
 mod streaming;
 mod sweep;
 mod table;
-mod transform;
 mod tuned;
 
 use std::fmt;
@@ -42,7 +40,7 @@ pub mod internal {
     };
     pub use crate::set::KernelSet;
     pub use crate::streaming::{Blueprint, Entrant, Kind, Leaked, Task};
-    pub use crate::sweep::{Contender, Sweep, leak_design};
+    pub use crate::sweep::{Contender, Sweep, leak_config};
     pub use crate::table::reroot;
 }
 

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::{fmt, iter};
 
 use tilebake_dispatch::internal::{
-    Design, IndexEntry, KernelSpec, Shape, Shelf, Signature, Table, Tuned, Workload, index_key,
+    GemmConfig, IndexEntry, KernelSpec, Shape, Shelf, Signature, Table, Tuned, Workload, index_key,
 };
 use tilebake_dispatch::{Kernel, SpmvKernel, Transform, TransformKernel};
 
 use crate::cubin::{Assembled, Needs, Request};
-use crate::gemm::{self, Plan};
 use crate::manifest::{self, Diagnostic, Family, Field, Place};
+use crate::ops::gemm::{self, Plan};
 use crate::streaming::{Constant, Leaked, Rack};
 use crate::table::{Hint, Product, Row};
 
@@ -66,7 +66,7 @@ impl KernelSet {
 
     /// What each GEMM kernel for a GPU multiplies.
     pub fn gpu_signatures(&self) -> impl Iterator<Item = Signature> {
-        self.plans.iter().map(|plan| plan.design.signature)
+        self.plans.iter().map(|plan| plan.config.signature)
     }
 
     /// The same for the CPU.
@@ -81,8 +81,8 @@ impl KernelSet {
             iter::zip(sides(declared), sides(workload.shape))
                 .all(|([least, most], [start, end])| least <= start && end <= most)
         };
-        let found = self.declared().iter().find(|Plan { design, .. }| {
-            design.signature == workload.signature && design.shape.is_some_and(holds)
+        let found = self.declared().iter().find(|Plan { config, .. }| {
+            config.signature == workload.signature && config.shape.is_some_and(holds)
         });
         found.map(|plan| plan.entry.as_str())
     }
@@ -92,7 +92,7 @@ impl KernelSet {
     }
 
     fn index(&self) -> Vec<IndexEntry> {
-        let keys = self.declared().iter().map(|plan| index_key(&plan.design));
+        let keys = self.declared().iter().map(|plan| index_key(&plan.config));
         let mut index: Vec<_> = keys.zip(0..).collect();
         index.sort_unstable();
         index
@@ -186,7 +186,7 @@ impl KernelSet {
 }
 
 pub(crate) fn needs(plan: &Plan) -> Needs {
-    let Design { arch, schedule, .. } = plan.design;
+    let GemmConfig { arch, schedule, .. } = plan.config;
     Needs { name: plan.name(), arch, shared_bytes: schedule.shared_bytes }
 }
 
@@ -199,7 +199,7 @@ pub(crate) fn leak_kernel(plan: &Plan) -> &'static Kernel {
             ptx: format!("{module}\0").leak(),
             ptx_version: module.version,
             cubins: &[],
-            design: plan.design,
+            config: plan.config,
             boxes: gemm::boxes(plan),
         })
     }))

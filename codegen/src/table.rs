@@ -3,12 +3,12 @@
 use std::fmt;
 
 use tilebake_dispatch::internal::{
-    Design, EpilogueSpec, GpuKey, Schedule, Shape, Signature, Tuned, Workload,
+    EpilogueSpec, GemmConfig, GpuKey, Schedule, Shape, Signature, Tuned, Workload,
 };
 use tilebake_dispatch::{DType, Epilogue, Parameter};
 
 use crate::cubin::{self, Assembled};
-use crate::gemm::{self, Plan};
+use crate::ops::gemm::{self, Plan};
 use crate::set::needs;
 
 /// An entry's constant: its first type and layout, and the sizes that its first shape fixes.
@@ -114,7 +114,7 @@ pub(crate) struct Row<'a>(pub(crate) &'a Plan, pub(crate) Option<&'a Assembled<'
 
 impl fmt::Display for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Design { arch, signature, schedule, order, shape } = self.0.design;
+        let GemmConfig { arch, signature, schedule, order, shape } = self.0.config;
         let Schedule {
             form,
             tile,
@@ -131,7 +131,7 @@ impl fmt::Display for Row<'_> {
             f,
             "    KernelSpec {{
         name: {name:?},
-        design: Design {{
+        config: GemmConfig {{
             arch: Arch::{arch:?},
             signature: {signature},
             schedule: Schedule {{

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use tilebake_dispatch::Math;
-use tilebake_dispatch::internal::{Clock, Design, GENERATOR, Shape, Signature, Tuned};
+use tilebake_dispatch::internal::{Clock, GENERATOR, GemmConfig, Shape, Signature, Tuned};
 
-use crate::gemm::Plan;
 use crate::manifest::{MAX_KERNELS, Record, Tuning};
+use crate::ops::gemm::Plan;
 use crate::streaming::Task;
 use crate::{Error, KernelSet};
 
@@ -74,24 +74,24 @@ impl KernelSet {
     }
 
     /// The declared kernels that run some of an entry's products on its GPU.
-    fn rivals(&self, Record { gpu, workload, .. }: &Record) -> impl Iterator<Item = &Design> {
-        self.declared().iter().map(|plan| &plan.design).filter(move |design| {
-            let (own, asked) = (design.signature, workload.signature);
+    fn rivals(&self, Record { gpu, workload, .. }: &Record) -> impl Iterator<Item = &GemmConfig> {
+        self.declared().iter().map(|plan| &plan.config).filter(move |config| {
+            let (own, asked) = (config.signature, workload.signature);
             (own == asked || own == Signature { math: Math::Full, ..asked })
-                && design.arch.runs_on(gpu.capability)
-                && design.shape.is_none_or(|shape| overlap(shape, workload.shape))
+                && config.arch.runs_on(gpu.capability)
+                && config.shape.is_none_or(|shape| overlap(shape, workload.shape))
         })
     }
 
     /// The winner's place in the set, which gains it if need be.
     fn place_winner(&mut self, record: &Record) -> Result<usize, String> {
-        let mut design = record.kernel.design()?;
-        let (arch, capability) = (design.arch, record.gpu.capability);
+        let mut config = record.kernel.config()?;
+        let (arch, capability) = (config.arch, record.gpu.capability);
         if !arch.runs_on(capability) {
             return Err(format!("a GPU of capability {capability} does not run {arch}"));
-        } else if design.shape.is_some_and(|shape| !overlap(shape, record.workload.shape)) {
+        } else if config.shape.is_some_and(|shape| !overlap(shape, record.workload.shape)) {
             return Err("its kernel is for other shapes than its problem".to_owned());
-        } else if let Some(place) = self.plans.iter().position(|plan| plan.design == design) {
+        } else if let Some(place) = self.plans.iter().position(|plan| plan.config == config) {
             return Ok(place);
         }
         // Only those are known to have the types of the output and the epilogue.
@@ -99,11 +99,11 @@ impl KernelSet {
             return Err(format!("{arch} is older than any arch that the product is declared for"));
         };
         // It is the same expression, but has the name that it was declared by.
-        design.signature.epilogue = rival.signature.epilogue;
+        config.signature.epilogue = rival.signature.epilogue;
         if self.plans.len() >= MAX_KERNELS {
             return Err(format!("the set has reached its limit of {MAX_KERNELS} kernels"));
         }
-        self.plans.push(Plan::tuned(design));
+        self.plans.push(Plan::tuned(config));
         self.tuned_plans += 1;
         Ok(self.plans.len() - 1)
     }

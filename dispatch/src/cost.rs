@@ -3,8 +3,8 @@
 //! Its [`Constants`] have not been fitted to timings, so an estimate ranks kernels and is no
 //! measurement.
 
+use crate::config::{GemmConfig, Schedule};
 use crate::constants::Constants;
-use crate::design::{Design, Schedule};
 use crate::device::{Hardware, reserved_shared_bytes};
 use crate::partition::{Partition, greater, lesser, max, min};
 use crate::problem::Problem;
@@ -60,7 +60,7 @@ pub(crate) struct Load {
 
 /// One kernel on one product, with what does not depend on how the work is dealt out.
 pub(crate) struct Model<'a> {
-    pub(crate) design: &'a Design,
+    pub(crate) config: &'a GemmConfig,
     pub(crate) problem: &'a Problem<'a>,
     pub(crate) work: Work<'a>,
     /// The SMs, or the sets of them that hold a cluster.
@@ -74,20 +74,20 @@ pub(crate) struct Model<'a> {
 impl<'a> Model<'a> {
     /// Nothing, if there are more tiles than a grid has blocks.
     #[inline(always)]
-    pub(crate) const fn new(design: &'a Design, problem: &'a Problem<'a>) -> Option<Self> {
-        let (schedule, sms) = (&design.schedule, problem.gpu.sms as u64);
+    pub(crate) const fn new(config: &'a GemmConfig, problem: &'a Problem<'a>) -> Option<Self> {
+        let (schedule, sms) = (&config.schedule, problem.gpu.sms as u64);
         let resident = resident_blocks(schedule, &problem.gpu);
         let Some(work) = Work::new(schedule, problem, clusters(schedule, sms * resident as u64))
         else {
             return None;
         };
-        let (step, places) = (Step::new(design, problem), clusters(schedule, sms));
+        let (step, places) = (Step::new(config, problem), clusters(schedule, sms));
         let store = step.rows * step.columns * problem.output_bytes * problem.l2_cycles_per_byte;
-        Some(Self { design, problem, work, places, resident, step, store })
+        Some(Self { config, problem, work, places, resident, step, store })
     }
 
     pub(crate) const fn estimate(&self, partition: Partition) -> Estimate {
-        let cluster_size = self.design.schedule.cluster_size() as u64;
+        let cluster_size = self.config.schedule.cluster_size() as u64;
         let blocks = partition.workers as u64 * cluster_size;
         if blocks == 0 {
             return Estimate::NOTHING;
@@ -103,14 +103,14 @@ impl<'a> Model<'a> {
             block_steps,
             resident: lesser(tiles, self.resident as f64) as u32,
             dram_ns: self.dram_ns(dram_bytes, block_steps),
-            filling_cycles: filling_cycles(self.design, self.problem, &self.work),
+            filling_cycles: filling_cycles(self.config, self.problem, &self.work),
         });
         Estimate {
             nanoseconds: nanoseconds + self.sharing_ns(&partition),
             roofline_nanoseconds: self.problem.roofline_ns,
             bound,
             blocks,
-            workspace_bytes: partition.workspace_bytes(self.design),
+            workspace_bytes: partition.workspace_bytes(self.config),
             starts_early: self.starts_early(),
             handicap: self.handicap(&partition),
             partition,
@@ -120,7 +120,7 @@ impl<'a> Model<'a> {
     /// Each doubt that a kernel raises ranks it as if it were a little slower.
     const fn handicap(&self, partition: &Partition) -> f64 {
         let is_split = partition.shared_tiles > 0;
-        let is_for_an_older_arch = !self.design.arch.is_at_least(self.problem.arch);
+        let is_for_an_older_arch = !self.config.arch.is_at_least(self.problem.arch);
         let is_alone = self.resident == 1;
         1.0 + SPLIT_DOUBT * is_split as u8 as f64
             + ARCH_DOUBT * is_for_an_older_arch as u8 as f64
@@ -128,18 +128,18 @@ impl<'a> Model<'a> {
     }
 
     const fn starts_early(&self) -> bool {
-        self.problem.dependent_launch && self.design.arch.can_start_early()
+        self.problem.dependent_launch && self.config.arch.can_start_early()
     }
 
     /// The largest term, and the time without any sharing of tiles. It grows with each part of the load.
     #[inline(always)]
     pub(crate) const fn time(&self, load: &Load) -> (Bound, f64) {
         let Problem { constants, cycle_ns, .. } = *self.problem;
-        let (schedule, step) = (&self.design.schedule, &self.step);
+        let (schedule, step) = (&self.config.schedule, &self.step);
         // Each of an SM's four quadrants needs a warp of its own.
         let warps = load.resident * schedule.threads / 32;
         let multiply = if warps < 4 { step.multiply * 4.0 / warps as f64 } else { step.multiply };
-        let unit = if self.design.uses_tensor_cores() { Bound::TensorCores } else { Bound::Fma };
+        let unit = if self.config.uses_tensor_cores() { Bound::TensorCores } else { Bound::Fma };
         let (multiply, shared) =
             (multiply * load.steps * cycle_ns, step.shared * load.steps * cycle_ns);
         let l2 =
@@ -167,7 +167,7 @@ impl<'a> Model<'a> {
     #[inline(always)]
     const fn throttled(&self, running_ns: f64) -> f64 {
         let Problem { constants, arithmetic_ns, throttled_ns, tensor_share, .. } = *self.problem;
-        if !self.design.schedule.form.is_persistent() || tensor_share < 1.0 {
+        if !self.config.schedule.form.facts().uses_wgmma() || tensor_share < 1.0 {
             return running_ns;
         }
         let waits = greater(running_ns - arithmetic_ns, 0.0) * constants.throttled_wait_share;
@@ -183,7 +183,7 @@ impl<'a> Model<'a> {
         }
         // The running blocks cover a patch of tiles, and share its rows of A and columns of B.
         let (down, across) = (partition.down as u64, partition.across as u64);
-        let band = self.design.order.band_rows(partition.down) as u64;
+        let band = self.config.order.band_rows(partition.down) as u64;
         let patch_across = min(running.div_ceil(band), across);
         let patch_down = min(running.div_ceil(patch_across), down);
         [
@@ -199,20 +199,20 @@ impl<'a> Model<'a> {
     const fn dram_ns(&self, bytes: f64, block_steps: f64) -> f64 {
         let Problem { constants, cycle_ns, sustained_bytes_per_ns, .. } = *self.problem;
         let busy_ns = bytes / sustained_bytes_per_ns;
-        let waits = block_steps / max(self.design.schedule.stages as u64 - 1, 1) as u32 as f64;
+        let waits = block_steps / max(self.config.schedule.stages as u64 - 1, 1) as u32 as f64;
         let idle = waits * constants.memory_latency_cycles * cycle_ns;
         let loaded = greater(waits * constants.loaded_latency_ns, idle);
         let queueing = (loaded - idle) * lesser(1.0, busy_ns / greater(loaded, 1.0));
         // The other forms count the wait for their first byte among their ends.
-        let is_skinny = matches!(self.design.schedule.form, Form::Skinny);
+        let is_skinny = matches!(self.config.schedule.form, Form::Skinny);
         let first = if is_skinny { constants.memory_latency_cycles * cycle_ns } else { 0.0 };
         greater(first + busy_ns, idle + queueing)
     }
 
     /// The cycles outside K steps that nothing hides, for a block that has `rounds` tiles in a row.
     const fn end_cycles(&self, rounds: f64) -> f64 {
-        let (schedule, constants) = (&self.design.schedule, self.problem.constants);
-        let folded = if self.design.shape.is_some() { 0.5 } else { 1.0 };
+        let (schedule, constants) = (&self.config.schedule, self.problem.constants);
+        let folded = if self.config.shape.is_some() { 0.5 } else { 1.0 };
         // A kernel that could split has a loop around its main loop.
         let indexing = constants.indexing_cycles * folded * if schedule.splits { 1.5 } else { 1.0 };
         let (start, store) = (constants.memory_latency_cycles + indexing, self.store);
@@ -244,10 +244,10 @@ impl<'a> Model<'a> {
     /// `pieces` of a tile.
     #[inline(always)]
     pub(crate) const fn reduction_ns(&self, written: f64, pieces: f64) -> f64 {
-        let (schedule, constants) = (&self.design.schedule, self.problem.constants);
+        let (schedule, constants) = (&self.config.schedule, self.problem.constants);
         // Warps that have no part of D have no sums to pass on.
         let rows = greater(self.step.rows, (schedule.tile.m / schedule.warps[0]) as f64);
-        let row_bytes = (schedule.tile.n * self.design.signature.sum_bytes()) as f64;
+        let row_bytes = (schedule.tile.n * self.config.signature.sum_bytes()) as f64;
         let piece = rows * row_bytes * self.problem.l2_cycles_per_byte;
         // A lane reloads as many pieces at once as come to 16 sums, and no more than 8.
         let sums = (schedule.tile.m * schedule.tile.n) as f64 / (32 * schedule.tile_warps()) as f64;
@@ -272,11 +272,11 @@ pub(crate) const fn each(count: u32, places: u64) -> f64 {
 /// What the model, with these constants, makes of a launch that was timed.
 pub const fn review(
     constants: &Constants,
-    (design, partition): (&Design, Partition),
+    (config, partition): (&GemmConfig, Partition),
     device: &Device,
     gemm: &Gemm,
 ) -> Option<Estimate> {
-    match Model::new(design, &Problem::new(constants, device, gemm)) {
+    match Model::new(config, &Problem::new(constants, device, gemm)) {
         Some(model) if model.work.is_dealt_by(&partition) => Some(model.estimate(partition)),
         _ => None,
     }

@@ -1,8 +1,8 @@
 //! The best way to deal one product out to one kernel.
 
+use crate::config::GemmConfig;
 use crate::constants::Constants;
 use crate::cost::{self, Model};
-use crate::design::Design;
 use crate::device::Hardware;
 use crate::partition::{self, Partition, lesser, max, min};
 use crate::problem::Problem;
@@ -12,37 +12,37 @@ use crate::{Device, Estimate, Gemm, Mismatch, Split};
 const LEAST_STREAM_STEPS: u64 = 4;
 
 /// For a valid product, and a kernel that takes its types and sizes.
-pub const fn deal(design: &Design, device: &Device, gemm: &Gemm) -> Result<Estimate, Mismatch> {
-    deal_as(design, &Problem::new(&Constants::CURRENT, device, gemm), gemm.split)
+pub const fn deal(config: &GemmConfig, device: &Device, gemm: &Gemm) -> Result<Estimate, Mismatch> {
+    deal_as(config, &Problem::new(&Constants::CURRENT, device, gemm), gemm.split)
 }
 
 pub(crate) const fn deal_as(
-    design: &Design,
+    config: &GemmConfig,
     problem: &Problem<'_>,
     split: Split,
 ) -> Result<Estimate, Mismatch> {
-    search(design, problem, split, f64::INFINITY)
+    search(config, problem, split, f64::INFINITY)
 }
 
 /// As the product asks, except that a better way may be missed if it takes longer than `ceiling_ns`.
 pub(crate) const fn deal_below(
-    design: &Design,
+    config: &GemmConfig,
     problem: &Problem<'_>,
     ceiling_ns: f64,
 ) -> Result<Estimate, Mismatch> {
-    search(design, problem, problem.split, ceiling_ns)
+    search(config, problem, problem.split, ceiling_ns)
 }
 
 const fn search(
-    design: &Design,
+    config: &GemmConfig,
     problem: &Problem<'_>,
     split: Split,
     ceiling_ns: f64,
 ) -> Result<Estimate, Mismatch> {
-    let Some(model) = &Model::new(design, problem) else { return Err(Mismatch::Grid) };
+    let Some(model) = &Model::new(config, problem) else { return Err(Mismatch::Grid) };
     let work = &model.work;
     let forced = match split {
-        Split::Auto if design.schedule.splits && !problem.batch_invariant => {
+        Split::Auto if config.schedule.splits && !problem.batch_invariant => {
             return Ok(best_split(model, ceiling_ns));
         }
         Split::Auto => Some(work.whole()),
@@ -50,7 +50,7 @@ const fn search(
         Split::Stream => work.stream(1),
     };
     let Some(partition) = forced else { return Err(Mismatch::Split) };
-    let (needed, limit) = (partition.workspace_bytes(design), problem.workspace_limit);
+    let (needed, limit) = (partition.workspace_bytes(config), problem.workspace_limit);
     if needed > limit {
         return Err(Mismatch::Workspace { needed, limit });
     }
@@ -67,7 +67,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
     // All that fit; the most and the fewest that give each SM about one; and half of that.
     let affordable = match limit {
         u64::MAX => work.wave,
-        _ => partition::slots_in(model.design, limit).saturating_sub(tail - 1),
+        _ => partition::slots_in(model.config, limit).saturating_sub(tail - 1),
     };
     let most = max(min(min(work.wave, affordable) / tail, work.steps), 1);
     let under = max(model.places / tail, 1);
@@ -86,7 +86,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
         if let Some(partition) = candidate
             && partition.shared_tiles > 0
             && balanced_ns + model.sharing_ns(partition) <= lesser(ceiling_ns, best.ranked_ns())
-            && partition.workspace_bytes(model.design) <= limit
+            && partition.workspace_bytes(model.config) <= limit
             && let estimate = model.estimate(*partition)
             && estimate.beats(&best)
         {
@@ -99,9 +99,9 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
 
 /// The workspace that a set keeps for a kernel: there are fewer shared tiles than a wave, and no
 /// more sharers, unless a split is forced.
-pub(crate) const fn room(design: &Design, gpu: &Hardware) -> u64 {
-    if !design.schedule.splits {
+pub(crate) const fn room(config: &GemmConfig, gpu: &Hardware) -> u64 {
+    if !config.schedule.splits {
         return 0;
     }
-    partition::workspace_bytes(design, 2 * cost::wave(&design.schedule, gpu))
+    partition::workspace_bytes(config, 2 * cost::wave(&config.schedule, gpu))
 }

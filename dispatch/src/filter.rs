@@ -1,13 +1,13 @@
 //! Whether a kernel can run a product at all.
 
-use crate::design::{Design, Shape, within};
+use crate::config::{GemmConfig, Shape, within};
 use crate::problem::Problem;
 use crate::{Arch, Form, Kernel, Math, Mismatch};
 
 /// The tests that do not look at m or the batch.
 #[inline]
 pub(crate) const fn suits(kernel: &Kernel, problem: &Problem<'_>) -> Result<(), Mismatch> {
-    let (own, wanted) = (&kernel.design().signature, &problem.signature);
+    let (own, wanted) = (&kernel.config().signature, &problem.signature);
 
     if own.dtype as u8 != wanted.dtype as u8 {
         Err(Mismatch::DType)
@@ -27,7 +27,7 @@ pub(crate) const fn suits(kernel: &Kernel, problem: &Problem<'_>) -> Result<(), 
         Err(Mismatch::Math)
     } else if let Err(mismatch) = kernel.code().loads_on(&problem.gpu, problem.driver) {
         Err(mismatch)
-    } else if let Some(shape) = &kernel.design().shape
+    } else if let Some(shape) = &kernel.config().shape
         && !(within(shape.n, problem.n) && within(shape.k, problem.k))
     {
         Err(Mismatch::Shape)
@@ -47,11 +47,11 @@ pub(crate) const fn admits(
         return Err(mismatch);
     }
     if let Some(wanted) = class
-        && !matches!(rounding_class(kernel.design()), Some(own) if own == wanted)
+        && !matches!(rounding_class(kernel.config()), Some(own) if own == wanted)
     {
         return Err(Mismatch::BatchInvariance);
     }
-    match &kernel.design().shape {
+    match &kernel.config().shape {
         // An empty product launches nothing, so any kernel will do.
         Some(shape) if problem.m != 0 && problem.count != 0 && !covers(shape, problem) => {
             Err(Mismatch::Shape)
@@ -69,15 +69,15 @@ pub(crate) const fn covers(shape: &Shape, problem: &Problem<'_>) -> bool {
 
 /// Kernels of one class add a row's products in the same order and precision, whatever their tiles,
 /// so long as K is whole. The skinny form, whose order depends on its tile, has none.
-pub const fn rounding_class(design: &Design) -> Option<u8> {
+pub const fn rounding_class(config: &GemmConfig) -> Option<u8> {
     // Each of these brought other instructions, for one type or another.
-    let unit = match (design.schedule.form, design.arch) {
+    let unit = match (config.schedule.form, config.arch) {
         (Form::Skinny, _) => return None,
-        _ if !design.uses_tensor_cores() => 0,
+        _ if !config.uses_tensor_cores() => 0,
         (Form::Multistage, Arch::Sm75) => 1,
         (Form::Multistage, arch) if !arch.is_at_least(Arch::Sm90) => 2,
         (Form::Multistage, _) => 3,
         _ => 4,
     };
-    Some(2 * unit + !matches!(design.signature.math, Math::Full) as u8)
+    Some(2 * unit + !matches!(config.signature.math, Math::Full) as u8)
 }

@@ -15,7 +15,7 @@ impl Model<'_> {
         let [tiles, rounds] = [each(tiles as u32, self.places), each(tiles as u32, wave)];
         let steps = steps as u32 as f64;
         let whole = self.ideal_ns([tiles, tiles * steps, rounds, rounds * steps]);
-        if self.design.schedule.splits {
+        if self.config.schedule.splits {
             // A shared tile has at least two pieces.
             lesser(whole, self.balanced_ns() + self.reduction_ns(1.0, 2.0))
         } else {

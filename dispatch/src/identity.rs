@@ -1,6 +1,6 @@
 //! A number for each kernel that is the same in every build.
 
-use crate::design::{Design, Schedule, Shape, Signature};
+use crate::config::{GemmConfig, Schedule, Shape, Signature};
 use crate::{Tile, TileOrder};
 
 /// FNV-1a.
@@ -41,7 +41,7 @@ impl TileOrder {
     }
 }
 
-impl Design {
+impl GemmConfig {
     /// Users keep these, so it hashes only what a manifest can say, and by name. A choice that is
     /// added later must join in only where it differs from its default.
     pub const fn id(&self) -> u64 {

@@ -1,18 +1,18 @@
 //! Finding the few kernels of a large set that could take a product, without visiting the others.
 
-use crate::design::{Design, Shape, Signature};
+use crate::config::{GemmConfig, Shape, Signature};
 use crate::problem::Problem;
 
 /// A kernel's [`index_key`] and its place in the set. An index has these in ascending order.
 pub type IndexEntry = (u32, u32);
 
 /// A hash of a kernel's types, and of its n and k if it takes only one of each.
-pub const fn index_key(design: &Design) -> u32 {
-    match design.shape {
+pub const fn index_key(config: &GemmConfig) -> u32 {
+    match config.shape {
         Some(Shape { n, k, .. }) if n[0] == n[1] && k[0] == k[1] => {
-            key(&design.signature, n[0] as u64, k[0] as u64)
+            key(&config.signature, n[0] as u64, k[0] as u64)
         }
-        _ => key(&design.signature, 0, 0),
+        _ => key(&config.signature, 0, 0),
     }
 }
 

@@ -4,8 +4,8 @@ use core::fmt;
 
 use crate::args::MAPPED_OPERANDS;
 use crate::code::Code;
+use crate::config::GemmConfig;
 use crate::cubin::Cubin;
-use crate::design::Design;
 use crate::{
     Arch, DType, Epilogue, Form, Gemm, Layout, Math, PtxVersion, Scaling, Tile, TileOrder,
 };
@@ -19,7 +19,7 @@ pub struct KernelSpec {
     pub ptx: &'static str,
     pub ptx_version: PtxVersion,
     pub cubins: &'static [Cubin],
-    pub design: Design,
+    pub config: GemmConfig,
     /// The rows and columns that one TMA copy moves, for each operand that has a tensor map.
     pub boxes: [Option<[u32; 2]>; MAPPED_OPERANDS.len()],
 }
@@ -30,7 +30,7 @@ pub struct Kernel(KernelSpec);
 impl Kernel {
     /// # Safety
     ///
-    /// If the code loads, it must touch only the operands of a product that the design describes.
+    /// If the code loads, it must touch only the operands of a product that the config describes.
     #[doc(hidden)]
     #[allow(unsafe_code, reason = "a plan trusts what it is given here")]
     pub const unsafe fn from_spec(spec: KernelSpec) -> Self {
@@ -50,8 +50,8 @@ impl Kernel {
     }
 
     #[doc(hidden)]
-    pub const fn design(&self) -> &Design {
-        &self.0.design
+    pub const fn config(&self) -> &GemmConfig {
+        &self.0.config
     }
 
     /// The name of its entry point, which is unique in its set.
@@ -86,7 +86,7 @@ impl Kernel {
     /// A hash of all that was chosen for it: architecture, types, epilogue, shape, tile and every
     /// other knob. Unlike the name, it stays the same when entries are renamed or reordered.
     pub const fn id(&self) -> u64 {
-        self.design().id()
+        self.config().id()
     }
 
     /// The text of its module. It is empty if the manifest has `keep_ptx = false`.
@@ -101,104 +101,104 @@ impl Kernel {
 
     /// The architecture that it was baked for.
     pub const fn arch(&self) -> Arch {
-        self.design().arch
+        self.config().arch
     }
 
     /// The type of A and B.
     pub const fn dtype(&self) -> DType {
-        self.design().signature.dtype
+        self.config().signature.dtype
     }
 
     /// The type of C and D.
     pub const fn output(&self) -> DType {
-        self.design().signature.output
+        self.config().signature.output
     }
 
     /// How A and B are stored.
     pub const fn layout(&self) -> Layout {
-        self.design().signature.layout
+        self.config().signature.layout
     }
 
     /// The precision that it gives up.
     pub const fn math(&self) -> Math {
-        self.design().signature.math
+        self.config().signature.math
     }
 
     /// The scales that it applies.
     pub const fn scaling(&self) -> Scaling {
-        self.design().signature.scaling
+        self.config().signature.scaling
     }
 
     /// What it applies before D is rounded.
     pub const fn epilogue(&self) -> Epilogue {
-        self.design().signature.epilogue
+        self.config().signature.epilogue
     }
 
     /// Whether it writes the rows of D through a table.
     pub const fn has_indexed_rows(&self) -> bool {
-        self.design().signature.indexed_rows
+        self.config().signature.indexed_rows
     }
 
     /// Whether it multiplies on tensor cores, and not with FMAs.
     pub const fn uses_tensor_cores(&self) -> bool {
-        self.design().uses_tensor_cores()
+        self.config().uses_tensor_cores()
     }
 
     /// How its warps work together.
     pub const fn form(&self) -> Form {
-        self.design().schedule.form
+        self.config().schedule.form
     }
 
     /// What one block computes in one step.
     pub const fn tile(&self) -> Tile {
-        self.design().schedule.tile
+        self.config().schedule.tile
     }
 
     /// The blocks of a cluster, along m and along n.
     pub const fn cluster(&self) -> [u32; 2] {
-        self.design().schedule.cluster
+        self.config().schedule.cluster
     }
 
     /// The K steps that it can have in flight.
     pub const fn stages(&self) -> u32 {
-        self.design().schedule.stages
+        self.config().schedule.stages
     }
 
     /// The order in which its blocks take tiles.
     pub const fn order(&self) -> TileOrder {
-        self.design().order
+        self.config().order
     }
 
     /// Whether several of its blocks can share the sums of one tile.
     pub const fn can_split(&self) -> bool {
-        self.design().schedule.splits
+        self.config().schedule.splits
     }
 
     /// Whether it was baked for a declared shape, and takes no other.
     pub const fn is_specialised(&self) -> bool {
-        self.design().shape.is_some()
+        self.config().shape.is_some()
     }
 
     /// The threads of one block.
     pub const fn threads(&self) -> u32 {
-        self.design().schedule.threads
+        self.config().schedule.threads
     }
 
     /// The shared memory of one block.
     pub const fn shared_bytes(&self) -> u32 {
-        self.design().schedule.shared_bytes
+        self.config().schedule.shared_bytes
     }
 
     /// A dense product of the types and layout that it takes.
     #[doc(hidden)]
     pub const fn product(&self, size: [usize; 3]) -> Gemm {
-        self.design().signature.product(size)
+        self.config().signature.product(size)
     }
 
     /// The smallest product that it takes, other than an empty one.
     #[doc(hidden)]
     pub const fn smallest_product(&self) -> Gemm {
-        match self.design().shape {
+        match self.config().shape {
             Some(shape) => {
                 let size = [shape.m[0] as usize, shape.n[0] as usize, shape.k[0] as usize];
                 self.product(size).with_batch(shape.batch[0] as usize)

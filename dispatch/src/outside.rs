@@ -3,7 +3,7 @@
 use core::ptr;
 
 use crate::Kernel;
-use crate::design::{Shape, within};
+use crate::config::{Shape, within};
 use crate::message::Message;
 use crate::outline::{Outline, Size};
 
@@ -22,7 +22,7 @@ impl Eq for Outside {}
 impl Outside {
     /// The declared range of a size, in the product's terms, if the product is not within it.
     const fn missed(self, gemm: &Outline, size: Size) -> Option<[u32; 2]> {
-        let Some(shape) = self.0.design().shape else { return None };
+        let Some(shape) = self.0.config().shape else { return None };
         let Shape { m, n, k, batch } = if gemm.column_major { shape.mirrored() } else { shape };
         let range = [m, n, k, batch][size as usize];
         if within(range, gemm.size(size)) { None } else { Some(range) }

@@ -12,7 +12,7 @@
 //! Each piece of a tile leaves its sums in the workspace, in slot `tile + sharer`. Whoever finishes
 //! last adds up the pieces in order, so the result is the same on every run and nobody waits.
 
-use crate::design::Design;
+use crate::config::GemmConfig;
 
 /// The workspace starts with counters of finished pieces, which are zero between launches.
 ///
@@ -146,26 +146,26 @@ impl Partition {
         }
     }
 
-    pub(crate) const fn workspace_bytes(&self, design: &Design) -> u64 {
+    pub(crate) const fn workspace_bytes(&self, config: &GemmConfig) -> u64 {
         match self.shared_tiles {
             0 => 0,
-            tiles => workspace_bytes(design, tiles as u64 + self.sharers as u64 - 1),
+            tiles => workspace_bytes(config, tiles as u64 + self.sharers as u64 - 1),
         }
     }
 }
 
 /// The counters, and `slots` tiles of sums.
-pub(crate) const fn workspace_bytes(design: &Design, slots: u64) -> u64 {
-    COUNTER_BYTES as u64 + slots * slot_bytes(design)
+pub(crate) const fn workspace_bytes(config: &GemmConfig, slots: u64) -> u64 {
+    COUNTER_BYTES as u64 + slots * slot_bytes(config)
 }
 
 /// The tiles of sums that a workspace of this size holds.
-pub(crate) const fn slots_in(design: &Design, bytes: u64) -> u64 {
-    bytes.saturating_sub(COUNTER_BYTES as u64) / slot_bytes(design)
+pub(crate) const fn slots_in(config: &GemmConfig, bytes: u64) -> u64 {
+    bytes.saturating_sub(COUNTER_BYTES as u64) / slot_bytes(config)
 }
 
-const fn slot_bytes(design: &Design) -> u64 {
-    let schedule = &design.schedule;
+const fn slot_bytes(config: &GemmConfig) -> u64 {
+    let schedule = &config.schedule;
     let sums = (schedule.tile.m * schedule.tile.n * schedule.cluster_size()) as u64;
-    sums * design.signature.sum_bytes() as u64
+    sums * config.signature.sum_bytes() as u64
 }

@@ -36,7 +36,7 @@ impl fmt::Display for Basis {
 /// A kernel for a product.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
-pub struct Pick {
+pub struct Selection {
     pub kernel: &'static Kernel,
     pub estimate: Estimate,
     /// The split to ask of the kernel, to come to this estimate again.
@@ -54,7 +54,7 @@ const fn force(
     if let Err(invalid) = gemm.validate() {
         return Err(SelectError::new(device, gemm, Mismatch::Invalid(invalid)));
     }
-    let class = match rounding_class(kernel.design()) {
+    let class = match rounding_class(kernel.config()) {
         _ if !gemm.is_batch_invariant() => None,
         None => Some(0),
         own => own,
@@ -65,7 +65,7 @@ const fn force(
     }
 }
 
-impl Pick {
+impl Selection {
     /// The caller's own choice of kernel.
     pub const fn forced(
         kernel: &'static Kernel,

@@ -1,8 +1,8 @@
 //! A product on a GPU, reduced once to what every kernel is judged by.
 
 use crate::arch::Rates;
+use crate::config::Signature;
 use crate::constants::Constants;
-use crate::design::Signature;
 use crate::device::Hardware;
 use crate::partition::{greater, max};
 use crate::{Arch, CudaVersion, DType, Device, Gemm, Operand, Split};

@@ -2,7 +2,7 @@
 
 use crate::constants::Constants;
 use crate::filter::covers;
-use crate::pick::Pick;
+use crate::pick::Selection;
 use crate::problem::Problem;
 use crate::select::{Ranked, Table, judge};
 use crate::{Device, Gemm, Kernel, Mismatch, SelectError};
@@ -13,7 +13,7 @@ pub struct Ranking<'a> {
     table: Table<'a>,
     problem: Problem<'static>,
     class: Option<u8>,
-    tuned: Option<Pick>,
+    tuned: Option<Selection>,
     started: bool,
     last: Option<Ranked>,
 }
@@ -33,7 +33,7 @@ impl<'a> Table<'a> {
 
 impl Ranking<'_> {
     /// The tuned kernel if there is one, and then the others as the model ranks them.
-    pub const fn next_best(&mut self) -> Option<Pick> {
+    pub const fn next_best(&mut self) -> Option<Selection> {
         if !core::mem::replace(&mut self.started, true) && self.tuned.is_some() {
             return self.tuned;
         }
@@ -64,7 +64,7 @@ impl Ranking<'_> {
         table.kernels[..table.declared].iter().filter_map(move |&kernel| {
             let mismatch = judge(kernel, problem, *class, problem.split).err()?;
             // Given the right types, its shape says more than whatever else is wrong.
-            let is_for_others = kernel.design().shape.is_some_and(|shape| !covers(&shape, problem));
+            let is_for_others = kernel.config().shape.is_some_and(|shape| !covers(&shape, problem));
             let is_near = mismatch.is_nearer_than(Mismatch::IndexedRows);
             Some((kernel, if is_near && is_for_others { Mismatch::Shape } else { mismatch }))
         })

@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Display, Formatter, Write};
 
-use crate::design::{Design, Schedule, Shape, Signature};
+use crate::config::{GemmConfig, Schedule, Shape, Signature};
 use crate::tuned::{GpuKey, Workload};
 use crate::{Basis, Form, Math, Scaling, Split};
 
@@ -156,11 +156,11 @@ impl Display for Workload {
 
 /// All that it takes to generate a kernel again, given its workload, as an inline table.
 #[derive(Clone, Copy, Debug)]
-pub struct Recipe(pub Design);
+pub struct Recipe(pub GemmConfig);
 
 impl Display for Recipe {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Design { arch, signature, schedule, order, shape } = self.0;
+        let GemmConfig { arch, signature, schedule, order, shape } = self.0;
         let Schedule { form, tile, warps, cluster, stages, splits, .. } = schedule;
         write!(f, "{{ arch = \"{arch}\", form = \"{form}\", tile = \"{tile}\"")?;
         if signature.math != Math::Full {

@@ -7,7 +7,7 @@ use crate::filter::{admits, rounding_class, suits};
 use crate::index::{IndexEntry, Matches};
 use crate::outside::Outside;
 use crate::partition::max;
-use crate::pick::Pick;
+use crate::pick::Selection;
 use crate::problem::Problem;
 use crate::tuned::Tuned;
 use crate::{Basis, Device, Estimate, Gemm, Kernel, Mismatch, SelectError, Split};
@@ -42,7 +42,7 @@ impl<'a> Table<'a> {
     }
 
     /// The best kernel for a product.
-    pub const fn select(&self, device: &Device, gemm: &Gemm) -> Result<Pick, SelectError> {
+    pub const fn select(&self, device: &Device, gemm: &Gemm) -> Result<Selection, SelectError> {
         if let Err(invalid) = gemm.validate() {
             return Err(SelectError::new(device, gemm, Mismatch::Invalid(invalid)));
         }
@@ -66,7 +66,7 @@ impl<'a> Table<'a> {
                     Problem::new(&Constants::CURRENT, device, &kernel.smallest_product())
                 && suits(kernel, &problem).is_ok()
             {
-                most = max(most, room(kernel.design(), &device.hardware));
+                most = max(most, room(kernel.config(), &device.hardware));
             }
             rest = others;
         }
@@ -77,9 +77,9 @@ impl<'a> Table<'a> {
         Matches::new(self.index, self.declared, problem)
     }
 
-    pub(crate) const fn pick(&self, ranked: &Ranked, problem: &Problem<'_>) -> Pick {
+    pub(crate) const fn pick(&self, ranked: &Ranked, problem: &Problem<'_>) -> Selection {
         let (kernel, estimate) = (self.kernels[ranked.place], ranked.estimate);
-        Pick { kernel, estimate, split: problem.split, basis: Basis::Modelled }
+        Selection { kernel, estimate, split: problem.split, basis: Basis::Modelled }
     }
 
     /// The one class that serves a batch-invariant product at every m: the fastest that is there.
@@ -95,9 +95,9 @@ impl<'a> Table<'a> {
         let mut best = 0;
         while let Some(place) = matches.next() {
             let kernel = self.kernels[place];
-            if let Some(class) = rounding_class(kernel.design())
+            if let Some(class) = rounding_class(kernel.config())
                 && class > best
-                && let n = match kernel.design().shape {
+                && let n = match kernel.config().shape {
                     Some(shape) if problem.is_mirrored => shape.n[0] as u64,
                     _ => problem.n,
                 }
@@ -138,7 +138,7 @@ impl<'a> Table<'a> {
                 if let Some(leader) = &best { leader.estimate.ranked_ns() } else { f64::INFINITY }
                 && let Some(place) = shortlist.pop_below(ceiling)
             {
-                if let Ok(estimate) = deal_below(self.kernels[place].design(), problem, ceiling)
+                if let Ok(estimate) = deal_below(self.kernels[place].config(), problem, ceiling)
                     && let ranked = (Ranked { place, estimate })
                     && !matches!(&best, Some(leader) if self.precedes(leader, &ranked))
                 {
@@ -183,14 +183,14 @@ pub(crate) const fn judge(
     split: Split,
 ) -> Result<Estimate, Mismatch> {
     match admits(kernel, problem, class) {
-        Ok(()) => deal_as(kernel.design(), problem, split),
+        Ok(()) => deal_as(kernel.config(), problem, split),
         Err(mismatch) => Err(mismatch),
     }
 }
 
 /// No estimate of the kernel is below this.
 const fn floor_ns(kernel: &Kernel, problem: &Problem<'_>) -> f64 {
-    match Model::new(kernel.design(), problem) {
+    match Model::new(kernel.config(), problem) {
         Some(model) => model.floor_ns(),
         None => f64::MAX,
     }

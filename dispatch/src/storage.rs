@@ -1,5 +1,6 @@
 //! Where each operand's elements lie.
 
+use crate::format::Format;
 use crate::{DType, Gemm, Operand, Role, Scaling};
 
 /// What has been set of an operand's pitch, and of its outer and inner stride.
@@ -23,6 +24,11 @@ impl Spacing {
 }
 
 impl Gemm {
+    #[doc(hidden)]
+    pub const fn format(&self, operand: Operand) -> Format {
+        Format::of(operand, self.dtype(), self.output())
+    }
+
     #[doc(hidden)]
     pub const fn storage(&self, operand: Operand) -> Storage {
         let (rows, columns, dtype) = self.shape(operand);

@@ -2,13 +2,13 @@
 
 use core::hash::{Hash, Hasher};
 
+use crate::config::{GemmConfig, Shape, Signature};
 use crate::constants::Constants;
 use crate::deal::{deal, room};
-use crate::design::{Design, Shape, Signature};
 use crate::device::Hardware;
 use crate::filter::covers;
 use crate::partition::{max, min};
-use crate::pick::Pick;
+use crate::pick::Selection;
 use crate::problem::Problem;
 use crate::select::{Table, judge};
 use crate::{Basis, Capability, Device, Gemm, Kernel, Split};
@@ -129,8 +129,8 @@ impl Tuned {
 }
 
 /// The most workspace that a tuned entry may ask for.
-pub const fn tuned_room(design: &Design, gpu: &Hardware) -> u64 {
-    max(room(design, gpu), TUNED_WORKSPACE_BYTES)
+pub const fn tuned_room(config: &GemmConfig, gpu: &Hardware) -> u64 {
+    max(room(config, gpu), TUNED_WORKSPACE_BYTES)
 }
 
 impl Table<'_> {
@@ -140,19 +140,23 @@ impl Table<'_> {
         let (mut most, mut rest) = (0, self.tuned);
         while let [Tuned { gpu, workload, kernel, split, .. }, others @ ..] = rest {
             if gpu.is(GpuKey::of(&device.hardware)) && matches!(split, Split::Parts(2..)) {
-                let design = self.kernels[*kernel].design();
-                let needed = match deal(design, device, &workload.largest().with_split(*split)) {
+                let config = self.kernels[*kernel].config();
+                let needed = match deal(config, device, &workload.largest().with_split(*split)) {
                     Ok(estimate) => estimate.workspace_bytes,
                     Err(_) => u64::MAX,
                 };
-                most = max(most, min(needed, tuned_room(design, &device.hardware)));
+                most = max(most, min(needed, tuned_room(config, &device.hardware)));
             }
             rest = others;
         }
         most
     }
 
-    pub(crate) const fn look_up(&self, problem: &Problem<'_>, class: Option<u8>) -> Option<Pick> {
+    pub(crate) const fn look_up(
+        &self,
+        problem: &Problem<'_>,
+        class: Option<u8>,
+    ) -> Option<Selection> {
         if !problem.is_ordinary {
             return None;
         }
@@ -184,13 +188,13 @@ const fn follow(
     basis: Basis,
     problem: &Problem<'_>,
     class: Option<u8>,
-) -> Option<Pick> {
+) -> Option<Selection> {
     match judge(kernel, problem, class, split) {
         Ok(estimate)
-            if estimate.workspace_bytes <= tuned_room(kernel.design(), &problem.gpu)
+            if estimate.workspace_bytes <= tuned_room(kernel.config(), &problem.gpu)
                 && (estimate.parts() == 1 || !problem.batch_invariant) =>
         {
-            Some(Pick { kernel, estimate, split, basis })
+            Some(Selection { kernel, estimate, split, basis })
         }
         _ => None,
     }

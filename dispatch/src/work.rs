@@ -1,6 +1,6 @@
 //! Making the [`Partition`]s of a product.
 
-use crate::design::Schedule;
+use crate::config::Schedule;
 use crate::partition::{COUNTER_BYTES, MAX_COUNT, Partition, max, min};
 use crate::problem::Problem;
 
@@ -51,7 +51,7 @@ impl<'a> Work<'a> {
     }
 
     pub(crate) const fn whole(self) -> Partition {
-        let persistent = self.schedule.form.is_persistent();
+        let persistent = self.schedule.form.facts().is_persistent;
         Partition {
             down: self.down as u32,
             across: self.across as u32,
@@ -88,7 +88,7 @@ impl<'a> Work<'a> {
         let cluster_size = self.schedule.cluster_size() as u64;
         let counters = tiles * cluster_size * self.schedule.threads as u64 / 32;
         let (whole_tiles, share) = (self.tiles - tiles, (tiles * span).div_ceil(sharers));
-        let workers = if self.schedule.form.is_persistent() {
+        let workers = if self.schedule.form.facts().is_persistent {
             max(min(whole_tiles, self.wave), sharers)
         } else {
             whole_tiles + sharers

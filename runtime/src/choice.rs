@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake_dispatch::internal::{Design, KernelSpec, Pick, Schedule, Signature};
+use tilebake_dispatch::internal::{GemmConfig, KernelSpec, Schedule, Selection, Signature};
 
 use crate::runner::Runner;
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 /// In a constant, it is all that the program needs: the linker drops the rest of the set.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
-    pub(crate) pick: Pick,
+    pub(crate) pick: Selection,
     gemm: Gemm,
 }
 
@@ -31,13 +31,13 @@ impl Choice {
         device: Device,
         gemm: Gemm,
     ) -> Result<Self, SelectError> {
-        match Pick::forced(kernel, &device, &gemm) {
+        match Selection::forced(kernel, &device, &gemm) {
             Ok(pick) => Ok(Self { pick, gemm }),
             Err(error) => Err(error),
         }
     }
 
-    pub(crate) const fn from_pick(pick: Pick, gemm: Gemm) -> Self {
+    pub(crate) const fn from_pick(pick: Selection, gemm: Gemm) -> Self {
         Self { pick, gemm }
     }
 
@@ -78,7 +78,7 @@ impl Choice {
         let pick = self
             .pick
             .moved_to(device, gemm)
-            .or_else(|_| Pick::forced(self.kernel(), device, gemm))?;
+            .or_else(|_| Selection::forced(self.kernel(), device, gemm))?;
         let function = module::function(context, pick.kernel.code())?;
         Ok(Plan::new(context, self.gemm, Runner { pick, function }))
     }
@@ -94,7 +94,7 @@ impl Choice {
                 ptx: "\0",
                 ptx_version: PtxVersion::new(7, 0),
                 cubins: &[],
-                design: Design {
+                config: GemmConfig {
                     arch: Arch::Sm80,
                     signature: Signature::plain(DType::F16, Layout::NN),
                     schedule: Schedule {
@@ -114,7 +114,7 @@ impl Choice {
                 boxes: [None; _],
             })
         };
-        let pick = Pick {
+        let pick = Selection {
             kernel: &NONE,
             estimate: Estimate::NOTHING,
             split: Split::Auto,

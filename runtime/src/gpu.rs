@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::{Pick, Picked};
+use tilebake_dispatch::internal::{Picked, Selection};
 
 use crate::module::{self, Function};
 use crate::runner::Runner;
@@ -108,12 +108,12 @@ impl Gpu {
     ///
     /// If that kernel cannot run it here, or the driver refuses the kernel.
     pub fn plan_with(&self, kernel: &'static Kernel, gemm: Gemm) -> Result<Plan, Error> {
-        let pick = Pick::forced(kernel, &self.device, &gemm)?;
+        let pick = Selection::forced(kernel, &self.device, &gemm)?;
         Ok(Plan::new(&self.context, gemm, self.runner(pick)?))
     }
 
     /// Compiles the kernel if this is its first use on the context.
-    pub(crate) fn runner(&self, pick: Pick) -> Result<Runner, Error> {
+    pub(crate) fn runner(&self, pick: Selection) -> Result<Runner, Error> {
         let index = self.set.kernels().iter().position(|&own| ptr::eq(own, pick.kernel));
         let cell = index.map(|index| &self.functions[index]);
         let function = match cell.and_then(OnceLock::get) {

@@ -107,7 +107,7 @@ pub mod __private {
     pub use core::option::Option::{None, Some};
 
     pub use tilebake_dispatch::internal::{
-        Aligned, Code, Cubin, Design, EpilogueSpec, Expression, GpuKey, Hint, IndexEntry,
+        Aligned, Code, Cubin, EpilogueSpec, Expression, GemmConfig, GpuKey, Hint, IndexEntry,
         KernelSpec, Method, Partition, Policy, Schedule, Shape, Shelf, Signature, Table, Tuned,
         Workload,
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::Pick;
+use tilebake_dispatch::internal::Selection;
 
 use crate::bindings::{Given, Matched};
 use crate::error::Doing;
@@ -94,7 +94,7 @@ impl Plan {
         self.leader().function.image
     }
 
-    fn pick(&self) -> Pick {
+    fn pick(&self) -> Selection {
         self.leader().pick
     }
 
@@ -106,7 +106,7 @@ impl Plan {
     }
 
     /// All that may run it.
-    fn picks(&self) -> impl Iterator<Item = &Pick> {
+    fn picks(&self) -> impl Iterator<Item = &Selection> {
         let runners = match &self.runners {
             Runners::One(runner) => slice::from_ref(runner),
             Runners::InTurn(turns) => turns.runners(),

@@ -1,7 +1,7 @@
 //! One kernel's launch of one product.
 
 use cudarc::driver::sys::CUdeviceptr;
-use tilebake_dispatch::internal::Pick;
+use tilebake_dispatch::internal::Selection;
 
 use crate::arguments::Arguments;
 use crate::bindings::Matched;
@@ -13,7 +13,7 @@ use crate::{Error, Gemm, Workspace};
 /// A kernel that is compiled, with its share-out of one product.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Runner {
-    pub(crate) pick: Pick,
+    pub(crate) pick: Selection,
     pub(crate) function: Function,
 }
 
@@ -32,7 +32,7 @@ impl Runner {
         addresses: &Matched<CUdeviceptr>,
         stopwatch: Option<&Stopwatch>,
     ) -> Result<(), Error> {
-        let Pick { kernel, estimate, .. } = self.pick;
+        let Selection { kernel, estimate, .. } = self.pick;
         let mut arguments = Arguments::new(kernel, gemm, &estimate, addresses, workspace)?;
         // Selection has checked that the count fits a grid.
         let launch = Launch::new(self.function, kernel.code(), estimate.blocks() as u32, &estimate);

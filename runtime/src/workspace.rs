@@ -44,7 +44,7 @@ impl Workspace {
         if **stream.context() != *context {
             return Err(Error::ForeignStream);
         }
-        let mapped = kernels.iter().any(|kernel| kernel.form().is_persistent());
+        let mapped = kernels.iter().any(|kernel| kernel.form().facts().uses_tma());
         Ok(Self {
             stream: Arc::clone(stream),
             thread: (stream.cu_stream().addr() == PER_THREAD_STREAM)

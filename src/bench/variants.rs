@@ -7,8 +7,8 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail, ensure};
 use tilebake::__private::KernelSpec;
 use tilebake::{Arch, Choice, Device, Kernel, Split};
-use tilebake_build::internal::{leak_design, parse_kernel};
-use tilebake_dispatch::internal::{Design, Quoted, Shape as Sizes, Workload};
+use tilebake_build::internal::{leak_config, parse_kernel};
+use tilebake_dispatch::internal::{GemmConfig, Quoted, Shape as Sizes, Workload};
 
 use crate::files;
 use crate::shapes::Shape;
@@ -22,7 +22,7 @@ pub enum Request {
     /// The kernels of the set whose names contain this.
     Name(String),
     /// Each key with the values to try.
-    Knobs(Vec<(String, Vec<String>)>),
+    Overrides(Vec<(String, Vec<String>)>),
 }
 
 impl FromStr for Request {
@@ -38,7 +38,7 @@ impl FromStr for Request {
             })?;
             Ok((key.to_owned(), values.split(',').map(str::to_owned).collect()))
         };
-        Ok(Self::Knobs(text.split_whitespace().map(knob).collect::<Result<_>>()?))
+        Ok(Self::Overrides(text.split_whitespace().map(knob).collect::<Result<_>>()?))
     }
 }
 
@@ -84,7 +84,7 @@ impl Variants {
                     ensure!(own.clone().count() > 0, "no kernel's name contains `{part}`");
                     own.map(|&kernel| Ok(named(kernel))).collect()
                 }
-                Request::Knobs(knobs) => {
+                Request::Overrides(knobs) => {
                     let workload = workload_of(shape, device).context("it is too large")?;
                     settings(knobs)
                         .iter()
@@ -147,11 +147,11 @@ impl Variants {
         let given = setting.iter().copied().filter(|(key, _)| !["parts", "shape"].contains(key));
         let pairs = given.chain(defaults.into_iter().filter(|&(key, _)| value(key).is_none()));
         let table = Vec::from_iter(pairs.map(|(key, value)| format!("{key} = {}", Quoted(value))));
-        let design = parse_kernel(&format!("{{ {} }}", table.join(", ")), workload)?;
-        let design = Design { shape, ..design };
+        let config = parse_kernel(&format!("{{ {} }}", table.join(", ")), workload)?;
+        let config = GemmConfig { shape, ..config };
 
         let label = Vec::from_iter(setting.iter().map(|(key, value)| format!("{key}={value}")));
-        let kernel = *self.generated.entry(design.id()).or_insert_with(|| leak_design(design));
+        let kernel = *self.generated.entry(config.id()).or_insert_with(|| leak_config(config));
         Ok(Variant { label: label.join(" "), kernel, split })
     }
 }

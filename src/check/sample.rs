@@ -51,7 +51,7 @@ impl Sample {
         }
         let (deal, partition) = (Deal::new(kernel, estimate), estimate.partition());
         let workers = deal.choose(SAMPLE_WORK / step_work(kernel));
-        let size = u64::from(kernel.design().schedule.cluster_size());
+        let size = u64::from(kernel.config().schedule.cluster_size());
         let per_product = u64::from(partition.down) * u64::from(partition.across);
         let products =
             deal.finished(&workers).into_iter().map(|tile| (tile / per_product) as usize);
@@ -78,7 +78,7 @@ impl Deal {
     fn new(kernel: &Kernel, estimate: &Estimate) -> Self {
         let partition = estimate.partition();
         Self {
-            persistent: kernel.form().is_persistent(),
+            persistent: kernel.form().facts().is_persistent,
             workers: partition.workers.into(),
             whole_tiles: partition.whole_tiles.into(),
             shared_tiles: partition.shared_tiles.into(),

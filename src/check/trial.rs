@@ -111,7 +111,7 @@ impl Trial {
                 huge::far_apart(gpu, kernel)?;
                 // One block of a persistent kernel has hundreds of the square's tiles.
                 let is_plain = kernel.epilogue().is_none() && !kernel.has_indexed_rows();
-                if is_plain && (scale == Scale::Full || !kernel.form().is_persistent()) {
+                if is_plain && (scale == Scale::Full || !kernel.form().facts().is_persistent) {
                     huge::square_of_ones(target, gpu, kernel)?;
                 }
                 return Ok(());
@@ -161,7 +161,7 @@ fn races(kernel: &Kernel, scale: Scale) -> Vec<Case> {
     };
 
     let mut cases = vec![round_trips("seven steps", [m, 4096, k]).split(Split::Parts(1))];
-    if kernel.form().is_persistent() {
+    if kernel.form().facts().uses_tma() {
         // A round trip reads C, which keeps D from going through TMA.
         cases.push(repeated("seven steps, stored by TMA", [m, 4096, k], Fill::Integers, 20));
     }

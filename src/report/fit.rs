@@ -81,7 +81,7 @@ impl Display for Fit<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "| Shapes | Constants | Pick of the declared kernels | Pick of all candidates | Times are off by |"
+            "| Shapes | Constants | Selection of the declared kernels | Selection of all candidates | Times are off by |"
         )?;
         writeln!(f, "|---|---|---|---|---|")?;
         for (side, held_out) in [("held out", true), ("for fitting", false)] {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tilebake::{Device, Estimate, Gemm};
 use tilebake_build::internal::parse_kernel;
-use tilebake_dispatch::internal::{Constants, Design, Partition, review};
+use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, review};
 
 use crate::tune::log::{Log, Trial};
 
@@ -29,7 +29,7 @@ pub(super) struct Contest {
 }
 
 struct Launch {
-    design: Design,
+    config: GemmConfig,
     partition: Partition,
     is_declared: bool,
     microseconds: f64,
@@ -90,11 +90,11 @@ impl Contest {
         let (workload, device) = (log.workload()?, log.site.hardware.device()?);
         let gemm = workload.largest();
         let launch = |trial: &Trial| {
-            let (design, partition) =
+            let (config, partition) =
                 (parse_kernel(&trial.kernel, &workload).ok()?, trial.partition());
-            review(&Constants::CURRENT, (&design, partition), &device, &gemm)?;
+            review(&Constants::CURRENT, (&config, partition), &device, &gemm)?;
             Some(Launch {
-                design,
+                config,
                 partition,
                 is_declared: trial.declared,
                 microseconds: trial.microseconds()?,
@@ -109,7 +109,7 @@ impl Contest {
 
     pub(super) fn score(&self, constants: &Constants) -> Score {
         let estimate = |launch: &Launch| {
-            review(constants, (&launch.design, launch.partition), &self.device, &self.gemm)
+            review(constants, (&launch.config, launch.partition), &self.device, &self.gemm)
         };
         let judged: Vec<(&Launch, Estimate)> =
             self.launches.iter().filter_map(|launch| Some((launch, estimate(launch)?))).collect();
@@ -152,7 +152,7 @@ impl Display for Regret {
         )?;
         writeln!(
             f,
-            "| Device | Shapes | Count | Pick of the declared kernels | Pick of all candidates | Worst | State |"
+            "| Device | Shapes | Count | Selection of the declared kernels | Selection of all candidates | Worst | State |"
         )?;
         writeln!(f, "|---|---|---|---|---|---|---|")?;
         for (device, contests) in &self.devices {

@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tilebake::__private::KernelSpec;
 use tilebake::{Device, Kernel};
-use tilebake_build::internal::{Ptxas, leak_design};
-use tilebake_dispatch::internal::Design;
+use tilebake_build::internal::{Ptxas, leak_config};
+use tilebake_dispatch::internal::GemmConfig;
 
 use crate::trials::{AnyKernel, assemble};
 
@@ -23,7 +23,7 @@ pub struct Foundry {
     ptxas: Option<Ptxas>,
     /// Apart from the global pool, on which a comparison would have to wait for ptxas.
     pool: ThreadPool,
-    made: Mutex<Vec<(Design, Slot)>>,
+    made: Mutex<Vec<(GemmConfig, Slot)>>,
 }
 
 impl Foundry {
@@ -40,9 +40,9 @@ impl Foundry {
         })
     }
 
-    pub fn kernel(&self, design: Design) -> &'static Kernel {
-        self.slot(design).get_or_init(|| {
-            let kernel = leak_design(design);
+    pub fn kernel(&self, config: GemmConfig) -> &'static Kernel {
+        self.slot(config).get_or_init(|| {
+            let kernel = leak_config(config);
             // The PTX stays, so the driver has the last word on what ptxas refuses.
             let cubin = |ptxas| assemble(ptxas, AnyKernel::Gemm(kernel), self.device).ok();
             self.ptxas.as_ref().and_then(cubin).map_or(kernel, |cubin| {
@@ -58,10 +58,10 @@ impl Foundry {
         self.pool.install(|| items.par_iter().with_max_len(1).for_each(&work));
     }
 
-    fn slot(&self, design: Design) -> Slot {
+    fn slot(&self, config: GemmConfig) -> Slot {
         let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = made.iter().position(|(own, _)| *own == design).unwrap_or_else(|| {
-            made.push((design, Slot::default()));
+        let place = made.iter().position(|(own, _)| *own == config).unwrap_or_else(|| {
+            made.push((config, Slot::default()));
             made.len() - 1
         });
         Arc::clone(&made[place].1)
@@ -76,12 +76,12 @@ mod tests {
     use crate::stock;
 
     #[test]
-    fn a_design_is_made_once_however_many_threads_ask() {
+    fn a_config_is_made_once_however_many_threads_ask() {
         let (foundry, made) = (Foundry::new(Device::H100, true).unwrap(), Mutex::new(Vec::new()));
-        let [a, b] = [0, 1].map(|index| *stock::SET.kernels()[index].design());
-        foundry.each(&[a, b, a, a, b], |&design| {
-            let kernel = foundry.kernel(design);
-            assert_eq!(*kernel.design(), design);
+        let [a, b] = [0, 1].map(|index| *stock::SET.kernels()[index].config());
+        foundry.each(&[a, b, a, a, b], |&config| {
+            let kernel = foundry.kernel(config);
+            assert_eq!(*kernel.config(), config);
             made.lock().unwrap().push(kernel);
         });
         let made = made.into_inner().unwrap();

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tilebake::Split;
 use tilebake_build::internal::{
-    Contender, Entrant, Leaked, Task, Tuning, Winner, leak_design, parse_blueprint, parse_kernel,
+    Contender, Entrant, Leaked, Task, Tuning, Winner, leak_config, parse_blueprint, parse_kernel,
     parse_problem,
 };
 use tilebake_dispatch::internal::{Clock, Entry, GENERATOR, GpuKey, Partition, Recipe, Workload};
@@ -87,7 +87,7 @@ impl Trial {
     fn new(contender: &Contender) -> Self {
         Self {
             name: contender.name(),
-            kernel: Recipe(contender.design()).to_string(),
+            kernel: Recipe(contender.config()).to_string(),
             parts: contender.split.into(),
             partition: contender.estimate.partition().to_array(),
             declared: contender.is_declared,
@@ -127,7 +127,7 @@ impl Log {
         Self {
             problem: workload.to_string(),
             generator: GENERATOR.to_owned(),
-            ptx_hash: ptx_hash(leak_design(contenders[0].design())),
+            ptx_hash: ptx_hash(leak_config(contenders[0].config())),
             site: site.clone(),
             trials: contenders.iter().map(Trial::new).collect(),
         }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{Gemm, Gpu, Kernel, KernelSet, Operand, Plan, Split};
 use tilebake_build::internal::parse_kernel;
-use tilebake_dispatch::internal::{Design, Workload};
+use tilebake_dispatch::internal::{GemmConfig, Workload};
 
 use super::foundry::Foundry;
 use super::protocol::Entrant;
@@ -88,7 +88,7 @@ fn operand_bytes(gemm: &Gemm) -> u64 {
 
 /// A contender, whose kernel is generated when it is first needed.
 struct Lane {
-    design: Design,
+    config: GemmConfig,
     split: Split,
     fault: Option<usize>,
     kernel: OnceLock<&'static Kernel>,
@@ -97,7 +97,7 @@ struct Lane {
 impl Lane {
     fn plan(&self, foundry: &Foundry, gpu: &Gpu, gemm: Gemm) -> Result<Plan, tilebake::Error> {
         let kernel = self.kernel.get_or_init(|| {
-            let kernel = foundry.kernel(self.design);
+            let kernel = foundry.kernel(self.config);
             self.fault.map_or(kernel, |fault| planted::kernels(kernel)[fault])
         });
         gpu.plan_with(kernel, gemm.with_split(self.split))
@@ -115,8 +115,8 @@ impl<'a> Track<'a> {
         modelled_us: f64,
     ) -> Result<Self> {
         let lane = |&Entrant { ref kernel, parts, fault }: &Entrant| {
-            let design = parse_kernel(kernel, &workload)?;
-            Ok(Lane { design, split: parts.into(), fault, kernel: OnceLock::new() })
+            let config = parse_kernel(kernel, &workload)?;
+            Ok(Lane { config, split: parts.into(), fault, kernel: OnceLock::new() })
         };
         let gpu = KernelSet::__new(&[]).load(&target.context)?;
         let rigs = |supplies| Rigs::new(target, &gpu, stream, supplies, modelled_us);
@@ -164,7 +164,7 @@ impl Stage for Track<'_> {
             self.check(lane)?;
         }
         let wanted = self.workload.shape;
-        let own = self.lanes[lane].design.shape.unwrap_or(wanted);
+        let own = self.lanes[lane].config.shape.unwrap_or(wanted);
         let gemm =
             self.workload.product(own.m[0].max(wanted.m[0]), own.batch[0].max(wanted.batch[0]));
         if gemm == self.workload.largest() {

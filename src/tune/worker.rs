@@ -110,11 +110,11 @@ impl Worker<'_> {
             return Ok(());
         };
         self.next = Some((workload, thread::spawn(self.supplier(workload)?)));
-        let designs = card.entrants.iter().flat_map(|own| parse_kernel(&own.kernel, &workload));
-        let (foundry, mut designs) = (Arc::clone(self.foundry), designs.collect::<Vec<_>>());
-        designs.sort_by_key(|design| design.id());
-        designs.dedup();
-        thread::spawn(move || foundry.each(&designs, |&design| _ = foundry.kernel(design)));
+        let configs = card.entrants.iter().flat_map(|own| parse_kernel(&own.kernel, &workload));
+        let (foundry, mut configs) = (Arc::clone(self.foundry), configs.collect::<Vec<_>>());
+        configs.sort_by_key(|config| config.id());
+        configs.dedup();
+        thread::spawn(move || foundry.each(&configs, |&config| _ = foundry.kernel(config)));
         Ok(())
     }
 

@@ -98,7 +98,7 @@ fn sm90_gives_hopper_its_own_kernels_and_later_gpus_portable_ones() {
         let (_, gpu) = emulate(&plain::SET, model);
         let kernel = gpu.plan(LARGE).unwrap().kernel();
         assert_eq!(
-            (kernel.arch(), kernel.form().is_persistent()),
+            (kernel.arch(), kernel.form().facts().uses_wgmma()),
             (arch, arch == Arch::Sm90a),
             "{model}"
         );

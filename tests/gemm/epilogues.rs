@@ -212,7 +212,7 @@ fn a_kernel_that_mixes_up_its_operands_is_caught() {
 fn a_relu_that_drops_nan_is_caught() {
     let kernel = fused("dtype = 'f32'", "|acc| max(acc, 0)");
     let mut spec = *kernel.spec();
-    spec.design.signature.epilogue = fused("dtype = 'f32'", "relu").epilogue();
+    spec.config.signature.epilogue = fused("dtype = 'f32'", "relu").epilogue();
     // SAFETY: it runs only on the emulator, which checks every access.
     assert_says(
         &first_failure(Box::leak(Box::new(unsafe { Kernel::from_spec(spec) }))),

@@ -212,7 +212,7 @@ fn a_kernel_for_8_rows_loads_a_whole_step_before_it_multiplies_and_shares_its_sm
         .filter(|kernel| kernel.name().starts_with("llama3_8b_sm90a") && kernel.tile().m == 8);
     assert!(decoders.clone().count() >= 5);
     for kernel in decoders {
-        let (tile, schedule) = (kernel.tile(), kernel.design().schedule);
+        let (tile, schedule) = (kernel.tile(), kernel.config().schedule);
         let step_loads = (tile.m + tile.n) * tile.k * 2 / 16 / schedule.threads;
         let is_wide_load = |text: &str| text.contains("LDG") && text.contains(".128");
         let code = disassemble(kernel.ptx());

@@ -30,7 +30,7 @@ fn the_tile_grows_with_the_rows() {
 fn with_a_short_k_one_tile_is_stored_while_another_is_multiplied() {
     for gemm in [linear(8192, 8192, 64), linear(2048, 2048, 128).with_batches([4, 8])] {
         assert_eq!(stock::select(Device::H100, gemm).kernel().form(), Form::PingPong, "{gemm}");
-        let schedule = stock::select(Device::A100, gemm).kernel().design().schedule;
+        let schedule = stock::select(Device::A100, gemm).kernel().config().schedule;
         assert!(schedule.blocks_per_sm > 1, "{gemm}");
     }
 }

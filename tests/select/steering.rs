@@ -38,7 +38,7 @@ fn an_id_depends_on_the_knobs_and_not_on_the_name() {
     assert_ne!(id("a", "warps = '1x2'"), id("a", "warps = '2x2'"));
     assert_ne!(id("a", "band = 4"), id("a", "band = 8"));
     for kernel in stock::SET.kernels() {
-        assert_eq!(stock::SET.by_id(kernel.id()).unwrap().design(), kernel.design());
+        assert_eq!(stock::SET.by_id(kernel.id()).unwrap().config(), kernel.config());
     }
 }
 

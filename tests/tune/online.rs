@@ -127,7 +127,7 @@ fn a_kernel_that_cannot_be_compiled_or_launched_is_dropped() {
     let kernels = bake(MANIFEST, None).kernels();
     let spec = *kernels[2].spec();
     let mut too_wide = spec;
-    too_wide.design.schedule.threads *= 2;
+    too_wide.config.schedule.threads *= 2;
     let broken = [KernelSpec { ptx: "not PTX\0", ..spec }, too_wide]
         // SAFETY: it runs only on the emulator, which checks every access.
         .map(|spec| &*Box::leak(Box::new(unsafe { Kernel::from_spec(spec) })));

@@ -75,7 +75,7 @@ fn regret_is_the_pick_s_share_of_the_best_speed() {
 fn a_fit_recovers_a_gpu_that_the_model_can_describe() {
     let truth = Constants::CURRENT.with("l2_bytes_per_cycle", 15.0).with("launch_ns", 4000.0);
     let folder = checkout(|workload, contender| {
-        let launch = (&contender.design(), contender.estimate.partition());
+        let launch = (&contender.config(), contender.estimate.partition());
         review(&truth, launch, &Device::A100, &workload.largest()).unwrap().microseconds()
     });
     let text = report(&folder, &["--fit"]).unwrap();

@@ -9,7 +9,7 @@ use super::fusion::Fusion;
 use super::node::{Diagnostic, Field, Fields, Node, Place};
 use super::targets::Targets;
 use super::{shapes, signatures, values};
-use crate::gemm::{self, Knobs};
+use crate::ops::gemm::{self, Overrides};
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -53,7 +53,7 @@ pub(super) struct Entry<'a> {
     pub(super) general: bool,
     pub(super) batch_invariant: bool,
     pub(super) tiles: Option<Vec<(Tile, Place)>>,
-    pub(super) knobs: Knobs,
+    pub(super) overrides: Overrides,
     pub(super) order: TileOrder,
 }
 
@@ -89,7 +89,7 @@ impl<'a> Entry<'a> {
         let general = only_with_shapes("general")?.unwrap_or(shapes.is_empty());
         let batch_invariant = only_with_shapes("batch_invariant")?.unwrap_or(false);
         let tiles = fields.parse("tiles", |node| placed(node, "tiles", values::tile))?;
-        let (knobs, order) = (parse_knobs(&fields)?, parse_order(&fields)?);
+        let (overrides, order) = (parse_knobs(&fields)?, parse_order(&fields)?);
         Ok(Self {
             fields,
             place,
@@ -102,7 +102,7 @@ impl<'a> Entry<'a> {
             general,
             batch_invariant,
             tiles,
-            knobs,
+            overrides,
             order,
         })
     }
@@ -123,12 +123,12 @@ fn placed<T: PartialEq>(
     Ok(node.set_of(key, parse)?.into_iter().zip(places).collect())
 }
 
-fn parse_knobs(fields: &Fields<'_>) -> Result<Knobs, Diagnostic> {
+fn parse_knobs(fields: &Fields<'_>) -> Result<Overrides, Diagnostic> {
     let warps = |node: &Node| match fields.get("tiles") {
         Some(_) => values::sides(node, "warps along m and n, such as 2x2"),
         None => Err(node.error("`warps` divides a tile; add `tiles`, or leave it out")),
     };
-    Ok(Knobs {
+    Ok(Overrides {
         form: fields.parse("form", values::form)?,
         stages: fields.parse("stages", |node| values::count(node, "stages", gemm::STAGES))?,
         warps: fields.parse("warps", warps)?,

@@ -1,12 +1,12 @@
 //! From a declaration to its kernels.
 
-use tilebake_dispatch::internal::{Design, Schedule, Shape, Signature, Workload};
+use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, Workload};
 use tilebake_dispatch::{Arch, Form};
 
 use super::MAX_KERNELS;
 use super::entry::Entry;
 use super::node::{Diagnostic, Place};
-use crate::gemm::{self, Misfit, Plan};
+use crate::ops::gemm::{self, Misfit, Plan};
 use crate::set::KernelSet;
 use crate::table::Product;
 
@@ -34,8 +34,9 @@ impl Entry<'_> {
                     for (arch, schedule) in
                         self.schedules(arch, Purpose { signature, shape, place })?
                     {
-                        let design = Design { arch, signature, schedule, order: self.order, shape };
-                        let plan = Plan { entry: self.name.clone(), shape_number, design };
+                        let config =
+                            GemmConfig { arch, signature, schedule, order: self.order, shape };
+                        let plan = Plan { entry: self.name.clone(), shape_number, config };
                         // `sm90` and `sm90a` may both be listed.
                         if !set.plans.contains(&plan) {
                             set.plans.push(plan);
@@ -80,7 +81,7 @@ impl Entry<'_> {
     fn schedules(&self, arch: Arch, purpose: Purpose) -> Result<Vec<(Arch, Schedule)>, Diagnostic> {
         let targets: &[_] = if arch == Arch::Sm90 { &[Arch::Sm90a, Arch::Sm90] } else { &[arch] };
         let label = |target, schedule: Schedule| {
-            let runs_anywhere = arch == Arch::Sm90 && !schedule.form.is_persistent();
+            let runs_anywhere = arch == Arch::Sm90 && schedule.form.facts().only_on.is_none();
             (if runs_anywhere { arch } else { target }, schedule)
         };
 
@@ -101,9 +102,9 @@ impl Entry<'_> {
         };
         // A tile that the user wrote must fit one of the targets.
         for &(tile, place) in tiles {
-            let fits = targets
-                .iter()
-                .map(|&target| (target, gemm::fit(target, purpose.signature, tile, &self.knobs)));
+            let fits = targets.iter().map(|&target| {
+                (target, gemm::fit(target, purpose.signature, tile, &self.overrides))
+            });
             let (fitting, misfits): (Vec<_>, Vec<_>) =
                 fits.partition(|(_, outcome)| outcome.is_ok());
             if fitting.is_empty()
@@ -118,7 +119,7 @@ impl Entry<'_> {
             );
         }
         match self.fields.get("form") {
-            Some(node) if self.batch_invariant && self.knobs.form == Some(Form::Skinny) => {
+            Some(node) if self.batch_invariant && self.overrides.form == Some(Form::Skinny) => {
                 Err(node.error("the skinny form is never batch-invariant; use another form"))
             }
             _ => Ok(schedules),
@@ -128,10 +129,13 @@ impl Entry<'_> {
     /// The generator's own choices. Those that do not fit are left out.
     fn choose(&self, arch: Arch, Purpose { signature, shape, .. }: Purpose) -> Vec<Schedule> {
         match shape {
-            Some(shape) => {
-                gemm::cover((arch, signature, self.order), shape, &self.knobs, self.batch_invariant)
-            }
-            None => gemm::general(arch, signature, &self.knobs),
+            Some(shape) => gemm::cover(
+                (arch, signature, self.order),
+                shape,
+                &self.overrides,
+                self.batch_invariant,
+            ),
+            None => gemm::general(arch, signature, &self.overrides),
         }
     }
 

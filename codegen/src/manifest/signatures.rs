@@ -55,7 +55,7 @@ pub(super) fn parse(
 /// A cluster implies one of the forms that use `wgmma`.
 fn form_needs_nt(fields: &Fields<'_>, dtype: DType) -> Result<bool, Diagnostic> {
     let form = fields.parse("form", form)?;
-    let is_wgmma = form.map_or(fields.get("cluster").is_some(), Form::is_persistent);
+    let is_wgmma = form.map_or(fields.get("cluster").is_some(), |form| form.facts().uses_wgmma());
     Ok(form == Some(Form::Skinny) || (is_wgmma && dtype.bytes() != 2))
 }
 

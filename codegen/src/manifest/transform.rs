@@ -6,9 +6,9 @@ use tilebake_dispatch::{Arch, DType, Math, Transform, TransformAlgorithm};
 use super::node::{Diagnostic, Fields, Node};
 use super::signatures::lacking;
 use super::{Header, closure, values};
+use crate::ops::transform::{self, Declaration, KNOBS, Misfit};
 use crate::set::KernelSet;
 use crate::streaming::{self, Blueprint, Constant, Kind};
-use crate::transform::{self, Declaration, KNOBS, Misfit};
 
 pub(super) const KEYS: &[&str] = &[
     "name",

@@ -14,8 +14,8 @@ pub use sweep::Entrant;
 pub use task::Task;
 
 use crate::cubin::Needs;
+use crate::ops::{spmv, transform};
 use crate::ptx::{Builder, Entry, Module};
-use crate::{spmv, transform};
 
 /// All that was chosen for one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

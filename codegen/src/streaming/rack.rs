@@ -32,7 +32,7 @@ impl Rack {
     /// Adds an entry of the tuning results, and its kernel if need be.
     pub(crate) fn add_hint(&mut self, record: &TaskRecord) -> Result<(), String> {
         let (TaskRecord { gpu, workload: task, .. }, Blueprint { arch, kind }) =
-            (record, record.kernel.design()?);
+            (record, record.kernel.config()?);
         if !arch.runs_on(gpu.capability) {
             return Err(format!("a GPU of capability {} does not run {arch}", gpu.capability));
         }

@@ -6,7 +6,8 @@ use tilebake_dispatch::{
 };
 
 use super::{Blueprint, Kind, Plan, Task};
-use crate::{KernelSet, transform};
+use crate::KernelSet;
+use crate::ops::transform;
 
 /// A kernel that is to be timed.
 #[derive(Clone, Debug)]

@@ -1,9 +1,9 @@
 //! The settings that a sweep tries for each knob. Only those that can be built come out.
 
-use tilebake_dispatch::internal::{Design, Schedule};
+use tilebake_dispatch::internal::{GemmConfig, Schedule};
 use tilebake_dispatch::{Estimate, Split, Tile, TileOrder};
 
-use crate::gemm::{self, Knobs};
+use crate::ops::gemm::{self, Overrides};
 
 const STAGES: [u32; 8] = [4, 3, 6, 5, 8, 2, 12, 16];
 const WARPS: [[u32; 2]; 11] =
@@ -34,49 +34,51 @@ const SPLITS: [Split; 11] = {
     ]
 };
 
-/// `design` in every form, tile and cluster that could suit its shape.
-pub(super) fn shapes_of_work(design: Design) -> impl Iterator<Item = Design> {
-    let Design { arch, signature, shape, .. } = design;
-    let schedules = shape.map(|shape| gemm::for_shape(arch, signature, shape, &Knobs::default()));
-    schedules.into_iter().flatten().map(move |schedule| Design { schedule, ..design })
+/// `config` in every form, tile and cluster that could suit its shape.
+pub(super) fn shapes_of_work(config: GemmConfig) -> impl Iterator<Item = GemmConfig> {
+    let GemmConfig { arch, signature, shape, .. } = config;
+    let schedules =
+        shape.map(|shape| gemm::for_shape(arch, signature, shape, &Overrides::default()));
+    schedules.into_iter().flatten().map(move |schedule| GemmConfig { schedule, ..config })
 }
 
-/// For each of the other knobs, `design` with that one turned. `estimate` is of it as it is.
-pub(super) fn variations(design: Design, estimate: &Estimate) -> [Vec<(Design, Split)>; 6] {
-    let Schedule { tile, splits, .. } = design.schedule;
+/// For each of the other overrides, `config` with that one turned. `estimate` is of it as it is.
+pub(super) fn variations(config: GemmConfig, estimate: &Estimate) -> [Vec<(GemmConfig, Split)>; 6] {
+    let Schedule { tile, splits, .. } = config.schedule;
     let turn =
-        |tile, change: &dyn Fn(&mut Knobs)| Some((refit(design, tile, change)?, Split::Auto));
+        |tile, change: &dyn Fn(&mut Overrides)| Some((refit(config, tile, change)?, Split::Auto));
 
-    let stages = STAGES.map(|stages| turn(tile, &|knobs| knobs.stages = Some(stages)));
-    let warps = WARPS.map(|warps| turn(tile, &|knobs| knobs.warps = Some(warps)));
+    let stages = STAGES.map(|stages| turn(tile, &|overrides| overrides.stages = Some(stages)));
+    let warps = WARPS.map(|warps| turn(tile, &|overrides| overrides.warps = Some(warps)));
     let depths = [2 * tile.k, tile.k / 2].map(|k| turn(Tile { k, ..tile }, &|_| {}));
-    let splitting = [turn(tile, &|knobs| knobs.splits = Some(!splits))];
+    let splitting = [turn(tile, &|overrides| overrides.splits = Some(!splits))];
     // With one row or column of tiles, all orders are the same.
     let has_order = estimate.partition().down > 1 && estimate.partition().across > 1;
-    let orders = ORDERS.map(|order| has_order.then_some((Design { order, ..design }, Split::Auto)));
-    let splitter = with_splits(design, true);
+    let orders =
+        ORDERS.map(|order| has_order.then_some((GemmConfig { order, ..config }, Split::Auto)));
+    let splitter = with_splits(config, true);
     let parts = SPLITS.map(|split| Some((splitter?, split)));
 
-    let is_turned = |&(other, split): &(Design, Split)| other != design || split != Split::Auto;
+    let is_turned = |&(other, split): &(GemmConfig, Split)| other != config || split != Split::Auto;
     [&stages[..], &parts, &orders, &depths, &warps, &splitting]
         .map(|settings| settings.iter().flatten().copied().filter(is_turned).collect())
 }
 
-/// `design` with or without the means to split K.
-pub(super) fn with_splits(design: Design, splits: bool) -> Option<Design> {
-    refit(design, design.schedule.tile, &|knobs| knobs.splits = Some(splits))
+/// `config` with or without the means to split K.
+pub(super) fn with_splits(config: GemmConfig, splits: bool) -> Option<GemmConfig> {
+    refit(config, config.schedule.tile, &|overrides| overrides.splits = Some(splits))
 }
 
 /// The generator chooses the stages and warps afresh, unless `change` sets them.
-fn refit(design: Design, tile: Tile, change: &dyn Fn(&mut Knobs)) -> Option<Design> {
-    let Schedule { form, cluster, splits, .. } = design.schedule;
-    let mut knobs = Knobs {
+fn refit(config: GemmConfig, tile: Tile, change: &dyn Fn(&mut Overrides)) -> Option<GemmConfig> {
+    let Schedule { form, cluster, splits, .. } = config.schedule;
+    let mut overrides = Overrides {
         form: Some(form),
         cluster: Some(cluster),
         splits: Some(splits),
-        ..Knobs::default()
+        ..Overrides::default()
     };
-    change(&mut knobs);
-    let schedule = gemm::fit(design.arch, design.signature, tile, &knobs).ok()?;
-    Some(Design { schedule, ..design })
+    change(&mut overrides);
+    let schedule = gemm::fit(config.arch, config.signature, tile, &overrides).ok()?;
+    Some(GemmConfig { schedule, ..config })
 }

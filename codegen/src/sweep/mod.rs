@@ -6,12 +6,12 @@ use std::collections::{HashSet, VecDeque};
 use std::iter;
 
 use tilebake_dispatch::internal::{
-    Design, KernelSpec, Shape, Table, Workload, batch_bucket, deal, m_bucket, rounding_class,
+    GemmConfig, KernelSpec, Shape, Table, Workload, batch_bucket, deal, m_bucket, rounding_class,
     tuned_room,
 };
 use tilebake_dispatch::{Device, Estimate, Gemm, Kernel, SelectError, Split};
 
-use crate::gemm::{self, Plan};
+use crate::ops::gemm::{self, Plan};
 use crate::set::{KernelSet, leak_kernel};
 
 /// An entry has one n and one k, so a range of either is tuned at up to this many sizes.
@@ -35,8 +35,8 @@ pub struct Contender {
 
 impl Contender {
     /// All that decides its text.
-    pub fn design(&self) -> Design {
-        self.plan.design
+    pub fn config(&self) -> GemmConfig {
+        self.plan.config
     }
 
     /// The name that the kernel has once it is baked.
@@ -46,8 +46,8 @@ impl Contender {
 }
 
 /// Generates a contender's kernel, which this process keeps for good.
-pub fn leak_design(design: Design) -> &'static Kernel {
-    leak_kernel(&Plan::tuned(design))
+pub fn leak_config(config: GemmConfig) -> &'static Kernel {
+    leak_kernel(&Plan::tuned(config))
 }
 
 /// A set's declarations, ready to be ranked.
@@ -61,14 +61,14 @@ pub struct Sweep {
 impl Sweep {
     /// Any tuning that the set has is ignored.
     pub fn new(set: &KernelSet) -> Self {
-        let outline = |&Plan { design, .. }: &Plan| {
-            let ptx_version = design.arch.oldest_ptx();
+        let outline = |&Plan { config, .. }: &Plan| {
+            let ptx_version = config.arch.oldest_ptx();
             let spec = KernelSpec {
                 name: "",
                 ptx: "\0",
                 ptx_version,
                 cubins: &[],
-                design,
+                config,
                 boxes: [None; _],
             };
             // SAFETY: there is no code to load.
@@ -116,7 +116,7 @@ impl Sweep {
         let declared: Vec<_> = iter::from_fn(|| ranking.next_best())
             .filter_map(|pick| {
                 let plan =
-                    self.plans.iter().find(|plan| plan.design == *pick.kernel.design())?.clone();
+                    self.plans.iter().find(|plan| plan.config == *pick.kernel.config())?.clone();
                 Some(Contender {
                     plan,
                     split: Split::Auto,
@@ -125,14 +125,15 @@ impl Sweep {
                 })
             })
             .collect();
-        let first = declared[0].design();
+        let first = declared[0].config();
         let alike =
-            declared.iter().map(Contender::design).filter(|own| own.signature == first.signature);
-        let arch = alike.map(|design| design.arch).max().unwrap_or(first.arch);
+            declared.iter().map(Contender::config).filter(|own| own.signature == first.signature);
+        let arch = alike.map(|config| config.arch).max().unwrap_or(first.arch);
         let judge = Judge { device, gemm, first };
 
-        let models = knobs::shapes_of_work(Design { arch, shape: Some(workload.shape), ..first });
-        let mut models: Vec<_> = models.filter_map(|design| judge.simplest(design)).collect();
+        let models =
+            knobs::shapes_of_work(GemmConfig { arch, shape: Some(workload.shape), ..first });
+        let mut models: Vec<_> = models.filter_map(|config| judge.simplest(config)).collect();
         models.sort_by(|a, b| a.estimate.microseconds().total_cmp(&b.estimate.microseconds()));
         let limit = PLAUSIBLE * declared[0].estimate.microseconds();
         let plausible = models.partition_point(|model| model.estimate.microseconds() <= limit);
@@ -147,7 +148,7 @@ impl Sweep {
             Box::new(spread(plausible).map(|index| models[index].clone())),
         ];
         let mut seen = HashSet::new();
-        let is_new = |own: &Contender| seen.insert((own.design().id(), own.estimate.partition()));
+        let is_new = |own: &Contender| seen.insert((own.config().id(), own.estimate.partition()));
         Ok(interleave(kinds.into()).filter(is_new).take(count).collect())
     }
 }
@@ -157,28 +158,28 @@ struct Judge {
     device: Device,
     gemm: Gemm,
     /// The set's own pick.
-    first: Design,
+    first: GemmConfig,
 }
 
 impl Judge {
-    fn admit(&self, design: Design, split: Split) -> Option<Contender> {
+    fn admit(&self, config: GemmConfig, split: Split) -> Option<Contender> {
         let gpu = self.device.hardware();
-        let estimate = deal(&design, &self.device, &self.gemm.with_split(split)).ok()?;
+        let estimate = deal(&config, &self.device, &self.gemm.with_split(split)).ok()?;
         let keeps_the_bits =
-            split == Split::Auto && rounding_class(&design) == rounding_class(&self.first);
-        (design.schedule.shared_bytes <= gpu.shared_bytes_per_block
-            && estimate.workspace_bytes() <= tuned_room(&design, &gpu)
+            split == Split::Auto && rounding_class(&config) == rounding_class(&self.first);
+        (config.schedule.shared_bytes <= gpu.shared_bytes_per_block
+            && estimate.workspace_bytes() <= tuned_room(&config, &gpu)
             && (keeps_the_bits || !self.gemm.is_batch_invariant()))
-        .then(|| Contender { plan: Plan::tuned(design), split, estimate, is_declared: false })
+        .then(|| Contender { plan: Plan::tuned(config), split, estimate, is_declared: false })
     }
 
-    /// Each of `models` with one knob turned. Knobs take turns, and each model starts with another.
+    /// Each of `models` with one knob turned. Overrides take turns, and each model starts with another.
     fn vary<'a>(&'a self, models: &'a [Contender]) -> impl Iterator<Item = Contender> + 'a {
         let variations = |(place, model): (usize, &Contender)| {
-            let mut knobs = knobs::variations(model.design(), &model.estimate);
-            knobs.rotate_left(2 * place);
-            let admitted = knobs.map(|settings| {
-                settings.into_iter().filter_map(|(design, split)| self.admit(design, split))
+            let mut overrides = knobs::variations(model.config(), &model.estimate);
+            overrides.rotate_left(2 * place);
+            let admitted = overrides.map(|settings| {
+                settings.into_iter().filter_map(|(config, split)| self.admit(config, split))
             });
             interleave(admitted.into())
         };
@@ -186,9 +187,9 @@ impl Judge {
     }
 
     /// Without the means to split K, unless the model would use them.
-    fn simplest(&self, design: Design) -> Option<Contender> {
-        let contender = self.admit(design, Split::Auto)?;
-        let plain = knobs::with_splits(design, false).filter(|_| contender.estimate.parts() == 1);
+    fn simplest(&self, config: GemmConfig) -> Option<Contender> {
+        let contender = self.admit(config, Split::Auto)?;
+        let plain = knobs::with_splits(config, false).filter(|_| contender.estimate.parts() == 1);
         plain.and_then(|plain| self.admit(plain, Split::Auto)).or(Some(contender))
     }
 }

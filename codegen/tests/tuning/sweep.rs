@@ -36,12 +36,12 @@ fn a_sweep_turns_every_knob_and_each_contender_survives_the_file() {
         let contenders = sweep.contenders(device, workload, 40).unwrap();
         assert!(contenders.len() == 40 && contenders[0].is_declared);
         for contender in &contenders {
-            let design = contender.design();
-            assert_eq!(parse_kernel(&Recipe(design).to_string(), &workload).unwrap(), design);
-            assert!(design.schedule.shared_bytes <= device.hardware().shared_bytes_per_block);
+            let config = contender.config();
+            assert_eq!(parse_kernel(&Recipe(config).to_string(), &workload).unwrap(), config);
+            assert!(config.schedule.shared_bytes <= device.hardware().shared_bytes_per_block);
         }
         let recipes: Vec<_> =
-            contenders.iter().map(|own| Recipe(own.design()).to_string()).collect();
+            contenders.iter().map(|own| Recipe(own.config()).to_string()).collect();
         let own_knob = if device == Device::H100 { "cluster" } else { "warps" };
         for knob in ["tile", "stages", "split", "order", "band", own_knob] {
             let setting = |recipe: &String| {
@@ -62,11 +62,11 @@ fn tuning_keeps_a_batch_invariant_product_s_bits() {
     let sweep = Sweep::new(&set);
     let workload = sweep.workloads()[0];
     let contenders = sweep.contenders(Device::H100, workload, 40).unwrap();
-    let class = rounding_class(&contenders[0].design());
+    let class = rounding_class(&contenders[0].config());
     assert!(
         contenders
             .iter()
-            .all(|own| rounding_class(&own.design()) == class && own.estimate.parts() == 1)
+            .all(|own| rounding_class(&own.config()) == class && own.estimate.parts() == 1)
     );
 
     // Even if the file says otherwise.

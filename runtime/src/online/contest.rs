@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as NOT_CAPTURING;
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::{Clock, Lane, Pick, Race};
+use tilebake_dispatch::internal::{Clock, Lane, Race, Selection};
 
 use super::{SimulatedClock, Stopwatch};
 use crate::runner::Runner;
@@ -132,7 +132,7 @@ impl TakesTurns for Turns {
     fn leader(&self) -> Runner {
         let Some(winner) = self.contest.winner() else { return self.runners[0] };
         let Runner { pick, function } = self.runners[winner];
-        Runner { pick: Pick { basis: self.contest.clock().basis(), ..pick }, function }
+        Runner { pick: Selection { basis: self.contest.clock().basis(), ..pick }, function }
     }
 
     fn take(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error> {

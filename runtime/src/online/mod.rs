@@ -6,7 +6,9 @@ mod stopwatch;
 use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use tilebake_dispatch::internal::{Entry, GENERATOR, GpuKey, Pick, Recipe, Workload, write_file};
+use tilebake_dispatch::internal::{
+    Entry, GENERATOR, GpuKey, Recipe, Selection, Workload, write_file,
+};
 
 pub(crate) use self::contest::TakesTurns;
 use self::contest::{Contest, Turns};
@@ -111,8 +113,8 @@ impl OnlineTuner {
         };
         // What suited the product that began the contest may not suit this one.
         let runner = |kernel: &&'static Kernel| {
-            let pick = Pick::forced(kernel, device, &gemm).ok()?;
-            gpu.runner(Pick { basis: Basis::Modelled, ..pick }).ok()
+            let pick = Selection::forced(kernel, device, &gemm).ok()?;
+            gpu.runner(Selection { basis: Basis::Modelled, ..pick }).ok()
         };
         let turns = contest.and_then(|contest| {
             let runners = contest.kernels().iter().map(runner).collect::<Option<_>>()?;
@@ -158,7 +160,7 @@ impl OnlineTuner {
                 gpu,
                 gpu_name: name.as_str(),
                 workload,
-                kernel: Recipe(*contest.kernels()[contest.winner()?].design()),
+                kernel: Recipe(*contest.kernels()[contest.winner()?].config()),
                 split: Split::Auto,
                 generator: GENERATOR,
                 clock: contest.clock(),

@@ -73,11 +73,11 @@ fn scalars(kernel: &Kernel, case: Case, scalars: [f64; 2]) -> Case {
 fn estimate(kernel: &Kernel, gemm: Gemm) -> Option<Estimate> {
     let mut hardware = Device::H100.hardware();
     hardware.capability = kernel.arch().capability();
-    // Which cases there are follows from the design, and not from which GPUs its cubins fit.
+    // Which cases there are follows from the config, and not from which GPUs its cubins fit.
     // SAFETY: there is no code to load.
-    let design =
+    let config =
         unsafe { Kernel::from_spec(KernelSpec { ptx: "\0", cubins: &[], ..*kernel.spec() }) };
-    design.estimate(Device::from_hardware(hardware), gemm).ok()
+    config.estimate(Device::from_hardware(hardware), gemm).ok()
 }
 
 /// What a general kernel's cases are measured in.

@@ -6,10 +6,10 @@ use crate::check::Fill::Integers;
 
 pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
     let Sizes { kernel, m, n, k, stages, .. } = *sizes;
-    if !kernel.form().is_persistent() {
+    if !kernel.form().facts().is_persistent {
         return Vec::new();
     }
-    let cluster_size = kernel.design().schedule.cluster_size() as usize;
+    let cluster_size = kernel.config().schedule.cluster_size() as usize;
     // An odd count of tiles, so that two consumers that take turns do not end together. No count
     // of steps is a multiple of the stages, so each tile starts at another place in the ring.
     let case =

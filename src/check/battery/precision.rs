@@ -129,7 +129,7 @@ fn subnormals<const LEAST: i32, const FRACTION: i32, const ALIGNED: i32>(
 }
 
 fn promotes(kernel: &Kernel) -> bool {
-    kernel.design().signature.promotes()
+    kernel.config().signature.promotes()
 }
 
 /// The cases that belong to one input type, which suit any sizes.

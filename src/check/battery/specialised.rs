@@ -32,7 +32,7 @@ pub struct Extent<'a> {
 
 impl<'a> Extent<'a> {
     pub fn of(kernel: &'a Kernel) -> Option<Self> {
-        let shape = kernel.design().shape?;
+        let shape = kernel.config().shape?;
         let end =
             |end: usize| [shape.m, shape.n, shape.k, shape.batch].map(|ends| ends[end] as usize);
         Some(Self { kernel, least: end(0), most: end(1) })
@@ -133,7 +133,7 @@ impl<'a> Extent<'a> {
                 stream("stream-K on five SMs, in a graph").on_sms(5).launched(Launch::Graph),
             ]);
         }
-        if kernel.form().is_persistent() {
+        if kernel.form().facts().is_persistent {
             let few = picked("many tiles to a block", middle).aligned().split(Split::Parts(1));
             cases.push(few.on_sms(2));
         }

@@ -35,7 +35,7 @@ fn gemm_family(kernel: &Kernel) -> String {
     let (form, width, sums) =
         (kernel.form(), 8 * kernel.dtype().bytes(), kernel.dtype().sum_type());
     let (output, math, scales) = (8 * kernel.output().bytes(), kernel.math(), kernel.scaling());
-    let (cluster, splits) = (kernel.design().schedule.cluster_size(), kernel.can_split());
+    let (cluster, splits) = (kernel.config().schedule.cluster_size(), kernel.can_split());
     let (epilogue, table) = (kernel.epilogue(), kernel.has_indexed_rows());
     // An sm75 kernel loads through registers, and f64 takes FMAs or tensor cores by its arch.
     let (copies, tensor_cores) = (kernel.arch() >= Arch::Sm80, kernel.uses_tensor_cores());
@@ -78,7 +78,7 @@ pub fn rehearsed(kernels: &[AnyKernel]) -> Vec<AnyKernel> {
 fn smallest(mut kernels: Vec<&'static Kernel>) -> Vec<&'static Kernel> {
     kernels.sort_by_key(|kernel| {
         let (least, tile) = (kernel.smallest_product(), kernel.tile());
-        let blocks = kernel.design().schedule.cluster_size();
+        let blocks = kernel.config().schedule.cluster_size();
         (least.n() * least.k(), least.m(), tile.m * tile.n * blocks)
     });
     let mut seen = HashSet::new();

@@ -2,20 +2,20 @@
 
 use std::fmt;
 
-use tilebake_dispatch::internal::{Design, Quoted, Recipe, Signature};
+use tilebake_dispatch::internal::{GemmConfig, Quoted, Recipe, Signature};
 use tilebake_dispatch::{Math, TileOrder};
 
 use super::{Table, entry};
-use crate::gemm::{self, Knobs, Misfit};
 use crate::manifest::node::{Diagnostic, Node, Value};
 use crate::manifest::signatures::lacking;
 use crate::manifest::{shapes, values};
+use crate::ops::gemm::{self, Misfit, Overrides};
 use crate::streaming::Blueprint;
 
 /// The kernel that won, whether or not this generator can build it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Winner<D = Design> {
-    design: Result<D, String>,
+pub struct Winner<D = GemmConfig> {
+    config: Result<D, String>,
     /// As an inline table.
     text: String,
     /// Where it was read, if it was.
@@ -24,21 +24,21 @@ pub struct Winner<D = Design> {
 
 impl Winner {
     /// One of this generator's.
-    pub fn new(design: Design) -> Self {
-        Self { design: Ok(design), text: Recipe(design).to_string(), line: 0 }
+    pub fn new(config: GemmConfig) -> Self {
+        Self { config: Ok(config), text: Recipe(config).to_string(), line: 0 }
     }
 }
 
 impl From<Blueprint> for Winner<Blueprint> {
     fn from(blueprint: Blueprint) -> Self {
-        Self { design: Ok(blueprint), text: blueprint.to_string(), line: 0 }
+        Self { config: Ok(blueprint), text: blueprint.to_string(), line: 0 }
     }
 }
 
 impl<D: Copy> Winner<D> {
     /// What to generate, or why that cannot be done.
-    pub fn design(&self) -> Result<D, &str> {
-        self.design.as_ref().copied().map_err(String::as_str)
+    pub fn config(&self) -> Result<D, &str> {
+        self.config.as_ref().copied().map_err(String::as_str)
     }
 
     /// What was `read` from `node`. Any table will do, since another release may have other knobs
@@ -53,7 +53,7 @@ impl<D: Copy> Winner<D> {
         }
         Ok(match read {
             Ok(winner) => Self { line, ..winner },
-            Err(mistake) => Self { design: Err(mistake.message), text: inline(node), line },
+            Err(mistake) => Self { config: Err(mistake.message), text: inline(node), line },
         })
     }
 }
@@ -64,7 +64,7 @@ impl<D> fmt::Display for Winner<D> {
     }
 }
 
-pub(super) fn design(node: &Node, asked: Signature) -> Result<Design, Diagnostic> {
+pub(super) fn config(node: &Node, asked: Signature) -> Result<GemmConfig, Diagnostic> {
     let keys = [
         "arch", "form", "tile", "math", "warps", "cluster", "stages", "split", "order", "band",
         "shape",
@@ -80,7 +80,7 @@ pub(super) fn design(node: &Node, asked: Signature) -> Result<Design, Diagnostic
 
     let pair =
         |key| kernel.fields.parse(key, |node| values::sides(node, "two numbers, such as 2x1"));
-    let knobs = Knobs {
+    let overrides = Overrides {
         form: Some(values::form(kernel.get("form")?)?),
         warps: pair("warps")?,
         cluster: pair("cluster")?,
@@ -89,20 +89,21 @@ pub(super) fn design(node: &Node, asked: Signature) -> Result<Design, Diagnostic
             .parse("stages", |node| values::count(node, "stages", gemm::STAGES))?,
         splits: Some(kernel.flag("split")?),
     };
-    let schedule = gemm::fit(arch, signature, values::tile(kernel.get("tile")?)?, &knobs).map_err(
-        |(Misfit::Tile(why)
-         | Misfit::Warps(why)
-         | Misfit::Form(why)
-         | Misfit::Cluster(why)
-         | Misfit::Stages(why))| node.error(why),
-    )?;
+    let schedule = gemm::fit(arch, signature, values::tile(kernel.get("tile")?)?, &overrides)
+        .map_err(
+            |(Misfit::Tile(why)
+             | Misfit::Warps(why)
+             | Misfit::Form(why)
+             | Misfit::Cluster(why)
+             | Misfit::Stages(why))| node.error(why),
+        )?;
     let band = || values::count(kernel.get("band")?, "band", 1..=1024);
     let order = match values::order(kernel.get("order")?, 1)? {
         TileOrder::Grouped(_) => TileOrder::Grouped(band()?),
         TileOrder::Serpentine(_) => TileOrder::Serpentine(band()?),
         order => order,
     };
-    Ok(Design {
+    Ok(GemmConfig {
         arch,
         signature,
         schedule,

@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use tilebake_dispatch::internal::{Clock, Design, Entry, FORMAT, GpuKey, Workload, write_file};
+use tilebake_dispatch::internal::{Clock, Entry, FORMAT, GemmConfig, GpuKey, Workload, write_file};
 
 pub use self::kernel::Winner;
 use super::node::{Diagnostic, Field, Fields, Node, Place, Value};
@@ -63,7 +63,7 @@ impl Tuning {
             let tables = |name| fields.get(name).map_or(Ok(&[][..]), |node| node.items(name));
             for node in tables("gemm")? {
                 let winner = |node: &Node, workload: Workload| {
-                    kernel::design(node, workload.signature).map(Winner::new)
+                    kernel::config(node, workload.signature).map(Winner::new)
                 };
                 tuning.insert(entry::parse(node, line_of, entry::workload, winner)?);
             }
@@ -184,8 +184,8 @@ pub fn parse_problem(text: &str) -> Result<Workload, Error> {
 }
 
 /// The same for a `kernel`, which this generator must be able to build.
-pub fn parse_kernel(text: &str, workload: &Workload) -> Result<Design, Error> {
-    parse_alone("kernel", text, |node| kernel::design(node, workload.signature))
+pub fn parse_kernel(text: &str, workload: &Workload) -> Result<GemmConfig, Error> {
+    parse_alone("kernel", text, |node| kernel::config(node, workload.signature))
 }
 
 /// The same for the `problem` of a `[[transform]]` or an `[[spmv]]`.

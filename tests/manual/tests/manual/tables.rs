@@ -48,10 +48,10 @@ fn check_manifest(mut text: String, table: &Table, name: &str) {
 fn check_tuning(text: &str, name: &str) {
     let tuning = Tuning::from_toml(text, name).unwrap_or_else(|error| panic!("{error}"));
     for record in tuning.records() {
-        assert_eq!(record.kernel.design().err(), None, "{name}");
+        assert_eq!(record.kernel.config().err(), None, "{name}");
     }
     for record in tuning.tasks() {
-        assert_eq!(record.kernel.design().err(), None, "{name}");
+        assert_eq!(record.kernel.config().err(), None, "{name}");
     }
 }
 

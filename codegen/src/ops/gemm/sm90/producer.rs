@@ -1,0 +1,142 @@
+//! The producer warpgroup: from global memory to the ring.
+
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{GemmConfig, LAST_ROWS_MAP, MatrixArgs};
+
+use super::memory::{Memory, Part};
+use super::ring::{Barriers, Producer, Vacant};
+use super::tensor_map;
+use crate::ops::gemm::matrix::Point;
+use crate::ops::gemm::operands::Operands;
+use crate::ops::gemm::scheduler::{Job, Scheduler};
+use crate::ptx::{Builder, U32, WARPGROUP_SIZE};
+
+/// Loads through registers wait several times in each step, so L2 is asked this far ahead.
+const PREFETCH_STEPS: u32 = 2;
+
+/// `warp` is this one's number in the warpgroup.
+pub(super) fn produce<'k>(
+    k: &'k Builder,
+    config: &'k GemmConfig,
+    memory: &Memory,
+    barriers: Barriers<'k>,
+    warp: U32<'k>,
+) {
+    let parts = &memory.parts;
+    let is_mapped = |part: Part| Operands::first(k, config).has(part.operand, MatrixArgs::MAPPED);
+    let is_leader = warp.eq(0) & k.elect_one();
+
+    // It runs on into the next job while the consumers are still storing the last.
+    let for_each_step = |fill: &dyn Fn(&Step<'_, 'k>)| {
+        let ring = Producer::new(barriers);
+        Scheduler::new(k, config).for_each_job(|job| {
+            k.for_range(job.steps.clone(), 1, |number| {
+                fill(&Step { k, memory, job, number, vacant: ring.wait_vacant() });
+            });
+        });
+        ring.outlast_peers();
+    };
+
+    let by_one_thread = |step: &Step<'_, 'k>| {
+        step.vacant.full.arrive_expecting(
+            parts.iter().fold(k.constant(0), |sum, &part| sum + step.copied_bytes(part)),
+        );
+        parts.iter().for_each(|&part| step.copy(part));
+    };
+    let by_all_threads = |step: &Step<'_, 'k>| {
+        for &part in parts {
+            k.when(is_mapped(part) & is_leader, || {
+                step.vacant.full.expect(step.copied_bytes(part));
+                step.copy(part);
+            });
+        }
+        for &part in parts {
+            k.when(!is_mapped(part), || step.gather(part));
+        }
+        k.fence_async_proxy();
+        k.sync_group(WARPGROUP_SIZE);
+        step.vacant.full.arrive_if(is_leader);
+    };
+    k.if_else(
+        parts.iter().fold(k.constant(true), |all, &part| all & is_mapped(part)),
+        || k.when(is_leader, || for_each_step(&by_one_thread)),
+        || for_each_step(&by_all_threads),
+    );
+}
+
+/// One K step of a job, and the stage for it.
+struct Step<'a, 'k> {
+    k: &'k Builder,
+    memory: &'a Memory,
+    job: &'a Job<'k>,
+    number: U32<'k>,
+    vacant: Vacant<'k>,
+}
+
+impl<'k> Step<'_, 'k> {
+    fn corner(&self, part: Part) -> Point<'k> {
+        let Job { corner, gemm, .. } = self.job;
+        let side = if part.operand == Operand::A { corner.row } else { corner.column };
+        part.major.point(side, self.number * gemm.config.schedule.tile.k)
+    }
+
+    /// The rows of a part that TMA writes.
+    fn copied_rows(&self, part: Part) -> U32<'k> {
+        let (Job { corner, gemm, .. }, rows) = (self.job, part.layout.rows);
+        if part.is_trimmed(gemm.config) {
+            gemm.m().inside(corner.row, rows)
+        } else {
+            self.k.constant(rows)
+        }
+    }
+
+    fn copied_bytes(&self, part: Part) -> U32<'k> {
+        self.copied_rows(part) * (part.layout.bytes() / part.layout.rows)
+    }
+
+    /// Starts this block's share of the copies, into every block that needs the tile.
+    fn copy(&self, part: Part) {
+        let (k, gemm, [rows, _]) = (self.k, self.job.gemm, part.copy_box());
+        let top = Scheduler::new(k, gemm.config).rank() % part.sharers * rows;
+        let tile = part.tile(k, self.vacant.stage * self.memory.stage_bytes);
+        let [inner, outer] = gemm.batch_coordinates(part.operand);
+        let copied_rows = self.copied_rows(part);
+        let map = tensor_map(k, part.operand)
+            .unless(copied_rows.lt(part.layout.rows), || k.tensor_map(LAST_ROWS_MAP));
+        let policy = gemm.eviction_policy(part.operand);
+        k.when(copied_rows.ne(0), || {
+            for left in part.layout.panels() {
+                let Point { row, column } = self.corner(part).plus(top, left);
+                let target = tile
+                    .base
+                    .plus(top * part.layout.row_bytes())
+                    .plus(part.layout.plain_offset([0, left]));
+                map.load(
+                    [column, row, inner, outer],
+                    (target, self.vacant.full),
+                    part.sharers,
+                    policy,
+                );
+            }
+        });
+    }
+
+    /// Fills this block's copy of the tile through registers.
+    fn gather(&self, part: Part) {
+        let (k, matrix) = (self.k, self.job.gemm.matrix(part.operand));
+        // The extra columns of a padded tile may lie past the last whole one.
+        let padded = self.memory.columns != self.job.gemm.config.schedule.tile.n;
+        let matrix = if padded { matrix.masked(k) } else { matrix };
+        let tile = part.tile(k, self.vacant.stage * self.memory.stage_bytes);
+        let (team, corner) = ((k.thread_id() % WARPGROUP_SIZE, WARPGROUP_SIZE), self.corner(part));
+        let [below, right] =
+            part.major.orient(0, PREFETCH_STEPS * self.job.gemm.config.schedule.tile.k);
+        matrix.prefetch(
+            k,
+            team,
+            corner.plus(below, right),
+            [part.layout.rows, part.layout.columns],
+        );
+        tile.gather(k, team, matrix, corner);
+    }
+}

@@ -1,0 +1,5 @@
+//! The operations, each in a folder of its own.
+
+pub(crate) mod gemm;
+pub(crate) mod spmv;
+pub(crate) mod transform;
