@@ -32,50 +32,30 @@
 //! A [`KernelSet`] is the static table. Loading it gives a [`Cpu`], which has the threads and turns a
 //! `Gemm` into a [`Plan`]. An [`OnlineTuner`] lets live calls decide between [`Schedule`]s.
 
-mod call;
-mod candidates;
 #[allow(missing_docs)]
 mod element;
 mod error;
-mod float_mode;
-mod inputs;
-mod job;
-#[allow(missing_docs)]
-mod machine;
+mod gemm;
 #[allow(missing_docs)]
 mod math;
 mod module;
-mod online;
-mod packed;
-mod plan;
-mod pool;
-#[allow(missing_docs)]
-mod portable;
-mod problem;
-mod queue;
-#[allow(missing_docs)]
-mod routines;
-#[allow(missing_docs)]
-mod row;
-mod rows;
-mod schedule;
 mod set;
 mod threads;
-mod tile;
+mod tuner;
 mod workspace;
 
 pub use element::Element;
 pub use error::Error;
-pub use inputs::{Inputs, Weights};
-pub use online::OnlineTuner;
-pub use packed::Packed;
-pub use plan::Plan;
-pub use pool::Pool;
-pub use routines::Isa;
-pub use rows::RowIndices;
-pub use schedule::Schedule;
+pub use gemm::inputs::{Inputs, Weights};
+pub use gemm::packed::Packed;
+pub use gemm::plan::Plan;
+pub use gemm::routines::Isa;
+pub use gemm::rows::RowIndices;
+pub use gemm::schedule::Schedule;
+pub use gemm::tile::Tile;
 pub use set::{Cpu, KernelSet};
-pub use tile::Tile;
+pub use threads::pool::Pool;
+pub use tuner::OnlineTuner;
 pub use workspace::Workspace;
 
 /// For generated code, tests and the command line. Not a stable interface.
@@ -90,10 +70,10 @@ pub mod __private {
     };
 
     pub use crate::element::Number;
-    pub use crate::machine::Machine;
+    pub use crate::gemm::routines::{Entry, Routines};
+    pub use crate::gemm::row::Row;
     pub use crate::math::Real;
-    pub use crate::routines::{Entry, Routines};
-    pub use crate::row::Row;
+    pub use crate::threads::machine::Machine;
 
     pub fn built_by_clippy() {
         panic!("a build by clippy has no kernels for the CPU");
@@ -104,6 +84,6 @@ pub mod __private {
     }
 
     pub mod portable {
-        pub use crate::portable::{BF16, F16, F32, F64};
+        pub use crate::gemm::portable::{BF16, F16, F32, F64};
     }
 }

@@ -6,11 +6,12 @@ use std::sync::{Arc, OnceLock};
 use tilebake_dispatch::internal::Signature;
 use tilebake_dispatch::{DType, Gemm};
 
-use crate::machine::Machine;
-use crate::problem::Problem;
-use crate::routines::{Entry, Routines};
-use crate::threads::Threads;
-use crate::{Error, Isa, Plan, Pool, Schedule, Workspace, candidates};
+use crate::gemm::candidates;
+use crate::gemm::problem::Problem;
+use crate::gemm::routines::{Entry, Routines};
+use crate::threads::machine::Machine;
+use crate::threads::workers::Threads;
+use crate::{Error, Isa, Plan, Pool, Schedule, Workspace};
 
 /// Far above any machine, so that a wrong count cannot ask for endless threads or scratch.
 const MAX_THREADS: usize = 1024;

@@ -33,57 +33,8 @@
 //! The same set can hold elementwise transforms and sparse products: see [`TransformPlan`] and
 //! [`SpmvPlan`]. With the `cpu` feature, `arch = "cpu"` bakes products for the `cpu` module.
 
-/// All that needs cudarc. Its modules lie beside this file, and are reached from the crate's root.
 #[cfg(feature = "cuda")]
-#[path = "."]
-mod cuda {
-    pub(crate) mod arguments;
-    pub(crate) mod bindings;
-    pub(crate) mod buffer;
-    pub(crate) mod candidates;
-    pub(crate) mod choice;
-    pub(crate) mod driver;
-    pub(crate) mod error;
-    pub(crate) mod flaw;
-    pub(crate) mod gpu;
-    pub(crate) mod image;
-    pub(crate) mod inputs;
-    pub(crate) mod items;
-    pub(crate) mod launch;
-    pub(crate) mod module;
-    pub(crate) mod online;
-    pub(crate) mod order;
-    pub(crate) mod plan;
-    pub(crate) mod region;
-    pub(crate) mod rows;
-    pub(crate) mod runner;
-    pub(crate) mod set;
-    pub(crate) mod spmv;
-    pub(crate) mod tensor_map;
-    pub(crate) mod transform;
-    pub(crate) mod workspace;
-
-    pub use buffer::{Element, Factor, Input, Output, Scaled};
-    pub use candidates::Candidates;
-    pub use choice::Choice;
-    pub use cudarc;
-    pub use driver::{context, describe};
-    pub use error::Error;
-    pub use flaw::Flaw;
-    pub use float8::{F8E4M3, F8E5M2};
-    pub use gpu::Gpu;
-    pub use image::Image;
-    pub use inputs::{Inputs, Pointers};
-    pub use online::OnlineTuner;
-    pub use plan::Plan;
-    pub use rows::RowIndices;
-    pub use set::KernelSet;
-    pub use spmv::{Csr, CsrIndex, CsrValue, InvalidCsr, SpmvChoice, SpmvPlan};
-    pub use transform::{
-        Argument, Arguments, InPlace, Outputs, RawArgument, TransformChoice, TransformPlan,
-    };
-    pub use workspace::Workspace;
-}
+mod cuda;
 mod features;
 
 #[cfg(feature = "cuda")]

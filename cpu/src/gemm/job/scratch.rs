@@ -1,0 +1,107 @@
+//! How a call divides its workspace: the bands of A that all threads share, and then each one's own.
+
+use super::Grid;
+use crate::gemm::call::Factor;
+use crate::gemm::problem::Problem;
+use crate::gemm::schedule::Form;
+use crate::workspace::CACHE_LINE_BYTES;
+use crate::{Cpu, Error, Schedule, Workspace};
+
+/// So many rows, so many bytes apart. Sizes saturate, and then cannot be allocated.
+#[derive(Clone, Copy, Default)]
+struct Area {
+    rows: usize,
+    pitch: usize,
+}
+
+impl Area {
+    /// An odd number of cache lines to a row spreads a column over all the sets of a cache.
+    fn new(rows: usize, row_bytes: usize) -> Self {
+        let pitch = (row_bytes.div_ceil(CACHE_LINE_BYTES) | 1).saturating_mul(CACHE_LINE_BYTES);
+        Self { rows, pitch }
+    }
+
+    fn bytes(self) -> usize {
+        self.rows.saturating_mul(self.pitch)
+    }
+
+    fn at(self, start: *mut u8, offset: usize) -> Grid {
+        Grid { start: start.wrapping_add(offset), pitch: self.pitch }
+    }
+}
+
+pub(super) struct Scratch {
+    start: *mut u8,
+    /// How many are packed at once.
+    pub(super) bands: usize,
+    /// One block of K of a band, which the others follow. Nothing if A is read where it is stored.
+    band: Option<Area>,
+    band_bytes: usize,
+    /// A thread's packed block of B, its sums as the kernels leave them, and its sums for each product.
+    block: Area,
+    swapped: Area,
+    sums: Area,
+    shared_bytes: usize,
+    own_bytes: usize,
+}
+
+impl Scratch {
+    pub(super) fn new(
+        cpu: &Cpu,
+        problem: &Problem,
+        schedule: &Schedule,
+        a: &Factor,
+        threads: usize,
+        workspace: &mut Workspace,
+    ) -> Result<Self, Error> {
+        let (Schedule { form, lines, width, block: [m, n, k], .. }, bytes) =
+            (*schedule, problem.sum_bytes());
+        let (row_bytes, deep) = (k.saturating_mul(bytes), problem.k.div_ceil(k));
+        let band = match form {
+            _ if problem.k == 0 => None,
+            Form::Swap => Some(Area::new(m / width, row_bytes.saturating_mul(width))),
+            _ => (schedule.copies_a || a.matrices.dtype != problem.routines.dtype)
+                .then(|| Area::new(m, row_bytes)),
+        };
+        let panels = |count| Area::new(count, row_bytes.saturating_mul(width));
+        let (block, swapped) = match form {
+            Form::Dot => (Area::default(), Area::new(width, m.saturating_mul(bytes))),
+            Form::Pack | Form::Stream => (panels(n / width), Area::default()),
+            Form::Swap => (Area::new(lines, row_bytes), Area::new(n, m.saturating_mul(bytes))),
+        };
+        let sums = Area::new(m, n.saturating_mul(bytes));
+
+        let all = problem.count * problem.m.div_ceil(m);
+        let band_bytes = band.map_or(0, |band| band.bytes().saturating_mul(deep));
+        let bands = (cpu.machine.caches[2] / 2)
+            .checked_div(band_bytes)
+            .map_or(all, |room| room.clamp(1, all));
+        let shared_bytes = band_bytes.saturating_mul(bands);
+        let own = [block.bytes(), swapped.bytes(), sums.bytes().saturating_mul(problem.factors)];
+        let own_bytes = own.into_iter().fold(0, usize::saturating_add);
+        let start =
+            workspace.0.reserve(own_bytes.saturating_mul(threads).saturating_add(shared_bytes))?;
+        Ok(Self { start, bands, band, band_bytes, block, swapped, sums, shared_bytes, own_bytes })
+    }
+
+    /// Its first block of K, and the distance to the next.
+    pub(super) fn band(&self, index: usize) -> Option<(Grid, usize)> {
+        self.band.map(|band| (band.at(self.start, index * self.band_bytes), band.bytes()))
+    }
+
+    pub(super) fn own(&self, seat: usize) -> *mut u8 {
+        self.start.wrapping_add(self.shared_bytes + seat * self.own_bytes)
+    }
+
+    pub(super) fn block(&self, own: *mut u8) -> Grid {
+        self.block.at(own, 0)
+    }
+
+    pub(super) fn swapped(&self, own: *mut u8) -> Grid {
+        self.swapped.at(own, self.block.bytes())
+    }
+
+    pub(super) fn sums(&self, own: *mut u8, factor: usize) -> Grid {
+        self.sums.at(own, self.block.bytes() + self.swapped.bytes() + factor * self.sums.bytes())
+    }
+}

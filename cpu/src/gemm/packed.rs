@@ -1,0 +1,134 @@
+//! Weights that are laid out ahead of time as the micro-kernels read them.
+
+use std::fmt;
+
+use tilebake_dispatch::{DType, Gemm, Operand};
+
+use crate::Error;
+use crate::element::with_float;
+use crate::gemm::call::{self, Factor, Lie, Matrices};
+use crate::gemm::inputs::{Held, Slice};
+use crate::workspace::Memory;
+
+/// A copy of B in panels, from [`Plan::pack`](crate::Plan::pack). It keeps B's type.
+///
+/// It serves every plan with that type, n and k, whatever its m, layout and epilogue, if that plan
+/// steps through the same batch of B. A single matrix serves any batch in which B's strides are 0.
+#[derive(Clone)]
+pub struct Packed {
+    memory: Memory,
+    dtype: DType,
+    n: usize,
+    k: usize,
+    width: usize,
+    batch: Batch,
+}
+
+/// The matrices of B that a product reads, on the outer and the inner level of its batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Batch {
+    /// 1 where the products share a matrix.
+    counts: [usize; 2],
+    /// In B as it was stored.
+    strides: [u64; 2],
+}
+
+impl Batch {
+    fn of(gemm: &Gemm, operand: Operand) -> Self {
+        let strides = gemm.storage(operand).effective_strides();
+        let counts = [0, 1].map(|level| match strides[level] {
+            0 => gemm.batches()[level].min(1),
+            _ => gemm.batches()[level],
+        });
+        Self { counts, strides }
+    }
+}
+
+impl Packed {
+    pub(crate) fn new(
+        gemm: &Gemm,
+        operand: Operand,
+        b: Slice<'_>,
+        width: usize,
+    ) -> Result<Self, Error> {
+        if gemm.is_column_major() {
+            return Err(Error::PackedColumnMajor);
+        } else if !gemm.operands().any(|own| own == operand) {
+            return Err(Error::NeedlessOperand { operand });
+        }
+        let source = call::factor(gemm, operand, Held::Stored(b))?;
+        let (dtype, n, k) = (gemm.dtype(), gemm.n(), gemm.k());
+        let batch @ Batch { counts: batches, .. } = Batch::of(gemm, operand);
+        let sides = [n.next_multiple_of(width), k, batches[0], batches[1]];
+        let bytes = sides.into_iter().fold(dtype.bytes(), usize::saturating_mul);
+        let mut memory = Memory::default();
+        let mut panel = memory.reserve(bytes)?;
+        for matrix in 0..if bytes == 0 { 0 } else { batches[0] * batches[1] } {
+            for first in (0..n).step_by(width) {
+                let from = source.at([matrix / batches[1], matrix % batches[1]], first, 0);
+                let mut steps = [source.matrices.pitch, dtype.bytes()];
+                if source.lie == Lie::AcrossK {
+                    steps.reverse();
+                }
+                // SAFETY: B was checked, and the memory has `width` by `k` for each panel.
+                unsafe {
+                    let size = [width.min(n - first), k];
+                    with_float!(dtype, T => fill_panel::<T>(panel.cast(), width, from, steps, size));
+                    panel = panel.add(width * k * dtype.bytes());
+                }
+            }
+        }
+        Ok(Self { memory, dtype, n, k, width, batch })
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.memory.bytes()
+    }
+
+    pub(crate) fn factor(&self, gemm: &Gemm, operand: Operand) -> Result<Factor, Error> {
+        let Self { dtype, n, k, width, batch: Batch { counts: [outer, inner], .. }, .. } = *self;
+        if gemm.is_column_major() {
+            return Err(Error::PackedColumnMajor);
+        } else if dtype != gemm.dtype() {
+            return Err(Error::WrongType { operand, expected: gemm.dtype(), found: dtype });
+        } else if [n, k] != [gemm.n(), gemm.k()] {
+            return Err(Error::ForeignWeights { operand });
+        } else if self.batch != Batch::of(gemm, operand) && !gemm.batches().contains(&0) {
+            return Err(Error::PackedBatch { operand });
+        }
+        let pitch = width * k * dtype.bytes();
+        let matrix = n.div_ceil(width).wrapping_mul(pitch);
+        let strides = [(outer, matrix.wrapping_mul(inner)), (inner, matrix)]
+            .map(|(count, stride)| if count > 1 { stride } else { 0 });
+        let matrices = Matrices { start: self.memory.start(), dtype, pitch, strides };
+        Ok(Factor { matrices, lie: Lie::Panels(width) })
+    }
+}
+
+/// `from` must hold `lines` by `depth` at these steps in bytes, and `panel` `depth` rows of `width`.
+unsafe fn fill_panel<T: Copy>(
+    panel: *mut T,
+    width: usize,
+    from: *const u8,
+    [line_bytes, step_bytes]: [usize; 2],
+    [lines, depth]: [usize; 2],
+) {
+    for step in 0..depth {
+        for line in 0..lines {
+            // SAFETY: as the caller promises.
+            unsafe {
+                let value = from.add(line * line_bytes + step * step_bytes).cast::<T>().read();
+                panel.add(step * width + line).write(value);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Packed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Packed");
+        fields.field("dtype", &self.dtype).field("n", &self.n).field("k", &self.k);
+        fields.finish_non_exhaustive()
+    }
+}

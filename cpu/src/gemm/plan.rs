@@ -1,0 +1,175 @@
+//! A product that is ready to run.
+
+use std::sync::Arc;
+
+use tilebake_dispatch::{Gemm, Operand};
+
+use crate::gemm::call::{Call, Lie, Output};
+use crate::gemm::inputs::Slice;
+use crate::gemm::job::{Job, OnTile};
+use crate::gemm::problem::Problem;
+use crate::gemm::routines::Entry;
+use crate::tuner::Contest;
+use crate::{Cpu, Element, Error, Inputs, Packed, Schedule, Tile, Weights, Workspace};
+
+/// A product with its schedule. It borrows no slice, and can be shared between threads.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) cpu: Cpu,
+    pub(crate) gemm: Gemm,
+    pub(crate) entry: &'static Entry,
+    /// For a B as it is stored, and for a packed one.
+    pub(crate) ways: [Way; 2],
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Way {
+    pub(crate) problem: Problem,
+    pub(crate) schedule: Schedule,
+    pub(crate) contest: Option<Arc<Contest>>,
+}
+
+impl Plan {
+    pub(crate) fn new(
+        cpu: &Cpu,
+        gemm: Gemm,
+        entry: &'static Entry,
+        problem: Problem,
+        choose: impl Fn(&Problem) -> Schedule,
+    ) -> Self {
+        let ways = [false, true].map(|is_packed| {
+            let problem = Problem { is_packed, ..problem };
+            Way { problem, schedule: choose(&problem), contest: None }
+        });
+        Self { cpu: cpu.clone(), gemm, entry, ways }
+    }
+
+    /// The product that it computes.
+    pub fn gemm(&self) -> Gemm {
+        self.gemm
+    }
+
+    /// How it runs on a B that is not packed. Under a tuner, that is the winner once there is one.
+    pub fn schedule(&self) -> Schedule {
+        let Way { problem, schedule, contest } = &self.ways[0];
+        let winner = contest.as_deref().and_then(Contest::winner);
+        winner.map_or(*schedule, |winner| winner.fitted(problem))
+    }
+
+    /// Copies B into the order in which the micro-kernels read it, so that no call has to.
+    ///
+    /// # Errors
+    ///
+    /// If B does not suit the plan, the product is column-major, or memory has run out.
+    pub fn pack<T: Element>(&self, b: &[T]) -> Result<Packed, Error> {
+        Packed::new(&self.gemm, Operand::B, Slice::new(b), self.ways[0].problem.panel_width())
+    }
+
+    /// The same for the second B, which may have a pitch and strides of its own.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::pack`].
+    pub fn pack_second<T: Element>(&self, b: &[T]) -> Result<Packed, Error> {
+        Packed::new(&self.gemm, Operand::SecondB, Slice::new(b), self.ways[0].problem.panel_width())
+    }
+
+    /// Computes D = alpha A B + beta D. With a 16-bit B, A may also be f32 or bf16.
+    ///
+    /// # Errors
+    ///
+    /// If a slice has the wrong type or is too short, or the product takes more operands.
+    pub fn run<A: Element, D: Element>(
+        &self,
+        scratch: &mut Workspace,
+        a: &[A],
+        b: &(impl Weights + ?Sized),
+        d: &mut [D],
+    ) -> Result<(), Error> {
+        self.run_with(scratch, Inputs::new(a, b), d)
+    }
+
+    /// Computes D = alpha A B + beta C, leaving C as it is.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::run`].
+    pub fn run_with_c<A: Element, D: Element>(
+        &self,
+        scratch: &mut Workspace,
+        a: &[A],
+        b: &(impl Weights + ?Sized),
+        c: &[D],
+        d: &mut [D],
+    ) -> Result<(), Error> {
+        self.run_with(scratch, Inputs::new(a, b).with_c(c), d)
+    }
+
+    /// Computes a product that has more inputs: those of an epilogue, or a table of rows.
+    ///
+    /// # Errors
+    ///
+    /// If the inputs are not exactly those that the product takes, each of its type and length.
+    pub fn run_with<D: Element>(
+        &self,
+        scratch: &mut Workspace,
+        inputs: Inputs<'_>,
+        d: &mut [D],
+    ) -> Result<(), Error> {
+        self.execute(scratch, &inputs, output(d), None)
+    }
+
+    /// As [`Self::run_with`], and calls `then` on each tile of D, on the thread that has finished it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::run_with`].
+    ///
+    /// # Panics
+    ///
+    /// If `then` does. D is then partly written.
+    pub fn run_then<D: Element>(
+        &self,
+        scratch: &mut Workspace,
+        inputs: Inputs<'_>,
+        d: &mut [D],
+        then: impl Fn(Tile<'_, D>) + Sync,
+    ) -> Result<(), Error> {
+        // SAFETY: the blocks are those of `d`.
+        self.execute(scratch, &inputs, output(d), Some(&|block| then(unsafe { Tile::new(block) })))
+    }
+
+    fn execute(
+        &self,
+        scratch: &mut Workspace,
+        inputs: &Inputs<'_>,
+        d: Output,
+        then: Option<&OnTile<'_>>,
+    ) -> Result<(), Error> {
+        let call = Call::new(&self.gemm, inputs, d)?;
+        let (mut is_packed, width) = (false, self.ways[0].problem.panel_width());
+        for (operand, b) in [(Operand::B, Some(call.b)), (Operand::SecondB, call.second)] {
+            match b.map(|b| b.lie) {
+                Some(Lie::Panels(own)) if own == width => is_packed = true,
+                Some(Lie::Panels(_)) => return Err(Error::ForeignWeights { operand }),
+                _ => {}
+            }
+        }
+        let Way { problem, schedule, contest } = &self.ways[usize::from(is_packed)];
+        if [problem.m, problem.n, problem.count].contains(&0) {
+            return Ok(());
+        }
+        let turn = contest.as_deref().map(Contest::turn);
+        let schedule = turn.as_ref().map_or(*schedule, |turn| turn.schedule.fitted(problem));
+        let job = Job::new(self, problem, schedule, &call, scratch, then)?;
+        match turn {
+            Some(turn) => turn.time(problem, || job.run()),
+            None => job.run(),
+        }
+        Ok(())
+    }
+}
+
+fn output<D: Element>(d: &mut [D]) -> Output {
+    Output { start: d.as_mut_ptr().cast(), len: d.len(), dtype: D::DTYPE }
+}

@@ -1,0 +1,143 @@
+//! One way to run a product.
+
+use std::fmt;
+
+use tilebake_dispatch::internal::{DOT_COLUMNS, DOT_TURN_BYTES, TILE_TURN_BYTES};
+
+use crate::gemm::problem::Problem;
+
+/// Which factor the vectors run along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    /// Along k in both. B is read once, where it is stored.
+    Dot,
+    /// Along n, in panels of B that each task packs. A is broadcast.
+    Pack,
+    /// The same, but B is read where it is stored.
+    Stream,
+    /// Along m, in panels of A that all tasks share. B is broadcast from where it is stored.
+    Swap,
+}
+
+/// Which threads take part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Spread {
+    Caller,
+    /// Those that share the caller's last cache.
+    Cluster,
+    /// Each cluster has its part of D, which its threads share.
+    Machine,
+}
+
+/// A register tile, cache blocks, an order of loops and a share of the threads.
+///
+/// It is shown as, for instance, `pack 6x16, blocks 1024x192x256 by 1, 2 threads`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    pub(crate) form: Form,
+    /// The broadcast lines of a tile, or a dot kernel's rows of A.
+    pub(crate) lines: usize,
+    /// The lanes across a tile, or a dot kernel's columns of B.
+    pub(crate) width: usize,
+    /// The m, n and k of a block. With all of m, tasks divide N alone, and with all of k there is no
+    /// loop over K.
+    pub(crate) block: [usize; 3],
+    /// Whether A is packed even if it has the sums' type.
+    pub(crate) copies_a: bool,
+    /// The neighbouring blocks of D that a thread takes at once.
+    pub(crate) grain: usize,
+    pub(crate) spread: Spread,
+    pub(crate) threads: usize,
+}
+
+impl Schedule {
+    /// The nearest that can run `problem`, with blocks of about equal size. Nothing else is run.
+    pub(crate) fn fitted(mut self, problem: &Problem) -> Self {
+        let (routines, along_k) = (problem.routines, problem.layout.transposes_b());
+        let mut vectors = (self.width / routines.lanes).clamp(1, routines.tiles.len());
+        match self.form {
+            _ if problem.is_packed => {
+                (self.form, vectors) = (Form::Stream, routines.usual_vectors())
+            }
+            Form::Dot | Form::Swap if !along_k => self.form = Form::Pack,
+            Form::Dot if problem.batch_invariant => self.form = Form::Swap,
+            Form::Stream if along_k => self.form = Form::Pack,
+            _ => {}
+        }
+        (self.lines, self.width) = match self.form {
+            Form::Dot => (self.lines.clamp(1, routines.dots.len()), DOT_COLUMNS),
+            _ => (routines.tiles[vectors - 1].len(), vectors * routines.lanes),
+        };
+        let [rows, columns] = if self.form == Form::Swap {
+            [self.width, self.lines]
+        } else {
+            [self.lines, self.width]
+        };
+        let even = |size: usize, block: usize, unit: usize| {
+            let size = size.max(1);
+            size.div_ceil(size.div_ceil(block.clamp(1, size))).next_multiple_of(unit)
+        };
+        let is_ready = !problem.layout.transposes_a() && self.form != Form::Swap;
+        self.copies_a |= !is_ready;
+        let [m, n, k] = self.block;
+        let steps = if self.form == Form::Dot { DOT_TURN_BYTES } else { TILE_TURN_BYTES / 4 }
+            / problem.sum_bytes();
+        self.block =
+            [even(problem.m, m, rows), even(problem.n, n, columns), even(problem.k, k, steps)];
+        self
+    }
+
+    /// For tests: the form's name, and then lines, width, the block and the grain.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn __with(
+        self,
+        form: &str,
+        [lines, width, m, n, k, grain]: [usize; 6],
+        copies_a: bool,
+    ) -> Self {
+        let forms = [Form::Dot, Form::Pack, Form::Stream, Form::Swap];
+        let form = forms.into_iter().find(|own| own.name() == form).unwrap_or(self.form);
+        Self {
+            form,
+            lines,
+            width,
+            block: [m, n, k],
+            copies_a,
+            grain: grain.clamp(1, 1 << 16),
+            ..self
+        }
+    }
+
+    /// For tests: so many threads, of the whole machine or of the caller's cluster.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn __on(self, threads: usize, one_cluster: bool) -> Self {
+        let spread = if one_cluster { Spread::Cluster } else { Spread::Machine };
+        Self { spread, threads: threads.max(1), ..self }
+    }
+}
+
+impl Form {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Dot => "dot",
+            Self::Pack => "pack",
+            Self::Stream => "stream",
+            Self::Swap => "swap",
+        }
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { form, lines, width, block: [m, n, k], copies_a, grain, spread, threads } = *self;
+        write!(f, "{} {lines}x{width}, blocks {m}x{n}x{k} by {grain}, ", form.name())?;
+        f.write_str(if copies_a { "A copied, " } else { "" })?;
+        match spread {
+            Spread::Caller => f.write_str("1 thread"),
+            Spread::Cluster => write!(f, "{threads} threads of one cluster"),
+            Spread::Machine => write!(f, "{threads} threads"),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Finding the driver without a panic, and asking it about a GPU.
+
+use std::ffi::{CStr, c_int};
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::CudaContext;
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use libloading::Library;
+use tilebake_dispatch::internal::Hardware;
+
+use crate::cuda::error::Doing;
+use crate::{Capability, CudaVersion, Device, Error};
+
+/// The oldest driver that has every function that cudarc and this crate call.
+const OLDEST_DRIVER: CudaVersion = CudaVersion::new(11, 4);
+
+/// In the order that cudarc tries them, so that both find the same library.
+const LIBRARY_NAMES: &[&str] =
+    if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
+
+/// The primary context of GPU number `ordinal`.
+///
+/// It is cudarc's `CudaContext::new`, except that a missing or old driver is an error and not a
+/// panic.
+///
+/// # Errors
+///
+/// [`Error::NoDriver`], [`Error::OldDriver`] or [`Error::NoDevice`]; see [`Error::is_no_driver`].
+pub fn context(ordinal: usize) -> Result<Arc<CudaContext>, Error> {
+    probe()?;
+    let count = match CudaContext::device_count() {
+        Err(error) if error.0 == CUresult::CUDA_ERROR_NO_DEVICE => 0,
+        count => count.doing("start the driver")? as usize,
+    };
+    if ordinal >= count {
+        return Err(Error::NoDevice { ordinal, count });
+    }
+    CudaContext::new(ordinal).doing("create a context")
+}
+
+/// Checks that there is a usable driver, before cudarc looks for one and panics.
+fn probe() -> Result<&'static Library, Error> {
+    // A driver that was found stays loaded. A failure is not kept: the emulator may yet be installed.
+    static FOUND: OnceLock<Library> = OnceLock::new();
+    if let Some(library) = FOUND.get() {
+        return Ok(library);
+    }
+    let library = open_library()?;
+    let no_driver = |cause: &str| Error::NoDriver { cause: cause.to_owned() };
+    // SAFETY: this is the function's signature in every version of the driver API.
+    let get_version =
+        unsafe { library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(c"cuDriverGetVersion") }
+            .map_err(|_| no_driver("the library that was found has no `cuDriverGetVersion`"))?;
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer, and the call needs no initialisation before it.
+    let status = unsafe { get_version(&raw mut version) };
+    if status == CUresult::CUDA_ERROR_STUB_LIBRARY as c_int {
+        return Err(no_driver("the library that was found is the CUDA toolkit's stub"));
+    }
+    if status != 0 || version == 0 {
+        return Err(no_driver(&format!("it does not report its version (status {status})")));
+    }
+    check_version(version)?;
+    Ok(FOUND.get_or_init(|| library))
+}
+
+/// A function that cudarc's bindings lack when another crate pins them to CUDA 11.
+///
+/// # Safety
+///
+/// `F` is the function's signature.
+pub(crate) unsafe fn function<F: Copy>(cache: &OnceLock<F>, name: &CStr) -> Result<F, Error> {
+    if let Some(&function) = cache.get() {
+        return Ok(function);
+    }
+    // SAFETY: the caller vouches for the type, and the library is never unloaded.
+    let found = unsafe { probe()?.get::<F>(name) };
+    let cause = || format!("the library that was found has no `{}`", name.to_string_lossy());
+    found
+        .map(|function| *cache.get_or_init(|| *function))
+        .map_err(|_| Error::NoDriver { cause: cause() })
+}
+
+fn open_library() -> Result<Library, Error> {
+    let mut cause = String::new();
+    for name in LIBRARY_NAMES {
+        // SAFETY: loading runs the library's initialisers, and the driver's ask nothing of us.
+        match unsafe { Library::new(*name) } {
+            Ok(library) => return Ok(library),
+            Err(error) => {
+                cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
+            }
+        }
+    }
+    Err(Error::NoDriver { cause })
+}
+
+/// Reads the driver's encoding, in which 12040 is CUDA 12.4.
+fn check_version(encoded: c_int) -> Result<CudaVersion, Error> {
+    let found = CudaVersion::new((encoded / 1000) as u8, (encoded % 1000 / 10) as u8);
+    if found < OLDEST_DRIVER {
+        return Err(Error::OldDriver { found, needed: OLDEST_DRIVER });
+    }
+    Ok(found)
+}
+
+fn version(_: &CudaContext) -> Result<CudaVersion, Error> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer, and the context shows that a driver is loaded.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }
+        .result()
+        .doing("read the driver's version")?;
+    check_version(version)
+}
+
+/// A number that no other context of the process has had or will have, if the driver has such.
+pub(crate) fn context_id(context: &CudaContext) -> Result<Option<u64>, Error> {
+    type GetId = unsafe extern "C" fn(sys::CUcontext, *mut u64) -> CUresult;
+    static GET_ID: OnceLock<GetId> = OnceLock::new();
+    if version(context)? < CudaVersion::new(12, 0) {
+        return Ok(None);
+    }
+    let mut id = 0;
+    // SAFETY: that is the function's signature, the context is alive, and the output is a live number.
+    let status = unsafe { function(&GET_ID, c"cuCtxGetId")?(context.cu_ctx(), &raw mut id) };
+    status.result().doing("identify the context").map(|()| Some(id))
+}
+
+/// A context's GPU and driver, as selection sees them.
+///
+/// # Errors
+///
+/// If the driver is too old, or does not answer.
+pub fn describe(context: &CudaContext) -> Result<Device, Error> {
+    let driver = version(context)?;
+    let get = |attribute| {
+        context.attribute(attribute).map(|value| value.max(0) as u32).doing("describe the GPU")
+    };
+    let memory_khz = u64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);
+    let bus_bytes = u64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8;
+    let hardware = Hardware {
+        capability: Capability::new(
+            get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? as u8,
+            get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u8,
+        ),
+        sms: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        shared_bytes_per_block: get(
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+        )?,
+        shared_bytes_per_sm: get(
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+        )?,
+        threads_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        l2_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+        clock_mhz: get(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
+        // Data moves on both edges of the clock.
+        dram_gb_per_s: (2 * memory_khz * bus_bytes / 1_000_000) as u32,
+    };
+    let is_integrated = get(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    let hardware = if is_integrated { hardware.with_described_bandwidth() } else { hardware };
+    Ok(Device::from_hardware(hardware).with_driver(driver))
+}

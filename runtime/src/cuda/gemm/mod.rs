@@ -1,0 +1,16 @@
+//! Dense products, from selection to launch.
+
+mod bindings;
+mod candidates;
+mod choice;
+mod inputs;
+pub(super) mod launch;
+mod params;
+mod plan;
+mod rows;
+
+pub use self::candidates::Candidates;
+pub use self::choice::Choice;
+pub use self::inputs::{Inputs, Pointers};
+pub use self::plan::Plan;
+pub use self::rows::RowIndices;

@@ -1,0 +1,138 @@
+//! From a plan and its addresses to the kernel's parameters.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys::CUdeviceptr;
+use tilebake_dispatch::internal::{Divisors, GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs};
+
+use crate::cuda::gemm::bindings::{Given, Matched};
+use crate::cuda::memory::region::Region;
+use crate::cuda::memory::tensor_map::{ALIGNMENT_BYTES, TensorMap};
+use crate::{Error, Estimate, Gemm, Kernel, Operand, Role, Scaling, Workspace};
+
+pub(crate) struct Arguments {
+    gemm: GemmArgs,
+    /// Only Hopper's kernels take this second parameter.
+    maps: [TensorMap; MAPPED_OPERANDS.len()],
+}
+
+impl Arguments {
+    /// For a product that is not empty. Its addresses are checked here.
+    pub(crate) fn new(
+        kernel: &Kernel,
+        asked: &Gemm,
+        estimate: &Estimate,
+        given: &Matched<CUdeviceptr>,
+        workspace: &mut Workspace,
+    ) -> Result<Self, Error> {
+        let (mut regions, mut matrices) = ([None; Operand::COUNT], [MatrixArgs::default(); _]);
+        for operand in asked.operands() {
+            // The kernel of a column-major product multiplies B by A.
+            let index = if asked.is_column_major() { operand.mirrored() } else { operand }.index();
+            if let Some(Given::Scalar(value)) = given[operand.index()] {
+                matrices[index].address = asked.storage(operand).dtype.bits_of(value);
+            } else if let Some(region) = locate(asked, operand, given)? {
+                (regions[index], matrices[index]) = (Some(region), region.arguments());
+            }
+        }
+
+        let gemm = &asked.row_major();
+        let partition = estimate.partition();
+        // The larger factor of a product that is one tile high or wide passes through L2 just once.
+        let (larger, tiles): (&[_], _) = if gemm.m() <= gemm.n() {
+            (&[Operand::B, Operand::SecondB], partition.down)
+        } else {
+            (&[Operand::A], partition.across)
+        };
+        for operand in larger {
+            if tiles == 1 && regions[operand.index()].is_some_and(|region| !region.repeats()) {
+                matrices[operand.index()].flags |= MatrixArgs::READ_ONCE;
+            }
+        }
+
+        if estimate.starts_early() && gemm.multiplies() {
+            matrices[Operand::B.index()].flags |= MatrixArgs::PREFETCH;
+        }
+
+        let mut maps = [TensorMap::UNUSED; _];
+        for (place, (operand, slot)) in MAPPED_OPERANDS.into_iter().zip(&mut maps).enumerate() {
+            let sides = match kernel.spec().boxes[place] {
+                Some([rows, columns]) if place == LAST_ROWS_MAP => {
+                    Some([gemm.m() as u32 % rows, columns]).filter(|&[rows, _]| rows > 0)
+                }
+                sides => sides,
+            };
+            if let Some((region, sides)) = regions[operand.index()].zip(sides)
+                && (operand != Operand::D || tma_can_store(gemm))
+                && let Some(map) = workspace.tensor_maps.get(region, sides)?
+            {
+                *slot = map;
+                matrices[operand.index()].flags |= MatrixArgs::MAPPED;
+            }
+        }
+
+        let working_type = gemm.output().working_type();
+        let gemm = GemmArgs {
+            workspace: workspace.address(),
+            alpha: if gemm.multiplies() { working_type.bits_of(gemm.alpha()) } else { 0 },
+            beta: working_type.bits_of(gemm.beta()),
+            m: gemm.m() as u32,
+            n: gemm.n() as u32,
+            k: if gemm.multiplies() { gemm.k() as u32 } else { 0 },
+            partition,
+            divisors: Divisors::new(kernel.order(), &partition, gemm.batches()[1] as u32),
+            padding: 0,
+            matrices,
+        };
+        Ok(Self { gemm, maps })
+    }
+
+    /// The driver reads as many of these, and as much of each, as the kernel declares.
+    pub(crate) fn parameters(&mut self) -> [*mut c_void; 2] {
+        [(&raw mut self.gemm).cast(), (&raw mut self.maps).cast()]
+    }
+}
+
+fn is_used(gemm: &Gemm, operand: Operand) -> bool {
+    match operand {
+        Operand::A | Operand::B | Operand::SecondB => gemm.multiplies(),
+        Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => {
+            gemm.multiplies() && gemm.scaling() != Scaling::None
+        }
+        Operand::C => gemm.reads_c(),
+        _ => true,
+    }
+}
+
+/// TMA stores only a D that C has no part in, and whose rows end on a whole 16-byte chunk.
+fn tma_can_store(gemm: &Gemm) -> bool {
+    let row_bytes = gemm.n() as u64 * gemm.output().bytes() as u64;
+    !gemm.reads_c() && row_bytes.is_multiple_of(ALIGNMENT_BYTES)
+}
+
+/// An operand at its address, if the kernel uses it. It must look right, and keep clear of D.
+fn locate(
+    gemm: &Gemm,
+    operand: Operand,
+    given: &Matched<CUdeviceptr>,
+) -> Result<Option<Region>, Error> {
+    let region = |operand: Operand| match given[operand.index()] {
+        Some(Given::Buffer(address)) => Some(Region { address, storage: gemm.storage(operand) }),
+        _ => None,
+    };
+    let Some(d) = region(Operand::D).filter(|_| is_used(gemm, operand)) else { return Ok(None) };
+    // Only C is ever left out.
+    let Some(input) = region(operand) else { return Ok(Some(d)) };
+    input.check_address(operand)?;
+
+    // The thread that reads such an element is the one that then writes it.
+    let may_be_d = match operand {
+        Operand::C | Operand::D => true,
+        Operand::Extra(extra) => extra.role() == Role::Matrix && gemm.indexed_rows().is_none(),
+        _ => false,
+    };
+    if !(may_be_d && input.coincides(d)) && input.overlaps(d) {
+        return Err(Error::Overlap { operand });
+    }
+    Ok(Some(input))
+}

@@ -1,0 +1,277 @@
+//! A product that is ready to launch.
+
+use std::slice;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdeviceptr;
+use cudarc::driver::{CudaContext, CudaStream};
+use tilebake_dispatch::internal::Selection;
+
+use crate::cuda::error::Doing;
+use crate::cuda::gemm::bindings::{Given, Matched};
+use crate::cuda::gemm::launch::Runner;
+use crate::cuda::memory::buffer;
+use crate::cuda::memory::order;
+use crate::cuda::tuner::{Stopwatch, TakesTurns};
+use crate::{
+    Basis, Element, Error, Estimate, Factor, Gemm, Image, Input, Inputs, Kernel, Operand, Output,
+    Pointers, Workspace,
+};
+
+/// A product with its kernel selected and compiled. It borrows no buffer, and runs any number of
+/// times, from any thread.
+///
+/// Running it only enqueues a kernel: nothing is allocated, and the host does not wait.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    context: Arc<CudaContext>,
+    gemm: Gemm,
+    runners: Runners,
+}
+
+#[derive(Clone, Debug)]
+enum Runners {
+    One(Runner),
+    /// Those of an online tuner's contest.
+    InTurn(Arc<dyn TakesTurns>),
+}
+
+impl Workspace {
+    /// One that serves all of these plans on `stream`, whichever sets or constants they come from.
+    ///
+    /// # Errors
+    ///
+    /// If the stream belongs to another context than a plan or is being captured, or memory has run out.
+    pub fn for_plans<'a>(
+        stream: &Arc<CudaStream>,
+        plans: impl IntoIterator<Item = &'a Plan>,
+    ) -> Result<Self, Error> {
+        let (mut bytes, mut kernels) = (0, Vec::new());
+        for plan in plans {
+            if plan.context != *stream.context() {
+                return Err(Error::ForeignStream);
+            }
+            bytes = plan.workspace_bytes().max(bytes);
+            kernels.extend(plan.picks().map(|pick| pick.kernel));
+        }
+        Self::new(stream.context(), stream, bytes, &kernels)
+    }
+}
+
+impl Plan {
+    pub(crate) fn new(context: &Arc<CudaContext>, gemm: Gemm, runner: Runner) -> Self {
+        Self { context: Arc::clone(context), gemm, runners: Runners::One(runner) }
+    }
+
+    pub(crate) fn taking_turns(
+        context: &Arc<CudaContext>,
+        gemm: Gemm,
+        turns: Arc<dyn TakesTurns>,
+    ) -> Self {
+        Self { context: Arc::clone(context), gemm, runners: Runners::InTurn(turns) }
+    }
+
+    /// The product.
+    pub fn gemm(&self) -> Gemm {
+        self.gemm
+    }
+
+    /// The kernel that runs it. While it is being tuned online, that is the cost model's first.
+    pub fn kernel(&self) -> &'static Kernel {
+        self.pick().kernel
+    }
+
+    /// The cost model's account of it on this GPU.
+    pub fn estimate(&self) -> Estimate {
+        self.pick().estimate
+    }
+
+    /// What the choice of its kernel rests on: the model, timings or the caller's word.
+    pub fn basis(&self) -> Basis {
+        self.pick().basis
+    }
+
+    /// Whether [`Self::kernel`] was loaded as a cubin or as PTX.
+    pub fn image(&self) -> Image {
+        self.leader().function.image
+    }
+
+    fn pick(&self) -> Selection {
+        self.leader().pick
+    }
+
+    fn leader(&self) -> Runner {
+        match &self.runners {
+            Runners::One(runner) => *runner,
+            Runners::InTurn(turns) => turns.leader(),
+        }
+    }
+
+    /// All that may run it.
+    fn picks(&self) -> impl Iterator<Item = &Selection> {
+        let runners = match &self.runners {
+            Runners::One(runner) => slice::from_ref(runner),
+            Runners::InTurn(turns) => turns.runners(),
+        };
+        runners.iter().map(|runner| &runner.pick)
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.picks().map(|pick| pick.estimate.workspace_bytes()).max().unwrap_or(0)
+    }
+
+    /// Scratch memory for this plan on `stream`, of [`Estimate::workspace_bytes`]. A plan of an
+    /// [`OnlineTuner`](crate::OnlineTuner) takes enough for each of its candidates.
+    ///
+    /// # Errors
+    ///
+    /// If the stream belongs to another context or is being captured, or memory has run out.
+    pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
+        Workspace::for_plans(stream, [self])
+    }
+
+    /// Enqueues D = alpha A B + beta D.
+    ///
+    /// The buffers can be dropped, or used on another stream, as soon as this returns: cudarc's
+    /// events order that after the kernel.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is launched, if a buffer is too short, of another type or from another
+    /// context, if the stream or workspace does not belong here, or if the stream is being captured.
+    pub fn run<T: Element, U: Element>(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        a: &impl Factor<T>,
+        b: &impl Factor<T>,
+        d: &mut impl Output<U>,
+    ) -> Result<(), Error> {
+        self.run_with(stream, workspace, Inputs::new(a, b), d)
+    }
+
+    /// Enqueues D = alpha A B + beta C, leaving C as it is.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::run`].
+    pub fn run_with_c<T: Element, U: Element>(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        a: &impl Factor<T>,
+        b: &impl Factor<T>,
+        c: &impl Input<U>,
+        d: &mut impl Output<U>,
+    ) -> Result<(), Error> {
+        self.run_with(stream, workspace, Inputs::new(a, b).with_c(c), d)
+    }
+
+    /// Enqueues a product that has more inputs: those of an epilogue, or a table of rows.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::run`], and if the inputs are not exactly those that the product takes.
+    pub fn run_with<U: Element>(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        inputs: Inputs<'_>,
+        d: &mut impl Output<U>,
+    ) -> Result<(), Error> {
+        self.check_stream(stream, workspace)?;
+        let gemm = &self.gemm;
+        let buffers = inputs.bindings.matched(gemm)?;
+        for operand in gemm.operands() {
+            match buffers[operand.index()] {
+                Some(Given::Buffer(input)) => buffer::check(gemm, &self.context, operand, input)?,
+                _ if operand == Operand::D => buffer::check(gemm, &self.context, operand, d)?,
+                _ => {}
+            }
+        }
+        if let Some((table, rows)) = inputs.rows.zip(gemm.indexed_rows())
+            && table.rows() > rows
+        {
+            return Err(Error::RowsPastOutput { table: table.rows(), rows });
+        }
+        let homes = buffers.iter().filter_map(|given| match given {
+            Some(Given::Buffer(input)) => Some(input.home()),
+            _ => None,
+        });
+        order::check_events(stream, homes.chain([d.home()]))?;
+
+        // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
+        // that comes with it records this use, so the guards live until after the launch.
+        let (mut addresses, mut guards) = ([None; _], [const { None }; Operand::COUNT]);
+        for ((given, address), guard) in buffers.iter().zip(&mut addresses).zip(&mut guards) {
+            *address = given.map(|given| match given {
+                Given::Buffer(input) => Given::Buffer(guard.insert(input.read_on(stream)).0),
+                Given::Scalar(value) => Given::Scalar(value),
+            });
+        }
+        let (d, _guard) = d.write_on(stream);
+        addresses[Operand::D.index()] = Some(Given::Buffer(d));
+        stream.context().check_err().doing("wait for the operands")?;
+        // SAFETY: each buffer is cudarc's own, on this context, and has the type and length that
+        // the product needs. A table's rows are distinct rows of D. D is borrowed exclusively, and
+        // the events order any later use or free.
+        unsafe { self.launch(stream, workspace, &addresses) }
+    }
+
+    /// Enqueues the product on raw addresses, without cudarc's events. This is the form to capture
+    /// in a graph.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is launched, if an address is null or not aligned to its element, if D
+    /// overlaps an input other than by being C or a `Matrix` of the epilogue, if the operands are not
+    /// those that the product takes, or if the stream or workspace does not belong here.
+    ///
+    /// # Safety
+    ///
+    /// Each address must point to [`Gemm::elements`] elements of its operand's type, which this
+    /// plan's context can access. Until the kernel has finished, and every replay of a graph that
+    /// captured it, they and the workspace must stay allocated, nothing else may write them, and
+    /// nothing else may read D. A replay on another stream must not overlap any other use of the
+    /// workspace. The first m indices of a table must be distinct rows of D.
+    pub unsafe fn run_raw(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        pointers: Pointers,
+    ) -> Result<(), Error> {
+        self.check_stream(stream, workspace)?;
+        let addresses = pointers.0.matched(&self.gemm)?;
+        // SAFETY: the caller vouches for the addresses, and the stream has just been checked.
+        unsafe { self.launch(stream, workspace, &addresses) }
+    }
+
+    fn check_stream(&self, stream: &CudaStream, workspace: &mut Workspace) -> Result<(), Error> {
+        workspace.claim(&self.context, stream, self.workspace_bytes())
+    }
+
+    /// Enqueues one kernel, once.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run_raw`], and [`Self::check_stream`] has passed.
+    unsafe fn launch(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        addresses: &Matched<CUdeviceptr>,
+    ) -> Result<(), Error> {
+        if self.picks().any(|pick| pick.estimate.blocks() == 0) {
+            return Ok(());
+        }
+        self.context.bind_to_thread().doing("make the context current")?;
+        // SAFETY: the caller vouches for the operands, whichever runner takes them.
+        let mut enqueue = |runner: &Runner, stopwatch: Option<&Stopwatch>| unsafe {
+            runner.enqueue(&self.gemm, workspace, addresses, stopwatch)
+        };
+        match &self.runners {
+            Runners::One(runner) => enqueue(runner, None),
+            Runners::InTurn(turns) => turns.take(stream, &mut enqueue),
+        }
+    }
+}

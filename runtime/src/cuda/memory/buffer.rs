@@ -1,0 +1,158 @@
+//! The buffers that a plan takes, and the checks that keep a kernel inside them.
+
+use cudarc::driver::sys::CUdeviceptr;
+use cudarc::driver::{
+    CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceRepr,
+    DeviceSlice, ValidAsZeroBits,
+};
+
+use self::sealed::{Buffer, BufferMut};
+use crate::cuda::memory::order::Use;
+use crate::{DType, Error, Gemm, Operand};
+
+/// Anyone can implement cudarc's pointer traits with safe code, and report any address and length.
+/// So only cudarc's own buffers are taken.
+pub(crate) mod sealed {
+    use super::{CUdeviceptr, CudaContext, CudaStream, DType, Use};
+
+    pub trait Sealed {}
+
+    /// Device memory of any type.
+    pub trait Buffer {
+        fn dtype(&self) -> DType;
+        fn elements(&self) -> usize;
+        /// The stream that allocated it, and that will free it.
+        fn home(&self) -> &CudaStream;
+        fn context(&self) -> &CudaContext {
+            self.home().context()
+        }
+        /// Makes the stream wait for its earlier writes. Dropping the guard records this use.
+        fn read_on<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, Use<'a>);
+    }
+
+    /// The same, to write.
+    pub trait BufferMut: Buffer {
+        /// Makes the stream wait for all its earlier uses. Dropping the guard records this one.
+        fn write_on<'a>(&'a mut self, stream: &'a CudaStream) -> (CUdeviceptr, Use<'a>);
+    }
+
+    /// The buffers behind a factor.
+    pub trait Parts<T> {
+        fn values(&self) -> &dyn Buffer;
+        fn scales(&self) -> Option<&dyn Buffer>;
+    }
+}
+
+/// A type that buffers can hold. Generic code needs no other bound to allocate, copy and share them.
+pub trait Element:
+    sealed::Sealed + Copy + DeviceRepr + ValidAsZeroBits + Send + Sync + 'static
+{
+    /// Its name in a [`Gemm`].
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+elements!(half::f16 => F16, half::bf16 => Bf16, f32 => F32, f64 => F64, i8 => I8, i32 => I32);
+elements!(i64 => I64, float8::F8E4M3 => E4m3, float8::F8E5M2 => E5m2);
+
+/// Device memory to read: a `CudaSlice`, `CudaView` or `CudaViewMut`.
+pub trait Input<T>: DevicePtr<T> + Buffer {}
+
+/// Device memory to write: a `CudaSlice` or `CudaViewMut`.
+pub trait Output<T>: DevicePtrMut<T> + BufferMut {}
+
+macro_rules! outputs {
+    ($($buffer:ty),*) => {$(
+        impl<T: Element> Output<T> for $buffer {}
+
+        impl<T: Element> BufferMut for $buffer {
+            fn write_on<'a>(&'a mut self, stream: &'a CudaStream) -> (CUdeviceptr, Use<'a>) {
+                Use::write(self, stream)
+            }
+        }
+    )*};
+}
+
+outputs!(CudaSlice<T>, CudaViewMut<'_, T>);
+
+/// A or B: an [`Input`], or for a product with a [`Scaling`](crate::Scaling), a [`Scaled`] one.
+pub trait Factor<T>: sealed::Parts<T> {}
+
+impl<T, F: sealed::Parts<T>> Factor<T> for F {}
+
+/// An 8-bit matrix and its scales, as in `plan.run(.., &Scaled(&x, &x_scales), ..)`.
+#[derive(Debug)]
+pub struct Scaled<'a, V, S>(pub &'a V, pub &'a S);
+
+impl<T, V: Input<T>, S: Input<f32>> sealed::Parts<T> for Scaled<'_, V, S> {
+    fn values(&self) -> &dyn Buffer {
+        self.0
+    }
+
+    fn scales(&self) -> Option<&dyn Buffer> {
+        Some(self.1)
+    }
+}
+
+macro_rules! inputs {
+    ($($buffer:ty),*) => {$(
+        impl<T: Element> Input<T> for $buffer {}
+
+        impl<T: Element> Buffer for $buffer {
+            fn dtype(&self) -> DType {
+                T::DTYPE
+            }
+
+            fn elements(&self) -> usize {
+                DeviceSlice::len(self)
+            }
+
+            fn home(&self) -> &CudaStream {
+                DeviceSlice::stream(self)
+            }
+
+            fn read_on<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, Use<'a>) {
+                Use::read(self, stream)
+            }
+        }
+
+        impl<T: Element> sealed::Parts<T> for $buffer {
+            fn values(&self) -> &dyn Buffer {
+                self
+            }
+
+            fn scales(&self) -> Option<&dyn Buffer> {
+                None
+            }
+        }
+    )*};
+}
+
+inputs!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
+
+/// Checks that a buffer has the type, length and context that `operand` needs.
+pub(crate) fn check(
+    gemm: &Gemm,
+    context: &CudaContext,
+    operand: Operand,
+    buffer: &dyn Buffer,
+) -> Result<(), Error> {
+    let storage = gemm.storage(operand);
+    if buffer.dtype() != storage.dtype {
+        Err(Error::WrongType { operand, expected: storage.dtype, found: buffer.dtype() })
+    } else if (buffer.elements() as u64) < storage.span() {
+        Err(Error::ShortBuffer { operand, needed: storage.span(), found: buffer.elements() })
+    } else if buffer.context() != context {
+        Err(Error::ForeignBuffer { operand })
+    } else {
+        Ok(())
+    }
+}

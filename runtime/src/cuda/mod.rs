@@ -1,0 +1,32 @@
+//! All that needs cudarc.
+//!
+//! Each module uses only those before it: `error`, `driver`, `memory`, `set`, `gpu`, a folder for each
+//! operation, and `tuner`. An operation adds its own methods to [`KernelSet`] and [`Gpu`].
+
+mod driver;
+mod error;
+mod gemm;
+mod gpu;
+mod items;
+mod memory;
+mod set;
+mod spmv;
+mod transform;
+mod tuner;
+
+pub use cudarc;
+pub use float8::{F8E4M3, F8E5M2};
+
+pub use self::driver::{Image, context, describe};
+pub use self::error::{Error, InvalidCsr};
+pub use self::gemm::{Candidates, Choice, Inputs, Plan, Pointers, RowIndices};
+pub use self::gpu::Gpu;
+pub use self::memory::buffer::{Element, Factor, Input, Output, Scaled};
+pub use self::memory::span::Flaw;
+pub use self::memory::workspace::Workspace;
+pub use self::set::KernelSet;
+pub use self::spmv::{Csr, CsrIndex, CsrValue, SpmvChoice, SpmvPlan};
+pub use self::transform::{
+    Argument, Arguments, InPlace, Outputs, RawArgument, TransformChoice, TransformPlan,
+};
+pub use self::tuner::OnlineTuner;

@@ -1,0 +1,224 @@
+//! A sparse matrix on the device, with its kernel.
+
+use std::sync::Arc;
+
+use cudarc::driver::CudaStream;
+use cudarc::driver::sys::CUdeviceptr;
+use tilebake_dispatch::internal::{Picked, SpmvArgs};
+
+use super::accuracy::Accuracy;
+use super::layout::{Layout, Uploaded};
+use super::{Csr, CsrIndex, CsrValue};
+use crate::cuda::driver::launch::Launch;
+use crate::cuda::driver::module::{self, Function};
+use crate::cuda::error::Doing;
+use crate::cuda::memory::order;
+use crate::cuda::memory::span::Need;
+use crate::{Basis, Element, Error, Estimate, Input, Output, Pattern, SpmvKernel, Workspace};
+
+/// A sparse matrix on the device, with its kernel selected and compiled. It runs any number of times,
+/// from any thread, and gives the same bits every time.
+///
+/// Clones share the matrix. Dropping the last of them waits for the context's work.
+///
+/// ```
+/// use tilebake::Csr;
+///
+/// #[tilebake::spmv_kernels(arch = "sm80", storage = "f16", compute = "f32")]
+/// mod kernels {}
+///
+/// fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// #   tilebake_emulator::install(tilebake_emulator::Model::A100)?;
+///     let ctx = tilebake::context(0)?;
+///     let stream = ctx.default_stream();
+///     let matrix = Csr::new(2, 3, &[0, 2, 3], &[0, 2, 1], &[1.0, 0.5, 4.0])?;
+///     let plan = kernels::SET.load(&ctx)?.plan_spmv(kernels::SPMV, &stream, &matrix)?;
+///
+///     let x = stream.clone_htod(&[1.0f32, 2.0, 4.0])?;
+///     let mut y = stream.alloc_zeros::<f32>(2)?;
+///     plan.run(&stream, &mut plan.workspace(&stream)?, &x, &mut y)?;
+///     assert_eq!(stream.clone_dtoh(&y)?, [3.0, 8.0]);
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct SpmvPlan {
+    picked: Picked<SpmvKernel>,
+    function: Function,
+    pattern: Pattern,
+    accuracy: Accuracy,
+    matrix: Arc<Uploaded>,
+    alpha: f64,
+    beta: f64,
+}
+
+impl SpmvPlan {
+    /// `picked` is for this matrix on the stream's GPU.
+    pub(super) fn new<I: CsrIndex, V: CsrValue>(
+        picked: Picked<SpmvKernel>,
+        stream: &Arc<CudaStream>,
+        csr: &Csr<'_, I, V>,
+    ) -> Result<Self, Error> {
+        let kernel = picked.kernel;
+        let accuracy = Accuracy::measure(kernel.spmv(), csr).map_err(Error::Matrix)?;
+        let lay_out = if kernel.lanes().is_some() { Layout::by_rows } else { Layout::by_steps };
+        let matrix = Arc::new(lay_out(csr, kernel.storage()).upload(stream)?);
+        let function = module::function(stream.context(), kernel.code())?;
+        Ok(Self {
+            picked,
+            function,
+            pattern: csr.pattern(),
+            accuracy,
+            matrix,
+            alpha: 1.0,
+            beta: 0.0,
+        })
+    }
+
+    /// The same matrix and kernel, for y = alpha A x + beta y. Both are rounded to the compute type.
+    ///
+    /// A new plan has an alpha of 1 and a beta of 0, with which y is not read. This costs no more than
+    /// a clone of an `Arc`.
+    #[must_use]
+    pub fn scaled(&self, alpha: f64, beta: f64) -> Self {
+        Self { alpha, beta, ..self.clone() }
+    }
+
+    /// The kernel that runs it.
+    pub fn kernel(&self) -> &'static SpmvKernel {
+        self.picked.kernel
+    }
+
+    /// Whether that was loaded as a cubin or as PTX.
+    pub fn image(&self) -> crate::Image {
+        self.function.image
+    }
+
+    /// The matrix's size, and how its entries are spread.
+    pub fn pattern(&self) -> Pattern {
+        self.pattern
+    }
+
+    /// The cost model's account of it on this GPU, with the roofline.
+    pub fn estimate(&self) -> Estimate {
+        self.picked.estimate
+    }
+
+    /// What the choice of its kernel rests on: the model, timings or the caller's word.
+    pub fn basis(&self) -> Basis {
+        self.picked.basis
+    }
+
+    /// The device memory of the matrix: values, indices and padding.
+    pub fn footprint_bytes(&self) -> u64 {
+        self.matrix.bytes()
+    }
+
+    /// How much less that is than CSR with 32-bit indices and values of the compute type.
+    pub fn saving_bytes(&self) -> i64 {
+        let (entries, rows) = (self.pattern.entries() as i64, self.pattern.rows() as i64);
+        entries * (4 + self.kernel().compute().bytes() as i64) + 4 * (rows + 1)
+            - self.footprint_bytes() as i64
+    }
+
+    /// How many values were too small for their type, and have become 0.
+    pub fn flushed(&self) -> usize {
+        self.accuracy.flushed
+    }
+
+    /// The most that any element of y can differ from the exact result on the values as they were
+    /// given, if no element of x, or of y before the call, exceeds these magnitudes.
+    ///
+    /// It is infinite if a sum could overflow, or the matrix has a value that is not finite.
+    pub fn error_bound(&self, greatest_x: f64, greatest_y: f64) -> f64 {
+        self.accuracy.bound(self.alpha, greatest_x, self.beta, greatest_y)
+    }
+
+    /// Scratch memory for this plan on `stream`, of [`Estimate::workspace_bytes`].
+    ///
+    /// # Errors
+    ///
+    /// If the stream belongs to another context or is being captured, or memory has run out.
+    pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
+        Workspace::new(&self.matrix.context, stream, self.estimate().workspace_bytes(), &[])
+    }
+
+    /// Enqueues y = alpha A x + beta y.
+    ///
+    /// The buffers can be dropped, or used on another stream, as soon as this returns: cudarc's
+    /// events order that after the kernel.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is launched, if a buffer is too short, of another type or from another
+    /// context, if the stream or workspace does not belong here, or if the stream is being captured.
+    pub fn run<T: Element>(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        x: &impl Input<T>,
+        y: &mut impl Output<T>,
+    ) -> Result<(), Error> {
+        let (context, [x_need, y_need]) = (&self.matrix.context, self.needs());
+        workspace.claim(context, stream, self.estimate().workspace_bytes())?;
+        x_need.check(context, x)?;
+        y_need.check(context, y)?;
+        order::check_events(stream, [x.home(), y.home()].into_iter())?;
+        let ((x, _x_guard), (y, _y_guard)) = (x.read_on(stream), y.write_on(stream));
+        stream.context().check_err().doing("wait for the operands")?;
+        // SAFETY: both are cudarc's own buffers, on this context, of the right type and length. y is
+        // borrowed exclusively, the events order any later use, and the matrix waits as it is dropped.
+        unsafe { self.run_raw(stream, workspace, x, y) }
+    }
+
+    /// Enqueues the product on raw addresses, without cudarc's events. This is the form to capture
+    /// in a graph.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is launched, if an address is null or not aligned to its element, if x and y
+    /// overlap, or if the stream or workspace does not belong here.
+    ///
+    /// # Safety
+    ///
+    /// `x` must point to an element of the compute type for each column, and `y` to one for each row,
+    /// which this plan's context can access. Until the kernel has finished, and every replay of a graph
+    /// that captured it, they, the workspace and this plan must stay alive, nothing else may write
+    /// them, and nothing else may read y. A replay on another stream must not overlap any other use of
+    /// the workspace.
+    pub unsafe fn run_raw(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        x: CUdeviceptr,
+        y: CUdeviceptr,
+    ) -> Result<(), Error> {
+        let (context, [x_need, y_need], kernel) =
+            (&self.matrix.context, self.needs(), self.kernel());
+        workspace.claim(context, stream, self.estimate().workspace_bytes())?;
+        y_need.at(y)?.check_apart(x_need.at(x)?)?;
+        // The entries that stand in for empty rows read a first element of x, even if it has none.
+        let x = if x_need.len == 0 { self.matrix.args.values } else { x };
+        let [alpha, beta] = [self.alpha, self.beta].map(|scalar| kernel.compute().bits_of(scalar));
+        let mut args =
+            SpmvArgs { alpha, beta, x, y, workspace: workspace.address(), ..self.matrix.args };
+        // Each row has its lanes, or each task a warp.
+        let blocks = args.count.div_ceil(kernel.threads() / kernel.lanes().unwrap_or(32));
+        if blocks == 0 {
+            return Ok(());
+        }
+        context.bind_to_thread().doing("make the context current")?;
+        let launch = Launch::new(self.function, kernel.code(), blocks, &self.estimate());
+        // SAFETY: the function is this context's and takes these arguments. Every index of the matrix
+        // was checked and cannot have changed, and the caller vouches for x and y.
+        unsafe { launch.enqueue(stream, &mut [(&raw mut args).cast()]) }
+    }
+
+    fn needs(&self) -> [Need; 2] {
+        [("x", self.pattern.columns()), ("y", self.pattern.rows())].map(|(name, len)| Need {
+            name,
+            dtype: self.kernel().compute(),
+            len,
+        })
+    }
+}

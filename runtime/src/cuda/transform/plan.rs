@@ -1,0 +1,297 @@
+//! A transform that is ready to launch.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdeviceptr;
+use cudarc::driver::{CudaContext, CudaStream};
+use tilebake_dispatch::internal::TransformArgs;
+
+use super::arguments::sealed::Given;
+use super::{Arguments, Outputs, RawArgument, TransformChoice};
+use crate::cuda::driver::launch::Launch;
+use crate::cuda::driver::module::Function;
+use crate::cuda::error::Doing;
+use crate::cuda::memory::order;
+use crate::cuda::memory::span::{Need, Span};
+use crate::{Basis, Error, Estimate, Flaw, Parameter, Role, Transform, TransformKernel};
+
+const OUTPUT_NAMES: [&str; Transform::MAX_OUTPUTS] =
+    ["output 0", "output 1", "output 2", "output 3"];
+
+/// A transform with its kernel selected and compiled. It borrows no buffer, and runs any number of
+/// times, from any thread.
+///
+/// ```
+/// use tilebake::InPlace;
+///
+/// #[tilebake::transform_kernels(
+///     name = "axpy",
+///     arch = "sm80",
+///     dtype = "f32",
+///     expression = |a: Scalar, x, y| a * x + y,
+/// )]
+/// mod kernels {}
+///
+/// fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// #   tilebake_emulator::install(tilebake_emulator::Model::A100)?;
+///     let ctx = tilebake::context(0)?;
+///     let stream = ctx.default_stream();
+///     let axpy = kernels::SET.load(&ctx)?.plan_transform(kernels::AXPY.with_len(3))?;
+///
+///     let x = stream.clone_htod(&[1.0f32, 2.0, 3.0])?;
+///     let mut y = stream.clone_htod(&[1.0f32; 3])?;
+///     axpy.run(&stream, (10.0, &x, InPlace(0)), &mut y)?;
+///     assert_eq!(stream.clone_dtoh(&y)?, [11.0, 21.0, 31.0]);
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct TransformPlan {
+    context: Arc<CudaContext>,
+    choice: TransformChoice,
+    function: Function,
+}
+
+impl TransformPlan {
+    pub(super) fn new(
+        context: &Arc<CudaContext>,
+        choice: TransformChoice,
+        function: Function,
+    ) -> Self {
+        Self { context: Arc::clone(context), choice, function }
+    }
+
+    /// The transform.
+    pub fn transform(&self) -> Transform {
+        self.choice.transform()
+    }
+
+    /// The kernel that runs it.
+    pub fn kernel(&self) -> &'static TransformKernel {
+        self.choice.kernel()
+    }
+
+    /// Whether that was loaded as a cubin or as PTX.
+    pub fn image(&self) -> crate::Image {
+        self.function.image
+    }
+
+    /// The time of its traffic on this GPU.
+    pub fn estimate(&self) -> Estimate {
+        self.choice.estimate()
+    }
+
+    /// What the choice of its kernel rests on: the policy, timings or the caller's word.
+    pub fn basis(&self) -> Basis {
+        self.choice.basis()
+    }
+
+    /// Enqueues the transform on the first [`Transform::len`] items of each buffer, and all of each table.
+    ///
+    /// `arguments` are the closure's, without the indices. The buffers can be dropped, or used on
+    /// another stream, as soon as this returns: cudarc's events order that after the kernel.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is launched, if the arguments or outputs are not those of the closure, if a
+    /// buffer is too short, of another type or from another context, or if the stream is from another
+    /// context or is being captured.
+    pub fn run(
+        &self,
+        stream: &CudaStream,
+        arguments: impl Arguments,
+        mut outputs: impl Outputs,
+    ) -> Result<(), Error> {
+        let (arguments, mut outputs) = (arguments.all(), outputs.all());
+        let counts = [arguments.iter().flatten().count(), outputs.iter().flatten().count()];
+        self.check_call(stream, counts)?;
+        for (need, output) in self.outputs().zip(outputs.iter().flatten()) {
+            need.check(&self.context, &**output)?;
+        }
+        for (parameter, given) in
+            self.transform().parameters().iter().zip(arguments.iter().flatten())
+        {
+            let need = self.need(parameter);
+            match (parameter.role(), *given) {
+                (Role::Scalar, Given::Number(_)) => {}
+                (Role::Scalar, _) => need.refuse(Flaw::NotAScalar(need.dtype))?,
+                (_, Given::Number(_)) => need.refuse(Flaw::NotABuffer)?,
+                (_, Given::Buffer(input)) => need.check(&self.context, input)?,
+                (Role::PerItem, Given::Output(number)) => {
+                    match outputs.iter().flatten().nth(number) {
+                        Some(output) => need.check(&self.context, &**output)?,
+                        None => need.refuse(Flaw::NoSuchOutput)?,
+                    }
+                }
+                (_, Given::Output(_)) => need.refuse(Flaw::NotPerItem)?,
+            }
+        }
+        let homes = arguments.iter().filter_map(|given| match given {
+            Some(Given::Buffer(input)) => Some(input.home()),
+            _ => None,
+        });
+        order::check_events(
+            stream,
+            homes.chain(outputs.iter().flatten().map(|output| output.home())),
+        )?;
+
+        // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
+        // that comes with it records this use, so the guards live until after the launch.
+        let written =
+            outputs.each_mut().map(|output| output.as_mut().map(|output| output.write_on(stream)));
+        let addresses =
+            written.each_ref().map(|output| output.as_ref().map_or(0, |output| output.0));
+        let mut roles = self.transform().parameters().iter().map(Parameter::role);
+        let read = arguments.map(|given| (given, roles.next())).map(|(given, role)| match given {
+            Some(Given::Buffer(input)) => match (input.read_on(stream), role) {
+                ((address, guard), Some(Role::Table)) => {
+                    (RawArgument::Table(address, input.elements()), Some(guard))
+                }
+                ((address, guard), _) => (RawArgument::Address(address), Some(guard)),
+            },
+            Some(Given::Output(number)) => (RawArgument::Address(addresses[number]), None),
+            Some(Given::Number(number)) => (number, None),
+            None => (RawArgument::Address(0), None),
+        });
+        stream.context().check_err().doing("wait for the operands")?;
+        let raw = read.each_ref().map(|argument| argument.0);
+        // SAFETY: each buffer is cudarc's own, on this context, and has the type and length that the
+        // transform needs. The outputs are borrowed exclusively, and the events order any later use.
+        unsafe { self.run_raw(stream, &raw[..counts[0]], &addresses[..counts[1]]) }
+    }
+
+    /// Enqueues the transform on raw addresses, without cudarc's events. This is the form to capture
+    /// in a graph.
+    ///
+    /// An output may be at the address of an input whose items have its size.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is launched, if the arguments or outputs are not those of the closure, if an
+    /// address is null or not aligned to its element, if an output overlaps a buffer in any other way,
+    /// or if the stream belongs to another context.
+    ///
+    /// # Safety
+    ///
+    /// Each address must point to as many elements of its type as it is taken for, which this plan's context can
+    /// access. Until the kernel has finished, and every replay of a graph that captured it, they must
+    /// stay allocated, nothing else may write them, and nothing else may read the outputs.
+    pub unsafe fn run_raw(
+        &self,
+        stream: &CudaStream,
+        arguments: &[RawArgument],
+        outputs: &[CUdeviceptr],
+    ) -> Result<(), Error> {
+        self.check_call(stream, [arguments.len(), outputs.len()])?;
+        let mut args = self.pack(arguments, outputs)?;
+        if args.len == 0 {
+            return Ok(());
+        }
+        let blocks = match self.kernel().policy() {
+            policy if policy.algorithm.is_for_rows() => self.estimate().blocks(),
+            policy => (args.len + u64::from(args.shift)).div_ceil(policy.tile().into()),
+        };
+        self.context.bind_to_thread().doing("make the context current")?;
+        let launch =
+            Launch::new(self.function, self.kernel().code(), blocks as u32, &self.estimate());
+        // SAFETY: the function is this context's and takes these arguments. The caller vouches for
+        // the addresses.
+        unsafe { launch.enqueue(stream, &mut [(&raw mut args).cast()]) }
+    }
+
+    fn check_call(
+        &self,
+        stream: &CudaStream,
+        [arguments, outputs]: [usize; 2],
+    ) -> Result<(), Error> {
+        let transform = self.transform();
+        if *stream.context() != self.context {
+            Err(Error::ForeignStream)
+        } else if [arguments, outputs] != [transform.parameters().len(), transform.outputs()] {
+            Err(Error::ArgumentCount { transform, arguments, outputs })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn need(&self, parameter: &Parameter) -> Need {
+        let transform = self.transform();
+        Need {
+            name: parameter.name(),
+            dtype: transform.parameter_dtype(parameter),
+            len: transform.parameter_len(parameter),
+        }
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = Need> {
+        let transform = self.transform();
+        let need = move |(number, name)| {
+            Some(Need { name, dtype: transform.output_dtype(number)?, len: transform.len() })
+        };
+        OUTPUT_NAMES.into_iter().enumerate().map_while(need)
+    }
+
+    fn pack(
+        &self,
+        arguments: &[RawArgument],
+        outputs: &[CUdeviceptr],
+    ) -> Result<TransformArgs, Error> {
+        let (kernel, transform) = (self.kernel(), self.transform());
+        let mut args = TransformArgs { len: transform.len() as u64, ..TransformArgs::default() };
+        let mut spans = [None::<Span>; Transform::MAX_OUTPUTS + Transform::MAX_PARAMETERS];
+        let (written, read) = spans.split_at_mut(Transform::MAX_OUTPUTS);
+        for (number, (need, &address)) in self.outputs().zip(outputs).enumerate() {
+            let span = need.at(address)?;
+            written.iter().flatten().try_for_each(|&earlier| span.check_apart(earlier))?;
+            (written[number], args.outputs[number]) = (Some(span), address);
+        }
+        for (number, (parameter, &argument)) in
+            transform.parameters().iter().zip(arguments).enumerate()
+        {
+            let (need, role) = (self.need(parameter), parameter.role());
+            let span = match (role, argument) {
+                (Role::Scalar, _) => {
+                    let bits = argument.bits(need.dtype);
+                    args.parameters[number] =
+                        bits.map_or_else(|| need.refuse(Flaw::NotAScalar(need.dtype)), Ok)?;
+                    continue;
+                }
+                (Role::Table, RawArgument::Table(address, len)) => {
+                    Need { len, ..need }.at(address)?
+                }
+                (_, RawArgument::Address(address)) if role != Role::Table => need.at(address)?,
+                _ => need.refuse(Flaw::NotABuffer)?,
+            };
+            let is_in_place = |output: &&Span| role == Role::PerItem && output.coincides(span);
+            written
+                .iter()
+                .flatten()
+                .filter(|output| !is_in_place(output))
+                .try_for_each(|output| output.check_apart(span))?;
+            (args.parameters[number], args.lengths[number]) = (span.address, span.need.len as u64);
+            read[number] = matches!(role, Role::PerItem | Role::PerColumn).then_some(span);
+        }
+
+        let mut phases = spans
+            .iter()
+            .flatten()
+            .map(|span| (span.address / span.need.dtype.bytes() as u64) as u32);
+        // Tiles can be shifted to suit the first output. Rows start where they do.
+        let first = if transform.has_rows() {
+            transform.columns() as u32
+        } else {
+            phases.next().unwrap_or(0)
+        };
+        let (vector, shift) = (
+            kernel.policy().vector,
+            if transform.has_rows() { 0 } else { first % kernel.alignment() },
+        );
+        let aligned = phases.chain([first]).all(|phase| phase % vector == shift % vector);
+        Ok(TransformArgs {
+            shift,
+            aligned: aligned.into(),
+            columns: transform.columns() as u64,
+            ..args
+        })
+    }
+}

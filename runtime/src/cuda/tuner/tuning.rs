@@ -1,0 +1,162 @@
+//! A race between kernels, run by live calls that never wait for it.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as NOT_CAPTURING;
+use cudarc::driver::{CudaContext, CudaStream};
+use tilebake_dispatch::internal::{Clock, Lane, Race, Selection};
+
+use super::{SimulatedClock, Stopwatch};
+use crate::cuda::gemm::launch::Runner;
+use crate::{Error, Kernel};
+
+/// The kernels of one workload, the model's first at the head.
+#[derive(Debug)]
+pub(super) struct Contest {
+    kernels: Vec<&'static Kernel>,
+    stopwatches: Vec<Stopwatch>,
+    simulated_clock: Option<SimulatedClock>,
+    state: Mutex<State>,
+    /// Set when it is over. There is no winner if the GPU would not tell the time.
+    outcome: OnceLock<Option<usize>>,
+}
+
+#[derive(Debug)]
+struct State {
+    race: Race<Vec<Lane>>,
+    /// For each kernel with a launch in flight, what its time is to be divided by.
+    in_flight: Vec<Option<f64>>,
+}
+
+impl Contest {
+    pub(super) fn new(
+        context: &Arc<CudaContext>,
+        kernels: Vec<&'static Kernel>,
+        simulated_clock: Option<SimulatedClock>,
+    ) -> Result<Self, Error> {
+        let count = kernels.len();
+        let stopwatches = (0..count).map(|_| Stopwatch::new(context)).collect::<Result<_, _>>()?;
+        let state =
+            State { race: Race::new(vec![Lane::default(); count]), in_flight: vec![None; count] };
+        Ok(Self {
+            kernels,
+            stopwatches,
+            simulated_clock,
+            state: state.into(),
+            outcome: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn kernels(&self) -> &[&'static Kernel] {
+        &self.kernels
+    }
+
+    pub(super) fn clock(&self) -> Clock {
+        if self.simulated_clock.is_some() { Clock::Simulated } else { Clock::Online }
+    }
+
+    pub(super) fn winner(&self) -> Option<usize> {
+        *self.outcome.get()?
+    }
+
+    /// Takes in the timings that are ready, and tells whether it is over.
+    pub(super) fn settle(&self) -> bool {
+        if self.outcome.get().is_none() {
+            self.collect(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+        self.outcome.get().is_some()
+    }
+
+    fn collect(&self, State { race, in_flight }: &mut State) {
+        for (entrant, slot) in in_flight.iter_mut().enumerate() {
+            let Some(size) = *slot else { continue };
+            let simulated = self.simulated_clock.map(|clock| clock(self.kernels[entrant]));
+            match self.stopwatches[entrant].read(simulated) {
+                Ok(None) => {}
+                Ok(Some(microseconds)) => {
+                    race.record(entrant, microseconds / size);
+                    *slot = None;
+                }
+                Err(_) => _ = self.outcome.set(None),
+            }
+        }
+        if race.is_over() {
+            _ = self.outcome.set(race.winner());
+        }
+    }
+}
+
+/// What a plan knows of a contest. Behind this, a program that never tunes links none of the tuner.
+pub(crate) trait TakesTurns: Send + Sync {
+    fn runners(&self) -> &[Runner];
+
+    /// The winner, or until there is one the model's first.
+    fn leader(&self) -> Runner;
+
+    /// Has exactly one runner enqueued, unless that fails: the one whose turn it is, or the leader.
+    fn take(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error>;
+}
+
+/// Enqueues a runner, straight after starting any stopwatch.
+pub(crate) type Enqueue<'a> = dyn FnMut(&Runner, Option<&Stopwatch>) -> Result<(), Error> + 'a;
+
+impl fmt::Debug for dyn TakesTurns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.runners().fmt(f)
+    }
+}
+
+/// A contest's kernels, each made ready for one plan's product.
+pub(super) struct Turns {
+    contest: Arc<Contest>,
+    runners: Vec<Runner>,
+}
+
+impl Turns {
+    pub(super) fn new(contest: Arc<Contest>, runners: Vec<Runner>) -> Self {
+        Self { contest, runners }
+    }
+
+    fn whose_turn(&self, state: &mut State) -> Option<usize> {
+        self.contest.collect(state);
+        if self.contest.outcome.get().is_some() { None } else { state.race.next_turn() }
+    }
+}
+
+impl TakesTurns for Turns {
+    fn runners(&self) -> &[Runner] {
+        &self.runners
+    }
+
+    fn leader(&self) -> Runner {
+        let Some(winner) = self.contest.winner() else { return self.runners[0] };
+        let Runner { pick, function } = self.runners[winner];
+        Runner { pick: Selection { basis: self.contest.clock().basis(), ..pick }, function }
+    }
+
+    fn take(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error> {
+        let contest = &*self.contest;
+        if contest.outcome.get().is_none()
+            && stream.capture_status() == Ok(NOT_CAPTURING)
+            // Another thread's turn is no reason for this one to wait.
+            && let Ok(mut state) = contest.state.try_lock()
+            && let Some(entrant) = self.whose_turn(&mut state)
+        {
+            let stopwatch = &contest.stopwatches[entrant];
+            match enqueue(&self.runners[entrant], Some(stopwatch)) {
+                // The products of a contest differ in size, so times count as multiples of a modelled one.
+                Ok(()) if stopwatch.stop(stream).is_ok() => {
+                    state.in_flight[entrant] = Some(self.runners[0].pick.estimate.microseconds());
+                    return Ok(());
+                }
+                Err(Error::Driver { .. }) if entrant > 0 => state.race.fail(entrant),
+                outcome => {
+                    state.race.cancel(entrant);
+                    return outcome;
+                }
+            }
+        }
+        enqueue(&self.runners[contest.winner().unwrap_or(0)], None)
+    }
+}
