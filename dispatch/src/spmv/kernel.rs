@@ -2,10 +2,16 @@
 
 use core::fmt;
 
-use super::{Method, Pattern, Spmv, SpmvAlgorithm, cost};
-use crate::code::{Code, code_accessors};
-use crate::shelf::{Picked, Shelf, pick_from};
-use crate::{Basis, DType, Device, Estimate, Mismatch, SelectError};
+use super::method::{Method, SpmvAlgorithm};
+use super::pattern::Pattern;
+use super::{Spmv, cost};
+use crate::estimate::Estimate;
+use crate::gemm::select::Basis;
+use crate::hardware::Device;
+use crate::mismatch::Mismatch;
+use crate::select::SelectError;
+use crate::table::{Code, Picked, Shelf, code_accessors, pick_from};
+use crate::types::DType;
 
 /// The parameter of every SpMV kernel. It has no padding.
 #[derive(Clone, Copy, Debug, Default)]

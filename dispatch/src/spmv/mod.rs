@@ -6,14 +6,13 @@ mod method;
 mod pattern;
 pub mod steps;
 
-pub use kernel::{SpmvArgs, SpmvKernel};
-pub use method::{Method, SpmvAlgorithm};
-pub use pattern::Pattern;
-
 use core::fmt;
 
-use crate::DType;
+pub use self::kernel::{SpmvArgs, SpmvKernel};
+pub use self::method::{Method, SpmvAlgorithm};
+pub use self::pattern::Pattern;
 use crate::message::Message;
+use crate::types::DType;
 
 /// The types of y = alpha A x + beta y for a sparse A, and any demands on its kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

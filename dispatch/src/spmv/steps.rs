@@ -7,8 +7,8 @@
 //! A warp's *task* is a fixed number of steps. It ends with padding where a row ends near enough to its
 //! end, and otherwise *cuts* a row, whose pieces meet in the workspace.
 
-use super::Pattern;
-use crate::partition::{COUNTER_BYTES, max, min};
+use super::pattern::Pattern;
+use crate::estimate::{COUNTER_BYTES, max, min};
 
 /// The entries of one lane in one step.
 pub const LANE_ENTRIES: u32 = 8;

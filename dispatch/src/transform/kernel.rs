@@ -2,12 +2,14 @@
 
 use core::fmt;
 
-use super::{Policy, Transform, TransformAlgorithm};
-use crate::code::{Code, code_accessors};
-use crate::constants::Constants;
-use crate::partition::{MAX_COUNT, greater};
-use crate::shelf::{Picked, Shelf, pick_from};
-use crate::{Arch, Basis, Bound, Device, Estimate, Mismatch, SelectError};
+use super::Transform;
+use super::policy::{Policy, TransformAlgorithm};
+use crate::estimate::{Bound, Constants, Estimate, MAX_COUNT, greater};
+use crate::gemm::select::Basis;
+use crate::hardware::{Arch, Device};
+use crate::mismatch::Mismatch;
+use crate::select::SelectError;
+use crate::table::{Code, Picked, Shelf, code_accessors, pick_from};
 
 /// The parameter of every transform's kernel. It has no padding.
 #[derive(Clone, Copy, Debug, Default)]

@@ -3,13 +3,16 @@
 mod kernel;
 mod policy;
 
-pub use kernel::{TransformArgs, TransformKernel};
-pub use policy::{Footprint, Policy, TransformAlgorithm, Wishes};
-
 use core::fmt;
 
+pub use self::kernel::{TransformArgs, TransformKernel};
+pub use self::policy::{Footprint, Policy, TransformAlgorithm, Wishes};
+use crate::gemm::problem::{Epilogue, Parameter, Role};
+use crate::hardware::Device;
 use crate::message::Message;
-use crate::{DType, Device, Epilogue, Mismatch, Parameter, Role, SelectError};
+use crate::mismatch::Mismatch;
+use crate::select::SelectError;
+use crate::types::DType;
 
 /// A transform's closure, as the generator writes it.
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,8 @@
 use core::fmt;
 
 use super::Transform;
-use crate::{Arch, Role};
+use crate::gemm::problem::Role;
+use crate::hardware::Arch;
 
 /// The widest access of one thread.
 const ACCESS_BYTES: u32 = 16;

@@ -1,0 +1,108 @@
+//! The best way to deal one product out to one kernel.
+
+use super::{Model, wave};
+use crate::estimate::{
+    Constants, Estimate, Partition, Split, lesser, max, min, slots_in, workspace_bytes,
+};
+use crate::gemm::config::GemmConfig;
+use crate::gemm::problem::{Gemm, Problem};
+use crate::hardware::{Device, Hardware};
+use crate::mismatch::Mismatch;
+
+/// Below this, a share of stream-K spends longer on its two pieces' sums than on its steps.
+const LEAST_STREAM_STEPS: u64 = 4;
+
+/// For a valid product, and a kernel that takes its types and sizes.
+pub const fn deal(config: &GemmConfig, device: &Device, gemm: &Gemm) -> Result<Estimate, Mismatch> {
+    deal_as(config, &Problem::new(&Constants::CURRENT, device, gemm), gemm.split)
+}
+
+pub(crate) const fn deal_as(
+    config: &GemmConfig,
+    problem: &Problem<'_>,
+    split: Split,
+) -> Result<Estimate, Mismatch> {
+    search(config, problem, split, f64::INFINITY)
+}
+
+/// As the product asks, except that a better way may be missed if it takes longer than `ceiling_ns`.
+pub(crate) const fn deal_below(
+    config: &GemmConfig,
+    problem: &Problem<'_>,
+    ceiling_ns: f64,
+) -> Result<Estimate, Mismatch> {
+    search(config, problem, problem.split, ceiling_ns)
+}
+
+const fn search(
+    config: &GemmConfig,
+    problem: &Problem<'_>,
+    split: Split,
+    ceiling_ns: f64,
+) -> Result<Estimate, Mismatch> {
+    let Some(model) = &Model::new(config, problem) else { return Err(Mismatch::Grid) };
+    let work = &model.work;
+    let forced = match split {
+        Split::Auto if config.schedule.splits && !problem.batch_invariant => {
+            return Ok(best_split(model, ceiling_ns));
+        }
+        Split::Auto => Some(work.whole()),
+        Split::Parts(parts) => work.split(work.tiles, parts as u64),
+        Split::Stream => work.stream(1),
+    };
+    let Some(partition) = forced else { return Err(Mismatch::Split) };
+    let (needed, limit) = (partition.workspace_bytes(config), problem.workspace_limit);
+    if needed > limit {
+        return Err(Mismatch::Workspace { needed, limit });
+    }
+    Ok(model.estimate(partition))
+}
+
+/// Shares out the last wave, never to more workers than the GPU holds. That bounds the workspace.
+const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
+    let (work, limit) = (&model.work, model.problem.workspace_limit);
+    let (mut best, tail) = (model.estimate(work.whole()), work.tail());
+    if tail == 0 {
+        return best;
+    }
+    // All that fit; the most and the fewest that give each SM about one; and half of that.
+    let affordable = match limit {
+        u64::MAX => work.wave,
+        _ => slots_in(model.config, limit).saturating_sub(tail - 1),
+    };
+    let most = max(min(min(work.wave, affordable) / tail, work.steps), 1);
+    let under = max(model.places / tail, 1);
+    let over = min(model.places.div_ceil(tail), most);
+    let least_steps = min(LEAST_STREAM_STEPS, max(work.steps / 8, 1));
+    let candidates: [Option<Partition>; _] = [
+        if most > 1 { work.split(tail, most) } else { None },
+        if 1 < over && over < most { work.split(tail, over) } else { None },
+        if 1 < under && under < over { work.split(tail, under) } else { None },
+        if under > 3 && under / 2 < most { work.split(tail, under / 2) } else { None },
+        // With one step to a worker, it would be the first again.
+        if least_steps > 1 || most < work.steps { work.stream(least_steps) } else { None },
+    ];
+    let (balanced_ns, mut rest) = (model.balanced_ns(), candidates.as_slice());
+    while let [candidate, others @ ..] = rest {
+        if let Some(partition) = candidate
+            && partition.shared_tiles > 0
+            && balanced_ns + model.sharing_ns(partition) <= lesser(ceiling_ns, best.ranked_ns())
+            && partition.workspace_bytes(model.config) <= limit
+            && let estimate = model.estimate(*partition)
+            && estimate.beats(&best)
+        {
+            best = estimate;
+        }
+        rest = others;
+    }
+    best
+}
+
+/// The workspace that a set keeps for a kernel: there are fewer shared tiles than a wave, and no
+/// more sharers, unless a split is forced.
+pub(crate) const fn room(config: &GemmConfig, gpu: &Hardware) -> u64 {
+    if !config.schedule.splits {
+        return 0;
+    }
+    workspace_bytes(config, 2 * wave(&config.schedule, gpu))
+}

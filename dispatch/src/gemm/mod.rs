@@ -1,0 +1,19 @@
+//! Dense matrix products. Each module uses only those before it:
+//!
+//! - `problem`: what is asked for;
+//! - `config`: all that decides a kernel;
+//! - `partition`: how a kernel's blocks share a problem;
+//! - `args` and `kernel`: a kernel's parameters, and its row in the table;
+//! - `cost`: how long a kernel takes on a problem;
+//! - `select`: which kernel of a table runs it.
+
+mod args;
+pub(crate) mod config;
+pub(crate) mod cost;
+mod kernel;
+pub(crate) mod partition;
+pub(crate) mod problem;
+pub(crate) mod select;
+
+pub use self::args::{GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES};
+pub use self::kernel::{Kernel, KernelSpec};

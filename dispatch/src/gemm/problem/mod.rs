@@ -1,0 +1,321 @@
+//! The description of one matrix product, or of a batch of them.
+
+mod epilogue;
+mod on_gpu;
+mod outline;
+mod spacing;
+mod storage;
+mod terms;
+
+use core::fmt;
+
+pub use self::epilogue::{Epilogue, EpilogueSpec, Parameter, Role};
+pub(crate) use self::on_gpu::{BEST_ALIGNMENT, Problem, WGMMA_RATE};
+pub use self::outline::Sizes;
+pub(crate) use self::outline::{Outline, Size};
+use self::storage::Spacing;
+pub use self::storage::Storage;
+use crate::estimate::Split;
+use crate::message::Message;
+use crate::types::{DType, Layout, Math, Operand, Scaling};
+
+/// A product D = alpha A B + beta C, where D is m x n and the sums run over k.
+///
+/// It holds shapes, types, strides and the terms on which it is to be run, and no data.
+///
+/// In the constant of a kernel module, a size is unset unless the entry's first shape fixes it. Such a
+/// size reads as 0, and planning or selecting is an error until it has been given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Gemm {
+    pub(crate) outline: Outline,
+    pub(crate) spacings: [Spacing; Operand::COUNT],
+    /// Whether none of those has been set.
+    pub(crate) is_dense: bool,
+    /// The rows of a D that is written through a table, if they are not m.
+    pub(crate) output_rows: Option<usize>,
+    pub(crate) alpha: f64,
+    pub(crate) beta: f64,
+    pub(crate) split: Split,
+    pub(crate) sm_limit: u32,
+    pub(crate) workspace_limit: u64,
+    pub(crate) math_required: bool,
+    pub(crate) batch_invariant: bool,
+    pub(crate) dependent_launch: bool,
+}
+
+impl Gemm {
+    /// The largest dimension or pitch. Offsets are 64-bit, so their products have no such limit.
+    pub const MAX_EXTENT: usize = i32::MAX as usize;
+
+    /// D = A B on dense matrices. D has the inputs' type, or bf16 for fp8 and i32 for i8.
+    pub const fn new(m: usize, n: usize, k: usize, dtype: DType, layout: Layout) -> Self {
+        Self {
+            outline: Outline {
+                m,
+                n,
+                k,
+                batches: [1, 1],
+                unset: Sizes::NONE,
+                dtype,
+                output: dtype.outputs()[0],
+                layout,
+                column_major: false,
+                math: Math::Full,
+                scaling: Scaling::None,
+                epilogue: Epilogue::NONE,
+                indexed_rows: false,
+            },
+            spacings: [Spacing::DENSE; _],
+            is_dense: true,
+            output_rows: None,
+            alpha: 1.0,
+            beta: 0.0,
+            split: Split::Auto,
+            sm_limit: u32::MAX,
+            workspace_limit: u64::MAX,
+            math_required: false,
+            batch_invariant: false,
+            dependent_launch: true,
+        }
+    }
+
+    /// The same product with another m. Pitches and strides that were not set follow it.
+    pub const fn with_m(mut self, m: usize) -> Self {
+        self.outline.m = m;
+        self.outline.unset.set(Size::M, false);
+        self
+    }
+
+    /// The same product with another n. Pitches and strides that were not set follow it.
+    pub const fn with_n(mut self, n: usize) -> Self {
+        self.outline.n = n;
+        self.outline.unset.set(Size::N, false);
+        self
+    }
+
+    /// The same product with another k. Pitches and strides that were not set follow it.
+    pub const fn with_k(mut self, k: usize) -> Self {
+        self.outline.k = k;
+        self.outline.unset.set(Size::K, false);
+        self
+    }
+
+    /// Sets the type of A and B. If C and D have the type that [`Self::new`] would give them, they
+    /// follow it.
+    pub const fn with_dtype(mut self, dtype: DType) -> Self {
+        if self.output() as u8 == self.dtype().outputs()[0] as u8 {
+            self.outline.output = dtype.outputs()[0];
+        }
+        self.outline.dtype = dtype;
+        self
+    }
+
+    /// Sets how A and B are stored. Pitches and strides that were not set follow it.
+    pub const fn with_layout(mut self, layout: Layout) -> Self {
+        self.outline.layout = layout;
+        self
+    }
+
+    /// Sets the type of C and D.
+    pub const fn with_output(mut self, output: DType) -> Self {
+        self.outline.output = output;
+        self
+    }
+
+    /// Multiplies 8-bit inputs by scales, which are passed with them.
+    pub const fn with_scaling(mut self, scaling: Scaling) -> Self {
+        self.outline.scaling = scaling;
+        self
+    }
+
+    /// Makes every matrix column-major, as in BLAS. The layout's letters are then `transa` and
+    /// `transb`, and a pitch is a leading dimension.
+    pub const fn with_column_major(mut self, column_major: bool) -> Self {
+        self.outline.column_major = column_major;
+        self
+    }
+
+    /// Applies a declared epilogue to alpha A B + beta C before D is rounded.
+    pub const fn with_epilogue(mut self, epilogue: Epilogue) -> Self {
+        self.outline.epilogue = epilogue;
+        self
+    }
+
+    /// Gives C and D this many rows, of which a table that comes with each call picks one for each
+    /// row of the product.
+    pub const fn with_indexed_rows(mut self, rows: usize) -> Self {
+        (self.outline.indexed_rows, self.output_rows) = (true, Some(rows));
+        self
+    }
+
+    /// Makes it `count` products, whose matrices lie one after another unless strides are set.
+    pub const fn with_batch(self, count: usize) -> Self {
+        self.with_batches([1, count])
+    }
+
+    /// Makes it `outer * inner` products, such as sequences by heads.
+    pub const fn with_batches(mut self, batches @ [_outer, _inner]: [usize; 2]) -> Self {
+        self.outline.batches = batches;
+        self.outline.unset.set(Size::Batch, false);
+        self
+    }
+
+    /// With these as its m, n, k and batch, and the rest of them unset.
+    #[doc(hidden)]
+    pub const fn with_only(self, [m, n, k, batch]: [Option<usize>; 4]) -> Self {
+        const fn take(given: Option<usize>, size: Size, unset: &mut Sizes) -> usize {
+            unset.set(size, given.is_none());
+            if let Some(given) = given { given } else { 0 }
+        }
+        let mut unset = Sizes::NONE;
+        let outline = Outline {
+            m: take(m, Size::M, &mut unset),
+            n: take(n, Size::N, &mut unset),
+            k: take(k, Size::K, &mut unset),
+            batches: [1, take(batch, Size::Batch, &mut unset)],
+            unset,
+            ..self.outline
+        };
+        Self { outline, ..self }
+    }
+
+    /// Scales A B. With 0, A and B are not read.
+    ///
+    /// It is rounded to f32 unless the output is f64. For i32 output it must be whole.
+    pub const fn with_alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Scales C. With 0, C is not read. It is rounded as alpha is.
+    pub const fn with_beta(self, beta: f64) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// The rows of the product.
+    pub const fn m(&self) -> usize {
+        self.outline.m
+    }
+
+    /// The columns of D.
+    pub const fn n(&self) -> usize {
+        self.outline.n
+    }
+
+    /// The length of each sum.
+    pub const fn k(&self) -> usize {
+        self.outline.k
+    }
+
+    /// The outer and the inner batch dimension.
+    pub const fn batches(&self) -> [usize; 2] {
+        self.outline.batches
+    }
+
+    /// The type of A and B.
+    pub const fn dtype(&self) -> DType {
+        self.outline.dtype
+    }
+
+    /// The type of C and D.
+    pub const fn output(&self) -> DType {
+        self.outline.output
+    }
+
+    /// How A and B are stored.
+    pub const fn layout(&self) -> Layout {
+        self.outline.layout
+    }
+
+    /// Whether its matrices are column-major.
+    pub const fn is_column_major(&self) -> bool {
+        self.outline.column_major
+    }
+
+    /// What is applied before D is rounded.
+    pub const fn epilogue(&self) -> Epilogue {
+        self.outline.epilogue
+    }
+
+    /// The rows of D, if they are written through a table.
+    pub const fn indexed_rows(&self) -> Option<usize> {
+        match self.output_rows {
+            None if self.outline.indexed_rows => Some(self.m()),
+            rows => rows,
+        }
+    }
+
+    /// How A and B are scaled.
+    pub const fn scaling(&self) -> Scaling {
+        self.outline.scaling
+    }
+
+    /// The scale of A B.
+    pub const fn alpha(&self) -> f64 {
+        self.alpha
+    }
+
+    /// The scale of C.
+    pub const fn beta(&self) -> f64 {
+        self.beta
+    }
+
+    /// Every operand that it has, those that hold nothing included.
+    #[doc(hidden)]
+    pub fn operands(&self) -> impl Iterator<Item = Operand> + Clone + use<> {
+        let Outline { epilogue, indexed_rows, .. } = self.outline;
+        (0..Operand::COUNT).filter_map(move |index| Operand::nth(index, epilogue, indexed_rows))
+    }
+
+    /// The same memory, described as the transposed product in the other order of storage.
+    #[doc(hidden)]
+    pub const fn mirrored(mut self) -> Self {
+        let Outline { m, n, unset, layout, column_major, .. } = self.outline;
+        self.outline = Outline {
+            m: n,
+            n: m,
+            layout: layout.mirrored(),
+            column_major: !column_major,
+            ..self.outline
+        };
+        self.outline.unset.set(Size::M, unset.has(Size::N));
+        self.outline.unset.set(Size::N, unset.has(Size::M));
+        self.spacings.swap(Operand::A.index(), Operand::B.index());
+        self.spacings.swap(Operand::ScaleA.index(), Operand::ScaleB.index());
+        self
+    }
+
+    /// The product that a kernel computes for it. The epilogue's vectors keep the user's terms.
+    #[doc(hidden)]
+    pub const fn row_major(self) -> Self {
+        if self.is_column_major() { self.mirrored() } else { self }
+    }
+
+    /// How many products there are.
+    pub(crate) const fn count(&self) -> u64 {
+        self.outline.count()
+    }
+
+    /// As in BLAS, a term that is scaled by 0 or has nothing to sum is absent, even if it holds NaN.
+    #[doc(hidden)]
+    pub const fn multiplies(&self) -> bool {
+        !self.is_zero(self.alpha) && self.k() != 0
+    }
+
+    #[doc(hidden)]
+    pub const fn reads_c(&self) -> bool {
+        !self.is_zero(self.beta)
+    }
+
+    const fn is_zero(&self, scalar: f64) -> bool {
+        if matches!(self.output(), DType::F64) { scalar == 0.0 } else { scalar as f32 == 0.0 }
+    }
+}
+
+impl fmt::Display for Gemm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut message = Message::new();
+        self.outline.describe(&mut message);
+        f.pad(message.as_str())
+    }
+}

@@ -1,0 +1,163 @@
+//! A product on a GPU, reduced once to what every kernel is judged by.
+
+use super::Gemm;
+use crate::estimate::{Constants, Split, greater, max};
+use crate::gemm::config::Signature;
+use crate::hardware::{Arch, CudaVersion, Device, Hardware, Rates};
+use crate::types::{DType, Operand};
+
+/// The multiply-adds of `wgmma` on 16-bit types, for one SM in one cycle. It doubles as the type halves.
+pub(crate) const WGMMA_RATE: u32 = 2048;
+/// Rows this far apart take the widest loads.
+pub(crate) const BEST_ALIGNMENT: u64 = 16;
+
+/// It is in the kernel's terms: a column-major product has been mirrored.
+#[derive(Clone, Copy)]
+pub(crate) struct Problem<'a> {
+    pub(crate) constants: &'a Constants,
+    /// With only the SMs that the product may use.
+    pub(crate) gpu: Hardware,
+    pub(crate) driver: Option<CudaVersion>,
+    /// The GPU's own architecture.
+    pub(crate) arch: Arch,
+    pub(crate) cycle_ns: f64,
+    pub(crate) tensor_share: f64,
+    pub(crate) shared_cycles_per_byte: f64,
+    pub(crate) l2_cycles_per_byte: f64,
+    /// Of DRAM.
+    pub(crate) sustained_bytes_per_ns: f64,
+    /// Its math is the most that may be given up.
+    pub(crate) signature: Signature,
+    pub(crate) m: u64,
+    pub(crate) n: u64,
+    pub(crate) k: u64,
+    /// How many products there are.
+    pub(crate) count: u64,
+    /// For A and B, the power of two, up to [`BEST_ALIGNMENT`], that all rows are a multiple of apart.
+    pub(crate) alignments: [u64; 2],
+    /// The bytes of A and of the Bs, in one product.
+    pub(crate) input_bytes: [f64; 2],
+    /// The bytes moved for each element of D.
+    pub(crate) output_bytes: f64,
+    /// The time to move everything once.
+    pub(crate) least_dram_ns: f64,
+    /// The time at the GPU's rated speed of arithmetic.
+    pub(crate) arithmetic_ns: f64,
+    /// The same at the speed that `wgmma` sustains.
+    pub(crate) throttled_ns: f64,
+    /// The time at the GPU's rated speed of arithmetic or of memory, whichever is the longer.
+    pub(crate) roofline_ns: f64,
+    pub(crate) multiplies: bool,
+    pub(crate) split: Split,
+    pub(crate) workspace_limit: u64,
+    pub(crate) math_required: bool,
+    pub(crate) batch_invariant: bool,
+    /// Whether the caller's m is this n.
+    pub(crate) is_mirrored: bool,
+    pub(crate) dependent_launch: bool,
+    /// Whether it is asked for as a tuner would time it: on all SMs, with the split left open, and
+    /// with rows no worse aligned than dense ones.
+    pub(crate) is_ordinary: bool,
+}
+
+impl<'a> Problem<'a> {
+    /// For a valid product.
+    pub(crate) const fn new(constants: &'a Constants, device: &Device, gemm: &Gemm) -> Self {
+        let gpu = device.limited_to(gemm.sm_limit).hardware;
+        let (a, a_is_spoilt) = alignment(gemm, Operand::A);
+        let (b, b_is_spoilt) = alignment(gemm, Operand::B);
+        let (m, n, layout, alignments) = if gemm.is_column_major() {
+            (gemm.n() as u64, gemm.m() as u64, gemm.layout().mirrored(), [b, a])
+        } else {
+            (gemm.m() as u64, gemm.n() as u64, gemm.layout(), [a, b])
+        };
+        let signature = Signature {
+            dtype: gemm.dtype(),
+            output: gemm.output(),
+            layout,
+            math: gemm.math(),
+            scaling: gemm.scaling(),
+            epilogue: gemm.epilogue(),
+            indexed_rows: gemm.indexed_rows().is_some(),
+        };
+        let k = gemm.k() as u64;
+        let (arch, rated_bytes_per_ns) =
+            (Arch::newest_for(gpu.capability), max(gpu.dram_gb_per_s as u64, 1) as f64);
+        let depth = if gemm.multiplies() { k as f64 } else { 0.0 };
+        let (line_bytes, columns) =
+            (depth * signature.dtype.bytes() as f64, n as f64 * signature.products() as f64);
+        let mut problem = Self {
+            constants,
+            gpu,
+            driver: device.driver,
+            arch,
+            tensor_share: device.hardware.tensor_share(),
+            shared_cycles_per_byte: 1.0 / constants.shared_bytes_per_cycle,
+            l2_cycles_per_byte: 1.0 / constants.l2_bytes_per_cycle,
+            sustained_bytes_per_ns: rated_bytes_per_ns * constants.dram_efficiency,
+            cycle_ns: 1000.0 / max(gpu.clock_mhz as u64, 1) as f64,
+            signature,
+            m,
+            n,
+            k,
+            count: gemm.count(),
+            alignments,
+            output_bytes: gemm.output().bytes() as f64 * if gemm.reads_c() { 2.0 } else { 1.0 },
+            input_bytes: [m as f64 * line_bytes, columns * line_bytes],
+            least_dram_ns: 0.0,
+            arithmetic_ns: 0.0,
+            throttled_ns: 0.0,
+            roofline_ns: 0.0,
+            multiplies: gemm.multiplies(),
+            split: gemm.split,
+            workspace_limit: gemm.workspace_limit,
+            math_required: gemm.math_required,
+            batch_invariant: gemm.is_batch_invariant(),
+            is_mirrored: gemm.is_column_major(),
+            dependent_launch: gemm.has_dependent_launch() && device.has_dependent_launch(),
+            is_ordinary: gpu.sms == device.sms()
+                && matches!(gemm.split, Split::Auto)
+                && gemm.multiplies()
+                && !(a_is_spoilt || b_is_spoilt),
+        };
+        let (bytes, multiplies) =
+            (problem.dram_bytes([1.0; 2]), m as f64 * columns * depth * problem.count as f64);
+        problem.arithmetic_ns =
+            multiplies * problem.cycle_ns / (problem.peak_rate() as f64 * gpu.sms as f64);
+        problem.throttled_ns = problem.arithmetic_ns / constants.wgmma_efficiency;
+        problem.least_dram_ns = bytes / problem.sustained_bytes_per_ns;
+        problem.roofline_ns = greater(problem.arithmetic_ns, bytes / rated_bytes_per_ns);
+        problem
+    }
+
+    /// What crosses the memory bus if A and B cross it so many times.
+    pub(crate) const fn dram_bytes(&self, [a_reads, b_reads]: [f64; 2]) -> f64 {
+        let ([a, b], outputs) = (self.input_bytes, self.m as u32 as f64 * self.n as u32 as f64);
+        (a * a_reads + b * b_reads + outputs * self.output_bytes) * self.count as f64
+    }
+
+    /// The multiply-adds of one SM in one cycle, with the best instructions that kernels use.
+    const fn peak_rate(&self) -> u64 {
+        let (Rates { mma, f32, f64 }, dtype) = (self.arch.rates(), self.signature.dtype);
+        let sixteen_bit = if matches!(self.arch, Arch::Sm90) { WGMMA_RATE } else { mma };
+        match dtype {
+            DType::F64 => f64 as u64,
+            _ if !self.signature.uses_tensor_cores(self.arch) => f32 as u64,
+            _ => {
+                let rate = (2 * sixteen_bit) >> dtype.bytes().ilog2();
+                max((rate as f64 * self.tensor_share) as u64, f32 as u64)
+            }
+        }
+    }
+}
+
+/// The alignment of an operand's rows, and whether its pitch or strides have made that worse.
+const fn alignment(gemm: &Gemm, operand: Operand) -> (u64, bool) {
+    const fn of(elements: u64, dtype: DType) -> u64 {
+        1 << (elements.wrapping_mul(dtype.bytes() as u64) | BEST_ALIGNMENT).trailing_zeros()
+    }
+    let storage = gemm.storage(operand);
+    let [outer, inner] = storage.effective_strides();
+    let actual = of(storage.effective_pitch() as u64 | outer | inner, storage.dtype);
+    (actual, actual < of(storage.columns as u64, storage.dtype))
+}

@@ -1,0 +1,175 @@
+//! Where each operand's elements lie.
+
+use super::Gemm;
+use super::epilogue::Role;
+use crate::types::{DType, Format, Operand, Scaling};
+
+/// What has been set of an operand's pitch, and of its outer and inner stride.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Spacing {
+    pub(crate) pitch: Option<usize>,
+    pub(crate) strides: [Option<u64>; 2],
+}
+
+impl Spacing {
+    pub(crate) const DENSE: Self = Self { pitch: None, strides: [None; 2] };
+
+    /// With a pitch of its own it takes nothing from `model`, and with strides only the pitch.
+    const fn or(self, model: Self) -> Self {
+        match self {
+            Self { pitch: Some(_), .. } => self,
+            Self { strides: [_, Some(_)], .. } => Self { pitch: model.pitch, ..self },
+            _ => model,
+        }
+    }
+}
+
+impl Gemm {
+    #[doc(hidden)]
+    pub const fn format(&self, operand: Operand) -> Format {
+        Format::of(operand, self.dtype(), self.output())
+    }
+
+    #[doc(hidden)]
+    pub const fn storage(&self, operand: Operand) -> Storage {
+        let (rows, columns, dtype) = self.shape(operand);
+        let own = self.spacings[operand.index()];
+        let Spacing { pitch, strides: [outer, inner] } = match operand {
+            Operand::C => own.or(self.spacings[Operand::D.index()]),
+            Operand::SecondB => own.or(self.spacings[Operand::B.index()]),
+            Operand::SecondScaleB => own.or(self.spacings[Operand::ScaleB.index()]),
+            Operand::RowIndices => Spacing::DENSE,
+            _ => own,
+        };
+        let pitch = if let Some(pitch) = pitch { pitch } else { columns };
+        let inner = match (inner, operand) {
+            (Some(inner), _) => inner,
+            // One bias or table serves the whole batch.
+            (_, Operand::RowIndices) => 0,
+            (_, Operand::Extra(parameter)) if !matches!(parameter.role(), Role::Matrix) => 0,
+            // The next matrix starts where the last of the overlapping rows ends.
+            _ if pitch < columns => (rows.saturating_sub(1) as u64)
+                .saturating_mul(pitch as u64)
+                .saturating_add(columns as u64),
+            _ => (rows as u64).saturating_mul(pitch as u64),
+        };
+        let batches = self.batches();
+        let outer =
+            if let Some(outer) = outer { outer } else { inner.saturating_mul(batches[1] as u64) };
+        Storage { rows, columns, pitch, batches, strides: [outer, inner], dtype }
+    }
+
+    /// The rows, columns and type of one matrix of an operand, as it is stored.
+    const fn shape(&self, operand: Operand) -> (usize, usize, DType) {
+        let (m, n, k, dtype, output) = (self.m(), self.n(), self.k(), self.dtype(), self.output());
+        let (layout, block) = (self.layout(), Scaling::BLOCK as usize);
+        let output_rows = if let Some(rows) = self.indexed_rows() { rows } else { m };
+        match (operand, self.scaling()) {
+            (Operand::A, _) => self.stored(layout.transposes_a(), m, k, dtype),
+            (Operand::B | Operand::SecondB, _) => self.stored(layout.transposes_b(), k, n, dtype),
+            (Operand::C | Operand::D, _) => self.stored(false, output_rows, n, output),
+            (Operand::RowIndices, _) => (1, m, DType::I32),
+            (Operand::Extra(parameter), _) => match (parameter.role(), parameter.dtype(output)) {
+                (Role::PerRow, dtype) => (1, m, dtype),
+                (Role::PerColumn, dtype) => (1, n, dtype),
+                (Role::Matrix, dtype) => self.stored(false, m, n, dtype),
+                (Role::Scalar | Role::PerItem | Role::Table, dtype) => (0, 0, dtype),
+            },
+            (_, Scaling::None) => (0, 0, DType::F32),
+            (_, Scaling::Tensor) => (1, 1, DType::F32),
+            (Operand::ScaleA, Scaling::Row) => (m, 1, DType::F32),
+            (Operand::ScaleA, Scaling::Block) => (m, k.div_ceil(block), DType::F32),
+            (_, Scaling::Row) => (n, 1, DType::F32),
+            (_, Scaling::Block) => (n.div_ceil(block), k.div_ceil(block), DType::F32),
+        }
+    }
+
+    /// A column-major matrix lies in memory as its transpose would in row-major order.
+    const fn stored(
+        &self,
+        transposed: bool,
+        rows: usize,
+        columns: usize,
+        dtype: DType,
+    ) -> (usize, usize, DType) {
+        if transposed == self.is_column_major() {
+            (rows, columns, dtype)
+        } else {
+            (columns, rows, dtype)
+        }
+    }
+}
+
+/// An operand as it lies in memory, in elements. Its rows are whatever is contiguous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Storage {
+    pub rows: usize,
+    pub columns: usize,
+    pub pitch: usize,
+    /// The outer and the inner batch dimension.
+    pub batches: [usize; 2],
+    pub strides: [u64; 2],
+    pub dtype: DType,
+}
+
+impl Storage {
+    /// The count and stride of each dimension but the contiguous one, innermost first.
+    pub const fn dimensions(self) -> [(u64, u64); 3] {
+        let ([outer, inner], [outer_stride, inner_stride]) = (self.batches, self.strides);
+        let rows = (self.rows as u64, self.pitch as u64);
+        [rows, (inner as u64, inner_stride), (outer as u64, outer_stride)]
+    }
+
+    /// The distance from the first element to just past the last.
+    pub const fn span(self) -> u64 {
+        let dimensions = self.dimensions();
+        let (mut span, mut rest) = (self.columns as u64, dimensions.as_slice());
+        while let [(count, stride), others @ ..] = rest {
+            if *count == 0 || span == 0 {
+                return 0;
+            }
+            (span, rest) = (span.saturating_add((*count - 1).saturating_mul(*stride)), others);
+        }
+        span
+    }
+
+    /// The pitch that a kernel is given. A lone row has none, so it never counts as unaligned.
+    pub const fn effective_pitch(self) -> usize {
+        if self.rows > 1 { self.pitch } else { 0 }
+    }
+
+    /// The strides that a kernel is given. A dimension of one has none.
+    pub const fn effective_strides(self) -> [u64; 2] {
+        let [outer, inner] = self.strides;
+        [if self.batches[0] > 1 { outer } else { 0 }, if self.batches[1] > 1 { inner } else { 0 }]
+    }
+
+    /// Whether all rows of all matrices are a multiple of `bytes` apart.
+    pub const fn rows_are_aligned(self, bytes: u64) -> bool {
+        let [outer, inner] = self.effective_strides();
+        let steps = self.effective_pitch() as u64 | outer | inner;
+        steps.wrapping_mul(self.dtype.bytes() as u64).is_multiple_of(bytes)
+    }
+
+    /// Whether the dimensions nest, in some order, so that no two elements share an address.
+    pub(crate) const fn is_nested(self) -> bool {
+        let (mut dimensions, mut span, mut round) = (self.dimensions(), self.columns as u64, 0);
+        while round < dimensions.len() {
+            let mut other = round + 1;
+            while other < dimensions.len() {
+                if dimensions[other].1 < dimensions[round].1 {
+                    dimensions.swap(round, other);
+                }
+                other += 1;
+            }
+            let (count, stride) = dimensions[round];
+            if count > 1 && stride < span {
+                return false;
+            }
+            span = span.saturating_add(count.saturating_sub(1).saturating_mul(stride));
+            round += 1;
+        }
+        true
+    }
+}

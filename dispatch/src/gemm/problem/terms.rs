@@ -1,0 +1,63 @@
+//! The terms on which a product is to be run, which steer selection.
+
+use super::Gemm;
+use crate::estimate::Split;
+use crate::types::Math;
+
+impl Gemm {
+    /// Allows kernels that give up this much precision.
+    pub const fn with_math(mut self, math: Math) -> Self {
+        (self.outline.math, self.math_required) = (math, false);
+        self
+    }
+
+    /// Allows only kernels of this math, even where one that is more exact would be faster.
+    pub const fn with_required_math(self, math: Math) -> Self {
+        Self { math_required: true, ..self.with_math(math) }
+    }
+
+    /// Overrides the selector's choice of whether and how blocks share the sums of a tile.
+    pub const fn with_split(self, split: Split) -> Self {
+        Self { split, ..self }
+    }
+
+    /// Allows only plans that need at most this much workspace. With 0, K is never split.
+    pub const fn with_workspace_limit(self, bytes: u64) -> Self {
+        Self { workspace_limit: bytes, ..self }
+    }
+
+    /// Plans as if the GPU had at most this many SMs. Persistent kernels leave the others free.
+    pub const fn with_sm_limit(self, sms: u32) -> Self {
+        Self { sm_limit: sms, ..self }
+    }
+
+    /// Gives each row of D the same bits whatever m and the batch are, on one set and GPU.
+    ///
+    /// K is then never split, which costs speed when m is small.
+    pub const fn with_batch_invariance(self, batch_invariant: bool) -> Self {
+        Self { batch_invariant, ..self }
+    }
+
+    /// Whether a kernel for sm90 or later may start while the one before it in the stream is ending.
+    /// By default it may, given a driver for CUDA 12.3 or later.
+    ///
+    /// Until that one has finished it only sets up and prefetches, so the result is the same.
+    pub const fn with_dependent_launch(self, dependent_launch: bool) -> Self {
+        Self { dependent_launch, ..self }
+    }
+
+    /// The precision that it may give up.
+    pub const fn math(&self) -> Math {
+        self.outline.math
+    }
+
+    /// Whether a row's bits must not depend on m.
+    pub const fn is_batch_invariant(&self) -> bool {
+        self.batch_invariant
+    }
+
+    /// Whether it may start before the kernel ahead of it has finished.
+    pub const fn has_dependent_launch(&self) -> bool {
+        self.dependent_launch
+    }
+}

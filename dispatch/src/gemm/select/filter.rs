@@ -1,0 +1,86 @@
+//! Whether a kernel can run a product at all.
+
+use crate::gemm::Kernel;
+use crate::gemm::config::{Form, GemmConfig, Shape, within};
+use crate::gemm::problem::Problem;
+use crate::hardware::Arch;
+use crate::mismatch::Mismatch;
+use crate::types::Math;
+
+/// The tests that do not look at m or the batch.
+#[inline]
+pub(crate) const fn suits(kernel: &Kernel, problem: &Problem<'_>) -> Result<(), Mismatch> {
+    let (own, wanted) = (&kernel.config().signature, &problem.signature);
+
+    if own.dtype as u8 != wanted.dtype as u8 {
+        Err(Mismatch::DType)
+    } else if own.output as u8 != wanted.output as u8 {
+        Err(Mismatch::Output)
+    } else if own.layout as u8 != wanted.layout as u8 {
+        Err(Mismatch::Layout)
+    } else if own.scaling as u8 != wanted.scaling as u8 {
+        Err(Mismatch::Scaling)
+    } else if !own.epilogue.is(wanted.epilogue) {
+        Err(Mismatch::Epilogue)
+    } else if own.indexed_rows != wanted.indexed_rows {
+        Err(Mismatch::IndexedRows)
+    } else if own.math as u8 != wanted.math as u8
+        && (problem.math_required || !matches!(own.math, Math::Full))
+    {
+        Err(Mismatch::Math)
+    } else if let Err(mismatch) = kernel.code().loads_on(&problem.gpu, problem.driver) {
+        Err(mismatch)
+    } else if let Some(shape) = &kernel.config().shape
+        && !(within(shape.n, problem.n) && within(shape.k, problem.k))
+    {
+        Err(Mismatch::Shape)
+    } else {
+        Ok(())
+    }
+}
+
+/// All the tests. `class` is the rounding class that a batch-invariant product is held to.
+#[inline]
+pub(crate) const fn admits(
+    kernel: &Kernel,
+    problem: &Problem<'_>,
+    class: Option<u8>,
+) -> Result<(), Mismatch> {
+    if let Err(mismatch) = suits(kernel, problem) {
+        return Err(mismatch);
+    }
+    if let Some(wanted) = class
+        && !matches!(rounding_class(kernel.config()), Some(own) if own == wanted)
+    {
+        return Err(Mismatch::BatchInvariance);
+    }
+    match &kernel.config().shape {
+        // An empty product launches nothing, so any kernel will do.
+        Some(shape) if problem.m != 0 && problem.count != 0 && !covers(shape, problem) => {
+            Err(Mismatch::Shape)
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) const fn covers(shape: &Shape, problem: &Problem<'_>) -> bool {
+    within(shape.n, problem.n)
+        && within(shape.k, problem.k)
+        && within(shape.m, problem.m)
+        && within(shape.batch, problem.count)
+}
+
+/// Kernels of one class add a row's products in the same order and precision, whatever their tiles,
+/// so long as K is whole. The skinny form, whose order depends on its tile, has none.
+pub const fn rounding_class(config: &GemmConfig) -> Option<u8> {
+    // Each of these brought other instructions, for one type or another.
+    let unit = match (config.schedule.form, config.arch) {
+        (Form::Skinny, _) => return None,
+        _ if !config.uses_tensor_cores() => 0,
+        (Form::Multistage, Arch::Sm75) => 1,
+        (Form::Multistage, arch) if !arch.is_at_least(Arch::Sm90) => 2,
+        (Form::Multistage, _) => 3,
+        _ => 4,
+    };
+    Some(2 * unit + !matches!(config.signature.math, Math::Full) as u8)
+}

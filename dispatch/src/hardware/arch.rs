@@ -1,0 +1,266 @@
+//! Architectures, and the versions of PTX and CUDA that go with them.
+
+use core::fmt;
+
+use crate::types::{DType, Math};
+
+/// A GPU's compute capability, such as 8.6.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Capability(pub(crate) u32);
+
+impl Capability {
+    /// The capability `major.minor`.
+    pub const fn new(major: u8, minor: u8) -> Self {
+        Self(major as u32 * 10 + minor as u32)
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0 / 10, self.0 % 10)
+    }
+}
+
+/// The newest CUDA release that a driver supports, such as 12.4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CudaVersion {
+    pub(crate) major: u8,
+    pub(crate) minor: u8,
+}
+
+impl CudaVersion {
+    /// CUDA `major.minor`.
+    pub const fn new(major: u8, minor: u8) -> Self {
+        Self { major, minor }
+    }
+
+    pub(crate) const fn is_older_than(self, other: Self) -> bool {
+        self.major < other.major || (self.major == other.major && self.minor < other.minor)
+    }
+}
+
+impl fmt::Display for CudaVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// A version of the PTX instruction set, such as 7.4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PtxVersion {
+    pub(crate) major: u8,
+    pub(crate) minor: u8,
+}
+
+impl PtxVersion {
+    /// PTX ISA `major.minor`.
+    pub const fn new(major: u8, minor: u8) -> Self {
+        Self { major, minor }
+    }
+
+    /// The number before the dot.
+    pub const fn major(self) -> u8 {
+        self.major
+    }
+
+    /// The number after the dot.
+    pub const fn minor(self) -> u8 {
+        self.minor
+    }
+
+    /// The oldest driver that compiles this version (PTX ISA, "Release Notes").
+    pub const fn oldest_driver(self) -> CudaVersion {
+        match (self.major, self.minor) {
+            (6, 0..=2) => CudaVersion::new(9, self.minor),
+            (6, minor) => CudaVersion::new(10, minor - 3),
+            // CUDA 12.6 brought no new PTX.
+            (8, 6..=8) => CudaVersion::new(12, self.minor + 1),
+            (major, minor) => CudaVersion::new(major.saturating_add(4), minor),
+        }
+    }
+}
+
+impl fmt::Display for PtxVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// An architecture that kernels are baked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Arch {
+    /// Turing: T4, RTX 20.
+    Sm75,
+    /// Ampere: A100, A30.
+    Sm80,
+    /// Ampere: A10, RTX 30.
+    Sm86,
+    /// Jetson Orin.
+    Sm87,
+    /// Ada: L4, L40, RTX 40.
+    Sm89,
+    /// Hopper: H100, H200.
+    Sm90,
+    /// Hopper and nothing later.
+    Sm90a,
+    /// Blackwell: B200.
+    Sm100,
+    /// Blackwell: RTX 50.
+    Sm120,
+    /// Blackwell: DGX Spark.
+    Sm121,
+}
+
+struct Facts {
+    name: &'static str,
+    capability: Capability,
+    /// The PTX version that introduced the target.
+    ptx: PtxVersion,
+    /// The most that one block can opt into (CUDA programming guide, "Compute Capabilities").
+    shared_kib: u32,
+    threads_per_sm: u32,
+    rates: Rates,
+}
+
+/// The multiply-adds that one SM sustains in one cycle.
+pub(crate) struct Rates {
+    /// Of 16-bit inputs into f32, by `mma.sync`.
+    pub(crate) mma: u32,
+    pub(crate) f32: u32,
+    pub(crate) f64: u32,
+}
+
+impl Arch {
+    /// Every architecture, oldest first.
+    pub const ALL: &[Self] = &[
+        Self::Sm75,
+        Self::Sm80,
+        Self::Sm86,
+        Self::Sm87,
+        Self::Sm89,
+        Self::Sm90,
+        Self::Sm90a,
+        Self::Sm100,
+        Self::Sm120,
+        Self::Sm121,
+    ];
+
+    const fn facts(self) -> Facts {
+        // The GeForce parts, sm86 and sm120, accumulate in f32 at half rate. Hopper's `mma.sync` has
+        // about 60% of the rate of its `wgmma`.
+        let (name, capability, ptx, shared_kib, threads_per_sm, [mma, f32, f64]) = match self {
+            Self::Sm75 => ("sm75", 75, (6, 3), 64, 1024, [512, 64, 2]),
+            Self::Sm80 => ("sm80", 80, (7, 0), 163, 2048, [1024, 64, 64]),
+            Self::Sm86 => ("sm86", 86, (7, 1), 99, 1536, [256, 128, 2]),
+            Self::Sm87 => ("sm87", 87, (7, 4), 163, 1536, [1024, 128, 2]),
+            Self::Sm89 => ("sm89", 89, (7, 8), 99, 1536, [512, 128, 2]),
+            Self::Sm90 => ("sm90", 90, (7, 8), 227, 2048, [1280, 128, 128]),
+            Self::Sm90a => ("sm90a", 90, (8, 0), 227, 2048, [1280, 128, 128]),
+            Self::Sm100 => ("sm100", 100, (8, 6), 227, 2048, [1024, 128, 64]),
+            Self::Sm120 => ("sm120", 120, (8, 7), 99, 1536, [256, 128, 2]),
+            Self::Sm121 => ("sm121", 121, (8, 8), 99, 1536, [256, 128, 2]),
+        };
+        let (capability, ptx) = (Capability(capability), PtxVersion::new(ptx.0, ptx.1));
+        Facts { name, capability, ptx, shared_kib, threads_per_sm, rates: Rates { mma, f32, f64 } }
+    }
+
+    /// The oldest architecture that multiplies this type. Every later one does too.
+    #[doc(hidden)]
+    pub const fn oldest_with(dtype: DType, math: Math) -> Self {
+        match (dtype, math) {
+            (DType::E4m3 | DType::E5m2, _) => Self::Sm89,
+            (DType::Bf16, _) | (_, Math::Tf32) => Self::Sm80,
+            _ => Self::Sm75,
+        }
+    }
+
+    /// Whether it has all that `other` brought, `wgmma` aside.
+    #[doc(hidden)]
+    pub const fn is_at_least(self, other: Self) -> bool {
+        self.capability().0 >= other.capability().0
+    }
+
+    /// Whether its kernels wait for the one before them by themselves, as a dependent launch requires.
+    #[doc(hidden)]
+    pub const fn can_start_early(self) -> bool {
+        self.is_at_least(Self::Sm90)
+    }
+
+    pub(crate) const fn rates(self) -> Rates {
+        self.facts().rates
+    }
+
+    pub(crate) const fn threads_per_sm(self) -> u32 {
+        self.facts().threads_per_sm
+    }
+
+    /// What an SM must have on its way from DRAM, to get its share of the bandwidth. These are the
+    /// figures that CUB has settled on.
+    #[doc(hidden)]
+    pub const fn bytes_in_flight(self) -> u32 {
+        1024 * match self.capability().0 {
+            ..80 => 12,
+            80..90 => 16,
+            90..100 => 48,
+            _ => 64,
+        }
+    }
+
+    /// Whether ptxas turns fp8 `mma.sync` into conversions and f16 multiplies.
+    #[doc(hidden)]
+    pub const fn emulates_fp8_mma(self) -> bool {
+        matches!(self, Self::Sm90 | Self::Sm90a | Self::Sm100)
+    }
+
+    /// Elsewhere, f64 `mma` is no faster than the two f64 units that it runs on.
+    pub(crate) const fn has_f64_tensor_cores(self) -> bool {
+        self.rates().f64 > 2
+    }
+
+    /// The name in a manifest, such as `"sm80"`.
+    pub const fn name(self) -> &'static str {
+        self.facts().name
+    }
+
+    /// The capability of the GPUs that have this architecture.
+    pub const fn capability(self) -> Capability {
+        self.facts().capability
+    }
+
+    /// The oldest PTX version that can name this architecture as its target.
+    #[doc(hidden)]
+    pub const fn oldest_ptx(self) -> PtxVersion {
+        self.facts().ptx
+    }
+
+    /// The most shared memory that one block can have, in bytes.
+    pub const fn shared_bytes_per_block(self) -> u32 {
+        self.facts().shared_kib * 1024
+    }
+
+    /// Whether a GPU runs this architecture's PTX. Later GPUs do, except for an `a` target.
+    pub const fn runs_on(self, gpu: Capability) -> bool {
+        match self {
+            Self::Sm90a => gpu.0 == self.capability().0,
+            _ => gpu.0 >= self.capability().0,
+        }
+    }
+
+    /// The newest portable architecture that a GPU runs, or else the oldest of all.
+    pub(crate) const fn newest_for(gpu: Capability) -> Self {
+        let mut index = Self::ALL.len() - 1;
+        while index > 0
+            && (!Self::ALL[index].runs_on(gpu) || matches!(Self::ALL[index], Self::Sm90a))
+        {
+            index -= 1;
+        }
+        Self::ALL[index]
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,9 @@
+//! Architectures and GPUs.
+
+mod arch;
+mod device;
+
+pub(crate) use self::arch::Rates;
+pub use self::arch::{Arch, Capability, CudaVersion, PtxVersion};
+pub(crate) use self::device::Label;
+pub use self::device::{Device, Hardware, reserved_shared_bytes};

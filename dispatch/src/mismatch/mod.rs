@@ -1,0 +1,178 @@
+//! Why a kernel cannot run a product.
+
+mod invalid;
+
+use core::fmt;
+
+pub use self::invalid::InvalidGemm;
+use crate::estimate::MAX_COUNT;
+use crate::hardware::{CudaVersion, PtxVersion};
+use crate::message::Message;
+
+/// Why a kernel cannot run a product on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mismatch {
+    /// The product itself is at fault.
+    Invalid(InvalidGemm),
+    /// The transform's length was never given.
+    NoLength,
+    /// It is for another transform.
+    Expression,
+    /// It takes inputs of another type.
+    DType,
+    /// It gives output of another type.
+    Output,
+    /// It takes another layout.
+    Layout,
+    /// It applies other scales.
+    Scaling,
+    /// It applies another epilogue.
+    Epilogue,
+    /// It writes the rows of D through a table and the product does not, or the reverse.
+    IndexedRows,
+    /// It gives up precision that the product does not allow it to, or has another math than the
+    /// product requires.
+    Math,
+    /// It has another algorithm, or other lanes, than were asked for.
+    Algorithm,
+    /// The device does not run its architecture's PTX.
+    Arch,
+    /// The device has too little shared memory.
+    #[non_exhaustive]
+    SharedMemory {
+        /// The bytes that a block needs.
+        needed: u32,
+        /// The bytes that the device allows.
+        limit: u32,
+    },
+    /// The driver is older than the PTX.
+    #[non_exhaustive]
+    Driver {
+        /// The version that the kernel declares.
+        ptx: PtxVersion,
+        /// The driver's version.
+        found: CudaVersion,
+    },
+    /// It was baked without PTX, and none of its cubins is for this GPU.
+    NoCubin,
+    /// It was baked without PTX, and the driver is older than its cubin.
+    #[non_exhaustive]
+    Toolkit {
+        /// The release of the ptxas that made the cubin.
+        toolkit: CudaVersion,
+        /// The driver's version.
+        found: CudaVersion,
+    },
+    /// It was baked for other shapes.
+    Shape,
+    /// Its sums would not have the same bits at every m.
+    BatchInvariance,
+    /// The product has more tiles than a grid has blocks.
+    Grid,
+    /// It cannot split K as the product demands.
+    Split,
+    /// The split that the product demands takes more workspace than it allows.
+    #[non_exhaustive]
+    Workspace {
+        /// The bytes that the split needs.
+        needed: u64,
+        /// The bytes that the product allows.
+        limit: u64,
+    },
+}
+
+impl Mismatch {
+    /// How close the kernel came to running.
+    const fn progress(self) -> u8 {
+        match self {
+            Self::Invalid(_) | Self::NoLength | Self::Expression => 0,
+            Self::DType => 1,
+            Self::Output => 2,
+            Self::Layout => 3,
+            Self::Scaling => 4,
+            Self::Epilogue => 5,
+            Self::IndexedRows => 6,
+            Self::Math | Self::Algorithm => 7,
+            Self::Arch => 8,
+            Self::SharedMemory { .. } => 9,
+            Self::NoCubin => 10,
+            Self::Driver { .. } | Self::Toolkit { .. } => 11,
+            Self::BatchInvariance => 12,
+            Self::Shape => 13,
+            Self::Grid => 14,
+            Self::Split => 15,
+            Self::Workspace { .. } => 16,
+        }
+    }
+
+    /// Whether this kernel came closer to running than one that failed with `other`.
+    pub(crate) const fn is_nearer_than(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::SharedMemory { needed, .. }, Self::SharedMemory { needed: other, .. }) => {
+                needed < other
+            }
+            (Self::Driver { ptx, .. }, Self::Driver { ptx: other, .. }) => {
+                ptx.oldest_driver().is_older_than(other.oldest_driver())
+            }
+            (Self::Workspace { needed, .. }, Self::Workspace { needed: other, .. }) => {
+                needed < other
+            }
+            _ => self.progress() > other.progress(),
+        }
+    }
+
+    pub(crate) const fn describe(self, out: &mut Message) {
+        match self {
+            Self::Invalid(invalid) => {
+                invalid.describe(out);
+                out
+            }
+            Self::NoLength => {
+                out.text("nothing has set the length; call `with_len` or `with_shape`")
+            }
+            Self::Expression => out.text("is for another transform"),
+            Self::Algorithm => out.text("has another algorithm"),
+            Self::DType => out.text("takes another input type"),
+            Self::Output => out.text("gives another output type"),
+            Self::Layout => out.text("takes another layout"),
+            Self::Scaling => out.text("applies other scales"),
+            Self::Epilogue => out.text("applies another epilogue"),
+            Self::IndexedRows => out.text("places the rows of D in another way"),
+            Self::Math => out.text("has another math than was allowed or required"),
+            Self::Shape => out.text("was baked for other shapes"),
+            Self::BatchInvariance => out.text("sums in another order than it would at other m"),
+            Self::Split => out.text("cannot split K so"),
+            Self::Arch => out.text("is for an architecture that this GPU does not run"),
+            Self::SharedMemory { needed, limit } => {
+                out.text("needs ").number(needed as u64).text(" bytes of shared memory, ");
+                out.text("and the GPU allows ").number(limit as u64)
+            }
+            Self::Driver { ptx, found } => {
+                let needed = ptx.oldest_driver();
+                out.text("is PTX ").version(ptx.major, ptx.minor);
+                out.text(", which needs a driver for CUDA ").version(needed.major, needed.minor);
+                out.text(", and this one is for CUDA ").version(found.major, found.minor)
+            }
+            Self::NoCubin => out.text("has no PTX, and no cubin for this GPU"),
+            Self::Toolkit { toolkit, found } => {
+                out.text("is a cubin from CUDA ").version(toolkit.major, toolkit.minor);
+                out.text(", which needs a driver for CUDA ").version(toolkit.major, 0);
+                out.text(", and this one is for CUDA ").version(found.major, found.minor)
+            }
+            Self::Workspace { needed, limit } => {
+                out.text("needs ").number(needed).text(" bytes of workspace for that split, ");
+                out.text("and the limit is ").number(limit)
+            }
+            Self::Grid => out.text("needs more than ").number(MAX_COUNT).text(" blocks"),
+        };
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut message = Message::new();
+        self.describe(&mut message);
+        f.pad(message.as_str())
+    }
+}

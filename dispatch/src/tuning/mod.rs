@@ -1,0 +1,7 @@
+//! What the offline and the online tuner share.
+
+mod race;
+mod record;
+
+pub use self::race::{Lane, Race, Standing};
+pub use self::record::{Clock, Entry, FORMAT, GENERATOR, Quoted, Recipe, Subject, write_file};

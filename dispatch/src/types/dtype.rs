@@ -1,0 +1,145 @@
+//! Element types.
+
+use core::fmt;
+
+use super::precision::Math;
+
+/// The type of a buffer's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// IEEE 754 binary16.
+    F16,
+    /// bfloat16: the upper half of an `f32`.
+    Bf16,
+    /// IEEE 754 binary32.
+    F32,
+    /// An 8-bit float with 4 bits of exponent, up to 448 and without infinities.
+    E4m3,
+    /// An 8-bit float with 5 bits of exponent: the upper half of an `f16`.
+    E5m2,
+    /// An 8-bit signed integer.
+    I8,
+    /// A 32-bit signed integer.
+    I32,
+    /// IEEE 754 binary64.
+    F64,
+    /// A 64-bit signed integer, which only transforms have.
+    I64,
+}
+
+impl DType {
+    /// Every type.
+    pub const ALL: &[Self] = &[
+        Self::F16,
+        Self::Bf16,
+        Self::F32,
+        Self::E4m3,
+        Self::E5m2,
+        Self::I8,
+        Self::I32,
+        Self::F64,
+        Self::I64,
+    ];
+
+    /// The name in a manifest, such as `"bf16"`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+            Self::E4m3 => "e4m3",
+            Self::E5m2 => "e5m2",
+            Self::I8 => "i8",
+            Self::I32 => "i32",
+            Self::F64 => "f64",
+            Self::I64 => "i64",
+        }
+    }
+
+    /// The same, except that f32 with tf32 math is `"tf32"`.
+    #[doc(hidden)]
+    pub const fn name_under(self, math: Math) -> &'static str {
+        if matches!(math, Math::Tf32) { math.name() } else { self.name() }
+    }
+
+    /// The type with this name or a common alias (`fp16`, `half`, `bfloat16`), in any letter case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| {
+            let aliases: &[&str] = match dtype {
+                Self::F16 => &["f16", "fp16", "float16", "half"],
+                Self::Bf16 => &["bf16", "bfloat16"],
+                Self::F32 => &["f32", "fp32", "float32", "float"],
+                Self::E4m3 => &["e4m3", "f8e4m3", "fp8_e4m3", "float8_e4m3fn"],
+                Self::E5m2 => &["e5m2", "f8e5m2", "fp8_e5m2", "float8_e5m2"],
+                Self::I8 => &["i8", "s8", "int8"],
+                Self::I32 => &["i32", "s32", "int32"],
+                Self::F64 => &["f64", "fp64", "float64", "double"],
+                Self::I64 => &["i64", "s64", "int64"],
+            };
+            aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))
+        })
+    }
+
+    /// The size of one element.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 | Self::I32 => 4,
+            Self::F64 | Self::I64 => 8,
+            Self::E4m3 | Self::E5m2 | Self::I8 => 1,
+        }
+    }
+
+    /// The types of C and D for inputs of this type, the default first.
+    pub const fn outputs(self) -> &'static [Self] {
+        match self {
+            Self::F16 => &[Self::F16, Self::F32],
+            Self::Bf16 => &[Self::Bf16, Self::F32],
+            Self::F32 => &[Self::F32],
+            Self::E4m3 => &[Self::Bf16, Self::F16, Self::F32, Self::E4m3],
+            Self::E5m2 => &[Self::Bf16, Self::F16, Self::F32, Self::E5m2],
+            Self::I8 => &[Self::I32, Self::Bf16, Self::F16, Self::F32, Self::I8],
+            Self::I32 => &[Self::I32],
+            Self::F64 => &[Self::F64],
+            Self::I64 => &[Self::I64],
+        }
+    }
+
+    /// The type in which products of this type are summed: f32, f64, i32 or i64. It holds every value.
+    pub const fn sum_type(self) -> Self {
+        match self {
+            Self::I8 | Self::I32 => Self::I32,
+            Self::F64 | Self::I64 => self,
+            _ => Self::F32,
+        }
+    }
+
+    /// The type in which alpha, beta and the epilogue work, for output of this type.
+    #[doc(hidden)]
+    pub const fn working_type(self) -> Self {
+        if matches!(self, Self::I8) { Self::F32 } else { self.sum_type() }
+    }
+
+    /// A scalar's bits in this type, which is f32, f64, i32 or i64.
+    #[doc(hidden)]
+    pub const fn bits_of(self, scalar: f64) -> u64 {
+        match self {
+            Self::F64 => scalar.to_bits(),
+            Self::I64 => (scalar as i64).cast_unsigned(),
+            Self::I32 => (scalar as i32).cast_unsigned() as u64,
+            _ => (scalar as f32).to_bits() as u64,
+        }
+    }
+
+    /// Whether it is one of the 8-bit floats.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::E4m3 | Self::E5m2)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

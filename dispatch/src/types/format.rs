@@ -1,0 +1,45 @@
+//! How an operand's values are stored.
+
+use super::dtype::DType;
+use super::operand::Operand;
+
+/// The stored form of one operand. Sizes in bytes come from here, since two operands need not agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    /// One element after another.
+    Plain(DType),
+}
+
+impl Format {
+    /// That of an operand, in a product of these types.
+    pub(crate) const fn of(operand: Operand, dtype: DType, output: DType) -> Self {
+        Self::Plain(match operand {
+            Operand::A | Operand::B | Operand::SecondB => dtype,
+            Operand::C | Operand::D => output,
+            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => DType::F32,
+            Operand::RowIndices => DType::I32,
+            Operand::Extra(parameter) => parameter.dtype(output),
+        })
+    }
+
+    /// The type of its buffer's elements.
+    pub const fn dtype(self) -> DType {
+        match self {
+            Self::Plain(dtype) => dtype,
+        }
+    }
+
+    /// The bytes that this many values take.
+    pub const fn bytes(self, values: u64) -> u64 {
+        match self {
+            Self::Plain(dtype) => values.saturating_mul(dtype.bytes() as u64),
+        }
+    }
+
+    /// The whole values in this many bytes.
+    pub const fn values(self, bytes: u64) -> u64 {
+        match self {
+            Self::Plain(dtype) => bytes / dtype.bytes() as u64,
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The matrices of a product.
+
+use core::fmt;
+
+use crate::gemm::problem::{Epilogue, Parameter};
+use crate::message::Message;
+
+/// How A and B are stored: `T` marks one stored transposed. For a column-major product, the letters
+/// are BLAS's `transa` and `transb`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Layout {
+    /// A is m x k and B is k x n.
+    NN,
+    /// A is m x k and B is n x k: a Linear layer.
+    NT,
+    /// A is k x m and B is k x n.
+    TN,
+    /// A is k x m and B is n x k.
+    TT,
+}
+
+impl Layout {
+    /// All four layouts.
+    pub const ALL: &[Self] = &[Self::NN, Self::NT, Self::TN, Self::TT];
+
+    /// The name in a manifest, such as `"nt"`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::NN => "nn",
+            Self::NT => "nt",
+            Self::TN => "tn",
+            Self::TT => "tt",
+        }
+    }
+
+    /// The layout with this name, in any letter case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|layout| layout.name().eq_ignore_ascii_case(name))
+    }
+
+    /// Whether A is stored as k x m.
+    pub const fn transposes_a(self) -> bool {
+        matches!(self, Self::TN | Self::TT)
+    }
+
+    /// Whether B is stored as n x k.
+    pub const fn transposes_b(self) -> bool {
+        matches!(self, Self::NT | Self::TT)
+    }
+
+    /// The layout of the transposed product, in which B comes first.
+    #[doc(hidden)]
+    pub const fn mirrored(self) -> Self {
+        match self {
+            Self::NT => Self::TN,
+            Self::TN => Self::NT,
+            same => same,
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// One of the things that a product reads or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operand {
+    /// The left factor.
+    A,
+    /// The right factor.
+    B,
+    /// The addend.
+    C,
+    /// The output.
+    D,
+    /// The scales of A, as its [`Scaling`](crate::Scaling) lays them out.
+    ScaleA,
+    /// The scales of B.
+    ScaleB,
+    /// The right factor of an epilogue's second product.
+    SecondB,
+    /// Its scales.
+    SecondScaleB,
+    /// The row of D that each row of the product goes to.
+    RowIndices,
+    /// A parameter of the epilogue, from [`Epilogue::operand`].
+    Extra(&'static Parameter),
+}
+
+impl Operand {
+    /// Those that a product can have without an epilogue.
+    #[doc(hidden)]
+    pub const PLAIN: [Self; 6] = [Self::A, Self::B, Self::C, Self::D, Self::ScaleA, Self::ScaleB];
+    const FIRST_EXTRA: usize = 9;
+    /// Every [`Self::index`] is below this.
+    #[doc(hidden)]
+    pub const COUNT: usize = Self::FIRST_EXTRA + Epilogue::MAX_PARAMETERS;
+
+    #[doc(hidden)]
+    pub const fn index(self) -> usize {
+        match self {
+            Self::A => 0,
+            Self::B => 1,
+            Self::C => 2,
+            Self::D => 3,
+            Self::ScaleA => 4,
+            Self::ScaleB => 5,
+            Self::SecondB => 6,
+            Self::SecondScaleB => 7,
+            Self::RowIndices => 8,
+            Self::Extra(parameter) => Self::FIRST_EXTRA + parameter.index as usize,
+        }
+    }
+
+    /// The operand with this index, if a product of this kind has one.
+    pub(crate) const fn nth(index: usize, epilogue: Epilogue, indexed_rows: bool) -> Option<Self> {
+        match index {
+            0..6 => Some(Self::PLAIN[index]),
+            6 if epilogue.products() > 1 => Some(Self::SecondB),
+            7 if epilogue.products() > 1 => Some(Self::SecondScaleB),
+            8 if indexed_rows => Some(Self::RowIndices),
+            Self::FIRST_EXTRA.. if index - Self::FIRST_EXTRA < epilogue.parameters().len() => {
+                Some(Self::Extra(&epilogue.parameters()[index - Self::FIRST_EXTRA]))
+            }
+            _ => None,
+        }
+    }
+
+    /// The part that it plays in the transposed product.
+    #[doc(hidden)]
+    pub const fn mirrored(self) -> Self {
+        match self {
+            Self::A => Self::B,
+            Self::B => Self::A,
+            Self::ScaleA => Self::ScaleB,
+            Self::ScaleB => Self::ScaleA,
+            other => other,
+        }
+    }
+
+    pub(crate) const fn describe(self, out: &mut Message) -> &mut Message {
+        let name = match self {
+            Self::A => "A",
+            Self::B => "B",
+            Self::C => "C",
+            Self::D => "D",
+            Self::ScaleA => "A's scale matrix",
+            Self::ScaleB => "B's scale matrix",
+            Self::SecondB => "the second B",
+            Self::SecondScaleB => "the second B's scale matrix",
+            Self::RowIndices => "the table of rows",
+            Self::Extra(parameter) => return out.text("`").text(parameter.name()).text("`"),
+        };
+        out.text(name)
+    }
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.describe(&mut Message::new()).as_str())
+    }
+}
