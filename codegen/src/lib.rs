@@ -21,6 +21,7 @@ mod spelling;
 mod streaming;
 mod sweep;
 mod table;
+mod tiles;
 mod tuned;
 
 use std::fmt;

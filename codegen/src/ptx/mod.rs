@@ -51,7 +51,7 @@ pub(crate) use shuffle::doublings;
 pub(crate) use sum::{LongSum, Sum};
 pub(crate) use tensor::TensorMap;
 pub(crate) use value::{IntoValue, Pred, Scalar, U16, U32, U64, Value};
-pub(crate) use warpgroup::{Batch, Descriptor, Retired, WARPGROUP_SIZE};
+pub(crate) use warpgroup::{Descriptor, WARPGROUP_SIZE};
 
 use value::{Operand, REGISTER_CLASSES};
 
@@ -94,6 +94,10 @@ impl Builder {
             follows_a_kernel: false,
         };
         Self { arch, body: RefCell::new(body) }
+    }
+
+    pub(crate) fn arch(&self) -> Arch {
+        self.arch
     }
 
     pub(crate) fn constant<T: Scalar>(&self, constant: T) -> Value<'_, T> {

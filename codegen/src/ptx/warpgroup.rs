@@ -2,6 +2,7 @@
 
 use tilebake_dispatch::DType;
 
+use super::number::type_name;
 use super::{Builder, Shared, Sum, U32, U64, Vector};
 
 pub(crate) const WARPGROUP_SIZE: u32 = 128;
@@ -55,12 +56,9 @@ impl<'k> Descriptor<'k> {
 }
 
 /// Multiplies that are being issued, after a fence and before a commit.
-pub(crate) struct Batch<'k>(&'k Builder);
+pub(crate) struct OpenBatch<'k>(&'k Builder);
 
-/// Proof of a wait, after which the batches that it covers no longer read shared memory.
-pub(crate) struct Retired(());
-
-impl<'k> Batch<'k> {
+impl<'k> OpenBatch<'k> {
     /// Multiplies 64 rows of A by the columns of B that `sums` has room for, over 32 bytes of K.
     /// Unless `accumulate` is set, the product replaces the sums.
     #[track_caller]
@@ -72,15 +70,13 @@ impl<'k> Batch<'k> {
         accumulate: bool,
     ) {
         let (n, depth) = (2 * sums.len(), 32 / dtype.bytes());
-        let (types, options) = match dtype {
-            DType::I8 => ("s32.s8.s8".to_owned(), String::new()),
-            DType::F32 => ("f32.tf32.tf32".to_owned(), ",1,1".to_owned()),
-            _ if dtype.is_fp8() => (format!("f32.{dtype}.{dtype}"), ",1,1".to_owned()),
-            _ => (
-                format!("f32.{dtype}.{dtype}"),
-                format!(",1,1,{},{}", u8::from(a.transposed), u8::from(b.transposed)),
-            ),
-        };
+        let input = if dtype == DType::F32 { "tf32" } else { type_name(dtype) };
+        let types = format!("{}.{input}.{input}", type_name(dtype.sum_type()));
+        // Floats have a sign for each factor, and those of 16 bits can be transposed.
+        let mut options = String::from(if dtype == DType::I8 { "" } else { ",1,1" });
+        if dtype.bytes() == 2 {
+            options += &format!(",{},{}", u8::from(a.transposed), u8::from(b.transposed));
+        }
         let sums: Vec<_> = sums.iter().map(|sum| sum.peek()).collect();
         let (sums, a, b, accumulate) = (Vector(&sums), a.bits(), b.bits(), u8::from(accumulate));
         self.0.emit(format_args!(
@@ -92,18 +88,17 @@ impl<'k> Batch<'k> {
 impl Builder {
     /// Starts one group of multiplies. Their sums may not be touched until a wait covers it.
     #[track_caller]
-    pub(crate) fn start_batch<'k>(&'k self, issue: impl FnOnce(&Batch<'k>)) {
+    pub(crate) fn start_batch<'k>(&'k self, issue: impl FnOnce(&OpenBatch<'k>)) {
         self.require(8, 0);
         self.emit(format_args!("wgmma.fence.sync.aligned"));
-        issue(&Batch(self));
+        issue(&OpenBatch(self));
         self.emit(format_args!("wgmma.commit_group.sync.aligned"));
     }
 
     /// Waits for all but the newest `pending` batches.
     #[track_caller]
-    pub(crate) fn wait_batches(&self, pending: u32) -> Retired {
+    pub(crate) fn wait_batches(&self, pending: u32) {
         self.emit(format_args!("wgmma.wait_group.sync.aligned {pending}"));
-        Retired(())
     }
 
     /// Returns all but this many registers of each of the warpgroup's threads to the block's pool.

@@ -3,7 +3,8 @@
 use tilebake_dispatch::internal::{Schedule, Shape, Signature};
 use tilebake_dispatch::{Arch, DType, Form, Tile};
 
-use super::{Overrides, fit, has_wgmma, skinny};
+use super::forms::skinny;
+use super::{Overrides, fit, has_wgmma};
 
 /// A tile whose depth is in bytes, and the choices that go with it.
 #[derive(Clone, Copy)]

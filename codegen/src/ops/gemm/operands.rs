@@ -2,11 +2,14 @@
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::internal::{GemmArgs, GemmConfig, MatrixArgs, Shape, Signature};
-use tilebake_dispatch::{DType, Operand, Parameter, Scaling};
+use tilebake_dispatch::internal::{
+    GemmArgs, GemmConfig, MAPPED_OPERANDS, MatrixArgs, Shape, Signature,
+};
+use tilebake_dispatch::{Layout, Operand, Parameter, Scaling};
 
-use super::matrix::{Extent, Matrix, Point, WORD_BYTES};
-use crate::ptx::{Builder, Global, Number, Pred, Scalar, U32, U64, Value};
+use crate::ptx::{Builder, Global, Number, Pred, Scalar, TensorMap, U32, U64, Value};
+use crate::tiles::matrix::{Extent, Matrix, Point, WORD_BYTES};
+use crate::tiles::shared::Major;
 
 /// Reads a field of [`GemmArgs`].
 macro_rules! argument {
@@ -15,11 +18,28 @@ macro_rules! argument {
     };
 }
 
-pub(super) use argument;
+/// Reads one of its divisors.
+macro_rules! divisor {
+    ($k:expr, $($field:ident).+) => {
+        crate::tiles::divisor::Divisor::argument(
+            $k,
+            std::mem::offset_of!(tilebake_dispatch::internal::GemmArgs, divisors.$($field).+),
+        )
+    };
+}
+
+pub(super) use {argument, divisor};
 
 /// The matrices that A multiplies.
 pub(super) fn weights(signature: Signature) -> &'static [Operand] {
     &[Operand::B, Operand::SecondB][..signature.products() as usize]
+}
+
+/// Which of a factor's dimensions is contiguous.
+pub(super) fn major(layout: Layout, operand: Operand) -> Major {
+    let along_k =
+        if operand == Operand::A { !layout.transposes_a() } else { layout.transposes_b() };
+    if along_k { Major::K } else { Major::Mn }
 }
 
 fn matrix_offset(operand: Operand) -> usize {
@@ -107,28 +127,29 @@ impl<'k> Operands<'k> {
         (self.field::<u32>(operand, offset_of!(MatrixArgs, flags)) & flag).ne(0)
     }
 
+    pub(super) fn tensor_map(self, operand: Operand) -> TensorMap<'k> {
+        let place = MAPPED_OPERANDS.iter().position(|&mapped| mapped == operand);
+        self.k.tensor_map(place.expect("only factors and D are asked for"))
+    }
+
     /// How L2 should treat a factor.
     pub(super) fn eviction_policy(self, operand: Operand) -> U64<'k> {
         self.k.eviction_policy(self.has(operand, MatrixArgs::READ_ONCE))
     }
 
+    /// A factor, or an operand that has the sides of D.
     pub(super) fn matrix(self, operand: Operand) -> Matrix<'k> {
         let signature = self.config.signature;
-        let (rows, columns, dtype) = match operand {
-            Operand::A if signature.layout.transposes_a() => {
-                (self.depth(), self.m(), signature.dtype)
-            }
-            Operand::A => (self.m(), self.depth(), signature.dtype),
-            Operand::B | Operand::SecondB if signature.layout.transposes_b() => {
-                (self.n(), self.depth(), signature.dtype)
-            }
-            Operand::B | Operand::SecondB => (self.depth(), self.n(), signature.dtype),
-            // A scale is looked up by the row or column of D that it belongs to.
-            Operand::ScaleA => (self.m(), self.depth(), DType::F32),
-            Operand::ScaleB | Operand::SecondScaleB => (self.n(), self.depth(), DType::F32),
-            Operand::Extra(parameter) => (self.m(), self.n(), parameter.dtype(signature.output)),
-            _ => (self.m(), self.n(), signature.output),
-        };
+        if operand != Operand::A && !weights(signature).contains(&operand) {
+            return self.with_sides(operand, [self.m(), self.n()]);
+        }
+        let side = if operand == Operand::A { Self::m } else { Self::n };
+        let sides = major(signature.layout, operand).orient(side, Self::depth);
+        self.with_sides(operand, sides.map(|side| side(self)))
+    }
+
+    fn with_sides(self, operand: Operand, [rows, columns]: [Extent<'k>; 2]) -> Matrix<'k> {
+        let dtype = self.config.signature.format(operand).dtype();
         let first = Global::new(self.field(operand, offset_of!(MatrixArgs, address)));
         let steps = self.batch_steps(operand).into_iter().flatten();
         let base = steps.fold(first, |base, (index, stride)| base.far_strided(stride, index));
@@ -153,11 +174,13 @@ impl<'k> Operands<'k> {
     /// The scale of a row of A or a column of a B, in block number `block` along K. 0 outside D.
     #[track_caller]
     pub(super) fn scale(self, factor: Operand, line: U32<'k>, block: U32<'k>) -> Number<'k> {
-        let scales = self.matrix(match factor {
-            Operand::A => Operand::ScaleA,
-            Operand::B => Operand::ScaleB,
-            _ => Operand::SecondScaleB,
-        });
+        // A scale is looked up by the row or column of D that it belongs to.
+        let scales = if factor == Operand::A {
+            self.with_sides(Operand::ScaleA, [self.m(), self.depth()])
+        } else {
+            let scales = if factor == Operand::B { Operand::ScaleB } else { Operand::SecondScaleB };
+            self.with_sides(scales, [self.n(), self.depth()])
+        };
         let is_shared = self.config.signature.scaling == Scaling::Block && factor != Operand::A;
         let row = if is_shared { line / Scaling::BLOCK } else { line };
         scales
@@ -167,13 +190,12 @@ impl<'k> Operands<'k> {
 
     /// For the product with this B. It includes the scales of whole tensors.
     pub(super) fn alpha(self, weights: Operand) -> Number<'k> {
-        let (alpha, zero) = (self.working_number(offset_of!(GemmArgs, alpha)), self.k.constant(0));
-        match self.config.signature.scaling {
-            Scaling::Tensor => {
-                self.scale(Operand::A, zero, zero) * self.scale(weights, zero, zero) * alpha
-            }
-            _ => alpha,
+        let alpha = self.working_number(offset_of!(GemmArgs, alpha));
+        if self.config.signature.scaling != Scaling::Tensor {
+            return alpha;
         }
+        let zero = self.k.constant(0);
+        self.scale(Operand::A, zero, zero) * self.scale(weights, zero, zero) * alpha
     }
 
     pub(super) fn beta(self) -> Number<'k> {

@@ -3,8 +3,8 @@
 use tilebake_dispatch::Scaling;
 
 use super::{Axis, Line, Output, Source};
-use crate::ops::gemm::accumulator::{self, Accumulator};
-use crate::ops::gemm::matrix::Point;
+use crate::tiles::accumulator::{self, Accumulator};
+use crate::tiles::matrix::Point;
 
 /// ptxas starts all the work that it can see, and then spills. It sees no further than a branch, so
 /// one comes after this many elements, or this many loads for their columns.

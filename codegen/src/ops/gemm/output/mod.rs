@@ -1,18 +1,19 @@
 //! From sums to elements of D: scales, alpha, C, the epilogue, and one rounding.
 //!
-//! Every family and path comes through here, so all take the same steps in the same order.
+//! Every form and path comes through here, so all take the same steps in the same order.
 
 mod in_place;
+pub(super) mod staging;
 
 use tilebake_dispatch::internal::Signature;
 use tilebake_dispatch::{DType, Operand, Role, Scaling};
 
-use super::layout::CHUNK_BYTES;
-use super::matrix::{Matrix, Point};
-use super::operands::{Operands, weights};
 use crate::epilogue::{Declaration, Input};
 use crate::expression::Program;
+use crate::ops::gemm::operands::{Operands, weights};
 use crate::ptx::{Builder, Cache, Loaded, Number, Pred, Sum, U32};
+use crate::tiles::layout::CHUNK_BYTES;
+use crate::tiles::matrix::{Matrix, Point};
 
 const RUNS_IN_FLIGHT: usize = 4;
 
@@ -125,7 +126,10 @@ impl<'k> Output<'k> {
             Source::Vector(Axis::Columns, matrix) | Source::Matrix(matrix) => {
                 all & is_aligned(matrix)
             }
-            _ => all,
+            Source::Product(_)
+            | Source::Scalar(_)
+            | Source::Index(_)
+            | Source::Vector(Axis::Rows, _) => all,
         })
     }
 
@@ -144,7 +148,11 @@ impl<'k> Output<'k> {
                     .plus(apart * vector.element_bytes());
                 address.load_run(vector.dtype, count, Cache::Default, extent.covers(first)).widen()
             }
-            _ => Vec::new(),
+            Source::Product(_)
+            | Source::Scalar(_)
+            | Source::Index(_)
+            | Source::Vector(..)
+            | Source::Matrix(_) => Vec::new(),
         };
         let values: Vec<_> = self.sources.iter().map(load).collect();
         let scaled = match (gemm.config.signature.scaling, axis) {
@@ -183,7 +191,9 @@ impl<'k> Output<'k> {
     ) -> Number<'k> {
         let value = |(position, source): (usize, &Source<'k>)| match *source {
             Source::Scalar(scalar) => scalar,
-            _ => row.values[position].or(column.values[position]).unwrap_or_else(|| cell(position)),
+            Source::Product(_) | Source::Index(_) | Source::Vector(..) | Source::Matrix(_) => {
+                row.values[position].or(column.values[position]).unwrap_or_else(|| cell(position))
+            }
         };
         self.program.emit(self.k, &self.sources.iter().enumerate().map(value).collect::<Vec<_>>())
             [0]
@@ -263,7 +273,9 @@ impl<'k> Output<'k> {
                 Loaded::Numbers(run.products[product].iter().map(|sum| sum.peek()).collect())
             }
             Source::Matrix(matrix) => matrix.load(run.point, run.products[0].len(), run.mask),
-            _ => Loaded::Numbers(Vec::new()),
+            Source::Scalar(_) | Source::Index(_) | Source::Vector(..) => {
+                Loaded::Numbers(Vec::new())
+            }
         };
         self.sources.iter().map(values).collect()
     }

@@ -1,0 +1,101 @@
+//! What a skinny tile takes from an SM.
+
+use tilebake_dispatch::internal::{Schedule, Signature};
+use tilebake_dispatch::{Arch, DType, Form, Layout, Scaling, Tile};
+
+use crate::ops::gemm::forms::limits::{self, Misfit, Overrides};
+use crate::ptx::WARP_SIZE;
+use crate::tiles::accumulator::{MMA_M, MMA_N};
+use crate::tiles::layout::CHUNK_BYTES;
+use crate::tiles::occupancy::{self, register_limit};
+
+pub(super) const WARPS: u32 = 8;
+/// Past this, a tile gains from a ring in shared memory.
+const LONGEST_SIDE: u32 = 64;
+const MOST_CHUNKS: u32 = 8;
+
+/// Whether B, and not A, goes on the instruction's side of 16.
+pub(super) fn is_swapped(tile: Tile) -> bool {
+    tile.m <= tile.n
+}
+
+/// The K that a block covers with one chunk for each lane and line.
+pub(in crate::ops::gemm) const STEP_BYTES: u32 = WARPS * 4 * CHUNK_BYTES;
+
+/// The same in elements.
+pub(super) fn step_depth(dtype: DType) -> u32 {
+    STEP_BYTES / dtype.bytes() as u32
+}
+
+pub(super) fn fit(
+    arch: Arch,
+    signature: Signature,
+    tile: Tile,
+    overrides: &Overrides,
+) -> Result<Schedule, Misfit> {
+    let Signature { dtype, layout, scaling, .. } = signature;
+    let refuse = |what: String| {
+        Err(Misfit::Form(format!("the skinny form does not take {what}; use another form")))
+    };
+    if !signature.uses_tensor_cores(arch) {
+        return refuse(format!("{dtype} inputs, which {arch} multiplies without tensor cores"));
+    } else if scaling == Scaling::Block {
+        return refuse("block scales".to_owned());
+    } else if layout != Layout::NT {
+        return Err(Misfit::Form(format!(
+            "the skinny form needs K contiguous in A and B, as {layout} has not; set `layouts = \"nt\"`"
+        )));
+    } else if overrides.warps.is_some() {
+        return Err(Misfit::Warps(format!(
+            "in the skinny form {WARPS} warps share K; leave `warps` out"
+        )));
+    } else if overrides.stages.is_some() {
+        return Err(Misfit::Stages("the skinny form has no stages; leave `stages` out".to_owned()));
+    }
+    let (m, n) = if is_swapped(tile) { (MMA_N, MMA_M) } else { (MMA_M, MMA_N) };
+    let largest = Tile { m: LONGEST_SIDE, n: LONGEST_SIDE, k: MOST_CHUNKS * step_depth(dtype) };
+    limits::check_sides(
+        tile,
+        Tile { m, n, k: step_depth(dtype) },
+        largest,
+        "steps of the skinny form",
+    )?;
+
+    let (splits, threads) = (overrides.splits.unwrap_or(false), WARPS * WARP_SIZE);
+    let (needed, limit) = (registers(signature, tile), register_limit(WARPS));
+    let shared_bytes = WARPS * tile.m * tile.n * signature.sum_bytes();
+    if needed > limit {
+        return Err(Misfit::Tile(format!(
+            "{tile} in the skinny form needs about {needed} registers for each thread; {arch} allows \
+             {limit}; use a smaller tile"
+        )));
+    }
+    if shared_bytes > arch.shared_bytes_per_block() {
+        return Err(Misfit::Tile(format!(
+            "{tile} in the skinny form needs {} KiB of shared memory; {arch} allows {} KiB; use a \
+             smaller tile",
+            shared_bytes / 1024,
+            arch.shared_bytes_per_block() / 1024
+        )));
+    }
+    Ok(Schedule {
+        form: Form::Skinny,
+        tile,
+        warps: [1, 1],
+        cluster: [1, 1],
+        stages: 1,
+        splits,
+        threads,
+        shared_bytes,
+        blocks_per_sm: occupancy::blocks_per_sm(arch, threads, needed, shared_bytes),
+    })
+}
+
+/// Sums, a step's chunks, an address for each line, and what ptxas needs besides.
+fn registers(signature: Signature, tile: Tile) -> u32 {
+    let (dtype, lines) = (signature.dtype, (tile.m + signature.products() * tile.n) / 8);
+    // An unaligned chunk has a register for each element.
+    let loads = lines * (4 * tile.k / step_depth(dtype)).max(CHUNK_BYTES / dtype.bytes() as u32);
+    let widened = if dtype.is_fp8() { 8 } else { 0 };
+    tile.m * tile.n * signature.sum_bytes() / 4 / WARP_SIZE + loads + 2 * lines + widened + 16
+}

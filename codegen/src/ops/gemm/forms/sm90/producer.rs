@@ -1,0 +1,141 @@
+//! The producer warpgroup: from global memory to the ring.
+
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{LAST_ROWS_MAP, MatrixArgs};
+
+use super::Block;
+use super::memory::Part;
+use crate::ops::gemm::operands::Operands;
+use crate::ops::gemm::scheduler::{Job, Scheduler};
+use crate::ptx::{U32, WARPGROUP_SIZE};
+use crate::tiles::matrix::Point;
+use crate::tiles::ring::tma::Vacant;
+
+/// Loads through registers wait several times in each step, so L2 is asked this far ahead.
+const PREFETCH_STEPS: u32 = 2;
+
+/// `warp` is this one's number in the warpgroup.
+pub(super) fn produce<'k>(block: Block<'k>, warp: U32<'k>) {
+    let Block { k, config, memory, .. } = block;
+    let parts = &memory.parts;
+    let is_mapped = |part: Part| Operands::first(k, config).has(part.operand, MatrixArgs::MAPPED);
+    let is_leader = warp.eq(0) & k.elect_one();
+
+    // It runs on into the next job while the consumers are still storing the last.
+    let for_each_step = |fill: &dyn Fn(&Step<'_, 'k>)| {
+        let ring = block.ring.producer();
+        Scheduler::new(k, config).for_each_job(|job| {
+            k.for_range(job.steps.clone(), 1, |number| {
+                fill(&Step { block, job, number, vacant: ring.wait_vacant() });
+            });
+        });
+        ring.outlast_peers();
+    };
+
+    let by_one_thread = |step: &Step<'_, 'k>| {
+        step.vacant.full.arrive_expecting(
+            parts.iter().fold(k.constant(0), |sum, &part| sum + step.copied_bytes(part)),
+        );
+        parts.iter().for_each(|&part| step.copy(part));
+    };
+    let by_all_threads = |step: &Step<'_, 'k>| {
+        for &part in parts {
+            k.when(is_mapped(part) & is_leader, || {
+                step.vacant.full.expect(step.copied_bytes(part));
+                step.copy(part);
+            });
+        }
+        for &part in parts {
+            k.when(!is_mapped(part), || step.gather(part));
+        }
+        k.fence_async_proxy();
+        k.sync_group(WARPGROUP_SIZE);
+        step.vacant.full.arrive_if(is_leader);
+    };
+    k.if_else(
+        parts.iter().fold(k.constant(true), |all, &part| all & is_mapped(part)),
+        || k.when(is_leader, || for_each_step(&by_one_thread)),
+        || for_each_step(&by_all_threads),
+    );
+}
+
+/// One K step of a job, and the stage for it.
+struct Step<'a, 'k> {
+    block: Block<'k>,
+    job: &'a Job<'k>,
+    number: U32<'k>,
+    vacant: Vacant<'k>,
+}
+
+impl<'k> Step<'_, 'k> {
+    fn corner(&self, part: Part) -> Point<'k> {
+        let Job { corner, gemm, .. } = self.job;
+        let side = if part.operand == Operand::A { corner.row } else { corner.column };
+        part.slot.major.point(side, self.number * gemm.config.schedule.tile.k)
+    }
+
+    /// The rows of a part that TMA writes.
+    fn copied_rows(&self, part: Part) -> U32<'k> {
+        let Job { corner, gemm, .. } = self.job;
+        let rows = part.slot.layout.rows;
+        if part.is_trimmed(gemm.config) {
+            gemm.m().inside(corner.row, rows)
+        } else {
+            self.block.k.constant(rows)
+        }
+    }
+
+    fn copied_bytes(&self, part: Part) -> U32<'k> {
+        self.copied_rows(part) * (part.slot.layout.bytes() / part.slot.layout.rows)
+    }
+
+    /// Starts this block's share of the copies, into every block that needs the tile.
+    fn copy(&self, part: Part) {
+        let (k, gemm) = (self.block.k, self.job.gemm);
+        let [rows, _] = part.copy_box();
+        let top = Scheduler::new(k, gemm.config).rank() % part.sharers * rows;
+        let tile = self.vacant.tile(part.slot);
+        let [inner, outer] = gemm.batch_coordinates(part.operand);
+        let copied_rows = self.copied_rows(part);
+        let map = gemm
+            .tensor_map(part.operand)
+            .unless(copied_rows.lt(part.slot.layout.rows), || k.tensor_map(LAST_ROWS_MAP));
+        let policy = gemm.eviction_policy(part.operand);
+        k.when(copied_rows.ne(0), || {
+            for left in part.slot.layout.panels() {
+                let Point { row, column } = self.corner(part).plus(top, left);
+                let target = tile
+                    .base
+                    .plus(top * part.slot.layout.row_bytes())
+                    .plus(part.slot.layout.plain_offset([0, left]));
+                map.load(
+                    [column, row, inner, outer],
+                    (target, self.vacant.full),
+                    part.sharers,
+                    policy,
+                );
+            }
+        });
+    }
+
+    /// Fills this block's copy of the tile through registers.
+    fn gather(&self, part: Part) {
+        let k = self.block.k;
+        let matrix = self.job.gemm.matrix(part.operand);
+        // The extra columns of a padded tile may lie past the last whole one.
+        let padded = self.block.memory.columns != self.block.config.schedule.tile.n;
+        let matrix = if padded { matrix.masked(k) } else { matrix };
+        let tile = self.vacant.tile(part.slot);
+        let team = (k.thread_id() % WARPGROUP_SIZE, WARPGROUP_SIZE);
+        let corner = self.corner(part);
+        let [below, right] =
+            part.slot.major.orient(0, PREFETCH_STEPS * self.block.config.schedule.tile.k);
+        matrix.prefetch(
+            k,
+            team,
+            corner.plus(below, right),
+            [part.slot.layout.rows, part.slot.layout.columns],
+        );
+        tile.gather(k, team, matrix, corner);
+    }
+}

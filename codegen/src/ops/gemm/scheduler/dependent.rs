@@ -1,0 +1,37 @@
+//! Programmatic dependent launch: what a kernel does while the one before it is still running.
+
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{GemmConfig, MatrixArgs};
+
+use super::Scheduler;
+use crate::ops::gemm::operands::{Operands, major, weights};
+use crate::ptx::Builder;
+
+/// For one block. Over all SMs it is a few microseconds of DRAM's time, and a small part of L2.
+const PREFETCH_BYTES: u32 = 64 * 1024;
+
+/// Comes before the first access to global memory. After a plain launch it does nothing.
+///
+/// The first of the weights are only prefetched into L2, and not loaded, so it does not matter if
+/// the earlier kernel is still writing them.
+pub(in crate::ops::gemm) fn overlap_with_neighbours(k: &Builder, config: &GemmConfig) {
+    if !config.arch.can_start_early() {
+        return;
+    }
+
+    k.when(Operands::first(k, config).has(Operand::B, MatrixArgs::PREFETCH), || {
+        let job = Scheduler::new(k, config).first_job();
+        let tile = config.schedule.tile;
+        for &operand in weights(config.signature) {
+            let b = job.gemm.matrix(operand);
+            let major = major(config.signature.layout, operand);
+            let step_bytes = config.signature.products() * tile.n * tile.k * b.element_bytes();
+            let sides = major.orient(tile.n, (PREFETCH_BYTES / step_bytes).max(1) * tile.k);
+            let corner = major.point(job.corner.column, job.steps.start * tile.k);
+            b.prefetch(k, (k.thread_id(), config.schedule.threads), corner, sides);
+        }
+    });
+    k.wait_for_previous_kernel();
+    // Not before the wait: the next kernel may take it that all but this one have finished.
+    k.release_next_kernel();
+}

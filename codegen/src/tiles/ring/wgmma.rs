@@ -1,0 +1,146 @@
+//! A warpgroup that multiplies the tiles of a ring's stages.
+//!
+//! The tensor cores read a stage until the multiplies on it retire. So starting them gives the
+//! [`Stage`] up to a [`Batch`], and only a wait that covers that batch gives it back:
+//!
+//! ```text
+//! wait_full() -> Stage --wgmma()--> Batch --wait()--> Stage --release()
+//! ```
+//!
+//! Neither can be copied, so releasing a stage that a multiply still reads does not compile.
+
+use tilebake_dispatch::DType;
+
+use super::stage::Slot;
+use super::tma::{Reader, Ring};
+use crate::ptx::{Descriptor, Sum, U32, Var};
+use crate::tiles::shared::Major;
+
+/// The rows of one `wgmma`.
+pub(crate) const WGMMA_M: u32 = 64;
+/// Its depth, in any type.
+pub(crate) const SLICE_BYTES: u32 = 32;
+
+/// 64 lines of one tile, times as many of another as `sums` has columns, over the depth of a stage.
+#[derive(Clone)]
+pub(crate) struct Multiply<'k> {
+    pub(crate) sums: Vec<Sum<'k>>,
+    pub(crate) rows: Slot,
+    /// Among the warpgroup's lines of that tile.
+    pub(crate) first_row: u32,
+    pub(crate) columns: Slot,
+}
+
+/// What becomes of the sums that were there before a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sums {
+    Overwrite,
+    Accumulate,
+}
+
+pub(crate) struct Consumer<'k> {
+    ring: Ring<'k>,
+    reader: Reader<'k>,
+    dtype: DType,
+    /// The warpgroup's lines of each tile, in the first stage.
+    tiles: Vec<Descriptor<'k>>,
+}
+
+impl<'k> Consumer<'k> {
+    /// `first_line` gives the multiple of 64 at which the warpgroup's lines of each tile start.
+    pub(crate) fn new(ring: Ring<'k>, dtype: DType, first_line: impl Fn(Slot) -> U32<'k>) -> Self {
+        let describe = |&slot: &Slot| {
+            let Slot { layout, major, .. } = slot;
+            let start = slot.tile(ring.k, ring.k.constant(0)).base;
+            Descriptor::new(start, layout.row_bytes(), layout.panel_bytes(), major == Major::Mn)
+                .strided(layout.plain_offset(major.orient(WGMMA_M, 0)), first_line(slot) / WGMMA_M)
+        };
+        let reader = ring.reader();
+        Self { ring, reader, dtype, tiles: ring.stage.slots.iter().map(describe).collect() }
+    }
+
+    pub(crate) fn wait_full(&self) -> Stage<'_, 'k> {
+        Stage { consumer: self, number: self.reader.wait_full() }
+    }
+
+    /// Passes over stages that another consumer takes.
+    pub(crate) fn skip(&self, stages: U32<'k>) {
+        self.reader.skip(stages);
+    }
+}
+
+/// A filled stage, which no multiply of this warpgroup is reading.
+#[must_use = "the producer waits for its release"]
+pub(crate) struct Stage<'c, 'k> {
+    consumer: &'c Consumer<'k>,
+    number: U32<'k>,
+}
+
+impl<'c, 'k> Stage<'c, 'k> {
+    /// One slice of a tile, from one of the warpgroup's lines on.
+    fn tile(&self, slot: Slot, line: u32, depth: u32) -> Descriptor<'k> {
+        let Consumer { ring, tiles, .. } = self.consumer;
+        let offset = slot.layout.plain_offset(slot.major.orient(line, depth));
+        tiles[slot.index].strided(ring.stage.bytes, self.number).plus(offset)
+    }
+
+    /// Starts the multiplies, slice by slice. Their sums may not be touched before the batch retires.
+    pub(crate) fn wgmma(self, multiplies: &[Multiply<'k>], earlier: Sums) -> Batch<'c, 'k> {
+        let Consumer { ring, dtype, .. } = *self.consumer;
+        let Slot { layout, major, .. } = multiplies[0].rows;
+        let [_, stage_depth] = major.orient(layout.rows, layout.columns);
+        ring.k.start_batch(|batch| {
+            for depth in (0..stage_depth).step_by(SLICE_BYTES as usize / dtype.bytes()) {
+                for Multiply { sums, rows, first_row, columns } in multiplies {
+                    let tiles =
+                        [self.tile(*rows, *first_row, depth), self.tile(*columns, 0, depth)];
+                    batch.multiply(dtype, sums, tiles, earlier == Sums::Accumulate || depth > 0);
+                }
+            }
+        });
+        Batch(self)
+    }
+
+    pub(crate) fn release(self) {
+        self.consumer.reader.release(self.number);
+    }
+}
+
+/// Multiplies in flight, with the stage that they read.
+#[must_use = "its stage is still to be released"]
+pub(crate) struct Batch<'c, 'k>(Stage<'c, 'k>);
+
+impl<'c, 'k> Batch<'c, 'k> {
+    pub(crate) fn wait(self) -> Stage<'c, 'k> {
+        self.0.consumer.ring.k.wait_batches(0);
+        self.0
+    }
+
+    /// Keeps it in flight from one iteration of a loop to the next.
+    pub(crate) fn carry(self) -> Carried<'c, 'k> {
+        let Stage { consumer, number } = self.0;
+        Carried { consumer, number: consumer.ring.k.var(number) }
+    }
+}
+
+/// The one batch that is in flight between the iterations of a loop.
+#[must_use = "its stage is still to be released"]
+pub(crate) struct Carried<'c, 'k> {
+    consumer: &'c Consumer<'k>,
+    number: Var<'k, u32>,
+}
+
+impl<'c, 'k> Carried<'c, 'k> {
+    /// Has `start` put the next batch behind it, waits for it alone, and releases its stage.
+    pub(crate) fn overlap(&mut self, start: impl FnOnce() -> Batch<'c, 'k>) {
+        let Batch(next) = start();
+        let own = Stage { consumer: self.consumer, number: self.number.get() };
+        self.consumer.ring.k.wait_batches(1);
+        own.release();
+        self.number.set(next.number);
+    }
+
+    pub(crate) fn wait(self) -> Stage<'c, 'k> {
+        Batch(Stage { consumer: self.consumer, number: self.number.get() }).wait()
+    }
+}
