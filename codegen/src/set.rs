@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, iter};
 
 use tilebake_dispatch::internal::{
-    GemmConfig, IndexEntry, KernelSpec, Shape, Shelf, Signature, Table, Tuned, Workload, index_key,
+    Code, GemmConfig, IndexEntry, KernelTable, Shape, Signature, TunedEntry, Workload, index_key,
 };
 use tilebake_dispatch::{Kernel, SpmvKernel, Transform, TransformKernel};
 
@@ -12,7 +12,7 @@ use crate::cubin::{Assembled, Needs, Request};
 use crate::manifest::{self, Diagnostic, Family, Field, Place};
 use crate::ops::gemm::{self, Plan};
 use crate::streaming::{Constant, Leaked, Rack};
-use crate::table::{Hint, Product, Row};
+use crate::table::{Product, Row, TunedSource};
 
 /// Kernels that have passed every check. Generating them cannot fail.
 #[derive(Debug, Default)]
@@ -28,7 +28,7 @@ pub struct KernelSet {
     pub(crate) tuning_path: Option<PathBuf>,
     /// How many plans, at the end, are there for `tuned` alone.
     pub(crate) tuned_plans: usize,
-    pub(crate) tuned: Vec<Tuned>,
+    pub(crate) tuned: Vec<TunedEntry<Workload>>,
     pub(crate) transforms: Rack,
     pub(crate) spmvs: Rack,
     pub(crate) constants: Vec<Constant>,
@@ -129,8 +129,8 @@ impl KernelSet {
     }
 
     /// The same with their index and tuned entries.
-    pub fn leak_table(&self) -> Table<'static> {
-        Table {
+    pub fn leak_table(&self) -> KernelTable<Kernel> {
+        KernelTable {
             kernels: self.leak_kernels().leak(),
             declared: self.declared().len(),
             index: self.index().leak(),
@@ -139,13 +139,13 @@ impl KernelSet {
     }
 
     /// The same for its transforms.
-    pub fn leak_transforms(&self) -> Shelf<TransformKernel> {
+    pub fn leak_transforms(&self) -> KernelTable<TransformKernel> {
         self.transforms
             .leak(|kernel| if let Leaked::Transform(own) = kernel { Some(own) } else { None })
     }
 
     /// The same for its SpMV kernels.
-    pub fn leak_spmvs(&self) -> Shelf<SpmvKernel> {
+    pub fn leak_spmvs(&self) -> KernelTable<SpmvKernel> {
         self.spmvs.leak(|kernel| if let Leaked::Spmv(own) = kernel { Some(own) } else { None })
     }
 
@@ -173,7 +173,7 @@ impl KernelSet {
         let rows: String = self.plans.iter().map(|plan| Row(plan, cubins).to_string()).collect();
         let products: String = self.products.iter().map(Product::to_string).collect();
         let index: String = self.index().iter().map(|entry| format!("{entry:?}, ")).collect();
-        let tuned: String = self.tuned.iter().map(|tuned| Hint(tuned).to_string()).collect();
+        let tuned: String = self.tuned.iter().map(|tuned| TunedSource(tuned).to_string()).collect();
         let constants: String = self.constants.iter().map(Constant::to_string).collect();
         let [transforms, spmvs] = [&self.transforms, &self.spmvs]
             .map(|rack| fmt::from_fn(move |f| rack.write(f, cubins)));
@@ -192,15 +192,15 @@ pub(crate) fn needs(plan: &Plan) -> Needs {
 
 pub(crate) fn leak_kernel(plan: &Plan) -> &'static Kernel {
     let module = gemm::generate(plan);
+    let code = Code {
+        name: plan.name().leak(),
+        ptx: format!("{module}\0").leak(),
+        ptx_version: module.version,
+        cubins: &[],
+        arch: plan.config.arch,
+        threads: plan.config.schedule.threads,
+        shared_bytes: plan.config.schedule.shared_bytes,
+    };
     // SAFETY: the code was generated from this very plan.
-    Box::leak(Box::new(unsafe {
-        Kernel::from_spec(KernelSpec {
-            name: plan.name().leak(),
-            ptx: format!("{module}\0").leak(),
-            ptx_version: module.version,
-            cubins: &[],
-            config: plan.config,
-            boxes: gemm::boxes(plan),
-        })
-    }))
+    Box::leak(Box::new(unsafe { Kernel::from_parts(code, plan.config, gemm::boxes(plan)) }))
 }

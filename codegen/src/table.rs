@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tilebake_dispatch::internal::{
-    EpilogueSpec, GemmConfig, GpuKey, Schedule, Shape, Signature, Tuned, Workload,
+    EpilogueSpec, GemmConfig, GpuKey, Schedule, Shape, Signature, TunedEntry, Workload,
 };
 use tilebake_dispatch::{DType, Epilogue, Parameter};
 
@@ -88,15 +88,15 @@ const _: () = _ = {name};",
 }
 
 /// One tuned entry, as an argument of the runtime's `__kernel_module!`.
-pub(crate) struct Hint<'a>(pub(crate) &'a Tuned);
+pub(crate) struct TunedSource<'a>(pub(crate) &'a TunedEntry<Workload>);
 
-impl fmt::Display for Hint<'_> {
+impl fmt::Display for TunedSource<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tuned { gpu, workload, kernel, split, basis } = self.0;
+        let TunedEntry { gpu, workload, kernel, split, basis } = self.0;
         let Workload { signature, shape, batch_invariant } = *workload;
         writeln!(
             f,
-            "    Tuned {{
+            "    TunedEntry {{
         gpu: {gpu},
         workload: Workload {{ signature: {signature}, shape: {shape:?}, batch_invariant: {batch_invariant} }},
         kernel: {kernel},
@@ -129,9 +129,9 @@ impl fmt::Display for Row<'_> {
 
         writeln!(
             f,
-            "    KernelSpec {{
-        name: {name:?},
-        config: GemmConfig {{
+            "    Kernel::from_parts(
+        Code {{ name: {name:?}, arch: Arch::{arch:?}, threads: {threads}, shared_bytes: {shared_bytes}, {code} }},
+        GemmConfig {{
             arch: Arch::{arch:?},
             signature: {signature},
             schedule: Schedule {{
@@ -148,9 +148,8 @@ impl fmt::Display for Row<'_> {
             order: TileOrder::{order:?},
             shape: {shape:?},
         }},
-        boxes: {boxes:?},
-        {code},
-    }},",
+        {boxes:?},
+    ),",
             name = self.0.name(),
             signature = signature_source(signature),
             boxes = gemm::boxes(self.0),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tilebake_dispatch::Math;
-use tilebake_dispatch::internal::{Clock, GENERATOR, GemmConfig, Shape, Signature, Tuned};
+use tilebake_dispatch::internal::{Clock, GENERATOR, GemmConfig, Shape, Signature, TunedEntry};
 
 use crate::manifest::{MAX_KERNELS, Record, Tuning};
 use crate::ops::gemm::Plan;
@@ -33,13 +33,14 @@ impl KernelSet {
         for record in tuning.records() {
             if self.rivals(&record).next().is_some() {
                 let Record { gpu, workload, split, clock, .. } = record;
-                let hint = |kernel| Tuned { gpu, workload, kernel, split, basis: clock.basis() };
+                let hint =
+                    |kernel| TunedEntry { gpu, workload, kernel, split, basis: clock.basis() };
                 let outcome =
                     self.place_winner(&record).map(|kernel| self.tuned.push(hint(kernel)));
                 note(outcome, record.kernel.line, clock, &record.generator);
             }
         }
-        self.tuned.sort_by_key(Tuned::order);
+        self.tuned.sort_by_key(TunedEntry::order);
         for record in tuning.tasks() {
             let rack = if matches!(record.workload, Task::Spmv(..)) {
                 &mut self.spmvs

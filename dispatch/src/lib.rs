@@ -6,6 +6,7 @@
 #![no_std]
 #![deny(unsafe_code)]
 
+mod compare;
 mod cpu;
 mod estimate;
 mod gemm;
@@ -22,14 +23,14 @@ mod types;
 pub use estimate::{Bound, Estimate, Split};
 pub use gemm::Kernel;
 pub use gemm::config::{Form, Tile, TileOrder};
-pub use gemm::problem::{Epilogue, Gemm, Parameter, Role};
-pub use gemm::select::Basis;
+pub use gemm::problem::{Epilogue, Gemm};
 pub use hardware::{Arch, Capability, CudaVersion, Device, PtxVersion};
 pub use mismatch::{InvalidGemm, Mismatch};
 pub use select::SelectError;
 pub use spmv::{Pattern, Spmv, SpmvAlgorithm, SpmvKernel};
+pub use table::Basis;
 pub use transform::{Transform, TransformAlgorithm, TransformKernel};
-pub use types::{DType, Layout, Math, Operand, Scaling};
+pub use types::{DType, Layout, Math, Operand, Parameter, Role, Scaling};
 
 /// For the generator, the code that it writes, and the runtime. Not a stable interface.
 #[doc(hidden)]
@@ -38,25 +39,22 @@ pub mod internal {
         DOT_COLUMNS, DOT_TURN_BYTES, DotArgs, MoveArgs, Prefetch, TILE_TURN_BYTES, TileArgs,
     };
     pub use crate::estimate::{COUNTER_BYTES, Constants, Partition};
-    pub use crate::gemm::config::{
-        FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule, Shape, Signature,
-    };
-    pub use crate::gemm::cost::{deal, review};
+    pub use crate::gemm::config::{FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule};
+    pub use crate::gemm::cost::{estimate_launch, split_search};
     pub use crate::gemm::partition::{Divisor, Divisors, Grid};
-    pub use crate::gemm::problem::{EpilogueSpec, Storage};
-    pub use crate::gemm::select::{
-        GpuKey, IndexEntry, Ranking, Selection, Table, Tuned, Workload, batch_bucket, index_key,
-        m_bucket, rounding_class, tuned_room,
+    pub use crate::gemm::problem::{
+        EpilogueSpec, Shape, Signature, Storage, Workload, batch_bucket, m_bucket,
     };
-    pub use crate::gemm::{
-        GemmArgs, KernelSpec, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES,
-    };
-    pub use crate::hardware::{Hardware, reserved_shared_bytes};
+    pub use crate::gemm::select::{Ranking, index_key, rounding_class, tuned_workspace_limit};
+    pub use crate::gemm::{GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES};
+    pub use crate::hardware::{GpuKey, Hardware, reserved_shared_bytes};
     pub use crate::spmv::{Method, SpmvArgs, steps};
-    pub use crate::table::{Aligned, Code, Cubin, Hint, OlderPtx, Picked, Shelf};
-    pub use crate::transform::{Expression, Footprint, Policy, TransformArgs, Wishes};
+    pub use crate::table::{
+        Aligned, BakedKernel, Code, Cubin, IndexEntry, KernelTable, OlderPtx, Selection, TunedEntry,
+    };
+    pub use crate::transform::{Expression, Footprint, Policy, TransformArgs, TransformOverrides};
     pub use crate::tuning::{
-        Clock, Entry, FORMAT, GENERATOR, Lane, Quoted, Race, Recipe, Standing, Subject, write_file,
+        Clock, FORMAT, GENERATOR, Lane, Quoted, Race, Standing, Subject, TuningRecord, write_file,
     };
     pub use crate::types::Format;
 }

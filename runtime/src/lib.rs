@@ -58,9 +58,8 @@ pub mod __private {
     pub use core::option::Option::{None, Some};
 
     pub use tilebake_dispatch::internal::{
-        Aligned, Code, Cubin, EpilogueSpec, Expression, GemmConfig, GpuKey, Hint, IndexEntry,
-        KernelSpec, Method, Partition, Policy, Schedule, Shape, Shelf, Signature, Table, Tuned,
-        Workload,
+        Aligned, Code, Cubin, EpilogueSpec, Expression, GemmConfig, GpuKey, IndexEntry,
+        KernelTable, Method, Partition, Policy, Schedule, Shape, Signature, TunedEntry, Workload,
     };
     pub use tilebake_dispatch::{
         __generated, Arch, Basis, Capability, CudaVersion, DType, Epilogue, Form, Kernel, Layout,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use tilebake::__private::KernelSpec;
+use tilebake::__private::Code;
 use tilebake::{Arch, Choice, Device, Kernel, Split};
 use tilebake_build::internal::{leak_config, parse_kernel};
 use tilebake_dispatch::internal::{GemmConfig, Quoted, Shape as Sizes, Workload};
@@ -177,9 +177,9 @@ fn edited(variant: &Variant, folder: &Path) -> Result<Option<Variant>> {
     let text =
         files::read_text(&path).with_context(|| format!("cannot read `{}`", path.display()))?;
     Ok((text != kernel.ptx()).then(|| {
-        let spec = KernelSpec { ptx: (text + "\0").leak(), cubins: &[], ..*kernel.spec() };
+        let code = Code { ptx: (text + "\0").leak(), cubins: &[], ..kernel.code() };
         // SAFETY: whoever edits the text answers for it, as for a kernel of their own.
-        let kernel = Box::leak(Box::new(unsafe { Kernel::from_spec(spec) }));
+        let kernel = Box::leak(Box::new(unsafe { kernel.with_code(code) }));
         Variant { label: format!("{}, edited", variant.label), kernel, split: variant.split }
     }))
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tilebake::{Device, Estimate, Gemm};
 use tilebake_build::internal::parse_kernel;
-use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, review};
+use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, estimate_launch};
 
 use crate::tune::log::{Log, Trial};
 
@@ -92,7 +92,7 @@ impl Contest {
         let launch = |trial: &Trial| {
             let (config, partition) =
                 (parse_kernel(&trial.kernel, &workload).ok()?, trial.partition());
-            review(&Constants::CURRENT, (&config, partition), &device, &gemm)?;
+            estimate_launch(&Constants::CURRENT, (&config, partition), &device, &gemm)?;
             Some(Launch {
                 config,
                 partition,
@@ -109,7 +109,7 @@ impl Contest {
 
     pub(super) fn score(&self, constants: &Constants) -> Score {
         let estimate = |launch: &Launch| {
-            review(constants, (&launch.config, launch.partition), &self.device, &self.gemm)
+            estimate_launch(constants, (&launch.config, launch.partition), &self.device, &self.gemm)
         };
         let judged: Vec<(&Launch, Estimate)> =
             self.launches.iter().filter_map(|launch| Some((launch, estimate(launch)?))).collect();

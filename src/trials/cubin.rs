@@ -4,8 +4,8 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail};
 use cudarc::driver::sys::CUresult;
-use tilebake::__private::{Aligned, Code, Cubin, KernelSpec};
-use tilebake::{Arch, Device, Error, Gpu, Kernel, SpmvKernel, TransformKernel};
+use tilebake::__private::{Aligned, Code, Cubin};
+use tilebake::{Arch, Device, Error, Gpu, SpmvKernel, TransformKernel};
 use tilebake_build::internal::Ptxas;
 
 use super::AnyKernel;
@@ -32,9 +32,7 @@ pub fn run(kernel: AnyKernel, target: &Target, gpu: &Gpu, scale: Scale) -> Resul
     let copy = match kernel {
         AnyKernel::Gemm(own) => {
             // SAFETY: the cubin was assembled from the kernel's own PTX.
-            AnyKernel::Gemm(leak(unsafe {
-                Kernel::from_spec(KernelSpec { ptx: "", cubins, ..*own.spec() })
-            }))
+            AnyKernel::Gemm(leak(unsafe { own.with_code(bare(own.code())) }))
         }
         // SAFETY: the cubin was assembled from the kernel's own PTX.
         AnyKernel::Spmv(own) => AnyKernel::Spmv(leak(unsafe {

@@ -9,7 +9,7 @@ use std::thread;
 use anyhow::Result;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tilebake::__private::KernelSpec;
+use tilebake::__private::Code;
 use tilebake::{Device, Kernel};
 use tilebake_build::internal::{Ptxas, leak_config};
 use tilebake_dispatch::internal::GemmConfig;
@@ -46,9 +46,9 @@ impl Foundry {
             // The PTX stays, so the driver has the last word on what ptxas refuses.
             let cubin = |ptxas| assemble(ptxas, AnyKernel::Gemm(kernel), self.device).ok();
             self.ptxas.as_ref().and_then(cubin).map_or(kernel, |cubin| {
-                let spec = KernelSpec { cubins: vec![cubin].leak(), ..*kernel.spec() };
+                let code = Code { cubins: vec![cubin].leak(), ..kernel.code() };
                 // SAFETY: the cubin was assembled from the kernel's own PTX.
-                Box::leak(Box::new(unsafe { Kernel::from_spec(spec) }))
+                Box::leak(Box::new(unsafe { kernel.with_code(code) }))
             })
         })
     }

@@ -14,7 +14,7 @@ use tilebake_build::internal::{
     Contender, Entrant, Leaked, Task, Tuning, Winner, leak_config, parse_blueprint, parse_kernel,
     parse_problem,
 };
-use tilebake_dispatch::internal::{Clock, Entry, GENERATOR, GpuKey, Partition, Recipe, Workload};
+use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, Partition, TuningRecord, Workload};
 
 use super::problem::Problem;
 use super::site::Site;
@@ -87,7 +87,7 @@ impl Trial {
     fn new(contender: &Contender) -> Self {
         Self {
             name: contender.name(),
-            kernel: Recipe(contender.config()).to_string(),
+            kernel: contender.config().to_string(),
             parts: contender.split.into(),
             partition: contender.estimate.partition().to_array(),
             declared: contender.is_declared,
@@ -255,10 +255,15 @@ impl Log {
         Ok(tuning)
     }
 
-    fn entry<P, K>(&self, winner: &Trial, workload: P, kernel: K) -> Result<Entry<String, K, P>> {
+    fn entry<P, K>(
+        &self,
+        winner: &Trial,
+        workload: P,
+        kernel: K,
+    ) -> Result<TuningRecord<String, K, P>> {
         // Without a time, it was not measured, whatever else it says.
         let microseconds = winner.microseconds().filter(|_| !self.site.is_rehearsal());
-        Ok(Entry {
+        Ok(TuningRecord {
             gpu: self.gpu()?,
             gpu_name: self.site.gpu.clone(),
             workload,

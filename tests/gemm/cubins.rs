@@ -2,7 +2,7 @@
 //! tells whether a GPU would have.
 
 use cudarc::driver::sys::CUresult::{self, *};
-use tilebake::__private::{Aligned, Cubin, KernelSpec};
+use tilebake::__private::{Aligned, Code, Cubin};
 use tilebake::{Arch, Choice, CudaVersion, Device, Error, Image, Kernel, Mismatch};
 use tilebake_build::internal::KernelSet;
 use tilebake_cli::check::{self, Case, Fill};
@@ -26,10 +26,10 @@ fn own_cubin(arch: Arch) -> Cubin {
 }
 
 fn baked(cubins: &[Cubin], keeps_ptx: bool) -> &'static Kernel {
-    let plain = generate("arch = 'sm75'\n[[gemm]]\nlayouts = 'nt'\ntiles = '32x32x32'")[0].spec();
-    let (ptx, cubins) = (if keeps_ptx { plain.ptx } else { "" }, &*cubins.to_vec().leak());
+    let plain = generate("arch = 'sm75'\n[[gemm]]\nlayouts = 'nt'\ntiles = '32x32x32'")[0];
+    let (ptx, cubins) = (if keeps_ptx { plain.code().ptx } else { "" }, &*cubins.to_vec().leak());
     // SAFETY: it runs only on the emulator, which checks every access.
-    Box::leak(Box::new(unsafe { Kernel::from_spec(KernelSpec { ptx, cubins, ..*plain }) }))
+    Box::leak(Box::new(unsafe { plain.with_code(Code { ptx, cubins, ..plain.code() }) }))
 }
 
 fn fallback(image: Image) -> Option<(Arch, CUresult)> {
@@ -114,8 +114,7 @@ fn a_cubin_serves_a_driver_that_is_too_old_for_the_ptx() {
     let plain = generate("arch = 'sm120'\n[[gemm]]\nlayouts = 'nt'\ntiles = '32x32x32'")[0];
     let cubins = vec![Cubin { toolkit: CudaVersion::new(12, 9), ..own_cubin(Arch::Sm120) }].leak();
     // SAFETY: it runs only on the emulator, which checks every access.
-    let both =
-        Box::leak(Box::new(unsafe { Kernel::from_spec(KernelSpec { cubins, ..*plain.spec() }) }));
+    let both = Box::leak(Box::new(unsafe { plain.with_code(Code { cubins, ..plain.code() }) }));
     let device = Device::RTX5090.with_driver(CudaVersion::new(12, 4));
     assert!(Choice::new(plain, device, plain.product([8; 3])).is_err());
     assert!(Choice::new(both, device, plain.product([8; 3])).is_ok());

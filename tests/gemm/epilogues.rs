@@ -211,11 +211,13 @@ fn a_kernel_that_mixes_up_its_operands_is_caught() {
 #[test]
 fn a_relu_that_drops_nan_is_caught() {
     let kernel = fused("dtype = 'f32'", "|acc| max(acc, 0)");
-    let mut spec = *kernel.spec();
-    spec.config.signature.epilogue = fused("dtype = 'f32'", "relu").epilogue();
+    let mut config = *kernel.config();
+    config.signature.epilogue = fused("dtype = 'f32'", "relu").epilogue();
     // SAFETY: it runs only on the emulator, which checks every access.
     assert_says(
-        &first_failure(Box::leak(Box::new(unsafe { Kernel::from_spec(spec) }))),
+        &first_failure(Box::leak(Box::new(unsafe {
+            Kernel::from_parts(kernel.code(), config, kernel.boxes())
+        }))),
         "should be NaN",
     );
 }

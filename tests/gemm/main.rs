@@ -91,11 +91,11 @@ fn yardstick() -> &'static Kernel {
 
 /// A copy of a kernel with its text edited.
 fn edited(kernel: &Kernel, edit: impl FnOnce(&str) -> String) -> &'static Kernel {
-    let ptx = edit(kernel.spec().ptx);
-    assert!(ptx != kernel.spec().ptx, "the edit changed nothing");
-    let spec = tilebake::__private::KernelSpec { ptx: ptx.leak(), ..*kernel.spec() };
+    let ptx = edit(kernel.code().ptx);
+    assert!(ptx != kernel.code().ptx, "the edit changed nothing");
+    let code = tilebake::__private::Code { ptx: ptx.leak(), ..kernel.code() };
     // SAFETY: it runs only on the emulator, which checks every access.
-    Box::leak(Box::new(unsafe { Kernel::from_spec(spec) }))
+    Box::leak(Box::new(unsafe { kernel.with_code(code) }))
 }
 
 #[tilebake::gemm_kernels(manifest = "tests/gemm/variants.toml")]

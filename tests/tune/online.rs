@@ -5,7 +5,7 @@ use std::thread;
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags_enum as Flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
-use tilebake::__private::KernelSpec;
+use tilebake::__private::Code;
 use tilebake::{
     Basis, DType, Gemm, Kernel, KernelSet, Layout, OnlineTuner, Plan, Pointers, Workspace, f16,
 };
@@ -125,12 +125,11 @@ fn a_capture_is_neither_timed_nor_spoilt() {
 fn a_kernel_that_cannot_be_compiled_or_launched_is_dropped() {
     let (_device, context) = a100();
     let kernels = bake(MANIFEST, None).kernels();
-    let spec = *kernels[2].spec();
-    let mut too_wide = spec;
-    too_wide.config.schedule.threads *= 2;
-    let broken = [KernelSpec { ptx: "not PTX\0", ..spec }, too_wide]
+    let code = kernels[2].code();
+    let too_wide = Code { threads: 2 * code.threads, ..code };
+    let broken = [Code { ptx: "not PTX\0", ..code }, too_wide]
         // SAFETY: it runs only on the emulator, which checks every access.
-        .map(|spec| &*Box::leak(Box::new(unsafe { Kernel::from_spec(spec) })));
+        .map(|code| &*Box::leak(Box::new(unsafe { kernels[2].with_code(code) })));
     let tuner = tuner(KernelSet::__new([&kernels[..2], &broken].concat().leak()), &context);
     let plan = tuner.plan(GEMM).unwrap();
     Caller::new(&tuner).call(&plan, 16);

@@ -10,7 +10,7 @@ use tilebake_cli::commands::Cli;
 use tilebake_cli::measurements::Origin;
 use tilebake_cli::tune::log::Log;
 use tilebake_cli::tune::site::Site;
-use tilebake_dispatch::internal::{Constants, Workload, review};
+use tilebake_dispatch::internal::{Constants, Workload, estimate_launch};
 
 /// A checkout with a sweep of eight shapes, each contender of which took the time that `time` says.
 fn checkout(time: impl Fn(&Workload, &Contender) -> f64) -> TempDir {
@@ -76,7 +76,7 @@ fn a_fit_recovers_a_gpu_that_the_model_can_describe() {
     let truth = Constants::CURRENT.with("l2_bytes_per_cycle", 15.0).with("launch_ns", 4000.0);
     let folder = checkout(|workload, contender| {
         let launch = (&contender.config(), contender.estimate.partition());
-        review(&truth, launch, &Device::A100, &workload.largest()).unwrap().microseconds()
+        estimate_launch(&truth, launch, &Device::A100, &workload.largest()).unwrap().microseconds()
     });
     let text = report(&folder, &["--fit"]).unwrap();
     let error = |start| row(&text, start)[2].trim_end_matches('%').parse::<f64>().unwrap();

@@ -1,6 +1,6 @@
 //! A `[[transform]]` table, or the arguments of `#[transform_kernels]`.
 
-use tilebake_dispatch::internal::{Policy, Wishes};
+use tilebake_dispatch::internal::{Policy, TransformOverrides};
 use tilebake_dispatch::{Arch, DType, Math, Transform, TransformAlgorithm};
 
 use super::node::{Diagnostic, Fields, Node};
@@ -60,7 +60,13 @@ pub(super) fn plan_into(header: &Header<'_>, set: &mut KernelSet) -> Result<(), 
         })?;
         for &arch in archs {
             for &algorithm in &algorithms {
-                let policy = fit(*fields, node, arch, transform, &Wishes { algorithm, ..wishes })?;
+                let policy = fit(
+                    *fields,
+                    node,
+                    arch,
+                    transform,
+                    &TransformOverrides { algorithm, ..wishes },
+                )?;
                 header.add(
                     &mut set.transforms,
                     Blueprint { arch, kind: Kind::Transform(transform, policy) },
@@ -114,7 +120,7 @@ pub(super) fn fit(
     otherwise: &Node,
     arch: Arch,
     transform: Transform,
-    wishes: &Wishes,
+    wishes: &TransformOverrides,
 ) -> Result<Policy, Diagnostic> {
     transform::fit(arch, transform, wishes).map_err(|Misfit { keys, message }| {
         keys.iter().find_map(|key| fields.get(key)).unwrap_or(otherwise).error(message)
@@ -122,7 +128,7 @@ pub(super) fn fit(
 }
 
 /// All but the algorithm.
-pub(super) fn wishes(fields: Fields<'_>) -> Result<Wishes, Diagnostic> {
+pub(super) fn wishes(fields: Fields<'_>) -> Result<TransformOverrides, Diagnostic> {
     let mut counts = [None; KNOBS.len()];
     for (count, (key, range)) in counts.iter_mut().zip(KNOBS) {
         *count = fields.parse(key, |node| values::count(node, key, range))?;
@@ -133,7 +139,15 @@ pub(super) fn wishes(fields: Fields<'_>) -> Result<Wishes, Diagnostic> {
             node.error("`bytes_in_flight` is only a way to choose `items`; leave out one of them")
         );
     }
-    Ok(Wishes { algorithm: None, threads, vector, unroll, items, bytes_in_flight, prefetch_stride })
+    Ok(TransformOverrides {
+        algorithm: None,
+        threads,
+        vector,
+        unroll,
+        items,
+        bytes_in_flight,
+        prefetch_stride,
+    })
 }
 
 /// Nothing, for `auto`.

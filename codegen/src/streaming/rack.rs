@@ -1,6 +1,7 @@
 //! A set's kernels of one kind, before they are generated.
 
-use tilebake_dispatch::internal::{Hint, Shelf};
+use tilebake_dispatch::Split;
+use tilebake_dispatch::internal::{BakedKernel, KernelTable, TunedEntry};
 
 use super::{Blueprint, Leaked, Plan, Task};
 use crate::manifest::{MAX_KERNELS, TaskRecord};
@@ -10,7 +11,7 @@ pub(crate) struct Rack {
     pub(crate) plans: Vec<Plan>,
     /// How many plans, at the end, are there for `hints` alone.
     tuned_plans: usize,
-    pub(super) hints: Vec<Hint>,
+    pub(super) hints: Vec<TunedEntry<u64>>,
 }
 
 impl Rack {
@@ -54,22 +55,27 @@ impl Rack {
             self.plans.push(Plan::tuned(blueprint));
             self.tuned_plans += 1;
         }
-        self.hints.push(Hint {
+        self.hints.push(TunedEntry {
             gpu: *gpu,
-            class: task.class(),
+            workload: task.class(),
             kernel,
+            split: Split::Auto,
             basis: record.clock.basis(),
         });
         Ok(())
     }
 
     /// As if it had been baked into this process. `own` picks out the kind that it has.
-    pub(crate) fn leak<K>(&self, own: fn(Leaked) -> Option<&'static K>) -> Shelf<K> {
+    pub(crate) fn leak<K: BakedKernel<Workload = u64>>(
+        &self,
+        own: fn(Leaked) -> Option<&'static K>,
+    ) -> KernelTable<K> {
         let kernels: Vec<_> = self.plans.iter().map(Plan::leak).filter_map(own).collect();
-        Shelf {
+        KernelTable {
             kernels: kernels.leak(),
             declared: self.declared().len(),
-            hints: self.hints.clone().leak(),
+            index: &[],
+            tuned: self.hints.clone().leak(),
         }
     }
 }

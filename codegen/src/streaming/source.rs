@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use tilebake_dispatch::internal::{Expression, Hint, Method, Policy};
+use tilebake_dispatch::internal::{Expression, Method, Policy, TunedEntry};
 use tilebake_dispatch::{Spmv, Transform};
 
 use super::{Kind, Plan, Rack};
@@ -57,20 +57,20 @@ fn spmv_source(spmv: Spmv) -> String {
 }
 
 impl Rack {
-    /// Writes an expression of type `Shelf`.
+    /// Writes an expression of type `KernelTable`.
     pub(crate) fn write(
         &self,
         f: &mut Formatter<'_>,
         cubins: Option<&Assembled<'_>>,
     ) -> fmt::Result {
-        writeln!(f, "Shelf {{ kernels: &[")?;
+        writeln!(f, "KernelTable {{ kernels: &[")?;
         self.plans.iter().try_for_each(|plan| write_kernel(f, plan, cubins))?;
-        writeln!(f, "], declared: {}, hints: &const {{ [", self.declared().len())?;
-        for Hint { gpu, class, kernel, basis } in &self.hints {
+        writeln!(f, "], declared: {}, index: &[], tuned: &const {{ [", self.declared().len())?;
+        for TunedEntry { gpu, workload, kernel, split, basis } in &self.hints {
             let gpu = gpu_source(*gpu);
             writeln!(
                 f,
-                "    Hint {{ gpu: {gpu}, class: {class}, kernel: {kernel}, basis: Basis::{basis:?} }},"
+                "    TunedEntry {{ gpu: {gpu}, workload: {workload}, kernel: {kernel}, split: Split::{split:?}, basis: Basis::{basis:?} }},"
             )?;
         }
         f.write_str("] } }")

@@ -1,6 +1,6 @@
 //! The offline tuner's candidates for a transform or an SpMV.
 
-use tilebake_dispatch::internal::{Method, Picked, Policy, Shelf, Wishes};
+use tilebake_dispatch::internal::{KernelTable, Method, Policy, Selection, TransformOverrides};
 use tilebake_dispatch::{
     Arch, Device, SelectError, Spmv, SpmvAlgorithm, Transform, TransformAlgorithm,
 };
@@ -48,13 +48,13 @@ impl KernelSet {
     ) -> Result<(Vec<Entrant>, f64), SelectError> {
         let (rack, (pick, estimate)) = match task {
             Task::Transform(transform) => {
-                let shelf = Shelf { hints: &[], ..self.leak_transforms() };
-                let Picked { kernel, estimate, .. } = shelf.select(&device, transform)?;
+                let table = KernelTable { tuned: &[], ..self.leak_transforms() };
+                let Selection { kernel, estimate, .. } = table.select(&device, transform)?;
                 (&self.transforms, (kernel.name(), estimate))
             }
             Task::Spmv(spmv, pattern) => {
-                let shelf = Shelf { hints: &[], ..self.leak_spmvs() };
-                let Picked { kernel, estimate, .. } = shelf.select(&device, spmv, pattern)?;
+                let table = KernelTable { tuned: &[], ..self.leak_spmvs() };
+                let Selection { kernel, estimate, .. } = table.select(&device, spmv, pattern)?;
                 (&self.spmvs, (kernel.name(), estimate))
             }
         };
@@ -93,8 +93,8 @@ fn methods() -> impl Iterator<Item = Method> {
 /// Every combination of the knobs that can be built, those that change the fewest first.
 fn policies(arch: Arch, transform: Transform) -> Vec<Policy> {
     let (usual, widest) = (arch.bytes_in_flight(), transform.footprint().widest_vector());
-    let mut all = vec![Wishes::NONE];
-    let mut vary = |values: &[u32], knob: fn(&mut Wishes) -> &mut Option<u32>| {
+    let mut all = vec![TransformOverrides::NONE];
+    let mut vary = |values: &[u32], knob: fn(&mut TransformOverrides) -> &mut Option<u32>| {
         for (base, &value) in
             all.clone().into_iter().flat_map(|base| values.iter().map(move |value| (base, value)))
         {
@@ -121,7 +121,7 @@ fn policies(arch: Arch, transform: Transform) -> Vec<Policy> {
         .count()
     });
 
-    let with_algorithms = |wishes: Wishes| {
+    let with_algorithms = |wishes: TransformOverrides| {
         // The others prefetch only at their edges.
         let is_felt = move |&&algorithm: &&_| {
             wishes.prefetch_stride.is_none() || algorithm == TransformAlgorithm::Prefetch
@@ -129,7 +129,7 @@ fn policies(arch: Arch, transform: Transform) -> Vec<Policy> {
         TransformAlgorithm::ALL
             .iter()
             .filter(is_felt)
-            .map(move |&algorithm| Wishes { algorithm: Some(algorithm), ..wishes })
+            .map(move |&algorithm| TransformOverrides { algorithm: Some(algorithm), ..wishes })
     };
     all.into_iter()
         .flat_map(with_algorithms)

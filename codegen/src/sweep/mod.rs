@@ -6,8 +6,8 @@ use std::collections::{HashSet, VecDeque};
 use std::iter;
 
 use tilebake_dispatch::internal::{
-    GemmConfig, KernelSpec, Shape, Table, Workload, batch_bucket, deal, m_bucket, rounding_class,
-    tuned_room,
+    GemmConfig, KernelTable, Shape, Workload, batch_bucket, m_bucket, rounding_class, split_search,
+    tuned_workspace_limit,
 };
 use tilebake_dispatch::{Device, Estimate, Gemm, Kernel, SelectError, Split};
 
@@ -54,28 +54,17 @@ pub fn leak_config(config: GemmConfig) -> &'static Kernel {
 pub struct Sweep {
     plans: Vec<Plan>,
     /// The same, with no text.
-    outlines: Vec<&'static Kernel>,
+    outlines: KernelTable<Kernel>,
     shapes: Vec<Workload>,
 }
 
 impl Sweep {
     /// Any tuning that the set has is ignored.
     pub fn new(set: &KernelSet) -> Self {
-        let outline = |&Plan { config, .. }: &Plan| {
-            let ptx_version = config.arch.oldest_ptx();
-            let spec = KernelSpec {
-                name: "",
-                ptx: "\0",
-                ptx_version,
-                cubins: &[],
-                config,
-                boxes: [None; _],
-            };
-            // SAFETY: there is no code to load.
-            &*Box::leak(Box::new(unsafe { Kernel::from_spec(spec) }))
-        };
+        let outline = |plan: &Plan| &*Box::leak(Box::new(Kernel::without_code(plan.config)));
         let plans = set.declared().to_vec();
-        Self { outlines: plans.iter().map(outline).collect(), plans, shapes: set.shapes.clone() }
+        let outlines = KernelTable::plain(plans.iter().map(outline).collect::<Vec<_>>().leak());
+        Self { outlines, plans, shapes: set.shapes.clone() }
     }
 
     /// The declared shapes, cut into buckets.
@@ -112,7 +101,7 @@ impl Sweep {
         count: usize,
     ) -> Result<Vec<Contender>, SelectError> {
         let gemm = workload.largest();
-        let mut ranking = Table::plain(&self.outlines).rank(&device, &gemm)?;
+        let mut ranking = self.outlines.rank(&device, &gemm)?;
         let declared: Vec<_> = iter::from_fn(|| ranking.next_best())
             .filter_map(|pick| {
                 let plan =
@@ -164,11 +153,11 @@ struct Judge {
 impl Judge {
     fn admit(&self, config: GemmConfig, split: Split) -> Option<Contender> {
         let gpu = self.device.hardware();
-        let estimate = deal(&config, &self.device, &self.gemm.with_split(split)).ok()?;
+        let estimate = split_search(&config, &self.device, &self.gemm.with_split(split)).ok()?;
         let keeps_the_bits =
             split == Split::Auto && rounding_class(&config) == rounding_class(&self.first);
         (config.schedule.shared_bytes <= gpu.shared_bytes_per_block
-            && estimate.workspace_bytes() <= tuned_room(&config, &gpu)
+            && estimate.workspace_bytes() <= tuned_workspace_limit(&config, &gpu)
             && (keeps_the_bits || !self.gemm.is_batch_invariant()))
         .then(|| Contender { plan: Plan::tuned(config), split, estimate, is_declared: false })
     }

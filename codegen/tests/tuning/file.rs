@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use tilebake_build::internal::{KernelSet, Tuning};
-use tilebake_dispatch::internal::{GENERATOR, Table};
+use tilebake_dispatch::internal::{GENERATOR, KernelTable};
 use tilebake_dispatch::{Basis, DType, Device, Gemm, Layout, Operand, Split};
 
 const MANIFEST: &str = "arch = 'sm80'\n[[gemm]]\nlayouts = 'nt'\ntiles = ['64x64x32', '16x64x64']";
@@ -33,7 +33,7 @@ clock = "online"
 
 const TUNED: Gemm = Gemm::new(12, 128, 1024, DType::F16, Layout::NT);
 
-fn bake(tuning: &str) -> (Table<'static>, Vec<String>) {
+fn bake(tuning: &str) -> (KernelTable<tilebake_dispatch::Kernel>, Vec<String>) {
     let mut set = KernelSet::from_toml(MANIFEST, "").unwrap();
     set.tune(&Tuning::from_toml(&tuning.replace("0.1.0", GENERATOR), "t.toml").unwrap(), "t.toml");
     (set.leak_table(), set.warnings().to_vec())
@@ -67,7 +67,7 @@ fn an_entry_is_followed_only_where_it_holds() {
     let bases = [(); 4].map(|()| ranking.next_best().map(|pick| pick.basis));
     assert_eq!(bases, [Some(Basis::Timed), Some(Basis::Modelled), Some(Basis::Modelled), None]);
 
-    let untuned = Table::plain(&table.kernels[..2]);
+    let untuned = KernelTable::plain(&table.kernels[..2]);
     for (device, gemm) in [
         (Device::ORIN, TUNED),
         (Device::A100, TUNED.with_m(8)),

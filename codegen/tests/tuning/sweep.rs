@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use tilebake_build::internal::{
     KernelSet, Record, Sweep, Tuning, Winner, parse_kernel, parse_problem,
 };
-use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, Recipe, m_bucket, rounding_class};
+use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, m_bucket, rounding_class};
 use tilebake_dispatch::{Basis, Device, Split};
 
 fn sweep(entry: &str) -> Sweep {
@@ -37,11 +37,10 @@ fn a_sweep_turns_every_knob_and_each_contender_survives_the_file() {
         assert!(contenders.len() == 40 && contenders[0].is_declared);
         for contender in &contenders {
             let config = contender.config();
-            assert_eq!(parse_kernel(&Recipe(config).to_string(), &workload).unwrap(), config);
+            assert_eq!(parse_kernel(&config.to_string(), &workload).unwrap(), config);
             assert!(config.schedule.shared_bytes <= device.hardware().shared_bytes_per_block);
         }
-        let recipes: Vec<_> =
-            contenders.iter().map(|own| Recipe(own.config()).to_string()).collect();
+        let recipes: Vec<_> = contenders.iter().map(|own| own.config().to_string()).collect();
         let own_knob = if device == Device::H100 { "cluster" } else { "warps" };
         for knob in ["tile", "stages", "split", "order", "band", own_knob] {
             let setting = |recipe: &String| {

@@ -6,8 +6,8 @@ mod partition;
 use core::fmt;
 
 pub use self::constants::Constants;
+pub(crate) use self::partition::MAX_COUNT;
 pub use self::partition::{COUNTER_BYTES, Partition, Split};
-pub(crate) use self::partition::{MAX_COUNT, greater, lesser, max, min, slots_in, workspace_bytes};
 
 /// What limits a kernel's speed on a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

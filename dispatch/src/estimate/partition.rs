@@ -12,13 +12,13 @@
 //! Each piece of a tile leaves its sums in the workspace, in slot `tile + sharer`. Whoever finishes
 //! last adds up the pieces in order, so the result is the same on every run and nobody waits.
 
-use crate::gemm::config::GemmConfig;
+use crate::compare::min;
 
 /// The workspace starts with counters of finished pieces, which are zero between launches.
 ///
 /// Their place is the same for every kernel, so that no kernel's sums ever overwrite them.
 pub const COUNTER_BYTES: u32 = 128 * 1024;
-/// Tiles, blocks and shared steps are numbered in 31 bits, which leaves room to step past the end.
+/// Tiles, blocks and shared steps are numbered in 31 bits, which leaves reserved_workspace_bytes to step past the end.
 pub(crate) const MAX_COUNT: u64 = i32::MAX as u64;
 
 /// Whether and how several blocks share the sums of one tile. Each way has its own rounding.
@@ -58,23 +58,6 @@ pub struct Partition {
     pub sharers: u32,
     /// The workers that are launched.
     pub workers: u32,
-}
-
-pub(crate) const fn min(a: u64, b: u64) -> u64 {
-    if a < b { a } else { b }
-}
-
-pub(crate) const fn max(a: u64, b: u64) -> u64 {
-    if a > b { a } else { b }
-}
-
-/// Without the care for NaN that makes `f64::min` slow.
-pub(crate) const fn lesser(a: f64, b: f64) -> f64 {
-    if a < b { a } else { b }
-}
-
-pub(crate) const fn greater(a: f64, b: f64) -> f64 {
-    if a > b { a } else { b }
 }
 
 impl Partition {
@@ -145,27 +128,4 @@ impl Partition {
             _ => (self.span - 1).div_ceil(self.share - 1) + 1,
         }
     }
-
-    pub(crate) const fn workspace_bytes(&self, config: &GemmConfig) -> u64 {
-        match self.shared_tiles {
-            0 => 0,
-            tiles => workspace_bytes(config, tiles as u64 + self.sharers as u64 - 1),
-        }
-    }
-}
-
-/// The counters, and `slots` tiles of sums.
-pub(crate) const fn workspace_bytes(config: &GemmConfig, slots: u64) -> u64 {
-    COUNTER_BYTES as u64 + slots * slot_bytes(config)
-}
-
-/// The tiles of sums that a workspace of this size holds.
-pub(crate) const fn slots_in(config: &GemmConfig, bytes: u64) -> u64 {
-    bytes.saturating_sub(COUNTER_BYTES as u64) / slot_bytes(config)
-}
-
-const fn slot_bytes(config: &GemmConfig) -> u64 {
-    let schedule = &config.schedule;
-    let sums = (schedule.tile.m * schedule.tile.n * schedule.cluster_size()) as u64;
-    sums * config.signature.sum_bytes() as u64
 }

@@ -1,30 +1,23 @@
-//! One row of the dispatch table.
-
-use core::fmt;
+//! A baked GEMM kernel.
 
 use super::args::MAPPED_OPERANDS;
+use crate::compare::same_text;
 use crate::gemm::config::{Form, GemmConfig, Tile, TileOrder};
-use crate::gemm::problem::{Epilogue, Gemm};
-use crate::hardware::{Arch, PtxVersion};
-use crate::table::{Code, Cubin};
+use crate::gemm::problem::{Epilogue, Gemm, Workload};
+use crate::table::{Code, baked_kernel};
 use crate::types::{DType, Layout, Math, Scaling};
 
-/// A [`Kernel`]'s fields, as the generator writes them.
-#[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct KernelSpec {
-    pub name: &'static str,
-    /// These three are as in [`Code`].
-    pub ptx: &'static str,
-    pub ptx_version: PtxVersion,
-    pub cubins: &'static [Cubin],
-    pub config: GemmConfig,
-    /// The rows and columns that one TMA copy moves, for each operand that has a tensor map.
-    pub boxes: [Option<[u32; 2]>; MAPPED_OPERANDS.len()],
-}
+/// The rows and columns that one TMA copy moves, for each operand that has a tensor map.
+type Boxes = [Option<[u32; 2]>; MAPPED_OPERANDS.len()];
 
 /// A baked kernel: its code, and what selection and launch need to know.
-pub struct Kernel(KernelSpec);
+pub struct Kernel {
+    code: Code,
+    config: GemmConfig,
+    boxes: Boxes,
+}
+
+baked_kernel!(Kernel, Workload = Workload);
 
 impl Kernel {
     /// # Safety
@@ -32,30 +25,33 @@ impl Kernel {
     /// If the code loads, it must touch only the operands of a product that the config describes.
     #[doc(hidden)]
     #[allow(unsafe_code, reason = "a plan trusts what it is given here")]
-    pub const unsafe fn from_spec(spec: KernelSpec) -> Self {
-        Self(spec)
+    pub const unsafe fn from_parts(code: Code, config: GemmConfig, boxes: Boxes) -> Self {
+        Self { code, config, boxes }
     }
 
+    /// One that can be ranked but has no code to load.
     #[doc(hidden)]
-    pub const fn spec(&self) -> &KernelSpec {
-        &self.0
-    }
-
-    #[doc(hidden)]
-    pub const fn code(&self) -> Code {
-        let KernelSpec { name, ptx, ptx_version, cubins, .. } = self.0;
-        let (threads, shared_bytes) = (self.threads(), self.shared_bytes());
-        Code { name, ptx, ptx_version, cubins, arch: self.arch(), threads, shared_bytes }
+    pub const fn without_code(config: GemmConfig) -> Self {
+        let code = Code {
+            name: "",
+            ptx: "\0",
+            ptx_version: config.arch.oldest_ptx(),
+            cubins: &[],
+            arch: config.arch,
+            threads: config.schedule.threads,
+            shared_bytes: config.schedule.shared_bytes,
+        };
+        Self { code, config, boxes: [None; _] }
     }
 
     #[doc(hidden)]
     pub const fn config(&self) -> &GemmConfig {
-        &self.0.config
+        &self.config
     }
 
-    /// The name of its entry point, which is unique in its set.
-    pub const fn name(&self) -> &'static str {
-        self.0.name
+    #[doc(hidden)]
+    pub const fn boxes(&self) -> Boxes {
+        self.boxes
     }
 
     /// The name of the entry that declared it. In its own name, the arch follows that, and no later
@@ -73,142 +69,105 @@ impl Kernel {
 
     #[doc(hidden)]
     pub const fn is_named(&self, name: &str) -> bool {
-        let (mut own, mut other) = (self.name().as_bytes(), name.as_bytes());
-        while let ([a, own_rest @ ..], [b, other_rest @ ..]) = (own, other)
-            && *a == *b
-        {
-            (own, other) = (own_rest, other_rest);
-        }
-        own.is_empty() && other.is_empty()
+        same_text(self.name(), name)
     }
 
     /// A hash of all that was chosen for it: architecture, types, epilogue, shape, tile and every
     /// other knob. Unlike the name, it stays the same when entries are renamed or reordered.
     pub const fn id(&self) -> u64 {
-        self.config().id()
-    }
-
-    /// The text of its module. It is empty if the manifest has `keep_ptx = false`.
-    pub const fn ptx(&self) -> &'static str {
-        self.code().text()
-    }
-
-    /// The PTX version that the module declares: the lowest that has all of its instructions.
-    pub const fn ptx_version(&self) -> PtxVersion {
-        self.0.ptx_version
-    }
-
-    /// The architecture that it was baked for.
-    pub const fn arch(&self) -> Arch {
-        self.config().arch
+        self.config.id()
     }
 
     /// The type of A and B.
     pub const fn dtype(&self) -> DType {
-        self.config().signature.dtype
+        self.config.signature.dtype
     }
 
     /// The type of C and D.
     pub const fn output(&self) -> DType {
-        self.config().signature.output
+        self.config.signature.output
     }
 
     /// How A and B are stored.
     pub const fn layout(&self) -> Layout {
-        self.config().signature.layout
+        self.config.signature.layout
     }
 
     /// The precision that it gives up.
     pub const fn math(&self) -> Math {
-        self.config().signature.math
+        self.config.signature.math
     }
 
     /// The scales that it applies.
     pub const fn scaling(&self) -> Scaling {
-        self.config().signature.scaling
+        self.config.signature.scaling
     }
 
     /// What it applies before D is rounded.
     pub const fn epilogue(&self) -> Epilogue {
-        self.config().signature.epilogue
+        self.config.signature.epilogue
     }
 
     /// Whether it writes the rows of D through a table.
     pub const fn has_indexed_rows(&self) -> bool {
-        self.config().signature.indexed_rows
+        self.config.signature.indexed_rows
     }
 
     /// Whether it multiplies on tensor cores, and not with FMAs.
     pub const fn uses_tensor_cores(&self) -> bool {
-        self.config().uses_tensor_cores()
+        self.config.uses_tensor_cores()
     }
 
     /// How its warps work together.
     pub const fn form(&self) -> Form {
-        self.config().schedule.form
+        self.config.schedule.form
     }
 
     /// What one block computes in one step.
     pub const fn tile(&self) -> Tile {
-        self.config().schedule.tile
+        self.config.schedule.tile
     }
 
     /// The blocks of a cluster, along m and along n.
     pub const fn cluster(&self) -> [u32; 2] {
-        self.config().schedule.cluster
+        self.config.schedule.cluster
     }
 
     /// The K steps that it can have in flight.
     pub const fn stages(&self) -> u32 {
-        self.config().schedule.stages
+        self.config.schedule.stages
     }
 
     /// The order in which its blocks take tiles.
     pub const fn order(&self) -> TileOrder {
-        self.config().order
+        self.config.order
     }
 
     /// Whether several of its blocks can share the sums of one tile.
     pub const fn can_split(&self) -> bool {
-        self.config().schedule.splits
+        self.config.schedule.splits
     }
 
     /// Whether it was baked for a declared shape, and takes no other.
     pub const fn is_specialised(&self) -> bool {
-        self.config().shape.is_some()
-    }
-
-    /// The threads of one block.
-    pub const fn threads(&self) -> u32 {
-        self.config().schedule.threads
-    }
-
-    /// The shared memory of one block.
-    pub const fn shared_bytes(&self) -> u32 {
-        self.config().schedule.shared_bytes
+        self.config.shape.is_some()
     }
 
     /// A dense product of the types and layout that it takes.
     #[doc(hidden)]
     pub const fn product(&self, size: [usize; 3]) -> Gemm {
-        self.config().signature.product(size)
+        self.config.signature.product(size)
     }
 
     /// The smallest product that it takes, other than an empty one.
     #[doc(hidden)]
     pub const fn smallest_product(&self) -> Gemm {
-        match self.config().shape {
+        match self.config.shape {
             Some(shape) => {
                 let size = [shape.m[0] as usize, shape.n[0] as usize, shape.k[0] as usize];
                 self.product(size).with_batch(shape.batch[0] as usize)
             }
             None => self.product([1; 3]),
         }
-    }
-}
-
-impl fmt::Debug for Kernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Kernel").field(&self.name()).finish()
     }
 }

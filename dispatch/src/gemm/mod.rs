@@ -16,4 +16,4 @@ pub(crate) mod problem;
 pub(crate) mod select;
 
 pub use self::args::{GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES};
-pub use self::kernel::{Kernel, KernelSpec};
+pub use self::kernel::Kernel;

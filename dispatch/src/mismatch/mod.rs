@@ -1,9 +1,11 @@
 //! Why a kernel cannot run a product.
 
+mod advice;
 mod invalid;
 
 use core::fmt;
 
+pub(crate) use self::advice::declare;
 pub use self::invalid::InvalidGemm;
 use crate::estimate::MAX_COUNT;
 use crate::hardware::{CudaVersion, PtxVersion};

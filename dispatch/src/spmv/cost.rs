@@ -8,7 +8,8 @@ use super::Spmv;
 use super::method::Method;
 use super::pattern::Pattern;
 use super::steps::{self, STEP_ENTRIES, Task, WINDOWS};
-use crate::estimate::{Bound, Constants, Estimate, greater, lesser, max};
+use crate::compare::{greater, lesser, max};
+use crate::estimate::{Bound, Constants, Estimate};
 use crate::hardware::Hardware;
 
 const WARP: f64 = 32.0;

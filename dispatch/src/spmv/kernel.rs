@@ -1,16 +1,12 @@
 //! A baked SpMV kernel, and the choice among several.
 
-use core::fmt;
-
 use super::method::{Method, SpmvAlgorithm};
 use super::pattern::Pattern;
 use super::{Spmv, cost};
 use crate::estimate::Estimate;
-use crate::gemm::select::Basis;
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
-use crate::select::SelectError;
-use crate::table::{Code, Picked, Shelf, code_accessors, pick_from};
+use crate::table::{Code, KernelTable, Selection, baked_kernel, select_from};
 use crate::types::DType;
 
 /// The parameter of every SpMV kernel. It has no padding.
@@ -46,6 +42,9 @@ pub struct SpmvKernel {
     method: Method,
 }
 
+// A workload is a `Pattern::class`.
+baked_kernel!(SpmvKernel, Workload = u64);
+
 impl SpmvKernel {
     /// # Safety
     ///
@@ -55,8 +54,6 @@ impl SpmvKernel {
     pub const unsafe fn from_parts(code: Code, spmv: Spmv, method: Method) -> Self {
         Self { code, spmv, method }
     }
-
-    code_accessors!();
 
     /// The type of A's values.
     pub const fn storage(&self) -> DType {
@@ -118,37 +115,15 @@ impl SpmvKernel {
     }
 }
 
-impl fmt::Debug for SpmvKernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SpmvKernel").field(&self.name()).finish()
-    }
-}
-
-impl Picked<SpmvKernel> {
-    /// A kernel that has been decided on, checked for a device and a matrix.
-    pub const fn new(
-        kernel: &'static SpmvKernel,
-        basis: Basis,
-        device: &Device,
-        spmv: Spmv,
-        pattern: Pattern,
-    ) -> Result<Self, SelectError> {
-        match kernel.estimate(*device, spmv, pattern) {
-            Ok(estimate) => Ok(Self { kernel, estimate, basis }),
-            Err(mismatch) => Err(SelectError::of_spmv(device, spmv, mismatch)),
-        }
-    }
-}
-
-impl Shelf<SpmvKernel> {
+impl KernelTable<SpmvKernel> {
     /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
-    pub const fn select(
+    pub(crate) const fn best(
         &self,
         device: &Device,
         spmv: Spmv,
         pattern: Pattern,
-    ) -> Result<Picked<SpmvKernel>, SelectError> {
-        let picked = pick_from!(
+    ) -> Result<Selection<SpmvKernel>, Mismatch> {
+        select_from!(
             self: SpmvKernel,
             device,
             pattern.class(),
@@ -157,11 +132,7 @@ impl Shelf<SpmvKernel> {
             |own, best| !best.estimate.beats(&own.estimate)
                 && (own.estimate.beats(&best.estimate)
                     || !best.kernel.arch().is_at_least(own.kernel.arch())),
-        );
-        match picked {
-            Ok(picked) => Ok(picked),
-            Err(nearest) => Err(SelectError::of_spmv(device, spmv, nearest)),
-        }
+        )
     }
 
     /// The workspace that serves all of them.

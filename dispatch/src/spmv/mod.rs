@@ -1,5 +1,6 @@
 //! Sparse matrix-vector products: the problem, the layouts of a matrix on the device, and selection.
 
+mod advice;
 mod cost;
 mod kernel;
 mod method;

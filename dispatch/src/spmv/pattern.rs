@@ -1,6 +1,6 @@
 //! What selection knows of a sparse matrix.
 
-use crate::estimate::{max, min};
+use crate::compare::{max, min};
 
 /// The size of a sparse matrix, and how its entries are spread over its rows.
 ///

@@ -8,7 +8,8 @@
 //! end, and otherwise *cuts* a row, whose pieces meet in the workspace.
 
 use super::pattern::Pattern;
-use crate::estimate::{COUNTER_BYTES, max, min};
+use crate::compare::{max, min};
+use crate::estimate::COUNTER_BYTES;
 
 /// The entries of one lane in one step.
 pub const LANE_ENTRIES: u32 = 8;

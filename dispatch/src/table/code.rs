@@ -21,10 +21,6 @@ pub struct Code {
 }
 
 impl Code {
-    pub(crate) const fn text(&self) -> &'static str {
-        self.ptx.split_at(self.ptx.len().saturating_sub(1)).0
-    }
-
     /// Whether a GPU and its driver, if that is known, can load it in one form or another.
     #[inline]
     pub(crate) const fn loads_on(
@@ -61,44 +57,66 @@ impl Code {
     }
 }
 
-/// The accessors that the kernels of transforms and of SpMV share.
-macro_rules! code_accessors {
-    () => {
-        /// The name of its entry point, which is unique in its set.
-        pub const fn name(&self) -> &'static str {
-            self.code.name
+/// Makes a struct with a `code` field a [`BakedKernel`](super::BakedKernel), with the accessors that
+/// all kernels have. They are no methods of the trait, since a `const fn` could not call those.
+macro_rules! baked_kernel {
+    ($kernel:ident, Workload = $workload:ty) => {
+        impl $crate::table::BakedKernel for $kernel {
+            type Workload = $workload;
         }
 
-        /// The text of its module. It is empty if the manifest has `keep_ptx = false`.
-        pub const fn ptx(&self) -> &'static str {
-            self.code.text()
+        impl $kernel {
+            /// The name of its entry point, which is unique in its set.
+            pub const fn name(&self) -> &'static str {
+                self.code.name
+            }
+
+            /// The text of its module. It is empty if the manifest has `keep_ptx = false`.
+            pub const fn ptx(&self) -> &'static str {
+                self.code.ptx.split_at(self.code.ptx.len().saturating_sub(1)).0
+            }
+
+            /// The PTX version that the module declares: the lowest that has all of its instructions.
+            pub const fn ptx_version(&self) -> $crate::PtxVersion {
+                self.code.ptx_version
+            }
+
+            /// The architecture that it was baked for.
+            pub const fn arch(&self) -> $crate::Arch {
+                self.code.arch
+            }
+
+            /// The threads of one block.
+            pub const fn threads(&self) -> u32 {
+                self.code.threads
+            }
+
+            /// The shared memory of one block.
+            pub const fn shared_bytes(&self) -> u32 {
+                self.code.shared_bytes
+            }
+
+            #[doc(hidden)]
+            pub const fn code(&self) -> $crate::table::Code {
+                self.code
+            }
+
+            /// # Safety
+            ///
+            /// If `code` loads, it must touch only the memory that this kernel may.
+            #[doc(hidden)]
+            #[allow(unsafe_code, reason = "a plan trusts what it is given here")]
+            pub const unsafe fn with_code(&self, code: $crate::table::Code) -> Self {
+                Self { code, ..*self }
+            }
         }
 
-        /// The PTX version that the module declares: the lowest that has all of its instructions.
-        pub const fn ptx_version(&self) -> $crate::PtxVersion {
-            self.code.ptx_version
-        }
-
-        /// The architecture that it was baked for.
-        pub const fn arch(&self) -> $crate::Arch {
-            self.code.arch
-        }
-
-        /// The threads of one block.
-        pub const fn threads(&self) -> u32 {
-            self.code.threads
-        }
-
-        /// The shared memory of one block.
-        pub const fn shared_bytes(&self) -> u32 {
-            self.code.shared_bytes
-        }
-
-        #[doc(hidden)]
-        pub const fn code(&self) -> $crate::table::Code {
-            self.code
+        impl core::fmt::Debug for $kernel {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.debug_tuple(stringify!($kernel)).field(&self.name()).finish()
+            }
         }
     };
 }
 
-pub(crate) use code_accessors;
+pub(crate) use baked_kernel;

@@ -1,116 +1,80 @@
-//! The transforms or the SpMV kernels of a set, and the choice among them.
+//! The baked kernels of one operation, with what tuning says of them.
 
 mod code;
 mod cubin;
 mod older_ptx;
+mod selection;
+
+use core::fmt::Debug;
 
 pub use self::code::Code;
-pub(crate) use self::code::code_accessors;
+pub(crate) use self::code::baked_kernel;
 pub use self::cubin::{Aligned, Cubin};
 pub use self::older_ptx::OlderPtx;
-use crate::gemm::select::{Basis, GpuKey};
-use crate::hardware::Device;
+pub(crate) use self::selection::select_from;
+pub use self::selection::{Basis, Selection};
+use crate::estimate::Split;
+use crate::hardware::{GpuKey, Hardware};
 
-/// The kernels of one kind in a set, with what tuning says of them.
-#[derive(Debug)]
-#[allow(missing_docs)]
-pub struct Shelf<K: 'static> {
-    pub kernels: &'static [&'static K],
-    /// Those after this many are there for `hints` alone.
-    pub declared: usize,
-    pub hints: &'static [Hint],
+/// The kernel type of an operation. Each is a [`Code`] and the config that it was generated from.
+pub trait BakedKernel: 'static {
+    /// The problems that one timing stands for.
+    type Workload: Copy + Debug;
 }
 
-impl<K> Shelf<K> {
+/// A hash of what a kernel takes, and the kernel's place in its table.
+pub type IndexEntry = (u32, u32);
+
+/// The kernels that a set has for one operation.
+#[derive(Debug)]
+pub struct KernelTable<K: BakedKernel> {
+    /// Those that were declared, and then those that only `tuned` calls for.
+    pub kernels: &'static [&'static K],
+    /// How many were declared. The model ranks only these, so tuning changes no other selection.
+    pub declared: usize,
+    /// An entry for each declared kernel, in ascending order, or none at all. Only GEMM reads it.
+    pub index: &'static [IndexEntry],
+    /// Of those for one problem, the first that holds is taken. GEMM's are in order of n and then k.
+    pub tuned: &'static [TunedEntry<K::Workload>],
+}
+
+impl<K: BakedKernel> KernelTable<K> {
     /// With no kernels.
     pub const EMPTY: Self = Self::plain(&[]);
 
-    /// With no hints.
+    /// With no index, and nothing tuned.
     pub const fn plain(kernels: &'static [&'static K]) -> Self {
-        Self { kernels, declared: kernels.len(), hints: &[] }
+        Self { kernels, declared: kernels.len(), index: &[], tuned: &[] }
+    }
+
+    pub(crate) const fn declared_kernels(&self) -> &'static [&'static K] {
+        self.kernels.split_at(self.declared).0
     }
 }
 
-impl<K> Clone for Shelf<K> {
+impl<K: BakedKernel> Clone for KernelTable<K> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K> Copy for Shelf<K> {}
+impl<K: BakedKernel> Copy for KernelTable<K> {}
 
-/// A kernel that won on a GPU for a class of problems. Selection still checks it against the call.
+/// The kernel that won on a GPU for a workload. Selection still checks it against the call.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
-pub struct Hint {
+pub struct TunedEntry<W> {
     pub gpu: GpuKey,
-    pub class: u64,
-    /// Its place on the shelf.
+    pub workload: W,
+    /// The winner's place in the table.
     pub kernel: usize,
+    /// [`Split::Auto`], for an operation that has no other.
+    pub split: Split,
     pub basis: Basis,
 }
 
-impl Hint {
-    pub(crate) const fn is_for(&self, device: &Device, class: u64) -> bool {
-        self.class == class && self.gpu.is(GpuKey::of(&device.hardware))
+impl<W> TunedEntry<W> {
+    pub(crate) const fn is_for(&self, gpu: &Hardware) -> bool {
+        self.gpu.is(GpuKey::of(gpu))
     }
 }
-
-/// A kernel for a transform or an SpMV.
-#[derive(Debug)]
-#[allow(missing_docs)]
-pub struct Picked<K: 'static> {
-    pub kernel: &'static K,
-    pub estimate: crate::Estimate,
-    pub basis: Basis,
-}
-
-impl<K> Clone for Picked<K> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<K> Copy for Picked<K> {}
-
-/// The first hint for `class` that can run, or else the best declared kernel, or else the nearest
-/// mismatch. It is a macro since a `const fn` cannot take closures.
-macro_rules! pick_from {
-    (
-        $shelf:ident: $kind:ty, $device:expr, $class:expr, $farthest:expr,
-        |$kernel:ident| $estimate:expr,
-        |$own:ident, $best:ident| $is_better:expr $(,)?
-    ) => {
-        'picked: {
-            let mut hints = $shelf.hints;
-            while let [hint, others @ ..] = hints {
-                let $kernel = $shelf.kernels[hint.kernel];
-                if hint.is_for($device, $class)
-                    && let Ok(estimate) = $estimate
-                {
-                    break 'picked Ok(Picked { kernel: $kernel, estimate, basis: hint.basis });
-                }
-                hints = others;
-            }
-            let mut outcome: Result<Picked<$kind>, Mismatch> = Err($farthest);
-            let mut rest = $shelf.kernels.split_at($shelf.declared).0;
-            while let &[$kernel, ref others @ ..] = rest {
-                match ($estimate, outcome) {
-                    (Ok(estimate), earlier) => {
-                        let $own = Picked { kernel: $kernel, estimate, basis: Basis::Modelled };
-                        outcome = match earlier {
-                            Ok($best) if !$is_better => earlier,
-                            _ => Ok($own),
-                        };
-                    }
-                    (Err(own), Err(nearest)) if own.is_nearer_than(nearest) => outcome = Err(own),
-                    (Err(_), _) => {}
-                }
-                rest = others;
-            }
-            outcome
-        }
-    };
-}
-
-pub(crate) use pick_from;

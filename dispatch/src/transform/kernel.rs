@@ -1,15 +1,12 @@
 //! A baked transform, and the choice among several.
 
-use core::fmt;
-
 use super::Transform;
 use super::policy::{Policy, TransformAlgorithm};
-use crate::estimate::{Bound, Constants, Estimate, MAX_COUNT, greater};
-use crate::gemm::select::Basis;
+use crate::compare::greater;
+use crate::estimate::{Bound, Constants, Estimate, MAX_COUNT};
 use crate::hardware::{Arch, Device};
 use crate::mismatch::Mismatch;
-use crate::select::SelectError;
-use crate::table::{Code, Picked, Shelf, code_accessors, pick_from};
+use crate::table::{Code, KernelTable, Selection, baked_kernel, select_from};
 
 /// The parameter of every transform's kernel. It has no padding.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,6 +34,9 @@ pub struct TransformKernel {
     policy: Policy,
 }
 
+// A workload is a `Transform::class`.
+baked_kernel!(TransformKernel, Workload = u64);
+
 impl TransformKernel {
     /// # Safety
     ///
@@ -46,8 +46,6 @@ impl TransformKernel {
     pub const unsafe fn from_parts(code: Code, transform: Transform, policy: Policy) -> Self {
         Self { code, transform, policy }
     }
-
-    code_accessors!();
 
     /// What it computes, with the length unset.
     pub const fn transform(&self) -> Transform {
@@ -150,45 +148,20 @@ impl TransformKernel {
     }
 }
 
-impl fmt::Debug for TransformKernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TransformKernel").field(&self.name()).finish()
-    }
-}
-
-impl Picked<TransformKernel> {
-    /// A kernel that has been decided on, checked for a device.
-    pub const fn new(
-        kernel: &'static TransformKernel,
-        basis: Basis,
-        device: &Device,
-        transform: Transform,
-    ) -> Result<Self, SelectError> {
-        match kernel.estimate(*device, transform) {
-            Ok(estimate) => Ok(Self { kernel, estimate, basis }),
-            Err(mismatch) => Err(SelectError::of_transform(device, transform, mismatch)),
-        }
-    }
-}
-
-impl Shelf<TransformKernel> {
+impl KernelTable<TransformKernel> {
     /// The tuned kernel, or else the most suitable.
-    pub const fn select(
+    pub(crate) const fn best(
         &self,
         device: &Device,
         transform: Transform,
-    ) -> Result<Picked<TransformKernel>, SelectError> {
-        let picked = pick_from!(
+    ) -> Result<Selection<TransformKernel>, Mismatch> {
+        select_from!(
             self: TransformKernel,
             device,
             transform.class(),
             Mismatch::Expression,
             |kernel| kernel.estimate(*device, transform),
             |own, best| own.kernel.merit(device, &transform) > best.kernel.merit(device, &transform),
-        );
-        match picked {
-            Ok(picked) => Ok(picked),
-            Err(nearest) => Err(SelectError::of_transform(device, transform, nearest)),
-        }
+        )
     }
 }

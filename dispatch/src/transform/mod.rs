@@ -1,18 +1,15 @@
 //! Elementwise transforms: the problem, the policy that shapes their kernels, and selection.
 
+mod advice;
 mod kernel;
 mod policy;
 
 use core::fmt;
 
 pub use self::kernel::{TransformArgs, TransformKernel};
-pub use self::policy::{Footprint, Policy, TransformAlgorithm, Wishes};
-use crate::gemm::problem::{Epilogue, Parameter, Role};
-use crate::hardware::Device;
+pub use self::policy::{Footprint, Policy, TransformAlgorithm, TransformOverrides};
 use crate::message::Message;
-use crate::mismatch::Mismatch;
-use crate::select::SelectError;
-use crate::types::DType;
+use crate::types::{DType, MAX_PARAMETERS, Parameter, Role};
 
 /// A transform's closure, as the generator writes it.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +52,7 @@ pub struct Transform {
 
 impl Transform {
     /// The most inputs and scalars that one can take.
-    pub const MAX_PARAMETERS: usize = Epilogue::MAX_PARAMETERS;
+    pub const MAX_PARAMETERS: usize = MAX_PARAMETERS;
     /// The most items in a row, for one that [`Self::has_rows`].
     pub const MAX_COLUMNS: usize = i32::MAX as usize;
     /// The most outputs that one can have.
@@ -111,15 +108,6 @@ impl Transform {
     #[doc(hidden)]
     pub const fn has_len(&self) -> bool {
         self.has_len
-    }
-
-    /// A kernel can be selected before the length is known, but nothing can be planned.
-    #[doc(hidden)]
-    pub const fn check_len(self, device: &Device) -> Result<(), SelectError> {
-        if self.has_len {
-            return Ok(());
-        }
-        Err(SelectError::of_transform(device, self, Mismatch::NoLength))
     }
 
     /// With another of its entry's types, for each buffer whose type the closure leaves out.

@@ -6,8 +6,8 @@
 use core::fmt;
 
 use super::Transform;
-use crate::gemm::problem::Role;
 use crate::hardware::Arch;
+use crate::types::Role;
 
 /// The widest access of one thread.
 const ACCESS_BYTES: u32 = 16;
@@ -136,7 +136,7 @@ impl Transform {
 /// The knobs that a manifest or the tuner has set. None is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Wishes {
+pub struct TransformOverrides {
     pub algorithm: Option<TransformAlgorithm>,
     pub threads: Option<u32>,
     pub vector: Option<u32>,
@@ -146,7 +146,7 @@ pub struct Wishes {
     pub prefetch_stride: Option<u32>,
 }
 
-impl Wishes {
+impl TransformOverrides {
     /// It leaves every choice to the policy.
     pub const NONE: Self = Self {
         algorithm: None,
@@ -176,24 +176,24 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Makes the choices that `wishes` leaves open. It does not check those that it is given.
-    pub const fn derive(arch: Arch, footprint: Footprint, wishes: &Wishes) -> Self {
+    /// Makes the choices that `overrides` leaves open. It does not check those that it is given.
+    pub const fn derive(arch: Arch, footprint: Footprint, overrides: &TransformOverrides) -> Self {
         use TransformAlgorithm::{Prefetch, Vector, Warp};
-        let algorithm = or(wishes.algorithm, TransformAlgorithm::preferred(arch, footprint));
-        let widest = match (algorithm, wishes.items) {
+        let algorithm = or(overrides.algorithm, TransformAlgorithm::preferred(arch, footprint));
+        let widest = match (algorithm, overrides.items) {
             (Prefetch, _) => 1,
             (_, Some(items)) => {
                 divisor_up_to(1 << items.trailing_zeros(), footprint.widest_vector())
             }
             _ => footprint.widest_vector(),
         };
-        let vector = or(wishes.vector, widest);
+        let vector = or(overrides.vector, widest);
 
-        let prefetch_stride = or(wishes.prefetch_stride, LINE_BYTES);
+        let prefetch_stride = or(overrides.prefetch_stride, LINE_BYTES);
         if algorithm.is_for_rows() {
             // A row's length decides a thread's items, so these are only those of one turn.
-            let threads = or(wishes.threads, if matches!(algorithm, Warp) { 128 } else { 256 });
-            let unroll = or(wishes.unroll, 2);
+            let threads = or(overrides.threads, if matches!(algorithm, Warp) { 128 } else { 256 });
+            let unroll = or(overrides.unroll, 2);
             return Self {
                 algorithm,
                 threads,
@@ -204,11 +204,11 @@ impl Policy {
             };
         }
 
-        let in_flight = or(wishes.bytes_in_flight, arch.bytes_in_flight());
+        let in_flight = or(overrides.bytes_in_flight, arch.bytes_in_flight());
         // With no inputs, it is the stores that are in flight.
         let item_bytes = if footprint.inputs > 0 { footprint.loaded } else { footprint.stored };
         let needed = in_flight.div_ceil(arch.threads_per_sm() * item_bytes);
-        let items = or(wishes.items, needed.next_multiple_of(vector * or(wishes.unroll, 1)));
+        let items = or(overrides.items, needed.next_multiple_of(vector * or(overrides.unroll, 1)));
 
         // Only where nothing else has asked for the bytes do a thread's own loads have to.
         let most_unrolled = match algorithm {
@@ -216,9 +216,9 @@ impl Policy {
             Prefetch => 4,
             _ => 2,
         };
-        let unroll = or(wishes.unroll, divisor_up_to(items / vector, min(most_unrolled, 8)));
+        let unroll = or(overrides.unroll, divisor_up_to(items / vector, min(most_unrolled, 8)));
         // Where one vector is already more than is needed, a smaller block makes a shorter tail.
-        let threads = or(wishes.threads, if items >= 2 * needed { 128 } else { 256 });
+        let threads = or(overrides.threads, if items >= 2 * needed { 128 } else { 256 });
         Self { algorithm, threads, vector, unroll, items, prefetch_stride }
     }
 
@@ -237,8 +237,8 @@ impl Policy {
     }
 }
 
-const fn or<T: Copy>(wish: Option<T>, otherwise: T) -> T {
-    if let Some(wish) = wish { wish } else { otherwise }
+const fn or<T: Copy>(given: Option<T>, otherwise: T) -> T {
+    if let Some(given) = given { given } else { otherwise }
 }
 
 const fn max(a: u32, b: u32) -> u32 {

@@ -4,4 +4,4 @@ mod race;
 mod record;
 
 pub use self::race::{Lane, Race, Standing};
-pub use self::record::{Clock, Entry, FORMAT, GENERATOR, Quoted, Recipe, Subject, write_file};
+pub use self::record::{Clock, FORMAT, GENERATOR, Quoted, Subject, TuningRecord, write_file};

@@ -3,9 +3,15 @@
 mod dtype;
 mod format;
 mod operand;
+mod parameter;
 mod precision;
+mod sizes;
 
 pub use self::dtype::DType;
 pub use self::format::Format;
 pub use self::operand::{Layout, Operand};
+pub(crate) use self::parameter::MAX_PARAMETERS;
+pub use self::parameter::{Parameter, Role};
 pub use self::precision::{Math, Scaling};
+pub use self::sizes::Sizes;
+pub(crate) use self::sizes::{MAX_EXTENT, Size};

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::gemm::problem::{Epilogue, Parameter};
+use super::parameter::{MAX_PARAMETERS, Parameter};
 use crate::message::Message;
 
 /// How A and B are stored: `T` marks one stored transposed. For a column-major product, the letters
@@ -87,7 +87,7 @@ pub enum Operand {
     SecondScaleB,
     /// The row of D that each row of the product goes to.
     RowIndices,
-    /// A parameter of the epilogue, from [`Epilogue::operand`].
+    /// A parameter of the epilogue, from [`Epilogue::operand`](crate::Epilogue::operand).
     Extra(&'static Parameter),
 }
 
@@ -95,10 +95,10 @@ impl Operand {
     /// Those that a product can have without an epilogue.
     #[doc(hidden)]
     pub const PLAIN: [Self; 6] = [Self::A, Self::B, Self::C, Self::D, Self::ScaleA, Self::ScaleB];
-    const FIRST_EXTRA: usize = 9;
+    pub(crate) const FIRST_EXTRA: usize = 9;
     /// Every [`Self::index`] is below this.
     #[doc(hidden)]
-    pub const COUNT: usize = Self::FIRST_EXTRA + Epilogue::MAX_PARAMETERS;
+    pub const COUNT: usize = Self::FIRST_EXTRA + MAX_PARAMETERS;
 
     #[doc(hidden)]
     pub const fn index(self) -> usize {
@@ -113,20 +113,6 @@ impl Operand {
             Self::SecondScaleB => 7,
             Self::RowIndices => 8,
             Self::Extra(parameter) => Self::FIRST_EXTRA + parameter.index as usize,
-        }
-    }
-
-    /// The operand with this index, if a product of this kind has one.
-    pub(crate) const fn nth(index: usize, epilogue: Epilogue, indexed_rows: bool) -> Option<Self> {
-        match index {
-            0..6 => Some(Self::PLAIN[index]),
-            6 if epilogue.products() > 1 => Some(Self::SecondB),
-            7 if epilogue.products() > 1 => Some(Self::SecondScaleB),
-            8 if indexed_rows => Some(Self::RowIndices),
-            Self::FIRST_EXTRA.. if index - Self::FIRST_EXTRA < epilogue.parameters().len() => {
-                Some(Self::Extra(&epilogue.parameters()[index - Self::FIRST_EXTRA]))
-            }
-            _ => None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::{Picked, Selection};
+use tilebake_dispatch::internal::Selection;
 
 use crate::cuda::driver;
 use crate::cuda::driver::module::{self, Function};
@@ -58,7 +58,7 @@ impl Gpu {
             self.plan_transform_with(kernel, kernel.transform().with_len(1)).map(drop)
         });
         let spmvs = self.set.spmv_kernels().iter().map(|&kernel| {
-            Picked::<SpmvKernel>::new(
+            Selection::<SpmvKernel>::new(
                 kernel,
                 Basis::Forced,
                 &self.device,
@@ -112,7 +112,7 @@ impl Gpu {
     }
 
     /// Compiles the kernel if this is its first use on the context.
-    pub(crate) fn runner(&self, pick: Selection) -> Result<Runner, Error> {
+    pub(crate) fn runner(&self, pick: Selection<Kernel>) -> Result<Runner, Error> {
         let index = self.set.kernels().iter().position(|&own| ptr::eq(own, pick.kernel));
         let cell = index.map(|index| &self.functions[index]);
         let function = match cell.and_then(OnceLock::get) {

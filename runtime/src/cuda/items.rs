@@ -1,11 +1,11 @@
 //! What generated code puts in a kernel module.
 
-/// The items of a kernel module, from the parts of a `Table` and the shelves.
+/// The items of a kernel module, from the parts of a `KernelTable` and the shelves.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __kernel_module {
     (
-        @items [$($spec:expr,)*] [$($entry:expr,)*] [$($tuned:expr,)*] [$transforms:expr, $spmvs:expr],
+        @items [$($kernel:expr,)*] [$($entry:expr,)*] [$($tuned:expr,)*] [$transforms:expr, $spmvs:expr],
         |$device:pat_param, $gemm:ident, $transform:ident, $spmv:pat_param, $pattern:pat_param|
         [$gemm_choice:expr, $transform_choice:expr, $spmv_choice:expr]
     ) => {
@@ -13,11 +13,11 @@ macro_rules! __kernel_module {
         pub static SET: $crate::KernelSet = {
             use $crate::__private::*;
             const INDEX: &[IndexEntry] = &[$($entry),*];
-            const TUNED: &[Tuned] = &[$($tuned),*];
-            $crate::KernelSet::__from_table(Table {
+            const TUNED: &[TunedEntry<Workload>] = &[$($tuned),*];
+            $crate::KernelSet::__from_table(KernelTable {
                 kernels: &[$({
                     // A static of its own, so that the linker can drop it.
-                    static KERNEL: Kernel = __generated!(Kernel::from_spec($spec));
+                    static KERNEL: Kernel = __generated!($kernel);
                     &KERNEL
                 }),*],
                 declared: INDEX.len(),
@@ -80,7 +80,7 @@ macro_rules! __kernel_module {
     };
     (placeholder) => {
         $crate::__kernel_module! {
-            @items [] [] [] [Shelf::EMPTY, Shelf::EMPTY],
+            @items [] [] [] [KernelTable::EMPTY, KernelTable::EMPTY],
             |_, gemm, transform, _, _| [
                 ::core::result::Result::Ok($crate::Choice::__placeholder(gemm)),
                 $crate::TransformChoice::__placeholder(transform),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake_dispatch::internal::{Shelf, Table};
+use tilebake_dispatch::internal::KernelTable;
 
 use crate::{
     Candidates, Choice, Device, Error, Gemm, Gpu, Kernel, SelectError, SpmvKernel, TransformKernel,
@@ -12,27 +12,27 @@ use crate::{
 /// The kernels of one attribute or manifest: the `SET` of a kernel module.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelSet {
-    pub(crate) table: Table<'static>,
-    pub(crate) transforms: Shelf<TransformKernel>,
-    pub(crate) spmvs: Shelf<SpmvKernel>,
+    pub(crate) table: KernelTable<Kernel>,
+    pub(crate) transforms: KernelTable<TransformKernel>,
+    pub(crate) spmvs: KernelTable<SpmvKernel>,
 }
 
 impl KernelSet {
     #[doc(hidden)]
     pub const fn __new(kernels: &'static [&'static Kernel]) -> Self {
-        Self::__from_table(Table::plain(kernels))
+        Self::__from_table(KernelTable::plain(kernels))
     }
 
     #[doc(hidden)]
-    pub const fn __from_table(table: Table<'static>) -> Self {
-        Self { table, transforms: Shelf::EMPTY, spmvs: Shelf::EMPTY }
+    pub const fn __from_table(table: KernelTable<Kernel>) -> Self {
+        Self { table, transforms: KernelTable::EMPTY, spmvs: KernelTable::EMPTY }
     }
 
     #[doc(hidden)]
     pub const fn __with_shelves(
         self,
-        transforms: Shelf<TransformKernel>,
-        spmvs: Shelf<SpmvKernel>,
+        transforms: KernelTable<TransformKernel>,
+        spmvs: KernelTable<SpmvKernel>,
     ) -> Self {
         Self { transforms, spmvs, ..self }
     }

@@ -11,7 +11,7 @@ mod precision;
 mod specialised;
 mod splits;
 
-use tilebake::__private::KernelSpec;
+use tilebake::__private::Code;
 use tilebake::{DType, Device, Estimate, Gemm, Kernel, Operand, Split};
 
 pub(super) use self::specialised::Extent;
@@ -75,8 +75,7 @@ fn estimate(kernel: &Kernel, gemm: Gemm) -> Option<Estimate> {
     hardware.capability = kernel.arch().capability();
     // Which cases there are follows from the config, and not from which GPUs its cubins fit.
     // SAFETY: there is no code to load.
-    let config =
-        unsafe { Kernel::from_spec(KernelSpec { ptx: "\0", cubins: &[], ..*kernel.spec() }) };
+    let config = unsafe { kernel.with_code(Code { ptx: "\0", cubins: &[], ..kernel.code() }) };
     config.estimate(Device::from_hardware(hardware), gemm).ok()
 }
 

@@ -1,6 +1,6 @@
 //! One table of a tuning file, and the problem of a `[[gemm]]`.
 
-use tilebake_dispatch::internal::{Clock, Entry, GpuKey, Signature, Subject, Workload};
+use tilebake_dispatch::internal::{Clock, GpuKey, Signature, Subject, TuningRecord, Workload};
 use tilebake_dispatch::{Capability, DType, Math, Scaling, Split};
 
 use super::{Table, Winner};
@@ -15,7 +15,7 @@ pub(super) fn parse<P: Subject + Copy, D: Copy>(
     line_of: impl Fn(Place) -> usize,
     problem: fn(&Node) -> Result<P, Diagnostic>,
     winner: fn(&Node, P) -> Result<Winner<D>, Diagnostic>,
-) -> Result<Entry<String, Winner<D>, P>, Diagnostic> {
+) -> Result<TuningRecord<String, Winner<D>, P>, Diagnostic> {
     let keys = ["device", "problem", "kernel", "parts", "generator", "clock", "time_us"];
     let entry = Table::new(node, &keys)?;
     let device = Table::new(entry.get("device")?, &["name", "capability", "sms", "l2_mib"])?;
@@ -28,7 +28,7 @@ pub(super) fn parse<P: Subject + Copy, D: Copy>(
     if let Some(parts) = entry.fields.get("parts").filter(|_| workload.table() != "gemm") {
         return Err(parts.error("only a `[[gemm]]` has `parts`"));
     }
-    Ok(Entry {
+    Ok(TuningRecord {
         gpu,
         gpu_name: device.text("name")?,
         workload,

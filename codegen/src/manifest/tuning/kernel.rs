@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tilebake_dispatch::internal::{GemmConfig, Quoted, Recipe, Signature};
+use tilebake_dispatch::internal::{GemmConfig, Quoted, Signature};
 use tilebake_dispatch::{Math, TileOrder};
 
 use super::{Table, entry};
@@ -25,7 +25,7 @@ pub struct Winner<D = GemmConfig> {
 impl Winner {
     /// One of this generator's.
     pub fn new(config: GemmConfig) -> Self {
-        Self { config: Ok(config), text: Recipe(config).to_string(), line: 0 }
+        Self { config: Ok(config), text: config.to_string(), line: 0 }
     }
 }
 

@@ -12,7 +12,9 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use tilebake_dispatch::internal::{Clock, Entry, FORMAT, GemmConfig, GpuKey, Workload, write_file};
+use tilebake_dispatch::internal::{
+    Clock, FORMAT, GemmConfig, GpuKey, TuningRecord, Workload, write_file,
+};
 
 pub use self::kernel::Winner;
 use super::node::{Diagnostic, Field, Fields, Node, Place, Value};
@@ -25,9 +27,9 @@ const TASKS: [(&str, ReadTask); 2] =
     [("spmv", task::spmv_task), ("transform", task::transform_task)];
 
 /// One `[[gemm]]` of the file.
-pub type Record = Entry<String, Winner>;
+pub type Record = TuningRecord<String, Winner, Workload>;
 /// One `[[transform]]` or `[[spmv]]`.
-pub type TaskRecord = Entry<String, Winner<Blueprint>, Task>;
+pub type TaskRecord = TuningRecord<String, Winner<Blueprint>, Task>;
 
 /// The entries of a file, one for each GPU and workload.
 #[derive(Clone, Debug, Default)]
@@ -134,15 +136,16 @@ impl Tuning {
     /// In the order of a file.
     pub fn records(&self) -> Vec<Record> {
         let mut records: Vec<_> = self.products.values().cloned().collect();
-        Entry::sort(&mut records);
+        TuningRecord::sort(&mut records);
         records
     }
 
     /// The text of a file, in the present format.
     pub fn to_toml(&self) -> String {
         let mut text = String::new();
-        let tasks: String = self.tasks.iter().map(|record| format!("\n{record}")).collect();
-        write_file(&mut text, &mut self.records(), &tasks).expect("a string takes any text");
+        let products = self.records().into_iter().map(|record| record.to_string());
+        let tasks = self.tasks.iter().map(TaskRecord::to_string);
+        write_file(&mut text, products.chain(tasks)).expect("a string takes any text");
         text
     }
 }

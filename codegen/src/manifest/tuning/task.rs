@@ -1,6 +1,6 @@
 //! One `[[transform]]` or `[[spmv]]` of a tuning file.
 
-use tilebake_dispatch::internal::Wishes;
+use tilebake_dispatch::internal::TransformOverrides;
 use tilebake_dispatch::{DType, Pattern, Spmv};
 
 use super::Table;
@@ -56,7 +56,7 @@ pub(super) fn blueprint(node: &Node, task: Task) -> Result<Blueprint, Diagnostic
     let kind = match task {
         Task::Transform(own) => {
             transform::check_types(own, &[arch]).map_err(|problem| node.error(problem))?;
-            let wishes = Wishes {
+            let wishes = TransformOverrides {
                 algorithm: transform::algorithm(algorithm)?,
                 ..transform::wishes(kernel.fields)?
             };

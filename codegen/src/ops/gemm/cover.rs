@@ -2,7 +2,7 @@
 //!
 //! The judge is the selector's own cost model, on a GPU that stands for the architecture.
 
-use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, deal};
+use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, split_search};
 use tilebake_dispatch::{Arch, Device, Form, Gemm, TileOrder};
 
 use super::{Overrides, candidates, fit, has_wgmma};
@@ -90,7 +90,7 @@ pub(crate) fn cover(
     };
     let judge = |schedule| {
         let config = GemmConfig { arch, signature, schedule, order, shape: Some(shape) };
-        let outcome = |gemm| match deal(&config, &device, gemm) {
+        let outcome = |gemm| match split_search(&config, &device, gemm) {
             Ok(cost) => (cost.ranked_ns(), cost.parts() > 1),
             // Too many tiles for a grid. It is finite, so that the other sizes still count.
             Err(_) => (f64::from(f32::MAX), false),

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use tilebake_dispatch::internal::{Policy, Wishes};
+use tilebake_dispatch::internal::{Policy, TransformOverrides};
 use tilebake_dispatch::{Arch, Transform, TransformAlgorithm};
 
 use crate::ptx::WARP_SIZE;
@@ -29,7 +29,11 @@ pub(crate) struct Misfit {
 }
 
 /// Makes the choices that `wishes` leaves open, and checks them all. Each wish is within [`KNOBS`].
-pub(crate) fn fit(arch: Arch, transform: Transform, wishes: &Wishes) -> Result<Policy, Misfit> {
+pub(crate) fn fit(
+    arch: Arch,
+    transform: Transform,
+    wishes: &TransformOverrides,
+) -> Result<Policy, Misfit> {
     let refuse = |keys, message| Err(Misfit { keys, message });
     let footprint = transform.footprint();
     let policy @ Policy { algorithm, threads, vector, unroll, items, .. } =

@@ -1,6 +1,7 @@
 //! A number for each kernel that is the same in every build.
 
-use super::{GemmConfig, Schedule, Shape, Signature, Tile, TileOrder};
+use super::{GemmConfig, Schedule, Tile, TileOrder};
+use crate::gemm::problem::{Shape, Signature};
 
 /// FNV-1a.
 #[derive(Clone, Copy)]

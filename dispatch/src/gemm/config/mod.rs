@@ -2,13 +2,13 @@
 
 mod form;
 mod identity;
+mod record;
 
 use core::fmt;
 
 pub use self::form::{Form, FormFacts, Loader, Multiplier, Pipeline};
-use crate::gemm::problem::{Epilogue, Gemm};
+use crate::gemm::problem::{Shape, Signature};
 use crate::hardware::Arch;
-use crate::types::{DType, Format, Layout, Math, Operand, Scaling};
 
 /// The part of a product that one block computes in one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,95 +39,6 @@ pub enum TileOrder {
     Grouped(u32),
     /// As `Grouped`, but every other band runs backwards, starting on the part of B still in L2.
     Serpentine(u32),
-}
-
-/// The sizes that a specialised kernel takes. Each range includes both of its ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Shape {
-    pub m: [u32; 2],
-    pub n: [u32; 2],
-    pub k: [u32; 2],
-    /// The number of products.
-    pub batch: [u32; 2],
-}
-
-impl Shape {
-    /// That of the transposed product.
-    pub const fn mirrored(self) -> Self {
-        Self { m: self.n, n: self.m, ..self }
-    }
-}
-
-pub(crate) const fn within([least, most]: [u32; 2], size: u64) -> bool {
-    least as u64 <= size && size <= most as u64
-}
-
-/// What a kernel multiplies, and how exactly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Signature {
-    pub dtype: DType,
-    pub output: DType,
-    pub layout: Layout,
-    pub math: Math,
-    pub scaling: Scaling,
-    pub epilogue: Epilogue,
-    pub indexed_rows: bool,
-}
-
-impl Signature {
-    /// With the usual output, and nothing else.
-    pub const fn plain(dtype: DType, layout: Layout) -> Self {
-        Self {
-            dtype,
-            output: dtype.outputs()[0],
-            layout,
-            math: Math::Full,
-            scaling: Scaling::None,
-            epilogue: Epilogue::NONE,
-            indexed_rows: false,
-        }
-    }
-
-    /// A dense product that has these sizes as the kernel sees it. It is row-major, unless the
-    /// epilogue was declared for column-major ones.
-    pub const fn product(self, [m, n, k]: [usize; 3]) -> Gemm {
-        let gemm = Gemm::new(m, n, k, self.dtype, self.layout).with_output(self.output);
-        let mut gemm =
-            gemm.with_math(self.math).with_scaling(self.scaling).with_epilogue(self.epilogue);
-        gemm.outline.indexed_rows = self.indexed_rows;
-        if matches!(self.epilogue.spec().column_major, Some(true)) { gemm.mirrored() } else { gemm }
-    }
-
-    /// How an operand's values are stored.
-    pub const fn format(self, operand: Operand) -> Format {
-        Format::of(operand, self.dtype, self.output)
-    }
-
-    /// How many matrices A multiplies.
-    pub const fn products(self) -> u32 {
-        self.epilogue.products()
-    }
-
-    /// The bytes of the sums behind one element of D, in registers and in the workspace.
-    pub const fn sum_bytes(self) -> u32 {
-        self.products() * self.dtype.sum_type().bytes() as u32
-    }
-
-    /// Whether kernels for `arch` multiply it on tensor cores, and not with FMAs.
-    pub const fn uses_tensor_cores(self, arch: Arch) -> bool {
-        match self.dtype {
-            DType::F32 => matches!(self.math, Math::Tf32),
-            DType::F64 => arch.has_f64_tensor_cores(),
-            _ => true,
-        }
-    }
-
-    /// Whether the tensor cores' sums go to a second accumulator after each K step.
-    pub const fn promotes(self) -> bool {
-        self.dtype.is_fp8() && matches!(self.math, Math::Full)
-    }
 }
 
 /// How a block's work is divided, and what that takes from an SM.

@@ -4,7 +4,7 @@
 //! whatever the constants are. A property test compares the picks with those of a full search.
 
 use super::{Load, Model, each};
-use crate::estimate::{greater, lesser};
+use crate::compare::{greater, lesser};
 use crate::gemm::partition::Work;
 
 impl Model<'_> {

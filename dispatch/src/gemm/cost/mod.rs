@@ -7,10 +7,11 @@ mod lower_bound;
 mod split_search;
 mod step;
 
-pub use self::split_search::deal;
-pub(crate) use self::split_search::{deal_as, deal_below, room};
+pub use self::split_search::split_search;
+pub(crate) use self::split_search::{deal_as, deal_below, reserved_workspace_bytes};
 use self::step::{Step, filling_cycles};
-use crate::estimate::{Bound, Constants, Estimate, Partition, greater, lesser, max, min};
+use crate::compare::{greater, lesser, max, min};
+use crate::estimate::{Bound, Constants, Estimate, Partition};
 use crate::gemm::config::{Form, GemmConfig, Schedule};
 use crate::gemm::partition::Work;
 use crate::gemm::problem::{Gemm, Problem};
@@ -274,7 +275,7 @@ pub(crate) const fn each(count: u32, places: u64) -> f64 {
 }
 
 /// What the model, with these constants, makes of a launch that was timed.
-pub const fn review(
+pub const fn estimate_launch(
     constants: &Constants,
     (config, partition): (&GemmConfig, Partition),
     device: &Device,

@@ -1,10 +1,10 @@
 //! The best way to deal one product out to one kernel.
 
 use super::{Model, wave};
-use crate::estimate::{
-    Constants, Estimate, Partition, Split, lesser, max, min, slots_in, workspace_bytes,
-};
+use crate::compare::{lesser, max, min};
+use crate::estimate::{Constants, Estimate, Partition, Split};
 use crate::gemm::config::GemmConfig;
+use crate::gemm::partition::{slots_in, workspace_bytes};
 use crate::gemm::problem::{Gemm, Problem};
 use crate::hardware::{Device, Hardware};
 use crate::mismatch::Mismatch;
@@ -13,7 +13,11 @@ use crate::mismatch::Mismatch;
 const LEAST_STREAM_STEPS: u64 = 4;
 
 /// For a valid product, and a kernel that takes its types and sizes.
-pub const fn deal(config: &GemmConfig, device: &Device, gemm: &Gemm) -> Result<Estimate, Mismatch> {
+pub const fn split_search(
+    config: &GemmConfig,
+    device: &Device,
+    gemm: &Gemm,
+) -> Result<Estimate, Mismatch> {
     deal_as(config, &Problem::new(&Constants::CURRENT, device, gemm), gemm.split)
 }
 
@@ -100,7 +104,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
 
 /// The workspace that a set keeps for a kernel: there are fewer shared tiles than a wave, and no
 /// more sharers, unless a split is forced.
-pub(crate) const fn room(config: &GemmConfig, gpu: &Hardware) -> u64 {
+pub(crate) const fn reserved_workspace_bytes(config: &GemmConfig, gpu: &Hardware) -> u64 {
     if !config.schedule.splits {
         return 0;
     }

@@ -1,6 +1,6 @@
 //! What one block's K step costs each unit of an SM, in cycles.
 
-use crate::estimate::{greater, min};
+use crate::compare::{greater, min};
 use crate::gemm::config::{Form, GemmConfig, Schedule};
 use crate::gemm::partition::Work;
 use crate::gemm::problem::{BEST_ALIGNMENT, Problem, WGMMA_RATE};

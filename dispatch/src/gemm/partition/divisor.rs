@@ -1,7 +1,8 @@
 //! Division by a multiply and a shift. A GPU has no integer divider, and ptxas's stand-in takes
 //! over a hundred cycles: several of them in a row would delay every tile.
 
-use crate::estimate::{Partition, max, min};
+use crate::compare::{max, min};
+use crate::estimate::Partition;
 use crate::gemm::config::TileOrder;
 
 /// For `n` below 2^31, `n / value` is the upper half of `2 * n * multiplier`, shifted right.

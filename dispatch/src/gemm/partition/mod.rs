@@ -3,8 +3,9 @@
 mod divisor;
 
 pub use self::divisor::{Divisor, Divisors, Grid};
-use crate::estimate::{COUNTER_BYTES, MAX_COUNT, Partition, max, min};
-use crate::gemm::config::Schedule;
+use crate::compare::{max, min};
+use crate::estimate::{COUNTER_BYTES, MAX_COUNT, Partition};
+use crate::gemm::config::{GemmConfig, Schedule};
 use crate::gemm::problem::Problem;
 
 /// A product's tiles on one kernel and GPU, before they are dealt out.
@@ -114,4 +115,29 @@ impl<'a> Work<'a> {
             ..self.whole()
         })
     }
+}
+
+impl Partition {
+    pub(crate) const fn workspace_bytes(&self, config: &GemmConfig) -> u64 {
+        match self.shared_tiles {
+            0 => 0,
+            tiles => workspace_bytes(config, tiles as u64 + self.sharers as u64 - 1),
+        }
+    }
+}
+
+/// The counters, and `slots` tiles of sums.
+pub(crate) const fn workspace_bytes(config: &GemmConfig, slots: u64) -> u64 {
+    COUNTER_BYTES as u64 + slots * slot_bytes(config)
+}
+
+/// The tiles of sums that a workspace of this size holds.
+pub(crate) const fn slots_in(config: &GemmConfig, bytes: u64) -> u64 {
+    bytes.saturating_sub(COUNTER_BYTES as u64) / slot_bytes(config)
+}
+
+const fn slot_bytes(config: &GemmConfig) -> u64 {
+    let schedule = &config.schedule;
+    let sums = (schedule.tile.m * schedule.tile.n * schedule.cluster_size()) as u64;
+    sums * config.signature.sum_bytes() as u64
 }

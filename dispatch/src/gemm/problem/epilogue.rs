@@ -3,7 +3,8 @@
 use core::fmt;
 use core::hash::{Hash, Hasher};
 
-use crate::types::{DType, Operand};
+use crate::compare::same_text;
+use crate::types::{MAX_PARAMETERS, Operand, Parameter};
 
 /// An [`Epilogue`]'s fields, as the generator writes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl Epilogue {
     });
 
     /// The most buffers and scalars that one can take.
-    pub const MAX_PARAMETERS: usize = 8;
+    pub const MAX_PARAMETERS: usize = MAX_PARAMETERS;
 
     /// # Safety
     ///
@@ -78,7 +79,7 @@ impl Epilogue {
     pub const fn operand(self, name: &str) -> Option<Operand> {
         let mut rest = self.parameters();
         while let [parameter, others @ ..] = rest {
-            if same_bytes(parameter.name.as_bytes(), name.as_bytes()) {
+            if same_text(parameter.name(), name) {
                 return Some(Operand::Extra(parameter));
             }
             rest = others;
@@ -94,15 +95,6 @@ impl Epilogue {
     pub(crate) const fn is(self, other: Self) -> bool {
         self.0.id == other.0.id
     }
-}
-
-const fn same_bytes(mut a: &[u8], mut b: &[u8]) -> bool {
-    while let ([x, a_rest @ ..], [y, b_rest @ ..]) = (a, b)
-        && *x == *y
-    {
-        (a, b) = (a_rest, b_rest);
-    }
-    a.is_empty() && b.is_empty()
 }
 
 impl PartialEq for Epilogue {
@@ -128,65 +120,5 @@ impl fmt::Debug for Epilogue {
 impl fmt::Display for Epilogue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-/// How many values a [`Parameter`] has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Role {
-    /// A buffer with one value for each row: m, for a product.
-    PerRow,
-    /// A buffer with one value for each column: n, for a product.
-    PerColumn,
-    /// A buffer of m x n.
-    Matrix,
-    /// One number, given by the host at each call.
-    Scalar,
-    /// A buffer with one value for each item of a transform.
-    PerItem,
-    /// A buffer of any length, which a transform reads by index.
-    Table,
-}
-
-/// A buffer or a scalar that an [`Epilogue`] or a [`Transform`](crate::Transform) takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Parameter {
-    pub(crate) index: u8,
-    name: &'static str,
-    role: Role,
-    dtype: Option<DType>,
-}
-
-impl Parameter {
-    #[doc(hidden)]
-    pub const fn new(index: u8, name: &'static str, role: Role, dtype: Option<DType>) -> Self {
-        Self { index, name, role, dtype }
-    }
-
-    /// Its name in the closure.
-    pub const fn name(&self) -> &'static str {
-        self.name
-    }
-
-    /// How many values it has.
-    pub const fn role(&self) -> Role {
-        self.role
-    }
-
-    /// The type of its values in a product with this output.
-    pub const fn dtype(&self, output: DType) -> DType {
-        match (self.dtype, self.role, output) {
-            (Some(dtype), ..) => dtype,
-            (_, Role::Scalar, _) | (_, _, DType::I8 | DType::E4m3 | DType::E5m2) => {
-                output.working_type()
-            }
-            _ => output,
-        }
-    }
-
-    #[doc(hidden)]
-    pub const fn declared_dtype(&self) -> Option<DType> {
-        self.dtype
     }
 }

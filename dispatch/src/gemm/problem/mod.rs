@@ -3,21 +3,27 @@
 mod epilogue;
 mod on_gpu;
 mod outline;
+mod record;
+mod signature;
 mod spacing;
 mod storage;
 mod terms;
+mod validate;
+mod workload;
 
 use core::fmt;
 
-pub use self::epilogue::{Epilogue, EpilogueSpec, Parameter, Role};
+pub use self::epilogue::{Epilogue, EpilogueSpec};
 pub(crate) use self::on_gpu::{BEST_ALIGNMENT, Problem, WGMMA_RATE};
-pub use self::outline::Sizes;
-pub(crate) use self::outline::{Outline, Size};
+pub(crate) use self::outline::Outline;
+pub(crate) use self::signature::within;
+pub use self::signature::{Shape, Signature};
 use self::storage::Spacing;
 pub use self::storage::Storage;
+pub use self::workload::{Workload, batch_bucket, m_bucket};
 use crate::estimate::Split;
 use crate::message::Message;
-use crate::types::{DType, Layout, Math, Operand, Scaling};
+use crate::types::{DType, Layout, MAX_EXTENT, Math, Operand, Scaling, Size, Sizes};
 
 /// A product D = alpha A B + beta C, where D is m x n and the sums run over k.
 ///
@@ -46,7 +52,7 @@ pub struct Gemm {
 
 impl Gemm {
     /// The largest dimension or pitch. Offsets are 64-bit, so their products have no such limit.
-    pub const MAX_EXTENT: usize = i32::MAX as usize;
+    pub const MAX_EXTENT: usize = MAX_EXTENT;
 
     /// D = A B on dense matrices. D has the inputs' type, or bf16 for fp8 and i32 for i8.
     pub const fn new(m: usize, n: usize, k: usize, dtype: DType, layout: Layout) -> Self {
@@ -263,8 +269,8 @@ impl Gemm {
     /// Every operand that it has, those that hold nothing included.
     #[doc(hidden)]
     pub fn operands(&self) -> impl Iterator<Item = Operand> + Clone + use<> {
-        let Outline { epilogue, indexed_rows, .. } = self.outline;
-        (0..Operand::COUNT).filter_map(move |index| Operand::nth(index, epilogue, indexed_rows))
+        let outline = self.outline;
+        (0..Operand::COUNT).filter_map(move |index| outline.operand(index))
     }
 
     /// The same memory, described as the transposed product in the other order of storage.

@@ -1,8 +1,9 @@
 //! A product on a GPU, reduced once to what every kernel is judged by.
 
 use super::Gemm;
-use crate::estimate::{Constants, Split, greater, max};
-use crate::gemm::config::Signature;
+use super::signature::{Shape, Signature, within};
+use crate::compare::{greater, max};
+use crate::estimate::{Constants, Split};
 use crate::hardware::{Arch, CudaVersion, Device, Hardware, Rates};
 use crate::types::{DType, Operand};
 
@@ -128,6 +129,13 @@ impl<'a> Problem<'a> {
         problem.least_dram_ns = bytes / problem.sustained_bytes_per_ns;
         problem.roofline_ns = greater(problem.arithmetic_ns, bytes / rated_bytes_per_ns);
         problem
+    }
+
+    pub(crate) const fn is_within(&self, shape: &Shape) -> bool {
+        within(shape.n, self.n)
+            && within(shape.k, self.k)
+            && within(shape.m, self.m)
+            && within(shape.batch, self.count)
     }
 
     /// What crosses the memory bus if A and B cross it so many times.

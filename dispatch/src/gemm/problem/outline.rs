@@ -2,58 +2,7 @@
 
 use super::epilogue::Epilogue;
 use crate::message::Message;
-use crate::types::{DType, Layout, Math, Scaling};
-
-/// One of a product's sizes.
-#[derive(Clone, Copy)]
-pub(crate) enum Size {
-    M,
-    N,
-    K,
-    Batch,
-}
-
-impl Size {
-    pub(crate) const ALL: [Self; 4] = [Self::M, Self::N, Self::K, Self::Batch];
-
-    /// As a manifest and the `with_` methods spell it.
-    pub(crate) const fn name(self) -> &'static str {
-        ["m", "n", "k", "batch"][self as usize]
-    }
-}
-
-/// A set of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sizes(u8);
-
-impl Sizes {
-    pub(crate) const NONE: Self = Self(0);
-
-    pub(crate) const fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub(crate) const fn has(self, size: Size) -> bool {
-        self.0 >> size as u8 & 1 != 0
-    }
-
-    pub(crate) const fn set(&mut self, size: Size, is_in: bool) {
-        self.0 = self.0 & !(1 << size as u8) | (is_in as u8) << size as u8;
-    }
-
-    /// Their names, each between `before` and `after`, with "and" between them.
-    pub(crate) const fn list(mut self, out: &mut Message, before: &str, after: &str) {
-        while !self.is_empty() {
-            let size = Size::ALL[self.0.trailing_zeros() as usize];
-            self.set(size, false);
-            out.text(before).text(size.name()).text(after).text(match self.0.count_ones() {
-                0 => "",
-                1 => " and ",
-                _ => ", ",
-            });
-        }
-    }
-}
+use crate::types::{DType, Layout, Math, Operand, Scaling, Size, Sizes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Outline {
@@ -80,6 +29,21 @@ impl Outline {
 
     pub(crate) const fn size(&self, size: Size) -> u64 {
         [self.m as u64, self.n as u64, self.k as u64, self.count()][size as usize]
+    }
+
+    /// The operand with this [`Operand::index`], if the product has one.
+    pub(crate) const fn operand(&self, index: usize) -> Option<Operand> {
+        let parameters = self.epilogue.parameters();
+        match index {
+            0..6 => Some(Operand::PLAIN[index]),
+            6 if self.epilogue.products() > 1 => Some(Operand::SecondB),
+            7 if self.epilogue.products() > 1 => Some(Operand::SecondScaleB),
+            8 if self.indexed_rows => Some(Operand::RowIndices),
+            Operand::FIRST_EXTRA.. if index - Operand::FIRST_EXTRA < parameters.len() => {
+                Some(Operand::Extra(&parameters[index - Operand::FIRST_EXTRA]))
+            }
+            _ => None,
+        }
     }
 
     const fn write_size(&self, out: &mut Message, size: Size, after: &str) {

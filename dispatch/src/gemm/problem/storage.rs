@@ -1,8 +1,7 @@
 //! Where each operand's elements lie.
 
 use super::Gemm;
-use super::epilogue::Role;
-use crate::types::{DType, Format, Operand, Scaling};
+use crate::types::{DType, Format, Operand, Role, Scaling};
 
 /// What has been set of an operand's pitch, and of its outer and inner stride.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

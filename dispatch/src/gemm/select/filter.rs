@@ -1,8 +1,8 @@
 //! Whether a kernel can run a product at all.
 
 use crate::gemm::Kernel;
-use crate::gemm::config::{Form, GemmConfig, Shape, within};
-use crate::gemm::problem::Problem;
+use crate::gemm::config::{Form, GemmConfig};
+use crate::gemm::problem::{Problem, within};
 use crate::hardware::Arch;
 use crate::mismatch::Mismatch;
 use crate::types::Math;
@@ -56,18 +56,11 @@ pub(crate) const fn admits(
     }
     match &kernel.config().shape {
         // An empty product launches nothing, so any kernel will do.
-        Some(shape) if problem.m != 0 && problem.count != 0 && !covers(shape, problem) => {
+        Some(shape) if problem.m != 0 && problem.count != 0 && !problem.is_within(shape) => {
             Err(Mismatch::Shape)
         }
         _ => Ok(()),
     }
-}
-
-pub(crate) const fn covers(shape: &Shape, problem: &Problem<'_>) -> bool {
-    within(shape.n, problem.n)
-        && within(shape.k, problem.k)
-        && within(shape.m, problem.m)
-        && within(shape.batch, problem.count)
 }
 
 /// Kernels of one class add a row's products in the same order and precision, whatever their tiles,

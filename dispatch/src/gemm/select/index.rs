@@ -1,10 +1,8 @@
 //! Finding the few kernels of a large set that could take a product, without visiting the others.
 
-use crate::gemm::config::{GemmConfig, Shape, Signature};
-use crate::gemm::problem::Problem;
-
-/// A kernel's [`index_key`] and its place in the set. An index has these in ascending order.
-pub type IndexEntry = (u32, u32);
+use crate::gemm::config::GemmConfig;
+use crate::gemm::problem::{Problem, Shape, Signature};
+use crate::table::IndexEntry;
 
 /// A hash of a kernel's types, and of its n and k if it takes only one of each.
 pub const fn index_key(config: &GemmConfig) -> u32 {

@@ -1,5 +1,6 @@
 //! Selection: a tuned entry if there is one that holds, and otherwise the cost model's first.
 
+mod advice;
 mod filter;
 mod forced;
 mod index;
@@ -7,37 +8,25 @@ mod outside;
 mod ranking;
 mod tuned;
 
+pub(crate) use self::advice::NearestMiss;
 pub use self::filter::rounding_class;
 use self::filter::{admits, suits};
-pub use self::forced::{Basis, Selection};
 use self::index::Matches;
-pub use self::index::{IndexEntry, index_key};
-pub(crate) use self::outside::Outside;
+pub use self::index::index_key;
+use self::outside::Outside;
 pub use self::ranking::Ranking;
-pub use self::tuned::{GpuKey, Tuned, Workload, batch_bucket, m_bucket, tuned_room};
-use crate::estimate::{Constants, Estimate, Split, max};
+pub use self::tuned::tuned_workspace_limit;
+use crate::compare::max;
+use crate::estimate::{Constants, Estimate, Split};
 use crate::gemm::Kernel;
-use crate::gemm::cost::{Model, deal_as, deal_below, room};
-use crate::gemm::problem::{Gemm, Problem};
+use crate::gemm::cost::{Model, deal_as, deal_below, reserved_workspace_bytes};
+use crate::gemm::problem::{Gemm, Outline, Problem};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
-use crate::select::SelectError;
+use crate::table::{Basis, KernelTable, Selection};
 
 /// How many kernels are weighed by their floors before any is estimated.
 const SHORTLIST: usize = 24;
-
-/// The kernels of a set, and what has been tuned for it.
-#[derive(Clone, Copy, Debug)]
-pub struct Table<'a> {
-    /// Those that were declared, and then those that only `tuned` calls for.
-    pub kernels: &'a [&'static Kernel],
-    /// How many were declared. The model ranks only these, so tuning changes no other pick.
-    pub declared: usize,
-    /// An entry for each declared kernel, or none at all.
-    pub index: &'a [IndexEntry],
-    /// In order of n and then k. Of those for one product, the first that holds is taken.
-    pub tuned: &'a [Tuned],
-}
 
 /// A declared kernel with its estimate.
 #[derive(Clone, Copy)]
@@ -46,16 +35,15 @@ pub(crate) struct Ranked {
     pub(crate) estimate: Estimate,
 }
 
-impl<'a> Table<'a> {
-    /// With no index, and nothing tuned.
-    pub const fn plain(kernels: &'a [&'static Kernel]) -> Self {
-        Self { kernels, declared: kernels.len(), index: &[], tuned: &[] }
-    }
-
+impl KernelTable<Kernel> {
     /// The best kernel for a product.
-    pub const fn select(&self, device: &Device, gemm: &Gemm) -> Result<Selection, SelectError> {
+    pub(crate) const fn best(
+        &self,
+        device: &Device,
+        gemm: &Gemm,
+    ) -> Result<Selection<Kernel>, NearestMiss> {
         if let Err(invalid) = gemm.validate() {
-            return Err(SelectError::new(device, gemm, Mismatch::Invalid(invalid)));
+            return Err(NearestMiss::Plain(Mismatch::Invalid(invalid)));
         }
         let problem = &Problem::new(&Constants::CURRENT, device, gemm);
         let class = self.invariant_class(problem);
@@ -64,7 +52,7 @@ impl<'a> Table<'a> {
         }
         match self.fastest(problem, class) {
             Some(ranked) => Ok(self.pick(&ranked, problem)),
-            None => Err(self.nearest_miss(device, gemm, problem, class)),
+            None => Err(self.nearest_miss(&gemm.outline, problem, class)),
         }
     }
 
@@ -77,18 +65,18 @@ impl<'a> Table<'a> {
                     Problem::new(&Constants::CURRENT, device, &kernel.smallest_product())
                 && suits(kernel, &problem).is_ok()
             {
-                most = max(most, room(kernel.config(), &device.hardware));
+                most = max(most, reserved_workspace_bytes(kernel.config(), &device.hardware));
             }
             rest = others;
         }
         most
     }
 
-    pub(crate) const fn matches(&self, problem: &Problem<'_>) -> Matches<'a> {
+    pub(crate) const fn matches(&self, problem: &Problem<'_>) -> Matches<'static> {
         Matches::new(self.index, self.declared, problem)
     }
 
-    pub(crate) const fn pick(&self, ranked: &Ranked, problem: &Problem<'_>) -> Selection {
+    pub(crate) const fn pick(&self, ranked: &Ranked, problem: &Problem<'_>) -> Selection<Kernel> {
         let (kernel, estimate) = (self.kernels[ranked.place], ranked.estimate);
         Selection { kernel, estimate, split: problem.split, basis: Basis::Modelled }
     }
@@ -162,22 +150,22 @@ impl<'a> Table<'a> {
 
     const fn nearest_miss(
         &self,
-        device: &Device,
-        gemm: &Gemm,
+        gemm: &Outline,
         problem: &Problem<'_>,
         class: Option<u8>,
-    ) -> SelectError {
-        let (mut nearest, mut least) = (SelectError::new(device, gemm, Mismatch::DType), 0);
-        let mut rest = self.kernels.split_at(self.declared).0;
+    ) -> NearestMiss {
+        let mut nearest = NearestMiss::Plain(Mismatch::DType);
+        let mut least = 0;
+        let mut rest = self.declared_kernels();
         while let &[kernel, ref others @ ..] = rest {
             if let Err(mismatch) = judge(kernel, problem, class, problem.split)
-                && let distance = Outside(kernel).distance(&gemm.outline)
+                && let distance = Outside(kernel).distance(gemm)
                 && match (mismatch, nearest.mismatch()) {
                     (Mismatch::Shape, Mismatch::Shape) => distance < least,
                     (_, other) => mismatch.is_nearer_than(other),
                 }
             {
-                nearest = SelectError::new(device, gemm, mismatch).with_nearest(kernel);
+                nearest = NearestMiss::of(kernel, mismatch);
                 least = distance;
             }
             rest = others;

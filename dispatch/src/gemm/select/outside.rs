@@ -3,9 +3,9 @@
 use core::ptr;
 
 use crate::gemm::Kernel;
-use crate::gemm::config::{Shape, within};
-use crate::gemm::problem::{Outline, Size};
+use crate::gemm::problem::{Outline, Shape, within};
 use crate::message::Message;
+use crate::types::Size;
 
 /// A kernel that would run a product, were it not for its shape.
 #[derive(Clone, Copy, Debug)]

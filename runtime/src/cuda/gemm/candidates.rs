@@ -31,12 +31,12 @@ use crate::{Choice, Gemm, Kernel, Mismatch};
 #[derive(Clone)]
 #[must_use]
 pub struct Candidates {
-    ranking: Ranking<'static>,
+    ranking: Ranking,
     gemm: Gemm,
 }
 
 impl Candidates {
-    pub(crate) const fn new(ranking: Ranking<'static>, gemm: Gemm) -> Self {
+    pub(crate) const fn new(ranking: Ranking, gemm: Gemm) -> Self {
         Self { ranking, gemm }
     }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake_dispatch::internal::{GemmConfig, KernelSpec, Schedule, Selection, Signature};
+use tilebake_dispatch::internal::{GemmConfig, Schedule, Selection, Signature};
 
 use crate::cuda::driver;
 use crate::cuda::driver::module;
 use crate::cuda::gemm::launch::Runner;
 use crate::{
-    Arch, Basis, DType, Device, Error, Estimate, Form, Gemm, Kernel, Layout, Plan, PtxVersion,
-    SelectError, Split, Tile, TileOrder,
+    Arch, Basis, DType, Device, Error, Estimate, Form, Gemm, Kernel, Layout, Plan, SelectError,
+    Split, Tile, TileOrder,
 };
 
 /// A kernel that was selected for a product.
@@ -18,7 +18,7 @@ use crate::{
 /// In a constant, it is all that the program needs: the linker drops the rest of the set.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
-    pub(crate) pick: Selection,
+    pub(crate) pick: Selection<Kernel>,
     gemm: Gemm,
 }
 
@@ -39,7 +39,7 @@ impl Choice {
         }
     }
 
-    pub(crate) const fn from_pick(pick: Selection, gemm: Gemm) -> Self {
+    pub(crate) const fn from_pick(pick: Selection<Kernel>, gemm: Gemm) -> Self {
         Self { pick, gemm }
     }
 
@@ -89,39 +89,23 @@ impl Choice {
     /// this keeps a constant from reporting the same mistake again.
     #[doc(hidden)]
     pub const fn __placeholder(gemm: Gemm) -> Self {
-        // SAFETY: there is no code to load.
-        static NONE: Kernel = unsafe {
-            Kernel::from_spec(KernelSpec {
-                name: "",
-                ptx: "\0",
-                ptx_version: PtxVersion::new(7, 0),
-                cubins: &[],
-                config: GemmConfig {
-                    arch: Arch::Sm80,
-                    signature: Signature::plain(DType::F16, Layout::NN),
-                    schedule: Schedule {
-                        form: Form::Multistage,
-                        tile: Tile { m: 16, n: 8, k: 16 },
-                        warps: [1, 1],
-                        cluster: [1, 1],
-                        stages: 2,
-                        splits: false,
-                        threads: 32,
-                        shared_bytes: 0,
-                        blocks_per_sm: 1,
-                    },
-                    order: TileOrder::Rows,
-                    shape: None,
-                },
-                boxes: [None; _],
-            })
-        };
-        let pick = Selection {
-            kernel: &NONE,
-            estimate: Estimate::NOTHING,
-            split: Split::Auto,
-            basis: Basis::Modelled,
-        };
-        Self { pick, gemm }
+        static NONE: Kernel = Kernel::without_code(GemmConfig {
+            arch: Arch::Sm80,
+            signature: Signature::plain(DType::F16, Layout::NN),
+            schedule: Schedule {
+                form: Form::Multistage,
+                tile: Tile { m: 16, n: 8, k: 16 },
+                warps: [1, 1],
+                cluster: [1, 1],
+                stages: 2,
+                splits: false,
+                threads: 32,
+                shared_bytes: 0,
+                blocks_per_sm: 1,
+            },
+            order: TileOrder::Rows,
+            shape: None,
+        });
+        Self { pick: Selection::placeholder(&NONE), gemm }
     }
 }

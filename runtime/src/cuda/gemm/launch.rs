@@ -8,12 +8,12 @@ use crate::cuda::driver::module::Function;
 use crate::cuda::gemm::bindings::Matched;
 use crate::cuda::gemm::params::Arguments;
 use crate::cuda::tuner::Stopwatch;
-use crate::{Error, Gemm, Workspace};
+use crate::{Error, Gemm, Kernel, Workspace};
 
 /// A kernel that is compiled, with its share-out of one product.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Runner {
-    pub(crate) pick: Selection,
+    pub(crate) pick: Selection<Kernel>,
     pub(crate) function: Function,
 }
 

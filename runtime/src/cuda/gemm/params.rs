@@ -56,7 +56,7 @@ impl Arguments {
 
         let mut maps = [TensorMap::UNUSED; _];
         for (place, (operand, slot)) in MAPPED_OPERANDS.into_iter().zip(&mut maps).enumerate() {
-            let sides = match kernel.spec().boxes[place] {
+            let sides = match kernel.boxes()[place] {
                 Some([rows, columns]) if place == LAST_ROWS_MAP => {
                     Some([gemm.m() as u32 % rows, columns]).filter(|&[rows, _]| rows > 0)
                 }

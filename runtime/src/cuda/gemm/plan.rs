@@ -96,7 +96,7 @@ impl Plan {
         self.leader().function.image
     }
 
-    fn pick(&self) -> Selection {
+    fn pick(&self) -> Selection<Kernel> {
         self.leader().pick
     }
 
@@ -108,7 +108,7 @@ impl Plan {
     }
 
     /// All that may run it.
-    fn picks(&self) -> impl Iterator<Item = &Selection> {
+    fn picks(&self) -> impl Iterator<Item = &Selection<Kernel>> {
         let runners = match &self.runners {
             Runners::One(runner) => slice::from_ref(runner),
             Runners::InTurn(turns) => turns.runners(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
-use tilebake_dispatch::internal::{Method, Picked};
+use tilebake_dispatch::internal::{Method, Selection};
 
 use super::{Csr, CsrIndex, CsrValue, SpmvPlan};
 use crate::cuda::driver;
@@ -17,7 +17,7 @@ use crate::{
 ///
 /// In a constant, it is all that the program needs: the linker drops the rest of the set.
 #[derive(Clone, Copy, Debug)]
-pub struct SpmvChoice(Picked<SpmvKernel>);
+pub struct SpmvChoice(Selection<SpmvKernel>);
 
 impl SpmvChoice {
     /// The kernel.
@@ -46,7 +46,7 @@ impl SpmvChoice {
         matrix: &Csr<'_, I, V>,
     ) -> Result<SpmvPlan, Error> {
         let (kernel, device) = (self.kernel(), driver::describe(stream.context())?);
-        let picked = Picked::<SpmvKernel>::new(
+        let picked = Selection::<SpmvKernel>::new(
             kernel,
             self.basis(),
             &device,
@@ -67,7 +67,7 @@ impl SpmvChoice {
                 Method { algorithm: SpmvAlgorithm::Balanced, lanes: None },
             )
         };
-        Self(Picked { kernel: &NONE, estimate: Estimate::NOTHING, basis: Basis::Modelled })
+        Self(Selection::placeholder(&NONE))
     }
 }
 
@@ -126,7 +126,7 @@ impl Gpu {
         stream: &Arc<CudaStream>,
         matrix: &Csr<'_, I, V>,
     ) -> Result<SpmvPlan, Error> {
-        let picked = Picked::<SpmvKernel>::new(
+        let picked = Selection::<SpmvKernel>::new(
             kernel,
             Basis::Forced,
             &self.device(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdeviceptr;
-use tilebake_dispatch::internal::{Picked, SpmvArgs};
+use tilebake_dispatch::internal::{Selection, SpmvArgs};
 
 use super::accuracy::Accuracy;
 use super::layout::{Layout, Uploaded};
@@ -43,7 +43,7 @@ use crate::{Basis, Element, Error, Estimate, Input, Output, Pattern, SpmvKernel,
 /// ```
 #[derive(Clone, Debug)]
 pub struct SpmvPlan {
-    picked: Picked<SpmvKernel>,
+    picked: Selection<SpmvKernel>,
     function: Function,
     pattern: Pattern,
     accuracy: Accuracy,
@@ -55,7 +55,7 @@ pub struct SpmvPlan {
 impl SpmvPlan {
     /// `picked` is for this matrix on the stream's GPU.
     pub(super) fn new<I: CsrIndex, V: CsrValue>(
-        picked: Picked<SpmvKernel>,
+        picked: Selection<SpmvKernel>,
         stream: &Arc<CudaStream>,
         csr: &Csr<'_, I, V>,
     ) -> Result<Self, Error> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake_dispatch::internal::{Picked, Policy, Wishes};
+use tilebake_dispatch::internal::{Policy, Selection, TransformOverrides};
 
 use super::TransformPlan;
 use crate::cuda::driver;
@@ -17,7 +17,7 @@ use crate::{
 /// In a constant, it is all that the program needs: the linker drops the rest of the set.
 #[derive(Clone, Copy, Debug)]
 pub struct TransformChoice {
-    picked: Picked<TransformKernel>,
+    picked: Selection<TransformKernel>,
     transform: Transform,
 }
 
@@ -33,13 +33,13 @@ impl TransformChoice {
         transform: Transform,
     ) -> Result<Self, SelectError> {
         Self::of(
-            Picked::<TransformKernel>::new(kernel, Basis::Forced, &device, transform),
+            Selection::<TransformKernel>::new(kernel, Basis::Forced, &device, transform),
             transform,
         )
     }
 
     const fn of(
-        picked: Result<Picked<TransformKernel>, SelectError>,
+        picked: Result<Selection<TransformKernel>, SelectError>,
         transform: Transform,
     ) -> Result<Self, SelectError> {
         match picked {
@@ -88,7 +88,7 @@ impl TransformChoice {
     pub fn load(&self, context: &Arc<CudaContext>) -> Result<TransformPlan, Error> {
         let device = driver::describe(context)?;
         let picked =
-            Picked::<TransformKernel>::new(self.kernel(), self.basis(), &device, self.transform);
+            Selection::<TransformKernel>::new(self.kernel(), self.basis(), &device, self.transform);
         Self::of(picked, self.transform)?.plan(context, &device)
     }
 
@@ -106,13 +106,14 @@ impl TransformChoice {
             TransformKernel::from_parts(
                 module::PLACEHOLDER,
                 Transform::PLACEHOLDER,
-                Policy::derive(Arch::Sm80, Transform::PLACEHOLDER.footprint(), &Wishes::NONE),
+                Policy::derive(
+                    Arch::Sm80,
+                    Transform::PLACEHOLDER.footprint(),
+                    &TransformOverrides::NONE,
+                ),
             )
         };
-        Self {
-            picked: Picked { kernel: &NONE, estimate: Estimate::NOTHING, basis: Basis::Modelled },
-            transform,
-        }
+        Self { picked: Selection::placeholder(&NONE), transform }
     }
 }
 

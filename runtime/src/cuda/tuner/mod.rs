@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use tilebake_dispatch::internal::{
-    Entry, GENERATOR, GpuKey, Recipe, Selection, Workload, write_file,
+    GENERATOR, GpuKey, Selection, TuningRecord, Workload, write_file,
 };
 
 pub(crate) use self::stopwatch::Stopwatch;
@@ -156,11 +156,11 @@ impl OnlineTuner {
         let name = self.gpu.context().name().unwrap_or_default();
         let entry = |(workload, contest): (Workload, Arc<Contest>)| {
             contest.settle();
-            Some(Entry {
+            Some(TuningRecord {
                 gpu,
                 gpu_name: name.as_str(),
                 workload,
-                kernel: Recipe(*contest.kernels()[contest.winner()?].config()),
+                kernel: *contest.kernels()[contest.winner()?].config(),
                 split: Split::Auto,
                 generator: GENERATOR,
                 clock: contest.clock(),
@@ -168,9 +168,10 @@ impl OnlineTuner {
             })
         };
         let mut entries: Vec<_> = self.contests().into_iter().filter_map(entry).collect();
+        TuningRecord::sort(&mut entries);
         let mut text = String::new();
         // A string takes all that is written to it.
-        let _ = write_file(&mut text, &mut entries, "");
+        let _ = write_file(&mut text, entries);
         text
     }
 

@@ -1,0 +1,96 @@
+//! Finding what is wrong with a product itself.
+
+use super::Gemm;
+use super::storage::Storage;
+use crate::estimate::Split;
+use crate::mismatch::InvalidGemm;
+use crate::types::{DType, Math, Operand, Scaling};
+
+/// Keeps every offset in bytes from wrapping.
+const MAX_SPAN_BYTES: u64 = 1 << 63;
+
+const fn is_i32(scalar: f64) -> bool {
+    scalar as i32 as f64 == scalar && scalar as i32 != i32::MIN
+}
+
+impl Gemm {
+    #[doc(hidden)]
+    pub const fn validate(&self) -> Result<(), InvalidGemm> {
+        let (outline, [outer, inner]) = (&self.outline, self.batches());
+        if !outline.unset.is_empty() {
+            return Err(InvalidGemm::Unset { sizes: outline.unset });
+        }
+        let rows = if let Some(rows) = self.indexed_rows() { rows } else { self.m() };
+        // The limit is all ones, so one comparison serves.
+        if self.m() | self.n() | self.k() | rows | outer | inner > Self::MAX_EXTENT {
+            return Err(InvalidGemm::TooLarge);
+        }
+        // Most products are dense, and far too small to span all addresses.
+        let longest = (self.m() | self.n() | self.k() | rows) as u64;
+        let elements = (longest * longest).saturating_mul(self.count());
+        if !(self.is_dense && elements <= MAX_SPAN_BYTES / size_of::<f64>() as u64)
+            && let Err(invalid) = self.check_operands()
+        {
+            return Err(invalid);
+        }
+        let splits = matches!(self.split, Split::Parts(2..) | Split::Stream);
+        Err(match (self.math(), self.scaling()) {
+            (Math::Tf32, _) if !matches!(self.dtype(), DType::F32) => InvalidGemm::Math,
+            (Math::FastAccumulation, _) if !self.dtype().is_fp8() => InvalidGemm::Math,
+            (_, scaling) if !scaling.suits(self.dtype(), self.output()) => InvalidGemm::Scaling,
+            _ if matches!(self.output(), DType::I32)
+                && !(is_i32(self.alpha()) && is_i32(self.beta())) =>
+            {
+                InvalidGemm::Scalar
+            }
+            _ if matches!(self.split, Split::Parts(0)) => InvalidGemm::Split,
+            _ if splits && self.is_batch_invariant() => InvalidGemm::Split,
+            _ if self.sm_limit == 0 => InvalidGemm::SmLimit,
+            _ if outline.epilogue.products() > 1 && self.reads_c() => InvalidGemm::Beta,
+            _ if rows < self.m() => InvalidGemm::IndexedRows,
+            (_, scaling)
+                if outline.column_major
+                    && (matches!(scaling, Scaling::Block)
+                        || outline.epilogue.products() > 1
+                        || outline.indexed_rows) =>
+            {
+                InvalidGemm::ColumnMajor
+            }
+            _ if matches!(outline.epilogue.spec().column_major, Some(own) if own != outline.column_major) => {
+                InvalidGemm::Orientation
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    const fn check_operands(&self) -> Result<(), InvalidGemm> {
+        // D first, so that a bad pitch that C inherits is blamed on it.
+        if let Err(invalid) = self.check_storage(Operand::D) {
+            return Err(invalid);
+        }
+        let mut index = 0;
+        while index < Operand::COUNT {
+            if let Some(operand) = self.outline.operand(index)
+                && let Err(invalid) = self.check_storage(operand)
+            {
+                return Err(invalid);
+            }
+            index += 1;
+        }
+        let d = self.storage(Operand::D);
+        if d.span() > 0 && !d.is_nested() { Err(InvalidGemm::Strides) } else { Ok(()) }
+    }
+
+    const fn check_storage(&self, operand: Operand) -> Result<(), InvalidGemm> {
+        let storage @ Storage { rows, columns, pitch, .. } = self.storage(operand);
+        // An input may overlap itself, and a lone row has nothing to overlap.
+        let overlaps = matches!(operand, Operand::D) && rows > 1 && pitch < columns;
+        if pitch > Self::MAX_EXTENT || overlaps {
+            Err(InvalidGemm::Pitch { operand, pitch, columns })
+        } else if storage.span() > MAX_SPAN_BYTES >> storage.dtype.bytes().ilog2() {
+            Err(InvalidGemm::Span { operand })
+        } else {
+            Ok(())
+        }
+    }
+}

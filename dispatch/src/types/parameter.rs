@@ -1,0 +1,66 @@
+//! The buffers and scalars that a closure takes.
+
+use super::dtype::DType;
+
+/// The most that one closure can take.
+pub(crate) const MAX_PARAMETERS: usize = 8;
+
+/// How many values a [`Parameter`] has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Role {
+    /// A buffer with one value for each row: m, for a product.
+    PerRow,
+    /// A buffer with one value for each column: n, for a product.
+    PerColumn,
+    /// A buffer of m x n.
+    Matrix,
+    /// One number, given by the host at each call.
+    Scalar,
+    /// A buffer with one value for each item of a transform.
+    PerItem,
+    /// A buffer of any length, which a transform reads by index.
+    Table,
+}
+
+/// A buffer or a scalar that an [`Epilogue`](crate::Epilogue) or a [`Transform`](crate::Transform) takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Parameter {
+    pub(crate) index: u8,
+    name: &'static str,
+    role: Role,
+    dtype: Option<DType>,
+}
+
+impl Parameter {
+    #[doc(hidden)]
+    pub const fn new(index: u8, name: &'static str, role: Role, dtype: Option<DType>) -> Self {
+        Self { index, name, role, dtype }
+    }
+
+    /// Its name in the closure.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// How many values it has.
+    pub const fn role(&self) -> Role {
+        self.role
+    }
+
+    /// The type of its values in a product with this output.
+    pub const fn dtype(&self, output: DType) -> DType {
+        match (self.dtype, self.role, output) {
+            (Some(dtype), ..) => dtype,
+            (_, Role::Scalar, _) | (_, _, DType::I8 | DType::E4m3 | DType::E5m2) => {
+                output.working_type()
+            }
+            _ => output,
+        }
+    }
+
+    #[doc(hidden)]
+    pub const fn declared_dtype(&self) -> Option<DType> {
+        self.dtype
+    }
+}
