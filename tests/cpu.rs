@@ -68,7 +68,7 @@ fn every_function_is_within_its_bound() {
     for (cpu, sweeps) in
         [(best.clone(), &sweeps[..]), (best.with_isa(Isa::Portable).unwrap(), &sweeps[..1])]
     {
-        for signature in kernels::CPU_SET.__signatures() {
+        for signature in tilebake::cpu::__private::signatures(&kernels::CPU_SET) {
             let functions = signature.epilogue.source().matches("else").count() + 1;
             for &(name, rows, x, y) in sweeps {
                 let gemm = signature.product([rows, functions, 0]);

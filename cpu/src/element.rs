@@ -1,5 +1,7 @@
 //! The types of elements.
 
+use std::marker::PhantomData;
+
 use half::{bf16, f16};
 use tilebake_dispatch::DType;
 
@@ -69,24 +71,49 @@ elements! {
     i8: I8 as i32, |x| x.into(), x as i8;
 }
 
-/// Evaluates `$body` with `$T` as the float type that `$dtype` names.
+/// A slice without its type.
+#[derive(Clone, Copy)]
+pub struct Slice<'a> {
+    pub(crate) start: *const u8,
+    pub(crate) len: usize,
+    pub(crate) dtype: DType,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: it stands for a shared slice of numbers.
+unsafe impl Send for Slice<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Slice<'_> {}
+
+impl<'a> Slice<'a> {
+    pub(crate) fn new<T: Element>(slice: &'a [T]) -> Self {
+        Self {
+            start: slice.as_ptr().cast(),
+            len: slice.len(),
+            dtype: T::DTYPE,
+            borrow: PhantomData,
+        }
+    }
+}
+
+/// Evaluates `$body` with `$T` as the float type that `$dtype` names. Any other type is a panic.
 macro_rules! with_float {
     ($dtype:expr, $T:ident => $body:expr) => {
-        match $dtype {
-            tilebake_dispatch::DType::F16 => {
+        match $dtype.expect_float() {
+            tilebake_dispatch::internal::Float::F16 => {
                 type $T = half::f16;
                 $body
             }
-            tilebake_dispatch::DType::Bf16 => {
+            tilebake_dispatch::internal::Float::Bf16 => {
                 type $T = half::bf16;
                 $body
             }
-            tilebake_dispatch::DType::F64 => {
-                type $T = f64;
+            tilebake_dispatch::internal::Float::F32 => {
+                type $T = f32;
                 $body
             }
-            _ => {
-                type $T = f32;
+            tilebake_dispatch::internal::Float::F64 => {
+                type $T = f64;
                 $body
             }
         }

@@ -32,10 +32,13 @@
 //! A [`KernelSet`] is the static table. Loading it gives a [`Cpu`], which has the threads and turns a
 //! `Gemm` into a [`Plan`]. An [`OnlineTuner`] lets live calls decide between [`Schedule`]s.
 
+#[doc(hidden)]
+pub mod __private;
 #[allow(missing_docs)]
 mod element;
 mod error;
 mod gemm;
+mod isa;
 #[allow(missing_docs)]
 mod math;
 mod module;
@@ -46,44 +49,9 @@ mod workspace;
 
 pub use element::Element;
 pub use error::Error;
-pub use gemm::inputs::{Inputs, Weights};
-pub use gemm::packed::Packed;
-pub use gemm::plan::Plan;
-pub use gemm::routines::Isa;
-pub use gemm::rows::RowIndices;
-pub use gemm::schedule::Schedule;
-pub use gemm::tile::Tile;
+pub use gemm::{Inputs, Packed, Plan, RowIndices, Schedule, Tile, Weights};
+pub use isa::Isa;
 pub use set::{Cpu, KernelSet};
-pub use threads::pool::Pool;
+pub use threads::Pool;
 pub use tuner::OnlineTuner;
 pub use workspace::Workspace;
-
-/// For generated code, tests and the command line. Not a stable interface.
-#[doc(hidden)]
-pub mod __private {
-    pub use core::option::Option::{None, Some};
-
-    pub use half::{bf16, f16};
-    pub use tilebake_dispatch::internal::{DotArgs, EpilogueSpec, MoveArgs, Signature, TileArgs};
-    pub use tilebake_dispatch::{
-        __generated, DType, Epilogue, Layout, Math, Parameter, Role, Scaling,
-    };
-
-    pub use crate::element::Number;
-    pub use crate::gemm::routines::{Entry, Routines};
-    pub use crate::gemm::row::Row;
-    pub use crate::math::Real;
-    pub use crate::threads::machine::Machine;
-
-    pub fn built_by_clippy() {
-        panic!("a build by clippy has no kernels for the CPU");
-    }
-
-    pub mod math {
-        pub use crate::math::{clamp, quotient, relu, remainder};
-    }
-
-    pub mod portable {
-        pub use crate::gemm::portable::{BF16, F16, F32, F64};
-    }
-}

@@ -56,7 +56,7 @@ macro_rules! __module {
             static PORTABLE: &[Routines] = &[$(portable::$portable),*];
             static ENTRIES: &[Entry] = &[$(Entry { signature: $signature, finish: $ending }),*];
             // SAFETY: the generator wrote these routines for their types and arguments.
-            unsafe { $crate::KernelSet::__new(ENTRIES, VECTOR, PORTABLE) }
+            unsafe { kernel_set(GemmTable { entries: ENTRIES, vector: VECTOR, portable: PORTABLE }) }
         };
     };
 }

@@ -39,6 +39,9 @@ pub mod internal {
         DOT_COLUMNS, DOT_TURN_BYTES, DotArgs, MoveArgs, Prefetch, TILE_TURN_BYTES, TileArgs,
     };
     pub use crate::estimate::{COUNTER_BYTES, Constants, Partition};
+    pub use crate::gemm::call::{
+        Binding, Bindings, CallError, Contents, Operands, check_row_indices,
+    };
     pub use crate::gemm::config::{FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule};
     pub use crate::gemm::cost::{estimate_launch, split_search};
     pub use crate::gemm::partition::{Divisor, Divisors, Grid};
@@ -56,7 +59,7 @@ pub mod internal {
     pub use crate::tuning::{
         Clock, FORMAT, GENERATOR, Lane, Quoted, Race, Standing, Subject, TuningRecord, write_file,
     };
-    pub use crate::types::Format;
+    pub use crate::types::{Float, Format};
 }
 
 /// Calls an unsafe constructor on what the generator wrote. The `unsafe` is in here, so a crate that

@@ -138,7 +138,7 @@ impl Kernels {
     pub fn cpu_signatures(&self) -> Vec<Signature> {
         match &self.manifest {
             Some(Manifest { plans, .. }) => plans.cpu_signatures().to_vec(),
-            None => stock::CPU_SET.__signatures().collect(),
+            None => tilebake::cpu::__private::signatures(&stock::CPU_SET).collect(),
         }
     }
 
@@ -156,7 +156,8 @@ impl Kernels {
         }
         let reason =
             "a kernel for the CPU is compiled by rustc, and the stock set has none like it";
-        (!stock::CPU_SET.__signatures().any(suits)).then(|| reason.to_owned())
+        (!tilebake::cpu::__private::signatures(&stock::CPU_SET).any(suits))
+            .then(|| reason.to_owned())
     }
 }
 

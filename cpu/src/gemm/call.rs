@@ -1,63 +1,11 @@
 //! A call's operands, checked against its product and put in the kernels' terms.
 
-use tilebake_dispatch::internal::Storage;
+use tilebake_dispatch::internal::{Binding, Contents};
 use tilebake_dispatch::{DType, Epilogue, Gemm, Operand, Role};
 
-use crate::gemm::inputs::{Given, Held, Slice};
+use super::factor::{Factor, FactorLayout, Matrices};
+use super::inputs::Buffer;
 use crate::{Error, Inputs};
-
-/// The matrices of one operand. All distances are in bytes.
-#[derive(Clone, Copy)]
-pub(crate) struct Matrices {
-    pub(crate) start: *const u8,
-    pub(crate) dtype: DType,
-    pub(crate) pitch: usize,
-    pub(crate) strides: [usize; 2],
-}
-
-impl Matrices {
-    /// For a slice that holds all of `storage`, in elements of its own type.
-    fn new(start: *const u8, dtype: DType, storage: Storage) -> Self {
-        // Those of an empty operand have no bound, and are never followed to an element.
-        let bytes = |elements: usize| elements.wrapping_mul(dtype.bytes());
-        let strides = storage.effective_strides().map(|stride| bytes(stride as usize));
-        Self { start, dtype, pitch: bytes(storage.effective_pitch()), strides }
-    }
-
-    /// The address of an element, by the row and column that it is stored in.
-    pub(crate) fn at(&self, [outer, inner]: [usize; 2], row: usize, column: usize) -> *const u8 {
-        let matrix = outer * self.strides[0] + inner * self.strides[1];
-        self.start.wrapping_add(matrix + row * self.pitch + column * self.dtype.bytes())
-    }
-}
-
-/// How a factor's lines lie: the rows of A, or the columns of B.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lie {
-    /// Each is a stored row.
-    AlongK,
-    /// Each is a stored column.
-    AcrossK,
-    /// Each stored row is a panel of this many, side by side for one k after another.
-    Panels(usize),
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Factor {
-    pub(crate) matrices: Matrices,
-    pub(crate) lie: Lie,
-}
-
-impl Factor {
-    /// The address of an element. In panels, the line must be the first of one.
-    pub(crate) fn at(&self, product: [usize; 2], line: usize, k: usize) -> *const u8 {
-        match self.lie {
-            Lie::AlongK => self.matrices.at(product, line, k),
-            Lie::AcrossK => self.matrices.at(product, k, line),
-            Lie::Panels(width) => self.matrices.at(product, line / width, k * width),
-        }
-    }
-}
 
 /// One of the epilogue's parameters.
 #[derive(Clone, Copy)]
@@ -90,105 +38,71 @@ pub(crate) struct Output {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(gemm: &Gemm, inputs: &Inputs<'a>, d: Output) -> Result<Self, Error> {
-        let optional = [
-            (Operand::SecondB, inputs.second.is_some(), gemm.epilogue().products() > 1),
-            (Operand::RowIndices, inputs.rows.is_some(), gemm.indexed_rows().is_some()),
-        ];
-        for (operand, is_given, is_wanted) in optional {
-            match (is_given, is_wanted) {
-                (false, true) => return Err(Error::MissingOperand { operand }),
-                (true, false) => return Err(Error::NeedlessOperand { operand }),
-                _ => {}
-            }
-        }
-        let a = factor(gemm, Operand::A, Held::Stored(inputs.a))?;
-        let b = factor(gemm, Operand::B, inputs.b)?;
-        let second = inputs.second.map(|b| factor(gemm, Operand::SecondB, b)).transpose()?;
-        let c = inputs.c.map(|c| stored(gemm, Operand::C, c)).transpose()?;
-        let d = checked(gemm, Operand::D, d.start, d.len, d.dtype)?;
+    /// `panel_width` is that of the weights that the plan packs.
+    pub(crate) fn new(
+        gemm: &Gemm,
+        inputs: &Inputs<'a>,
+        d: Output,
+        panel_width: usize,
+    ) -> Result<Self, Error> {
+        let output = Contents::Elements { dtype: d.dtype, len: d.len };
+        let operands =
+            inputs.0.check(gemm, output, |operand, buffer| contents(gemm, operand, buffer))?;
+
+        let factor = |operand| match operands.buffer(operand) {
+            Some(Buffer::Slice(slice)) => Ok(Some(Factor::stored(gemm, operand, slice))),
+            Some(Buffer::Packed(packed)) => packed.factor(gemm, operand, panel_width).map(Some),
+            Some(Buffer::Rows(_)) | None => Ok(None),
+        };
+        let matrices = |operand| match operands.buffer(operand)? {
+            Buffer::Slice(slice) => Some(Matrices::new(gemm, operand, slice.start, slice.dtype)),
+            Buffer::Packed(_) | Buffer::Rows(_) => None,
+        };
+        let (a, b) = factor(Operand::A)?.zip(factor(Operand::B)?).expect("all inputs have both");
         let (a, b) = if gemm.is_column_major() { (b, a) } else { (a, b) };
-        let c = gemm.reads_c().then(|| c.unwrap_or(d));
+        let second = factor(Operand::SecondB)?;
+        let d = Matrices::new(gemm, Operand::D, d.start, d.dtype);
+        let c = gemm.reads_c().then(|| matrices(Operand::C).unwrap_or(d));
+        let rows = match operands.buffer(Operand::RowIndices) {
+            Some(Buffer::Rows(table)) => Some(table.as_slice()),
+            Some(Buffer::Slice(_) | Buffer::Packed(_)) | None => None,
+        };
 
-        if let Some((table, rows)) = inputs.rows.zip(gemm.indexed_rows()) {
-            let (needed, found) = (gemm.m() as u64, table.as_slice().len());
-            if table.rows > rows {
-                return Err(Error::RowsPastOutput { table: table.rows, rows });
-            } else if found < gemm.m() {
-                return Err(Error::ShortBuffer { operand: Operand::RowIndices, needed, found });
+        let per_stored_row = if gemm.is_column_major() { Role::PerColumn } else { Role::PerRow };
+        let mut parameters = [Parameter::Absent; _];
+        for (slot, declared) in parameters.iter_mut().zip(gemm.epilogue().parameters()) {
+            let operand = Operand::Extra(declared);
+            if let Some(Binding::Scalar(value)) = operands.get(operand) {
+                *slot = Parameter::Scalar(value);
+            } else if let Some(own) = matrices(operand) {
+                let is_per_row = declared.role() == per_stored_row;
+                *slot = if is_per_row { Parameter::PerRow(own) } else { Parameter::Rows(own) };
             }
         }
-        let rows = inputs.rows.map(|table| table.as_slice());
-        Ok(Self { a, b, second, c, d, rows, parameters: parameters(gemm, inputs)? })
+        Ok(Self { a, b, second, c, d, rows, parameters })
+    }
+
+    /// Whether a B comes in panels.
+    pub(crate) fn is_packed(&self) -> bool {
+        [Some(self.b), self.second]
+            .iter()
+            .flatten()
+            .any(|b| matches!(b.layout, FactorLayout::Panels(_)))
     }
 }
 
-fn checked(
-    gemm: &Gemm,
-    operand: Operand,
-    start: *const u8,
-    len: usize,
-    found: DType,
-) -> Result<Matrices, Error> {
-    let storage = gemm.storage(operand);
-    let (expected, needed) = (storage.dtype, storage.span());
-    let is_activation =
-        operand == Operand::A && expected.bytes() == 2 && matches!(found, DType::F32 | DType::Bf16);
-    if found != expected && !is_activation {
-        Err(Error::WrongType { operand, expected, found })
-    } else if (len as u64) < needed {
-        Err(Error::ShortBuffer { operand, needed, found: len })
-    } else {
-        Ok(Matrices::new(start, found, storage))
-    }
-}
-
-fn stored(gemm: &Gemm, operand: Operand, slice: Slice<'_>) -> Result<Matrices, Error> {
-    checked(gemm, operand, slice.start, slice.len, slice.dtype)
-}
-
-pub(crate) fn factor(gemm: &Gemm, operand: Operand, held: Held<'_>) -> Result<Factor, Error> {
-    let slice = match held {
-        Held::Stored(slice) => slice,
-        Held::Packed(packed) => return packed.factor(gemm, operand),
-    };
-    let layout = gemm.layout();
-    let along_k =
-        if operand == Operand::A { !layout.transposes_a() } else { layout.transposes_b() };
-    let lie = if along_k != gemm.is_column_major() { Lie::AlongK } else { Lie::AcrossK };
-    Ok(Factor { matrices: stored(gemm, operand, slice)?, lie })
-}
-
-fn parameters(
-    gemm: &Gemm,
-    inputs: &Inputs<'_>,
-) -> Result<[Parameter; Epilogue::MAX_PARAMETERS], Error> {
-    let (epilogue, mut parameters) = (gemm.epilogue(), [Parameter::Absent; _]);
-    for &(name, given) in inputs.named.iter().flatten() {
-        let Some(index) = epilogue.parameters().iter().position(|own| own.name() == name) else {
-            return Err(Error::UnknownOperand { name, epilogue });
-        };
-        let own = &epilogue.parameters()[index];
-        let (operand, is_whole) = (Operand::Extra(own), own.dtype(gemm.output()) == DType::I32);
-        parameters[index] = match (given, own.role(), gemm.is_column_major()) {
-            (Given::Scalar(value), Role::Scalar, _)
-                if !is_whole || f64::from(value as i32) == value =>
-            {
-                Parameter::Scalar(value)
-            }
-            (Given::Scalar(_), ..) | (_, Role::Scalar, _) => {
-                return Err(Error::WrongRole { operand });
-            }
-            (Given::Slice(slice), Role::PerRow, false)
-            | (Given::Slice(slice), Role::PerColumn, true) => {
-                Parameter::PerRow(stored(gemm, operand, slice)?)
-            }
-            (Given::Slice(slice), ..) => Parameter::Rows(stored(gemm, operand, slice)?),
-        };
-    }
-    let mut declared = epilogue.parameters().iter().zip(&parameters);
-    match declared.find(|(_, given)| matches!(given, Parameter::Absent)) {
-        Some((own, _)) => Err(Error::MissingOperand { operand: Operand::Extra(own) }),
-        None => Ok(parameters),
+fn contents(gemm: &Gemm, operand: Operand, buffer: Buffer<'_>) -> Contents {
+    match buffer {
+        // A is widened as it is packed, so beside 16-bit weights it can have either usual type.
+        Buffer::Slice(slice)
+            if operand == Operand::A
+                && matches!(gemm.format(operand).dtype(), DType::F16 | DType::Bf16)
+                && matches!(slice.dtype, DType::F32 | DType::Bf16) =>
+        {
+            Contents::Converted { len: slice.len }
+        }
+        Buffer::Slice(slice) => Contents::Elements { dtype: slice.dtype, len: slice.len },
+        Buffer::Packed(packed) => Contents::Packed { dtype: packed.dtype },
+        Buffer::Rows(table) => Contents::RowIndices { len: table.len(), rows: table.rows() },
     }
 }

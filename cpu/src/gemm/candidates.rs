@@ -2,9 +2,10 @@
 
 use tilebake_dispatch::internal::DOT_COLUMNS;
 
+use crate::Schedule;
 use crate::gemm::problem::Problem;
 use crate::gemm::schedule::{Form, Spread};
-use crate::{Cpu, Schedule};
+use crate::threads::Executor;
 
 /// The multiply-adds that repay waking a thread: about 10 microseconds of a core.
 const WORK_FOR_A_THREAD: usize = 1 << 19;
@@ -21,15 +22,15 @@ const MOST_BLOCK_BYTES: usize = 2 << 20;
 const PAGE_BYTES: usize = 4096;
 
 /// The heuristic's choice.
-pub(crate) fn first(problem: &Problem, cpu: &Cpu) -> Schedule {
-    let form = usual_form(problem, cpu);
-    Derivation { problem, cpu, threads: usual_threads(problem, cpu) }.usual(form)
+pub(crate) fn first(problem: &Problem, executor: &Executor) -> Schedule {
+    let form = usual_form(problem, executor);
+    Derivation { problem, executor, threads: usual_threads(problem, executor) }.usual(form)
 }
 
 /// That, and then those that differ from it in one respect.
-pub(crate) fn all(problem: &Problem, cpu: &Cpu) -> Vec<Schedule> {
-    let first = first(problem, cpu);
-    let own = Derivation { problem, cpu, threads: first.threads };
+pub(crate) fn all(problem: &Problem, executor: &Executor) -> Vec<Schedule> {
+    let first = first(problem, executor);
+    let own = Derivation { problem, executor, threads: first.threads };
     let Schedule { form, block: [m, n, k], .. } = first;
 
     // Past a few tiles of rows, reading B where it is stored saves nothing.
@@ -52,7 +53,7 @@ pub(crate) fn all(problem: &Problem, cpu: &Cpu) -> Vec<Schedule> {
         Schedule { copies_a: !first.copies_a, ..first },
         Schedule { grain: if first.threads > 1 { 2 } else { 1 }, ..first },
     ];
-    let (most, cluster) = (cpu.threads(), cluster_threads(cpu));
+    let (most, cluster) = (executor.threads(), cluster_threads(executor));
     let spreads = [(Spread::Machine, most), (Spread::Cluster, cluster), (Spread::Caller, 1)];
     // One thread could not keep up with many, and its turns would be long.
     let spreads = spreads.into_iter().filter(|&(spread, threads)| match spread {
@@ -73,7 +74,7 @@ pub(crate) fn all(problem: &Problem, cpu: &Cpu) -> Vec<Schedule> {
     schedules
 }
 
-fn usual_form(problem: &Problem, cpu: &Cpu) -> Form {
+fn usual_form(problem: &Problem, executor: &Executor) -> Form {
     let &Problem { m, n, k, routines, .. } = problem;
     // Wider vectors speed both forms alike, and so do not move the line between them.
     let lanes = routines.lanes.min(32 / problem.sum_bytes());
@@ -82,7 +83,7 @@ fn usual_form(problem: &Problem, cpu: &Cpu) -> Form {
     if problem.is_packed {
         Form::Stream
     } else if !problem.layout.transposes_b() {
-        if is_small(problem, cpu) || m <= 2 * routines.tiles[0].len() {
+        if is_small(problem, executor) || m <= 2 * routines.tiles[0].len() {
             Form::Stream
         } else {
             Form::Pack
@@ -101,8 +102,8 @@ fn usual_form(problem: &Problem, cpu: &Cpu) -> Form {
 }
 
 /// Whether B fits in L1.
-fn is_small(problem: &Problem, cpu: &Cpu) -> bool {
-    problem.n.saturating_mul(problem.k) <= cpu.machine.caches[0] / problem.sum_bytes()
+fn is_small(problem: &Problem, executor: &Executor) -> bool {
+    problem.n.saturating_mul(problem.k) <= executor.machine.caches[0] / problem.sum_bytes()
 }
 
 fn work(problem: &Problem) -> usize {
@@ -110,19 +111,19 @@ fn work(problem: &Problem) -> usize {
     sides.into_iter().fold(problem.factors, usize::saturating_mul)
 }
 
-fn usual_threads(problem: &Problem, cpu: &Cpu) -> usize {
-    (work(problem) / WORK_FOR_A_THREAD).clamp(1, cpu.threads())
+fn usual_threads(problem: &Problem, executor: &Executor) -> usize {
+    (work(problem) / WORK_FOR_A_THREAD).clamp(1, executor.threads())
 }
 
 /// How many of the pool's threads to expect in one cluster.
-fn cluster_threads(cpu: &Cpu) -> usize {
-    cpu.threads() / cpu.machine.cluster_count()
+fn cluster_threads(executor: &Executor) -> usize {
+    executor.threads() / executor.machine.cluster_count()
 }
 
 #[derive(Clone, Copy)]
 struct Derivation<'a> {
     problem: &'a Problem,
-    cpu: &'a Cpu,
+    executor: &'a Executor,
     threads: usize,
 }
 
@@ -138,7 +139,7 @@ impl Derivation<'_> {
 
     /// Whether B goes by a few stored rows at a time, and not in blocks that stay in a cache.
     fn streams(&self, form: Form) -> bool {
-        form == Form::Stream && !self.problem.is_packed && !is_small(self.problem, self.cpu)
+        form == Form::Stream && !self.problem.is_packed && !is_small(self.problem, self.executor)
     }
 
     /// Their tiles take B faster than the last cache gives it, so its blocks must stay in L2. They meet
@@ -148,18 +149,21 @@ impl Derivation<'_> {
     }
 
     fn with_tile(&self, form: Form, vectors: usize) -> Schedule {
-        let (Self { problem, cpu, threads }, routines) = (*self, self.problem.routines);
+        let Self { problem, executor, threads } = *self;
+        let routines = problem.routines;
         let (lines, width) = match form {
             Form::Dot => (routines.dots.len(), DOT_COLUMNS),
             Form::Swap => {
                 let vectors = vectors.min(problem.m.div_ceil(routines.lanes)).max(1);
                 (routines.tiles[vectors - 1].len(), vectors * routines.lanes)
             }
-            _ => (routines.tiles[vectors - 1].len(), vectors * routines.lanes),
+            Form::Pack | Form::Stream => {
+                (routines.tiles[vectors - 1].len(), vectors * routines.lanes)
+            }
         };
         let spread = match threads {
             1 => Spread::Caller,
-            _ if threads <= cluster_threads(cpu) && cpu.machine.cluster_count() > 1 => {
+            _ if threads <= cluster_threads(executor) && executor.machine.cluster_count() > 1 => {
                 Spread::Cluster
             }
             _ => Spread::Machine,
@@ -167,8 +171,9 @@ impl Derivation<'_> {
         // A dot kernel loads A in whole vectors, which a copy keeps from straddling cache lines.
         let copies_a = match form {
             Form::Dot => problem.n >= COLUMNS_FOR_A_COPY / 8,
-            _ if self.has_wide_vectors() => false,
-            _ => problem.n >= COLUMNS_FOR_A_COPY && !self.streams(form),
+            Form::Pack | Form::Stream | Form::Swap => {
+                !self.has_wide_vectors() && problem.n >= COLUMNS_FOR_A_COPY && !self.streams(form)
+            }
         };
         let block = self.shared_out(form, self.cache_block(form, lines, width), [lines, width]);
         Schedule { form, lines, width, block, copies_a, grain: 1, spread, threads }.fitted(problem)
@@ -177,7 +182,7 @@ impl Derivation<'_> {
     /// What is read again takes half of its cache, since other data streams through it.
     fn cache_block(&self, form: Form, lines: usize, width: usize) -> [usize; 3] {
         let problem = self.problem;
-        let [l1, l2, l3] = self.cpu.machine.caches.map(|bytes| bytes / problem.sum_bytes());
+        let [l1, l2, l3] = self.executor.machine.caches.map(|bytes| bytes / problem.sum_bytes());
         let [m, k] = [problem.m, problem.k].map(|size| size.max(1));
         // The columns whose stream from memory is long enough to reach full speed.
         let streamed = (4 * l2 / k).max(8 * width);
@@ -209,7 +214,8 @@ impl Derivation<'_> {
             }
             // A few lines of A stay in L1, a block of B in L2, and the band of A in the last cache.
             Form::Pack | Form::Stream => {
-                let (usual, machine) = (l1 / problem.panel_width(), self.cpu.machine);
+                let machine = self.executor.machine;
+                let usual = l1 / problem.panel_width();
                 // An A that the last cache may not keep is better read fewer times, for larger blocks
                 // of B that come from that cache.
                 let is_large = m.saturating_mul(k) > l3 / 8;
@@ -237,7 +243,7 @@ impl Derivation<'_> {
         let [least_rows, least_columns] = match form {
             Form::Swap => [width, 4 * lines],
             Form::Pack | Form::Stream if self.has_wide_vectors() => [4 * lines, width],
-            _ => [4 * lines, 4 * width],
+            Form::Dot | Form::Pack | Form::Stream => [4 * lines, 4 * width],
         };
         let (down, across) = (m.div_ceil(rows).max(1), n.div_ceil(columns).max(1));
         let mut across = across.max(wanted.div_ceil(down).min(n / least_columns));

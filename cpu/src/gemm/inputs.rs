@@ -1,134 +1,97 @@
 //! What a call reads.
 
 use std::fmt;
-use std::marker::PhantomData;
 
-use tilebake_dispatch::{DType, Epilogue};
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{Binding, Bindings};
 
-use crate::{Element, Packed, RowIndices};
+use super::{Packed, RowIndices};
+use crate::Element;
+use crate::element::Slice;
 
-/// A slice without its type.
+/// What is given for one operand. No path outside this crate leads to it.
 #[derive(Clone, Copy)]
-pub struct Slice<'a> {
-    pub(crate) start: *const u8,
-    pub(crate) len: usize,
-    pub(crate) dtype: DType,
-    borrow: PhantomData<&'a [u8]>,
-}
-
-// SAFETY: it stands for a shared slice of numbers.
-unsafe impl Send for Slice<'_> {}
-// SAFETY: as above.
-unsafe impl Sync for Slice<'_> {}
-
-impl<'a> Slice<'a> {
-    pub(crate) fn new<T: Element>(slice: &'a [T]) -> Self {
-        let (start, len) = (slice.as_ptr().cast(), slice.len());
-        Self { start, len, dtype: T::DTYPE, borrow: PhantomData }
-    }
-}
-
-/// How B is held. No other crate can make one.
-#[derive(Clone, Copy)]
-pub enum Held<'a> {
-    Stored(Slice<'a>),
+pub enum Buffer<'a> {
+    Slice(Slice<'a>),
     Packed(&'a Packed),
+    Rows(&'a RowIndices),
+}
+
+/// Nor does any lead to this.
+pub trait AsBuffer {
+    fn as_buffer(&self) -> Buffer<'_>;
 }
 
 /// What B can be: a slice, array or `Vec` of an [`Element`], or [`Packed`] weights.
-pub trait Weights {
-    #[doc(hidden)]
-    fn held(&self) -> Held<'_>;
-}
+pub trait Weights: AsBuffer {}
 
-impl<T: Element> Weights for [T] {
-    fn held(&self) -> Held<'_> {
-        Held::Stored(Slice::new(self))
+impl<W: AsBuffer + ?Sized> Weights for W {}
+
+impl<T: Element> AsBuffer for [T] {
+    fn as_buffer(&self) -> Buffer<'_> {
+        Buffer::Slice(Slice::new(self))
     }
 }
 
-impl<T: Element, const N: usize> Weights for [T; N] {
-    fn held(&self) -> Held<'_> {
-        self.as_slice().held()
+impl<T: Element, const N: usize> AsBuffer for [T; N] {
+    fn as_buffer(&self) -> Buffer<'_> {
+        self.as_slice().as_buffer()
     }
 }
 
-impl<T: Element> Weights for Vec<T> {
-    fn held(&self) -> Held<'_> {
-        self.as_slice().held()
+impl<T: Element> AsBuffer for Vec<T> {
+    fn as_buffer(&self) -> Buffer<'_> {
+        self.as_slice().as_buffer()
     }
 }
 
-impl Weights for Packed {
-    fn held(&self) -> Held<'_> {
-        Held::Packed(self)
+impl AsBuffer for Packed {
+    fn as_buffer(&self) -> Buffer<'_> {
+        Buffer::Packed(self)
     }
 }
 
-impl<W: Weights + ?Sized> Weights for &W {
-    fn held(&self) -> Held<'_> {
-        (**self).held()
+impl<W: AsBuffer + ?Sized> AsBuffer for &W {
+    fn as_buffer(&self) -> Buffer<'_> {
+        (**self).as_buffer()
     }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Given<'a> {
-    Slice(Slice<'a>),
-    Scalar(f64),
 }
 
 /// All that a call reads, for [`Plan::run_with`](crate::Plan::run_with). It is checked at the call.
 #[derive(Clone, Copy)]
 #[must_use]
-pub struct Inputs<'a> {
-    pub(crate) a: Slice<'a>,
-    pub(crate) b: Held<'a>,
-    pub(crate) second: Option<Held<'a>>,
-    pub(crate) c: Option<Slice<'a>>,
-    pub(crate) rows: Option<&'a RowIndices>,
-    /// One more than an epilogue can take, so that if they run out, one of them is unknown.
-    pub(crate) named: [Option<(&'static str, Given<'a>)>; Epilogue::MAX_PARAMETERS + 1],
-}
+pub struct Inputs<'a>(pub(super) Bindings<Buffer<'a>>);
 
 impl<'a> Inputs<'a> {
     /// For D = alpha A B + beta D. B has the product's type. So has A, or with a 16-bit B it may be
     /// f32 or bf16.
     pub fn new<T: Element>(a: &'a [T], b: &'a (impl Weights + ?Sized)) -> Self {
-        Self { a: Slice::new(a), b: b.held(), second: None, c: None, rows: None, named: [None; _] }
+        Self(Bindings::EMPTY.with(Operand::A, a.as_buffer()).with(Operand::B, b.as_buffer()))
     }
 
     /// Reads C from a slice of its own, with C's pitch and strides.
     pub fn with_c<T: Element>(self, c: &'a [T]) -> Self {
-        Self { c: Some(Slice::new(c)), ..self }
+        Self(self.0.with(Operand::C, c.as_buffer()))
     }
 
     /// Gives the B of an epilogue's second product.
     pub fn with_second(self, b: &'a (impl Weights + ?Sized)) -> Self {
-        Self { second: Some(b.held()), ..self }
+        Self(self.0.with(Operand::SecondB, b.as_buffer()))
     }
 
     /// Gives the epilogue's `PerRow`, `PerColumn` or `Matrix` of this name.
     pub fn with<T: Element>(self, name: &'static str, values: &'a [T]) -> Self {
-        self.with_named(name, Given::Slice(Slice::new(values)))
+        Self(self.0.with_named(name, Binding::Buffer(values.as_buffer())))
     }
 
     /// Gives the epilogue's `Scalar` of this name. It is rounded to the scalar's type.
     pub fn with_scalar(self, name: &'static str, value: impl Into<f64>) -> Self {
-        self.with_named(name, Given::Scalar(value.into()))
+        Self(self.0.with_named(name, Binding::Scalar(value.into())))
     }
 
     /// Gives the table for a product with indexed rows.
     pub fn with_rows(self, rows: &'a RowIndices) -> Self {
-        Self { rows: Some(rows), ..self }
-    }
-
-    /// A name that is given again replaces its earlier value.
-    fn with_named(mut self, name: &'static str, given: Given<'a>) -> Self {
-        let is_free = |slot: &&mut Option<_>| slot.is_none_or(|(taken, _)| taken == name);
-        if let Some(slot) = self.named.iter_mut().find(is_free) {
-            *slot = Some((name, given));
-        }
-        self
+        Self(self.0.with(Operand::RowIndices, Buffer::Rows(rows)))
     }
 }
 

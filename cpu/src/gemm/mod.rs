@@ -1,18 +1,35 @@
 //! Dense products: blocking and packing around the generated micro-kernels.
+//!
+//! A [`Plan`] has a [`Schedule`] from `candidates`. Each of its runs checks its [`Inputs`] into a
+//! `call`, which a `job` then shares among the threads.
 
 mod call;
 pub(crate) mod candidates;
-pub(crate) mod inputs;
+mod factor;
+mod inputs;
 mod job;
-pub(crate) mod packed;
-pub(crate) mod plan;
+mod packed;
+mod plan;
 #[allow(missing_docs)]
 pub(crate) mod portable;
-pub(crate) mod problem;
+mod problem;
 #[allow(missing_docs)]
-pub(crate) mod routines;
+mod routines;
 #[allow(missing_docs)]
-pub(crate) mod row;
-pub(crate) mod rows;
-pub(crate) mod schedule;
-pub(crate) mod tile;
+mod row;
+mod rows;
+mod schedule;
+mod tile;
+mod tuning;
+
+pub use self::inputs::{Inputs, Weights};
+pub(crate) use self::job::Context;
+pub use self::packed::Packed;
+pub use self::plan::Plan;
+pub(crate) use self::problem::Problem;
+pub use self::routines::{Entry, GemmTable, Routines};
+pub use self::row::Row;
+pub use self::rows::RowIndices;
+pub use self::schedule::{Schedule, ScheduleExt};
+pub use self::tile::Tile;
+pub(crate) use self::tuning::{ScheduleTuning, SimulatedClock};

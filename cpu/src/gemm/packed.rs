@@ -2,12 +2,12 @@
 
 use std::fmt;
 
+use tilebake_dispatch::internal::{CallError, Contents};
 use tilebake_dispatch::{DType, Gemm, Operand};
 
+use super::factor::{Factor, FactorLayout, Matrices};
 use crate::Error;
-use crate::element::with_float;
-use crate::gemm::call::{self, Factor, Lie, Matrices};
-use crate::gemm::inputs::{Held, Slice};
+use crate::element::{Slice, with_float};
 use crate::workspace::Memory;
 
 /// A copy of B in panels, from [`Plan::pack`](crate::Plan::pack). It keeps B's type.
@@ -17,7 +17,7 @@ use crate::workspace::Memory;
 #[derive(Clone)]
 pub struct Packed {
     memory: Memory,
-    dtype: DType,
+    pub(super) dtype: DType,
     n: usize,
     k: usize,
     width: usize,
@@ -54,10 +54,12 @@ impl Packed {
         if gemm.is_column_major() {
             return Err(Error::PackedColumnMajor);
         } else if !gemm.operands().any(|own| own == operand) {
-            return Err(Error::NeedlessOperand { operand });
+            return Err(CallError::NeedlessOperand { operand }.into());
         }
-        let source = call::factor(gemm, operand, Held::Stored(b))?;
-        let (dtype, n, k) = (gemm.dtype(), gemm.n(), gemm.k());
+        Contents::Elements { dtype: b.dtype, len: b.len }.check(gemm, operand)?;
+        let source = Factor::stored(gemm, operand, b);
+        let dtype = gemm.format(operand).dtype();
+        let (n, k) = (gemm.n(), gemm.k());
         let batch @ Batch { counts: batches, .. } = Batch::of(gemm, operand);
         let sides = [n.next_multiple_of(width), k, batches[0], batches[1]];
         let bytes = sides.into_iter().fold(dtype.bytes(), usize::saturating_mul);
@@ -67,7 +69,7 @@ impl Packed {
             for first in (0..n).step_by(width) {
                 let from = source.at([matrix / batches[1], matrix % batches[1]], first, 0);
                 let mut steps = [source.matrices.pitch, dtype.bytes()];
-                if source.lie == Lie::AcrossK {
+                if source.layout == FactorLayout::AcrossK {
                     steps.reverse();
                 }
                 // SAFETY: B was checked, and the memory has `width` by `k` for each panel.
@@ -86,13 +88,17 @@ impl Packed {
         self.memory.bytes()
     }
 
-    pub(crate) fn factor(&self, gemm: &Gemm, operand: Operand) -> Result<Factor, Error> {
+    /// For a product of its type, whose plan reads panels of `panel_width`.
+    pub(super) fn factor(
+        &self,
+        gemm: &Gemm,
+        operand: Operand,
+        panel_width: usize,
+    ) -> Result<Factor, Error> {
         let Self { dtype, n, k, width, batch: Batch { counts: [outer, inner], .. }, .. } = *self;
         if gemm.is_column_major() {
             return Err(Error::PackedColumnMajor);
-        } else if dtype != gemm.dtype() {
-            return Err(Error::WrongType { operand, expected: gemm.dtype(), found: dtype });
-        } else if [n, k] != [gemm.n(), gemm.k()] {
+        } else if [n, k, width] != [gemm.n(), gemm.k(), panel_width] {
             return Err(Error::ForeignWeights { operand });
         } else if self.batch != Batch::of(gemm, operand) && !gemm.batches().contains(&0) {
             return Err(Error::PackedBatch { operand });
@@ -102,7 +108,7 @@ impl Packed {
         let strides = [(outer, matrix.wrapping_mul(inner)), (inner, matrix)]
             .map(|(count, stride)| if count > 1 { stride } else { 0 });
         let matrices = Matrices { start: self.memory.start(), dtype, pitch, strides };
-        Ok(Factor { matrices, lie: Lie::Panels(width) })
+        Ok(Factor { matrices, layout: FactorLayout::Panels(width) })
     }
 }
 

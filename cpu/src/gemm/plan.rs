@@ -4,56 +4,51 @@ use std::sync::Arc;
 
 use tilebake_dispatch::{Gemm, Operand};
 
-use crate::gemm::call::{Call, Lie, Output};
-use crate::gemm::inputs::Slice;
-use crate::gemm::job::{Job, OnTile};
-use crate::gemm::problem::Problem;
-use crate::gemm::routines::Entry;
-use crate::tuner::Contest;
-use crate::{Cpu, Element, Error, Inputs, Packed, Schedule, Tile, Weights, Workspace};
+use super::call::{Call, Output};
+use super::job::{Context, Job, OnTile};
+use super::{Inputs, Packed, Problem, Schedule, ScheduleTuning, Tile, Weights};
+use crate::element::Slice;
+use crate::{Element, Error, Workspace};
 
 /// A product with its schedule. It borrows no slice, and can be shared between threads.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub(crate) cpu: Cpu,
-    pub(crate) gemm: Gemm,
-    pub(crate) entry: &'static Entry,
+    context: Context,
     /// For a B as it is stored, and for a packed one.
-    pub(crate) ways: [Way; 2],
+    pub(crate) variants: [Variant; 2],
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Way {
+pub(crate) struct Variant {
     pub(crate) problem: Problem,
-    pub(crate) schedule: Schedule,
-    pub(crate) contest: Option<Arc<Contest>>,
+    schedule: Schedule,
+    pub(crate) tuning: Option<Arc<ScheduleTuning>>,
 }
 
 impl Plan {
-    pub(crate) fn new(
-        cpu: &Cpu,
-        gemm: Gemm,
-        entry: &'static Entry,
-        problem: Problem,
-        choose: impl Fn(&Problem) -> Schedule,
-    ) -> Self {
-        let ways = [false, true].map(|is_packed| {
+    pub(crate) fn new(context: Context, choose: impl Fn(&Problem) -> Schedule) -> Self {
+        let problem = context.problem();
+        let variants = [false, true].map(|is_packed| {
             let problem = Problem { is_packed, ..problem };
-            Way { problem, schedule: choose(&problem), contest: None }
+            Variant { problem, schedule: choose(&problem), tuning: None }
         });
-        Self { cpu: cpu.clone(), gemm, entry, ways }
+        Self { context, variants }
     }
 
     /// The product that it computes.
     pub fn gemm(&self) -> Gemm {
-        self.gemm
+        self.context.gemm
     }
 
     /// How it runs on a B that is not packed. Under a tuner, that is the winner once there is one.
     pub fn schedule(&self) -> Schedule {
-        let Way { problem, schedule, contest } = &self.ways[0];
-        let winner = contest.as_deref().and_then(Contest::winner);
+        let Variant { problem, schedule, tuning } = &self.variants[0];
+        let winner = tuning.as_deref().and_then(ScheduleTuning::winner);
         winner.map_or(*schedule, |winner| winner.fitted(problem))
+    }
+
+    fn panel_width(&self) -> usize {
+        self.variants[0].problem.panel_width()
     }
 
     /// Copies B into the order in which the micro-kernels read it, so that no call has to.
@@ -62,7 +57,7 @@ impl Plan {
     ///
     /// If B does not suit the plan, the product is column-major, or memory has run out.
     pub fn pack<T: Element>(&self, b: &[T]) -> Result<Packed, Error> {
-        Packed::new(&self.gemm, Operand::B, Slice::new(b), self.ways[0].problem.panel_width())
+        Packed::new(&self.context.gemm, Operand::B, Slice::new(b), self.panel_width())
     }
 
     /// The same for the second B, which may have a pitch and strides of its own.
@@ -71,7 +66,7 @@ impl Plan {
     ///
     /// As for [`Self::pack`].
     pub fn pack_second<T: Element>(&self, b: &[T]) -> Result<Packed, Error> {
-        Packed::new(&self.gemm, Operand::SecondB, Slice::new(b), self.ways[0].problem.panel_width())
+        Packed::new(&self.context.gemm, Operand::SecondB, Slice::new(b), self.panel_width())
     }
 
     /// Computes D = alpha A B + beta D. With a 16-bit B, A may also be f32 or bf16.
@@ -146,22 +141,14 @@ impl Plan {
         d: Output,
         then: Option<&OnTile<'_>>,
     ) -> Result<(), Error> {
-        let call = Call::new(&self.gemm, inputs, d)?;
-        let (mut is_packed, width) = (false, self.ways[0].problem.panel_width());
-        for (operand, b) in [(Operand::B, Some(call.b)), (Operand::SecondB, call.second)] {
-            match b.map(|b| b.lie) {
-                Some(Lie::Panels(own)) if own == width => is_packed = true,
-                Some(Lie::Panels(_)) => return Err(Error::ForeignWeights { operand }),
-                _ => {}
-            }
-        }
-        let Way { problem, schedule, contest } = &self.ways[usize::from(is_packed)];
+        let call = Call::new(&self.context.gemm, inputs, d, self.panel_width())?;
+        let Variant { problem, schedule, tuning } = &self.variants[usize::from(call.is_packed())];
         if [problem.m, problem.n, problem.count].contains(&0) {
             return Ok(());
         }
-        let turn = contest.as_deref().map(Contest::turn);
+        let turn = tuning.as_deref().map(ScheduleTuning::turn);
         let schedule = turn.as_ref().map_or(*schedule, |turn| turn.schedule.fitted(problem));
-        let job = Job::new(self, problem, schedule, &call, scratch, then)?;
+        let job = Job::new(&self.context, problem, schedule, &call, scratch, then)?;
         match turn {
             Some(turn) => turn.time(problem, || job.run()),
             None => job.run(),

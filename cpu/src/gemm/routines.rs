@@ -1,66 +1,10 @@
-//! The tables that the generator fills, and the instruction sets that they are for.
+//! The tables that the generator fills.
 
-use std::fmt;
-
-use tilebake_dispatch::DType;
 use tilebake_dispatch::internal::{DotArgs, MoveArgs, Signature, TileArgs};
+use tilebake_dispatch::{DType, Gemm};
 
-use crate::gemm::row::Row;
-
-/// The instructions that the micro-kernels use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Isa {
-    /// Plain Rust, for any processor.
-    Portable,
-    /// x86-64 with AVX2, FMA and F16C.
-    Avx2,
-    /// Those, and AVX-512's F and VL.
-    Avx512,
-    /// AArch64's Advanced SIMD.
-    Neon,
-}
-
-impl Isa {
-    /// The best that this processor has.
-    pub(crate) fn detect() -> Self {
-        let present =
-            [Self::Avx512, Self::Avx2, Self::Neon].into_iter().find(|isa| isa.is_present());
-        present.unwrap_or(Self::Portable)
-    }
-
-    pub(crate) fn is_present(self) -> bool {
-        match self {
-            Self::Portable => true,
-            #[cfg(all(target_arch = "x86_64", target_pointer_width = "64"))]
-            Self::Avx2 => {
-                is_x86_feature_detected!("avx2")
-                    && is_x86_feature_detected!("fma")
-                    && is_x86_feature_detected!("f16c")
-            }
-            #[cfg(all(target_arch = "x86_64", target_pointer_width = "64"))]
-            Self::Avx512 => {
-                Self::Avx2.is_present()
-                    && is_x86_feature_detected!("avx512f")
-                    && is_x86_feature_detected!("avx512vl")
-            }
-            #[cfg(all(target_arch = "aarch64", target_pointer_width = "64"))]
-            Self::Neon => cfg!(all(target_endian = "little", target_feature = "neon")),
-            _ => false,
-        }
-    }
-}
-
-impl fmt::Display for Isa {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Portable => "portable",
-            Self::Avx2 => "avx2",
-            Self::Avx512 => "avx512",
-            Self::Neon => "neon",
-        })
-    }
-}
+use super::row::Row;
+use crate::Isa;
 
 /// The micro-kernels of one instruction set that read one type. Each needs its arguments' matrices
 /// to be valid, and aligned to their elements.
@@ -92,4 +36,46 @@ pub struct Entry {
     pub signature: Signature,
     /// Applies the epilogue and rounds.
     pub finish: fn(Row<'_>, Isa),
+}
+
+/// All that was baked for the products of one set.
+#[derive(Clone, Copy, Debug)]
+pub struct GemmTable {
+    pub entries: &'static [Entry],
+    pub vector: &'static [Routines],
+    pub portable: &'static [Routines],
+}
+
+impl GemmTable {
+    /// The code for a product, if it was declared.
+    pub(crate) fn find(&self, isa: Isa, gemm: &Gemm) -> Option<Kernels> {
+        let wanted = (gemm.dtype(), gemm.output(), gemm.row_major().layout(), gemm.epilogue());
+        let entry = self.entries.iter().find(|entry| {
+            let Signature { dtype, output, layout, epilogue, indexed_rows, .. } = entry.signature;
+            (dtype, output, layout, epilogue) == wanted
+                && indexed_rows == gemm.indexed_rows().is_some()
+        })?;
+        let routines = if isa == Isa::Portable { self.portable } else { self.vector };
+        Some(Kernels { isa, routines, entry })
+    }
+}
+
+/// The code for one product, on instructions that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kernels {
+    isa: Isa,
+    routines: &'static [Routines],
+    entry: &'static Entry,
+}
+
+impl Kernels {
+    /// For a type that the product can read.
+    pub(crate) fn reading(&self, dtype: DType) -> &'static Routines {
+        let found = self.routines.iter().find(|own| (own.isa, own.dtype) == (self.isa, dtype));
+        found.expect("the generator bakes routines for every type that an entry reads")
+    }
+
+    pub(crate) fn finish(&self, row: Row<'_>) {
+        (self.entry.finish)(row, self.isa);
+    }
 }

@@ -53,7 +53,7 @@ impl<'a> Row<'a> {
             Extra::Values(first, dtype, len) if dtype == T::DTYPE => unsafe {
                 slice::from_raw_parts(first.cast(), len)
             },
-            _ => &[],
+            Extra::Values(..) | Extra::Scalar(_) | Extra::Absent => &[],
         }
     }
 

@@ -1,5 +1,7 @@
 //! A table of output rows that is known to be safe.
 
+use tilebake_dispatch::internal::check_row_indices;
+
 use crate::Error;
 
 /// For each row of a product, the row of D that it goes to, such as a token's slot in a KV cache.
@@ -10,7 +12,7 @@ pub struct RowIndices {
     indices: Vec<u32>,
     /// Each index with its position, kept so that an update need not allocate.
     sorted: Vec<(u32, usize)>,
-    pub(crate) rows: usize,
+    rows: usize,
 }
 
 impl RowIndices {
@@ -44,16 +46,9 @@ impl RowIndices {
     ///
     /// As for [`Self::new`]. The table then keeps its old indices.
     pub fn update(&mut self, indices: &[u32]) -> Result<(), Error> {
-        let rows = self.rows;
-        if let Some(position) = indices.iter().position(|&index| index as usize >= rows) {
-            return Err(Error::RowOutOfRange { position, index: indices[position], rows });
-        }
         self.sorted.clear();
-        self.sorted.extend(indices.iter().copied().zip(0..));
-        self.sorted.sort_unstable();
-        if let Some(pair) = self.sorted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            return Err(Error::RepeatedRow { index: pair[0].0, positions: [pair[0].1, pair[1].1] });
-        }
+        self.sorted.reserve(indices.len());
+        check_row_indices(indices, self.rows, &mut self.sorted)?;
         indices.clone_into(&mut self.indices);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One way to run a product.
+//! How a product is blocked and shared among threads.
 
 use std::fmt;
 
@@ -53,7 +53,8 @@ pub struct Schedule {
 impl Schedule {
     /// The nearest that can run `problem`, with blocks of about equal size. Nothing else is run.
     pub(crate) fn fitted(mut self, problem: &Problem) -> Self {
-        let (routines, along_k) = (problem.routines, problem.layout.transposes_b());
+        let routines = problem.routines;
+        let along_k = problem.layout.transposes_b();
         let mut vectors = (self.width / routines.lanes).clamp(1, routines.tiles.len());
         match self.form {
             _ if problem.is_packed => {
@@ -62,11 +63,13 @@ impl Schedule {
             Form::Dot | Form::Swap if !along_k => self.form = Form::Pack,
             Form::Dot if problem.batch_invariant => self.form = Form::Swap,
             Form::Stream if along_k => self.form = Form::Pack,
-            _ => {}
+            Form::Dot | Form::Pack | Form::Stream | Form::Swap => {}
         }
         (self.lines, self.width) = match self.form {
             Form::Dot => (self.lines.clamp(1, routines.dots.len()), DOT_COLUMNS),
-            _ => (routines.tiles[vectors - 1].len(), vectors * routines.lanes),
+            Form::Pack | Form::Stream | Form::Swap => {
+                (routines.tiles[vectors - 1].len(), vectors * routines.lanes)
+            }
         };
         let [rows, columns] = if self.form == Form::Swap {
             [self.width, self.lines]
@@ -86,33 +89,29 @@ impl Schedule {
             [even(problem.m, m, rows), even(problem.n, n, columns), even(problem.k, k, steps)];
         self
     }
+}
 
-    /// For tests: the form's name, and then lines, width, the block and the grain.
-    #[doc(hidden)]
+/// Builds any schedule, so that tests reach those that the heuristic would not choose.
+pub trait ScheduleExt {
+    /// The form's name, and then lines, width, the block and the grain.
     #[must_use]
-    pub fn __with(
-        self,
-        form: &str,
-        [lines, width, m, n, k, grain]: [usize; 6],
-        copies_a: bool,
-    ) -> Self {
+    fn with_blocking(self, form: &str, sizes: [usize; 6], copies_a: bool) -> Self;
+
+    /// So many threads, of the whole machine or of the caller's cluster.
+    #[must_use]
+    fn with_threads(self, threads: usize, one_cluster: bool) -> Self;
+}
+
+impl ScheduleExt for Schedule {
+    fn with_blocking(self, form: &str, sizes: [usize; 6], copies_a: bool) -> Self {
         let forms = [Form::Dot, Form::Pack, Form::Stream, Form::Swap];
-        let form = forms.into_iter().find(|own| own.name() == form).unwrap_or(self.form);
-        Self {
-            form,
-            lines,
-            width,
-            block: [m, n, k],
-            copies_a,
-            grain: grain.clamp(1, 1 << 16),
-            ..self
-        }
+        let form = forms.into_iter().find(|own| own.name() == form).expect("the name of a form");
+        let [lines, width, m, n, k, grain] = sizes;
+        let grain = grain.clamp(1, 1 << 16);
+        Self { form, lines, width, block: [m, n, k], copies_a, grain, ..self }
     }
 
-    /// For tests: so many threads, of the whole machine or of the caller's cluster.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn __on(self, threads: usize, one_cluster: bool) -> Self {
+    fn with_threads(self, threads: usize, one_cluster: bool) -> Self {
         let spread = if one_cluster { Spread::Cluster } else { Spread::Machine };
         Self { spread, threads: threads.max(1), ..self }
     }

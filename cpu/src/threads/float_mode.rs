@@ -1,4 +1,4 @@
-//! The floating-point mode of a thread that works on a product.
+//! The floating-point mode of a thread that works on a call.
 //!
 //! A thread inherits its mode from the one that started it, and a library may have set flush-to-zero
 //! there. Left so, an element's bits would depend on which thread took its task.

@@ -1,8 +1,16 @@
 //! The threads that a call runs on, and how they share its tasks. It knows no operation.
 
-pub(crate) mod float_mode;
+mod executor;
+mod float_mode;
 #[allow(missing_docs)]
-pub(crate) mod machine;
-pub(crate) mod pool;
-pub(crate) mod queue;
-pub(crate) mod workers;
+mod machine;
+mod pool;
+mod queue;
+mod workers;
+
+pub(crate) use self::executor::Executor;
+pub(crate) use self::float_mode::StandardMode;
+pub use self::machine::Machine;
+pub use self::pool::Pool;
+pub(crate) use self::queue::Queue;
+pub(crate) use self::workers::wait_until;

@@ -1,4 +1,4 @@
-//! Deals out numbered tasks: across clusters first, and then to the threads within each.
+//! Hands out numbered tasks: across clusters first, and then to the threads within each.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;

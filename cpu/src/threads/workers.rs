@@ -76,14 +76,14 @@ impl Shared {
 }
 
 /// Its workers start with the first call that wants them, and end soon after it is dropped.
-pub(crate) struct Threads {
+pub(crate) struct Workers {
     count: usize,
     shared: Arc<Shared>,
     started: Once,
     is_busy: AtomicBool,
 }
 
-impl Threads {
+impl Workers {
     pub(crate) fn new(count: usize) -> Self {
         Self { count, shared: Arc::default(), started: Once::new(), is_busy: false.into() }
     }
@@ -100,7 +100,7 @@ impl Threads {
     }
 }
 
-impl Pool for Threads {
+impl Pool for Workers {
     fn threads(&self) -> usize {
         self.count
     }
@@ -111,11 +111,11 @@ impl Pool for Threads {
             return work();
         }
         self.started.call_once(|| self.start());
-        let (shared, helpers) = (&*self.shared, threads.saturating_sub(1));
+        let shared = &*self.shared;
         let mut state = shared.lock();
         // SAFETY: before this returns or unwinds, it withdraws the work and waits for all who took it.
         state.work = Some(unsafe { mem::transmute::<&(dyn Fn() + Sync), &'static _>(work) });
-        shared.places.store(helpers, Relaxed);
+        shared.places.store(threads.saturating_sub(1), Relaxed);
         let sleepers = state.sleepers;
         drop(state);
         if sleepers > 0 {
@@ -137,7 +137,7 @@ impl Pool for Threads {
     }
 }
 
-impl Drop for Threads {
+impl Drop for Workers {
     fn drop(&mut self) {
         self.shared.lock().is_closed = true;
         self.shared.wake.notify_all();

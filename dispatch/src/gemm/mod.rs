@@ -1,6 +1,7 @@
 //! Dense matrix products. Each module uses only those before it:
 //!
 //! - `problem`: what is asked for;
+//! - `call`: whether a call's operands suit it;
 //! - `config`: all that decides a kernel;
 //! - `partition`: how a kernel's blocks share a problem;
 //! - `args` and `kernel`: a kernel's parameters, and its row in the table;
@@ -8,6 +9,7 @@
 //! - `select`: which kernel of a table runs it.
 
 mod args;
+pub(crate) mod call;
 pub(crate) mod config;
 pub(crate) mod cost;
 mod kernel;

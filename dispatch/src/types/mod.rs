@@ -2,6 +2,7 @@
 
 mod dtype;
 mod format;
+mod number;
 mod operand;
 mod parameter;
 mod precision;
@@ -9,6 +10,7 @@ mod sizes;
 
 pub use self::dtype::DType;
 pub use self::format::Format;
+pub use self::number::Float;
 pub use self::operand::{Layout, Operand};
 pub(crate) use self::parameter::MAX_PARAMETERS;
 pub use self::parameter::{Parameter, Role};

@@ -18,11 +18,11 @@ pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
 
 pub use self::driver::{Image, context, describe};
-pub use self::error::{Error, InvalidCsr};
+pub use self::error::{ArgumentError, Error, InvalidCsr};
 pub use self::gemm::{Candidates, Choice, Inputs, Plan, Pointers, RowIndices};
 pub use self::gpu::Gpu;
 pub use self::memory::buffer::{Element, Factor, Input, Output, Scaled};
-pub use self::memory::span::Flaw;
+
 pub use self::memory::workspace::Workspace;
 pub use self::set::KernelSet;
 pub use self::spmv::{Csr, CsrIndex, CsrValue, SpmvChoice, SpmvPlan};

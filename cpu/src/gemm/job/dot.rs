@@ -6,7 +6,7 @@ use tilebake_dispatch::internal::{DOT_COLUMNS, DOT_TURN_BYTES, DotArgs, Prefetch
 
 use super::{Grid, Group, Job, Task, blocks, groups};
 use crate::element::{Number, with_float};
-use crate::gemm::call::Factor;
+use crate::gemm::factor::Factor;
 use crate::gemm::portable::Sum;
 
 /// With one pass over B, the hardware's prefetchers do best if ours stay just ahead of the loads.
@@ -40,8 +40,10 @@ impl Job<'_> {
 
     /// Adds the band's products with a group of columns, `pitch` bytes apart.
     unsafe fn dot_group(&self, task: &Task, b: &Factor, column: usize, pitch: usize, sums: Grid) {
-        let (band, dtype, k) = (&task.band, b.matrices.dtype, self.problem.k);
-        let (routines, depth) = (self.plan.cpu.routines(dtype), self.schedule.block[2]);
+        let band = &task.band;
+        let dtype = b.matrices.dtype;
+        let routines = self.context.kernels.reading(dtype);
+        let (k, depth) = (self.problem.k, self.schedule.block[2]);
         let (rows, whole) = (band.rows.len(), k - k % routines.lanes);
         let (passes, start) = (rows.div_ceil(self.schedule.lines), b.at(band.product, column, 0));
         for (index, steps) in blocks(0..whole, depth).enumerate() {

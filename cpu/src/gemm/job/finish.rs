@@ -14,7 +14,8 @@ use crate::gemm::tile::Finished;
 impl Job<'_> {
     /// The task's part of D, if the sums need nothing more and can be kept there.
     pub(super) fn direct(&self, task: &Task) -> Option<Grid> {
-        let (gemm, d) = (&self.plan.gemm, &self.call.d);
+        let gemm = &self.context.gemm;
+        let d = &self.call.d;
         let Schedule { form, block: [_, _, depth], .. } = self.schedule;
         let stores_vectors = matches!(form, Form::Pack | Form::Stream);
         let unit = if stores_vectors { self.problem.routines.lanes } else { 1 };
@@ -34,11 +35,11 @@ impl Job<'_> {
         let (call, product) = (self.call, task.band.product);
         let (first_column, len, factors) =
             (task.columns.start, task.columns.len(), self.problem.factors);
-        let alpha = if self.problem.k == 0 { 1.0 } else { self.plan.gemm.alpha() };
+        let alpha = if self.problem.k == 0 { 1.0 } else { self.context.gemm.alpha() };
         for (place, index) in task.band.rows.clone().enumerate() {
             let stored = call.rows.map_or(index, |table| table[index] as usize);
             let sums = [0, factors - 1].map(|factor| sums[factor].at(place, 0).start);
-            let c = call.c.map(|c| (c.at(product, stored, first_column), self.plan.gemm.beta()));
+            let c = call.c.map(|c| (c.at(product, stored, first_column), self.context.gemm.beta()));
             for &sums in &sums[..factors] {
                 // SAFETY: the row is inside the sums and inside C, which has D's type.
                 unsafe { with_float!(call.d.dtype, T => scale::<T>(sums, len, alpha, c)) };
@@ -56,10 +57,8 @@ impl Job<'_> {
                     }
                 };
             }
-            let (sums, output) = (
-                sums.map(<*mut u8>::cast_const),
-                call.d.at(product, stored, first_column).cast_mut(),
-            );
+            let sums = sums.map(<*mut u8>::cast_const);
+            let output = call.d.at(product, stored, first_column).cast_mut();
             let row = Row {
                 index,
                 first_column,
@@ -69,13 +68,13 @@ impl Job<'_> {
                 output,
                 dtype: call.d.dtype,
             };
-            (self.plan.entry.finish)(row, self.plan.cpu.isa());
+            self.context.kernels.finish(row);
         }
     }
 
     pub(super) fn finished(&self, Task { band, columns, .. }: &Task) -> Finished<'_> {
         Finished {
-            product: band.product[0] * self.plan.gemm.batches()[1] + band.product[1],
+            product: band.product[0] * self.context.gemm.batches()[1] + band.product[1],
             rows: band.rows.clone(),
             columns: columns.clone(),
             start: self.call.d.at(band.product, 0, columns.start).cast_mut(),

@@ -15,17 +15,35 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use tilebake_dispatch::Gemm;
+
 use self::scratch::Scratch;
-use crate::gemm::call::{Call, Factor};
+use crate::gemm::call::Call;
+use crate::gemm::factor::Factor;
 use crate::gemm::problem::Problem;
+use crate::gemm::routines::Kernels;
 use crate::gemm::schedule::{Form, Spread};
 use crate::gemm::tile::Finished;
-use crate::threads::float_mode::StandardMode;
-use crate::threads::queue::Queue;
-use crate::threads::workers::wait_until;
-use crate::{Error, Plan, Schedule, Workspace};
+
+use crate::threads::{Executor, Queue, StandardMode, wait_until};
+use crate::{Error, Schedule, Workspace};
 
 pub(crate) type OnTile<'a> = dyn Fn(Finished<'_>) + Sync + 'a;
+
+/// What all calls of one plan have in common.
+#[derive(Clone, Debug)]
+pub(crate) struct Context {
+    pub(crate) gemm: Gemm,
+    pub(crate) kernels: Kernels,
+    pub(crate) executor: Executor,
+}
+
+impl Context {
+    /// For a B that is not packed.
+    pub(crate) fn problem(&self) -> Problem {
+        Problem::new(&self.gemm, self.kernels.reading(self.gemm.dtype().sum_type()))
+    }
+}
 
 /// A matrix in the sums' type. Its pitch is in bytes.
 #[derive(Clone, Copy)]
@@ -64,7 +82,7 @@ struct Task {
 }
 
 pub(crate) struct Job<'a> {
-    plan: &'a Plan,
+    context: &'a Context,
     problem: &'a Problem,
     schedule: Schedule,
     call: &'a Call<'a>,
@@ -80,16 +98,23 @@ unsafe impl Sync for Job<'_> {}
 impl<'a> Job<'a> {
     /// For a product with elements, and a schedule that is fitted to it.
     pub(crate) fn new(
-        plan: &'a Plan,
+        context: &'a Context,
         problem: &'a Problem,
         schedule: Schedule,
         call: &'a Call<'a>,
         workspace: &'a mut Workspace,
         then: Option<&'a OnTile<'a>>,
     ) -> Result<Self, Error> {
-        let threads = schedule.threads.min(plan.cpu.threads());
-        let scratch = Scratch::new(&plan.cpu, problem, &schedule, &call.a, threads, workspace)?;
-        Ok(Self { plan, problem, schedule, call, then, scratch, threads })
+        let threads = schedule.threads.min(context.executor.threads());
+        let scratch = Scratch::new(
+            context.executor.machine,
+            problem,
+            &schedule,
+            &call.a,
+            threads,
+            workspace,
+        )?;
+        Ok(Self { context, problem, schedule, call, then, scratch, threads })
     }
 
     pub(crate) fn run(&self) {
@@ -98,9 +123,11 @@ impl<'a> Job<'a> {
     }
 
     fn run_bands(&self, bands: Range<usize>) {
-        let (Schedule { block: [_, width, _], grain, spread, .. }, n) =
-            (self.schedule, self.problem.n);
-        let (machine, across, pieces) = (self.plan.cpu.machine, n.div_ceil(width), self.pieces());
+        let Schedule { block: [_, width, _], grain, spread, .. } = self.schedule;
+        let executor @ Executor { machine, pool } = &self.context.executor;
+        let n = self.problem.n;
+        let across = n.div_ceil(width);
+        let pieces = self.pieces();
         let threads = self.threads.min((bands.len() * across).div_ceil(grain));
         let clusters = if threads > 1 { machine.cluster_count() } else { 1 };
         let cluster = || if clusters > 1 { machine.cluster() } else { 0 };
@@ -121,7 +148,8 @@ impl<'a> Job<'a> {
             // Every piece has been claimed by a thread that is running.
             wait_until(|| packed.load(Acquire) == bands.len() * pieces);
             for task in queue.tasks(cluster()) {
-                let (band, first) = (self.band(bands.start, task / across), task % across * width);
+                let band = self.band(bands.start, task / across);
+                let first = task % across * width;
                 let task = Task {
                     band,
                     columns: first..n.min(first + width),
@@ -133,8 +161,8 @@ impl<'a> Job<'a> {
         };
         if threads > 1 {
             // Threads cannot be asked for by cluster, so all come, and those of the others leave.
-            let invited = if home.is_some() { self.plan.cpu.threads() } else { threads };
-            self.plan.cpu.pool.run(invited, &|| {
+            let invited = if home.is_some() { executor.threads() } else { threads };
+            pool.run(invited, &|| {
                 if home.is_none_or(|home| home == cluster()) {
                     let seat = seats.fetch_add(1, Relaxed);
                     (seat < threads).then(|| work(seat));
@@ -147,7 +175,8 @@ impl<'a> Job<'a> {
 
     fn band(&self, first: usize, index: usize) -> Band {
         let (m, height) = (self.problem.m, self.schedule.block[0]);
-        let (down, inner) = (m.div_ceil(height), self.plan.gemm.batches()[1]);
+        let down = m.div_ceil(height);
+        let inner = self.context.gemm.batches()[1];
         let (number, top) = ((first + index) / down, (first + index) % down * height);
         let product = [number / inner, number % inner];
         let (a, block_bytes) = self.scratch.band(index).unwrap_or_else(|| {

@@ -7,7 +7,7 @@ use tilebake_dispatch::internal::MoveArgs;
 
 use super::{Band, Grid, Job, blocks};
 use crate::element::with_float;
-use crate::gemm::call::{Factor, Lie};
+use crate::gemm::factor::{Factor, FactorLayout};
 use crate::gemm::portable;
 use crate::gemm::schedule::Form;
 
@@ -28,8 +28,11 @@ pub(super) struct Source {
 
 impl Source {
     fn of(factor: &Factor, product: [usize; 2], lines: &Range<usize>, k: &Range<usize>) -> Self {
-        let size =
-            if factor.lie == Lie::AlongK { [lines.len(), k.len()] } else { [k.len(), lines.len()] };
+        let size = if factor.layout == FactorLayout::AlongK {
+            [lines.len(), k.len()]
+        } else {
+            [k.len(), lines.len()]
+        };
         let (pitch, dtype) = (factor.matrices.pitch, factor.matrices.dtype);
         Self { start: factor.at(product, lines.start, k.start), pitch, dtype, size }
     }
@@ -62,7 +65,9 @@ impl Job<'_> {
                     k,
                     to.at(row / self.schedule.width, 0),
                 ),
-                _ => self.pack_lines(&self.call.a, band.product, rows, k, to.at(row, 0)),
+                Form::Dot | Form::Pack | Form::Stream => {
+                    self.pack_lines(&self.call.a, band.product, rows, k, to.at(row, 0))
+                }
             }
         }
     }
@@ -77,9 +82,13 @@ impl Job<'_> {
         to: Grid,
     ) {
         let from = Source::of(factor, product, &lines, &k);
-        let ahead = if factor.lie == Lie::AlongK { AHEAD_BYTES } else { AHEAD_ROWS * from.pitch };
+        let ahead = if factor.layout == FactorLayout::AlongK {
+            AHEAD_BYTES
+        } else {
+            AHEAD_ROWS * from.pitch
+        };
         // SAFETY: as the caller promises.
-        unsafe { self.relocate(from, to, factor.lie != Lie::AlongK, ahead) };
+        unsafe { self.relocate(from, to, factor.layout != FactorLayout::AlongK, ahead) };
     }
 
     /// Writes each tile's width of lines, which must be in the factor, to a row of `to`.
@@ -92,8 +101,10 @@ impl Job<'_> {
         to: Grid,
     ) {
         let (width, bytes) = (self.schedule.width, self.problem.sum_bytes());
-        let (along_k, pitch) = (factor.lie == Lie::AlongK, width * bytes);
-        let (from, routines) = (factor.matrices, self.plan.cpu.routines(factor.matrices.dtype));
+        let along_k = factor.layout == FactorLayout::AlongK;
+        let pitch = width * bytes;
+        let from = factor.matrices;
+        let routines = self.context.kernels.reading(from.dtype);
         // Memory serves long runs best, so a stored row across k goes to all whole panels at once.
         let whole = if along_k { 0 } else { lines.len() / width };
         let mut args = MoveArgs {
@@ -127,7 +138,8 @@ impl Job<'_> {
 
     /// Both matrices must be valid. Vectors take what they can, and plain Rust the edges.
     pub(super) unsafe fn relocate(&self, from: Source, to: Grid, transposes: bool, ahead: usize) {
-        let (routines, [rows, columns]) = (self.plan.cpu.routines(from.dtype), from.size);
+        let routines = self.context.kernels.reading(from.dtype);
+        let [rows, columns] = from.size;
         let whole = |count: usize| count - count % routines.lanes;
         let (height, width) = (if transposes { whole(rows) } else { rows }, whole(columns));
         let (vector, plain): (_, unsafe fn(&MoveArgs)) = if transposes {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::moves::Source;
 use super::tiles::{PANEL_AHEAD_BYTES, Panels};
 use super::{Grid, Group, Job, Task, blocks, groups};
-use crate::gemm::call::{Factor, Lie};
+use crate::gemm::factor::{Factor, FactorLayout};
 use crate::gemm::schedule::Form;
 use crate::workspace::CACHE_LINE_BYTES;
 
@@ -25,7 +25,8 @@ impl Job<'_> {
         let (lines, across) = (rows.div_ceil(strips), columns.len().div_ceil(width));
         // The first tiles of a row prefetch the next lines of A, unless L2 keeps all of them. The others
         // prefetch the next block of B.
-        let keeps_a = rows * self.schedule.block[2] * bytes <= self.plan.cpu.machine.caches[1] / 4;
+        let keeps_a =
+            rows * self.schedule.block[2] * bytes <= self.context.executor.machine.caches[1] / 4;
         let for_a = if keeps_a { 0 } else { across.div_ceil(2) };
 
         for (index, k) in blocks(0..self.problem.k, self.schedule.block[2]).enumerate() {
@@ -46,7 +47,7 @@ impl Job<'_> {
                 let mut next_a =
                     self.upcoming(next, [lines, k.len() * bytes], [for_a, lines, k.len()]);
                 let mut prefetch =
-                    |panel| if panel < for_a { next_a.deal() } else { next_b.deal() };
+                    |panel| if panel < for_a { next_a.next_share() } else { next_b.next_share() };
                 // SAFETY: the lines are the band's, and the sums the caller's.
                 unsafe {
                     self.multiply(x, some.len(), stored, &k, sums, &mut prefetch);
@@ -65,15 +66,16 @@ impl Job<'_> {
 
     /// The first columns of a task, as many as are read where they are.
     fn stored_panels(&self, Task { band, columns, .. }: &Task, b: &Factor, k: usize) -> Panels {
-        let (routines, stored) = (self.plan.cpu.routines(b.matrices.dtype), b.matrices.pitch);
+        let routines = self.context.kernels.reading(b.matrices.dtype);
+        let stored = b.matrices.pitch;
         let panel = self.schedule.width * b.matrices.dtype.bytes();
-        let (width, [between, pitch], ahead) = match b.lie {
-            Lie::Panels(_) => (columns.len(), [stored, panel], PANEL_AHEAD_BYTES),
+        let (width, [between, pitch], ahead) = match b.layout {
+            FactorLayout::Panels(_) => (columns.len(), [stored, panel], PANEL_AHEAD_BYTES),
             // A block's steps are few, and its next panels lie along them.
-            Lie::AcrossK if self.schedule.form == Form::Stream => {
+            FactorLayout::AcrossK if self.schedule.form == Form::Stream => {
                 (columns.len() - columns.len() % routines.lanes, [panel, stored], NEAR_BYTES / 2)
             }
-            _ => (0, [0; 2], 0),
+            FactorLayout::AlongK | FactorLayout::AcrossK => (0, [0; 2], 0),
         };
         let grid = Grid { start: b.at(band.product, columns.start, k).cast_mut(), pitch: between };
         Panels { grid, pitch, ahead, width, routines }
@@ -95,15 +97,17 @@ impl Job<'_> {
         };
         let (count, depth) =
             (width.min(self.problem.n.saturating_sub(column)), depth.min(self.problem.k - step));
-        let size = match b.lie {
-            Lie::AlongK => [count, depth * bytes],
+        let size = match b.layout {
+            FactorLayout::AlongK => [count, depth * bytes],
             // Rows that are not aligned reach into one more line.
-            Lie::AcrossK if self.schedule.form == Form::Pack => {
+            FactorLayout::AcrossK if self.schedule.form == Form::Pack => {
                 [depth, count * bytes + CACHE_LINE_BYTES]
             }
-            Lie::Panels(panel) if strips > 1 => [count.div_ceil(panel), depth * panel * bytes],
+            FactorLayout::Panels(panel) if strips > 1 => {
+                [count.div_ceil(panel), depth * panel * bytes]
+            }
             // Each tile's own prefetches keep its streams going.
-            _ => [0; 2],
+            FactorLayout::AcrossK | FactorLayout::Panels(_) => [0; 2],
         };
         let is_wanted = count > 0 && size[0] > 0;
         let start = b.at(
@@ -189,7 +193,7 @@ impl Job<'_> {
                         0,
                     );
                 }
-                self.multiply(x, count, v, &k, sums, |_| upcoming.deal());
+                self.multiply(x, count, v, &k, sums, |_| upcoming.next_share());
             }
         }
     }

@@ -1,11 +1,12 @@
 //! How a call divides its workspace: the bands of A that all threads share, and then each one's own.
 
 use super::Grid;
-use crate::gemm::call::Factor;
+use crate::gemm::factor::Factor;
 use crate::gemm::problem::Problem;
 use crate::gemm::schedule::Form;
+use crate::threads::Machine;
 use crate::workspace::CACHE_LINE_BYTES;
-use crate::{Cpu, Error, Schedule, Workspace};
+use crate::{Error, Schedule, Workspace};
 
 /// So many rows, so many bytes apart. Sizes saturate, and then cannot be allocated.
 #[derive(Clone, Copy, Default)]
@@ -47,20 +48,22 @@ pub(super) struct Scratch {
 
 impl Scratch {
     pub(super) fn new(
-        cpu: &Cpu,
+        machine: &Machine,
         problem: &Problem,
         schedule: &Schedule,
         a: &Factor,
         threads: usize,
         workspace: &mut Workspace,
     ) -> Result<Self, Error> {
-        let (Schedule { form, lines, width, block: [m, n, k], .. }, bytes) =
-            (*schedule, problem.sum_bytes());
-        let (row_bytes, deep) = (k.saturating_mul(bytes), problem.k.div_ceil(k));
+        let Schedule { form, lines, width, block: [m, n, k], .. } = *schedule;
+        let bytes = problem.sum_bytes();
+        let row_bytes = k.saturating_mul(bytes);
+        let deep = problem.k.div_ceil(k);
         let band = match form {
             _ if problem.k == 0 => None,
             Form::Swap => Some(Area::new(m / width, row_bytes.saturating_mul(width))),
-            _ => (schedule.copies_a || a.matrices.dtype != problem.routines.dtype)
+            Form::Dot | Form::Pack | Form::Stream => (schedule.copies_a
+                || a.matrices.dtype != problem.routines.dtype)
                 .then(|| Area::new(m, row_bytes)),
         };
         let panels = |count| Area::new(count, row_bytes.saturating_mul(width));
@@ -73,9 +76,8 @@ impl Scratch {
 
         let all = problem.count * problem.m.div_ceil(m);
         let band_bytes = band.map_or(0, |band| band.bytes().saturating_mul(deep));
-        let bands = (cpu.machine.caches[2] / 2)
-            .checked_div(band_bytes)
-            .map_or(all, |room| room.clamp(1, all));
+        let bands =
+            (machine.caches[2] / 2).checked_div(band_bytes).map_or(all, |room| room.clamp(1, all));
         let shared_bytes = band_bytes.saturating_mul(bands);
         let own = [block.bytes(), swapped.bytes(), sums.bytes().saturating_mul(problem.factors)];
         let own_bytes = own.into_iter().fold(0, usize::saturating_add);

@@ -26,7 +26,7 @@ pub(super) struct Panels {
     pub(super) routines: &'static Routines,
 }
 
-/// Memory that will be wanted soon, dealt out evenly to the tiles that run until then.
+/// Memory that will be wanted soon, shared evenly among the tiles that run until then.
 ///
 /// A tile prefetches along as many rows as it has lines, so the rows go by in strips.
 pub(super) struct Upcoming {
@@ -36,22 +36,22 @@ pub(super) struct Upcoming {
     strips_left: usize,
     /// The tiles that share a strip, how many have had their turn, and the bytes of each.
     parts: usize,
-    dealt: usize,
+    taken: usize,
     share: usize,
 }
 
 impl Upcoming {
-    /// Once all is dealt, tiles ask again for what they have.
-    pub(super) fn deal(&mut self) -> Prefetch {
-        if self.dealt == self.parts && self.strips_left > 0 {
-            (self.strip, self.dealt) = (self.strip.at(1, 0), 0);
+    /// Once all is shared out, tiles ask again for what they have.
+    pub(super) fn next_share(&mut self) -> Prefetch {
+        if self.taken == self.parts && self.strips_left > 0 {
+            (self.strip, self.taken) = (self.strip.at(1, 0), 0);
             self.strips_left -= 1;
         }
-        if self.dealt == self.parts {
+        if self.taken == self.parts {
             return Prefetch { step: 0, ..self.next };
         }
-        self.next.start = self.strip.start.wrapping_add(self.dealt * self.share);
-        self.dealt += 1;
+        self.next.start = self.strip.start.wrapping_add(self.taken * self.share);
+        self.taken += 1;
         self.next
     }
 }
@@ -74,7 +74,7 @@ impl Job<'_> {
             step: share.div_ceil(turns).min(CACHE_LINE_BYTES),
         };
         let strip = Grid { pitch: lines * first.pitch, ..first };
-        Upcoming { next, strip, strips_left: strips - 1, parts, dealt: 0, share }
+        Upcoming { next, strip, strips_left: strips - 1, parts, taken: 0, share }
     }
 
     /// So many lanes that have been packed into the rows of `grid`.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::sync::{Barrier, Mutex};
 use std::thread;
 
+use tilebake::cpu::__private::ScheduleExt;
 use tilebake::cpu::{Inputs, Tile};
 use tilebake::{DType, Gemm, Layout};
 
@@ -41,8 +42,8 @@ fn subnormal_numbers_and_rounding_are_the_same_on_every_thread() {
     for cpu in cpus() {
         let cpu = cpu.with_threads(2);
         let schedule =
-            cpu.plan(gemm).unwrap().schedule().__with("pack", [6, 16, 6, 16, 8, 1], true);
-        let plan = cpu.plan_with(schedule.__on(2, false), gemm).unwrap();
+            cpu.plan(gemm).unwrap().schedule().with_blocking("pack", [6, 16, 6, 16, 8, 1], true);
+        let plan = cpu.plan_with(schedule.with_threads(2, false), gemm).unwrap();
         // The first call starts the worker, which inherits the caller's mode.
         for mode in [MODES[1], MODES[0]] {
             let (threads, barrier) = (Mutex::new(HashSet::new()), Barrier::new(2));

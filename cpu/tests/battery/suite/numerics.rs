@@ -1,6 +1,7 @@
 //! Rounding, special values and the same bits.
 
 use fastrand::Rng;
+use tilebake::cpu::__private::ScheduleExt;
 use tilebake::cpu::{Cpu, Plan, Weights};
 use tilebake::{DType, Gemm, Layout, f16};
 
@@ -10,7 +11,11 @@ use crate::kernels;
 fn each_form(cpu: &Cpu, gemm: Gemm, block: [usize; 3]) -> [Plan; 4] {
     let (first, [m, n, k]) = (cpu.plan(gemm).unwrap().schedule(), block);
     FORMS.map(|form| {
-        cpu.plan_with(first.__with(form, [3, 16, m, n, k, 1], false).__on(2, false), gemm).unwrap()
+        cpu.plan_with(
+            first.with_blocking(form, [3, 16, m, n, k, 1], false).with_threads(2, false),
+            gemm,
+        )
+        .unwrap()
     })
 }
 

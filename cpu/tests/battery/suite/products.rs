@@ -1,6 +1,7 @@
 //! Exact products on every instruction set, form and micro-kernel.
 
 use fastrand::Rng;
+use tilebake::cpu::__private::{ScheduleExt, signatures};
 use tilebake::cpu::{Cpu, Isa};
 use tilebake::{DType, Gemm, Layout, Operand, Role};
 
@@ -33,9 +34,9 @@ fn every_micro_kernel() {
                     if layout == Layout::NN { &[2, 4, 6, 8, 12, 16, 24, 32, 48, 64] } else { &[4] };
                 let mut schedules: Vec<_> = widths
                     .iter()
-                    .map(|&width| first.__with(form, [6, width, 6, 99, 99, 1], false))
+                    .map(|&width| first.with_blocking(form, [6, width, 6, 99, 99, 1], false))
                     .collect();
-                schedules.push(first.__with("swap", [6, 16, 6, 99, 99, 1], false));
+                schedules.push(first.with_blocking("swap", [6, 16, 6, 99, 99, 1], false));
                 plans.extend(
                     schedules.into_iter().map(|schedule| cpu.plan_with(schedule, gemm).unwrap()),
                 );
@@ -54,7 +55,7 @@ fn every_way_to_pack() {
         let gemm = Gemm::new(19, widest() + 3, 35, dtype, layout).with_output(dtype.sum_type());
         let plan = |cpu: &Cpu| {
             let first = cpu.plan(gemm).unwrap().schedule();
-            cpu.plan_with(first.__with("pack", [6, 64, 99, 99, 99, 1], true), gemm).unwrap()
+            cpu.plan_with(first.with_blocking("pack", [6, 64, 99, 99, 99, 1], true), gemm).unwrap()
         };
         Trial::new(gemm).run(&Vec::from_iter(cpus().iter().map(plan)), &mut cpus()[0].workspace());
     }
@@ -86,9 +87,8 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 fn random_trial(rng: &mut Rng) -> Trial {
     let mut side = |most| if rng.u8(..16) == 0 { rng.usize(..2) } else { rng.usize(1..=most) };
     let size = [side(20), side(widest() + 24), side(50)];
-    let signatures = kernels::CPU_SET
-        .__signatures()
-        .filter(|own| own.epilogue != kernels::ACTIVATIONS.epilogue());
+    let signatures =
+        signatures(&kernels::CPU_SET).filter(|own| own.epilogue != kernels::ACTIVATIONS.epilogue());
     let signature = pick(rng, &signatures.collect::<Vec<_>>());
     let mut gemm = signature
         .product(size)
@@ -141,8 +141,10 @@ fn random_products(cpu: &Cpu, count: u64) {
         for form in FORMS {
             let sizes = [1..7, 1..widest() + 17, 1..30, 1..widest() + 44, 1..70, 1..4]
                 .map(|range| rng.usize(range));
-            let schedule =
-                plans[0].schedule().__with(form, sizes, rng.bool()).__on(rng.usize(1..4), false);
+            let schedule = plans[0]
+                .schedule()
+                .with_blocking(form, sizes, rng.bool())
+                .with_threads(rng.usize(1..4), false);
             plans.push(cpu.plan_with(schedule, trial.gemm).unwrap());
         }
         trial.run(&plans, &mut scratch);
@@ -176,7 +178,8 @@ fn long_sides() {
         let gemm = Gemm::new(size[0], size[1], size[2], dtype, layout);
         let first = cpu.plan(gemm).unwrap().schedule();
         let whole = |form| {
-            cpu.plan_with(first.__with(form, [6, 16, 999, 999, 9999, 1], true), gemm).unwrap()
+            cpu.plan_with(first.with_blocking(form, [6, 16, 999, 999, 9999, 1], true), gemm)
+                .unwrap()
         };
         Trial::new(gemm).run(&FORMS.map(whole), &mut cpu.workspace());
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier, Mutex};
 use std::{env, fs, process, thread};
 
-use tilebake::cpu::__private::Machine;
+use tilebake::cpu::__private::{Machine, ScheduleExt, with_machine};
 use tilebake::cpu::{Cpu, Inputs, Plan, Pool, RowIndices, Tile};
 use tilebake::{DType, Gemm, Layout};
 
@@ -22,8 +22,9 @@ thread_local!(static PROCESSOR: Cell<usize> = const { Cell::new(0) });
 
 /// With 12 tiles to a product.
 fn small_blocks(cpu: &Cpu, gemm: Gemm, one_cluster: bool) -> Plan {
-    let schedule = cpu.plan(gemm).unwrap().schedule().__with("pack", [6, 16, 6, 16, 8, 1], true);
-    cpu.plan_with(schedule.__on(4, one_cluster), gemm).unwrap()
+    let schedule =
+        cpu.plan(gemm).unwrap().schedule().with_blocking("pack", [6, 16, 6, 16, 8, 1], true);
+    cpu.plan_with(schedule.with_threads(4, one_cluster), gemm).unwrap()
 }
 
 /// It says that it has four threads, and makes so many calls, each on a processor of that number.
@@ -63,10 +64,8 @@ fn work_spreads_over_clusters_or_stays_in_one() {
         clusters: vec![0, 1, 0, 1],
         processor: || PROCESSOR.get(),
     };
-    let cpu = kernels::CPU_SET
-        .load()
-        .with_pool(Arc::new(Scoped(4)))
-        .__with_machine(Box::leak(Box::new(machine)));
+    let cpu = kernels::CPU_SET.load().with_pool(Arc::new(Scoped(4)));
+    let cpu = with_machine(cpu, Box::leak(Box::new(machine)));
     let plans =
         [small_blocks(&cpu, GEMM, false), small_blocks(&cpu, GEMM, true), cpu.plan(GEMM).unwrap()];
     Trial::new(GEMM).run(&plans, &mut cpu.workspace());

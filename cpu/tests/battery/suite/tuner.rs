@@ -1,5 +1,6 @@
 //! The online tuner, on a simulated clock.
 
+use tilebake::cpu::__private::with_simulated_clock;
 use tilebake::cpu::{OnlineTuner, Plan, Schedule};
 use tilebake::{DType, Gemm, Layout};
 
@@ -12,7 +13,7 @@ fn swaps(schedule: Schedule) -> bool {
     schedule.to_string().starts_with("swap")
 }
 
-/// Calls until the contest is over, and tells how many calls that took.
+/// Calls until a schedule has won, and tells how many calls that took.
 fn settle(tuner: &OnlineTuner, plan: &Plan) -> usize {
     let (ones, mut d, mut scratch) = ([1.0f32; 4200], [0.0f32; 120], tuner.cpu().workspace());
     let mut calls = 0;
@@ -27,8 +28,9 @@ fn settle(tuner: &OnlineTuner, plan: &Plan) -> usize {
 
 #[test]
 fn the_fastest_wins_its_bucket_and_each_call_runs_once() {
-    let tuner = OnlineTuner::new(cpus().remove(0))
-        .__with_simulated_clock(|own| if swaps(own) { 1.0 } else { 2.0 });
+    let tuner = with_simulated_clock(OnlineTuner::new(cpus().remove(0)), |own| {
+        if swaps(own) { 1.0 } else { 2.0 }
+    });
     let plan = tuner.plan(GEMM.with_beta(1.0)).unwrap();
     assert!(!swaps(plan.schedule()));
     // Two rounds for all, and one more for the only one that is left.
@@ -44,14 +46,14 @@ fn the_fastest_wins_its_bucket_and_each_call_runs_once() {
 
 #[test]
 fn a_tie_keeps_the_heuristics_choice() {
-    let tuner = OnlineTuner::new(cpus().remove(0)).__with_simulated_clock(|_| 1.0);
+    let tuner = with_simulated_clock(OnlineTuner::new(cpus().remove(0)), |_| 1.0);
     let plan = tuner.plan(GEMM.with_beta(1.0)).unwrap();
     settle(&tuner, &plan);
     assert_eq!(plan.schedule(), tuner.cpu().plan(GEMM).unwrap().schedule());
 }
 
 #[test]
-fn a_contest_ends_on_the_real_clock_and_packed_weights_have_their_own() {
+fn tuning_ends_on_the_real_clock_and_packed_weights_have_their_own() {
     let tuner = OnlineTuner::new(cpus().remove(0));
     let plan = tuner.plan(GEMM.with_beta(1.0)).unwrap();
     settle(&tuner, &plan);

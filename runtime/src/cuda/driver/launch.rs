@@ -25,7 +25,7 @@ struct Attribute {
 
 /// `CUlaunchConfig`.
 #[repr(C)]
-struct Config {
+struct LaunchConfig {
     grid: [c_uint; 3],
     block: [c_uint; 3],
     shared_bytes: c_uint,
@@ -35,7 +35,7 @@ struct Config {
 }
 
 type LaunchKernelEx = unsafe extern "C" fn(
-    *const Config,
+    *const LaunchConfig,
     sys::CUfunction,
     *mut *mut c_void,
     *mut *mut c_void,
@@ -81,7 +81,7 @@ impl Launch {
             let launch = unsafe { driver::function(&LAUNCH, c"cuLaunchKernelEx") }?;
             let mut attribute = Attribute { id: DEPENDENT_LAUNCH, padding: 0, value: [0; _] };
             attribute.value[0] = 1;
-            let config = Config {
+            let config = LaunchConfig {
                 grid: [blocks, 1, 1],
                 block: [threads, 1, 1],
                 shared_bytes,

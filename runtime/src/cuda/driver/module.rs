@@ -139,7 +139,8 @@ fn load(context: &CudaContext, code: Code) -> Result<Function, Error> {
 
 /// The first cubin that fits and that the driver takes, or else the PTX.
 fn best_module(context: &CudaContext, code: Code) -> Result<(sys::CUmodule, Image), Error> {
-    let (device, mut image) = (driver::describe(context)?, Image::Ptx);
+    let device = driver::describe(context)?;
+    let mut image = Image::Ptx;
     for cubin in code.cubins.iter().filter(|cubin| cubin.fits(device.capability(), device.driver()))
     {
         let mut module = ptr::null_mut();
@@ -155,7 +156,9 @@ fn best_module(context: &CudaContext, code: Code) -> Result<(sys::CUmodule, Imag
         Image::Fallback { refused, cause } if code.ptx.is_empty() => {
             Err(Error::Cubin { kernel: code.name, arch: refused, cause })
         }
-        _ => Ok((compile(code, device.driver())?, image)),
+        Image::Cubin { .. } | Image::Ptx | Image::Fallback { .. } => {
+            Ok((compile(code, device.driver())?, image))
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use tilebake_dispatch::internal::Float;
+
 use crate::{DType, Pattern};
 
 /// Why a sparse matrix is refused. Rows and columns count from 0.
@@ -100,13 +102,14 @@ impl fmt::Display for InvalidCsr {
             }
             Self::Overflow { count, dtype, suggestion } => {
                 write!(f, "{count} of the values would overflow {dtype}; ")?;
-                match suggestion {
-                    DType::Bf16 => f.write_str("store them as bf16 or f32, or scale the matrix"),
-                    DType::F32 => f.write_str("store them as f32, or scale the matrix"),
-                    _ => write!(
-                        f,
-                        "use {suggestion} for both storage and compute, or scale the matrix"
-                    ),
+                match suggestion.expect_float() {
+                    Float::F16 | Float::Bf16 => {
+                        write!(f, "store them as {suggestion} or f32, or scale the matrix")
+                    }
+                    Float::F32 => f.write_str("store them as f32, or scale the matrix"),
+                    Float::F64 => {
+                        f.write_str("use f64 for both storage and compute, or scale the matrix")
+                    }
                 }
             }
         }

@@ -1,217 +1,140 @@
 //! Everything that can go wrong at run time.
 
+mod argument;
 mod csr;
 
 use std::{fmt, mem};
 
 use cudarc::driver::DriverError;
+use tilebake_dispatch::__call_errors;
 
+pub use self::argument::ArgumentError;
 pub use self::csr::InvalidCsr;
-use crate::{
-    CudaVersion, DType, Epilogue, Flaw, Operand, Parameter, Role, Scaling, SelectError, Transform,
-};
+use crate::{CudaVersion, Operand, SelectError, Transform};
 
-/// Why a context, plan or launch could not be had.
-#[derive(Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Error {
-    /// The machine has no usable NVIDIA driver.
+__call_errors! {
+    /// Why a context, plan or launch could not be had.
+    #[derive(Clone, PartialEq, Eq)]
     #[non_exhaustive]
-    NoDriver {
-        /// What the system's loader said, or what is wrong with the library that it found.
-        cause: String,
-    },
-    /// The driver is older than any that tilebake supports.
-    #[non_exhaustive]
-    OldDriver {
-        /// The driver's version.
-        found: CudaVersion,
-        /// The oldest that would do.
-        needed: CudaVersion,
-    },
-    /// The driver has no GPU of this number.
-    #[non_exhaustive]
-    NoDevice {
-        /// The number that was asked for.
-        ordinal: usize,
-        /// How many GPUs there are.
-        count: usize,
-    },
-    /// No baked kernel can run the product or transform on this GPU and driver.
-    NoKernel(SelectError),
-    /// The driver refused a kernel's PTX.
-    #[non_exhaustive]
-    Compile {
-        /// The kernel's name.
-        kernel: &'static str,
-        /// The driver's status.
-        cause: DriverError,
-        /// What its compiler printed, if anything.
-        log: String,
-    },
-    /// The driver refused a kernel's cubin, and no PTX was baked to fall back on.
-    #[non_exhaustive]
-    Cubin {
-        /// The kernel's name.
-        kernel: &'static str,
-        /// What the cubin was assembled for.
-        arch: crate::Arch,
-        /// The driver's status.
-        cause: DriverError,
-    },
-    /// A buffer's elements are not of the type that was planned.
-    #[non_exhaustive]
-    WrongType {
-        /// Which buffer.
-        operand: Operand,
-        /// The plan's type.
-        expected: DType,
-        /// The buffer's type.
-        found: DType,
-    },
-    /// A buffer ends before its matrix does.
-    #[non_exhaustive]
-    ShortBuffer {
-        /// Which buffer.
-        operand: Operand,
-        /// The elements that its shape, pitch and strides span.
-        needed: u64,
-        /// The elements that it has.
-        found: usize,
-    },
-    /// A factor comes without the scales that were planned, or with scales that were not.
-    #[non_exhaustive]
-    Scales {
-        /// A or a B.
-        operand: Operand,
-        /// What was planned.
-        scaling: Scaling,
-    },
-    /// The product takes an operand that the call does not give.
-    #[non_exhaustive]
-    MissingOperand {
-        /// Which one.
-        operand: Operand,
-    },
-    /// The call gives a second B or a table of rows, and the product takes none.
-    #[non_exhaustive]
-    NeedlessOperand {
-        /// Which one.
-        operand: Operand,
-    },
-    /// The call gives a name that the epilogue does not have.
-    #[non_exhaustive]
-    UnknownOperand {
-        /// That name.
-        name: &'static str,
-        /// The plan's epilogue.
-        epilogue: Epilogue,
-    },
-    /// A buffer is given for a scalar or the reverse, or an i32 scalar is given another number.
-    #[non_exhaustive]
-    WrongRole {
-        /// The epilogue's parameter.
-        operand: Operand,
-    },
-    /// An index in a table of rows is too large.
-    #[non_exhaustive]
-    RowOutOfRange {
-        /// Where it stands in the table.
-        position: usize,
-        /// The index.
-        index: u32,
-        /// The number that it must be below.
-        rows: usize,
-    },
-    /// An index stands twice in a table of rows.
-    #[non_exhaustive]
-    RepeatedRow {
-        /// The index.
-        index: u32,
-        /// Where it stands.
-        positions: [usize; 2],
-    },
-    /// A table of rows was given more indices than it has room for.
-    #[non_exhaustive]
-    TableFull {
-        /// How many it can have.
-        capacity: usize,
-        /// How many it was given.
-        given: usize,
-    },
-    /// A table of rows was made for a larger D than the plan's.
-    #[non_exhaustive]
-    RowsPastOutput {
-        /// The rows that the table was made for.
-        table: usize,
-        /// The rows of D.
-        rows: usize,
-    },
-    /// A raw address is null, or not aligned to its element, or its matrix would wrap around.
-    #[non_exhaustive]
-    BadPointer {
-        /// Whose address it is.
-        operand: Operand,
-        /// The address.
-        address: u64,
-    },
-    /// D shares memory with an input.
-    #[non_exhaustive]
-    Overlap {
-        /// Which input.
-        operand: Operand,
-    },
-    /// A buffer belongs to another context than the plan.
-    #[non_exhaustive]
-    ForeignBuffer {
-        /// Which buffer.
-        operand: Operand,
-    },
-    /// The stream belongs to another context than the kernels.
-    ForeignStream,
-    /// The workspace was made for another stream.
-    ForeignWorkspace,
-    /// The workspace is smaller than the plan needs.
-    #[non_exhaustive]
-    SmallWorkspace {
-        /// The bytes that the plan needs.
-        needed: u64,
-        /// The bytes that it has.
-        found: u64,
-    },
-    /// One argument of a transform or an SpMV is wrong.
-    #[non_exhaustive]
-    Argument {
-        /// Its name in the closure, or `output 0` and so on. An SpMV has `x` and `y`.
-        name: &'static str,
-        /// What is wrong with it.
-        flaw: Flaw,
-    },
-    /// A call has more or fewer arguments or outputs than its transform.
-    #[non_exhaustive]
-    ArgumentCount {
-        /// The plan's transform.
-        transform: Transform,
-        /// The arguments that were given.
-        arguments: usize,
-        /// The outputs that were given.
-        outputs: usize,
-    },
-    /// A sparse matrix is malformed, or does not fit its type.
-    Matrix(InvalidCsr),
-    /// A workspace, a sparse matrix or a table of rows was to be allocated or uploaded on a stream that
-    /// is being captured.
-    Capturing,
-    /// A safe `run` was called during a capture, which takes `run_raw`.
-    RunInCapture,
-    /// A call to the driver failed.
-    #[non_exhaustive]
-    Driver {
-        /// What tilebake was trying to do.
-        action: &'static str,
-        /// The driver's status.
-        cause: DriverError,
-    },
+    pub enum Error {
+        /// The machine has no usable NVIDIA driver.
+        #[non_exhaustive]
+        NoDriver {
+            /// What the system's loader said, or what is wrong with the library that it found.
+            cause: String,
+        },
+        /// The driver is older than any that tilebake supports.
+        #[non_exhaustive]
+        OldDriver {
+            /// The driver's version.
+            found: CudaVersion,
+            /// The oldest that would do.
+            needed: CudaVersion,
+        },
+        /// The driver has no GPU of this number.
+        #[non_exhaustive]
+        NoDevice {
+            /// The number that was asked for.
+            ordinal: usize,
+            /// How many GPUs there are.
+            count: usize,
+        },
+        /// No baked kernel can run the product or transform on this GPU and driver.
+        NoKernel(SelectError),
+        /// The driver refused a kernel's PTX.
+        #[non_exhaustive]
+        Compile {
+            /// The kernel's name.
+            kernel: &'static str,
+            /// The driver's status.
+            cause: DriverError,
+            /// What its compiler printed, if anything.
+            log: String,
+        },
+        /// The driver refused a kernel's cubin, and no PTX was baked to fall back on.
+        #[non_exhaustive]
+        Cubin {
+            /// The kernel's name.
+            kernel: &'static str,
+            /// What the cubin was assembled for.
+            arch: crate::Arch,
+            /// The driver's status.
+            cause: DriverError,
+        },
+        /// A table of rows was given more indices than it has room for.
+        #[non_exhaustive]
+        TableFull {
+            /// How many it can have.
+            capacity: usize,
+            /// How many it was given.
+            given: usize,
+        },
+        /// A raw address is null, or not aligned to its element, or its matrix would wrap around.
+        #[non_exhaustive]
+        BadPointer {
+            /// Whose address it is.
+            operand: Operand,
+            /// The address.
+            address: u64,
+        },
+        /// D shares memory with an input.
+        #[non_exhaustive]
+        Overlap {
+            /// Which input.
+            operand: Operand,
+        },
+        /// A buffer belongs to another context than the plan.
+        #[non_exhaustive]
+        ForeignBuffer {
+            /// Which buffer.
+            operand: Operand,
+        },
+        /// The stream belongs to another context than the kernels.
+        ForeignStream,
+        /// The workspace was made for another stream.
+        ForeignWorkspace,
+        /// The workspace is smaller than the plan needs.
+        #[non_exhaustive]
+        SmallWorkspace {
+            /// The bytes that the plan needs.
+            needed: u64,
+            /// The bytes that it has.
+            found: u64,
+        },
+        /// One argument of a transform or an SpMV is wrong.
+        #[non_exhaustive]
+        Argument {
+            /// Its name in the closure, or `output 0` and so on. An SpMV has `x` and `y`.
+            name: &'static str,
+            /// What is wrong with it.
+            cause: ArgumentError,
+        },
+        /// A call has more or fewer arguments or outputs than its transform.
+        #[non_exhaustive]
+        ArgumentCount {
+            /// The plan's transform.
+            transform: Transform,
+            /// The arguments that were given.
+            arguments: usize,
+            /// The outputs that were given.
+            outputs: usize,
+        },
+        /// A sparse matrix is malformed, or does not fit its type.
+        Matrix(InvalidCsr),
+        /// A workspace, a sparse matrix or a table of rows was to be allocated or uploaded on a stream that
+        /// is being captured.
+        Capturing,
+        /// A safe `run` was called during a capture, which takes `run_raw`.
+        RunInCapture,
+        /// A call to the driver failed.
+        #[non_exhaustive]
+        Driver {
+            /// What tilebake was trying to do.
+            action: &'static str,
+            /// The driver's status.
+            cause: DriverError,
+        },
+    }
 }
 
 // From 128 bytes on, clippy warns every function of a user's that returns it.
@@ -246,73 +169,18 @@ impl fmt::Display for Error {
                 write!(f, "the driver refuses the {arch} cubin of `{kernel}`: {status}; ")?;
                 f.write_str("bake it with `keep_ptx = true` to fall back on PTX")
             }
-            Self::WrongType { operand, expected, found } => {
-                write!(f, "{operand} holds {found}, but the plan is for {expected}")
-            }
-            Self::ShortBuffer { operand, needed, found } => {
-                write!(f, "{operand} has {found} elements, but its shape and strides need {needed}")
-            }
-            Self::Scales { operand, scaling: Scaling::None } => {
-                write!(
-                    f,
-                    "{operand} comes with scales, but the plan has none; plan it `with_scaling`"
-                )
-            }
-            Self::Scales { operand, scaling } => {
-                write!(
-                    f,
-                    "the plan has {scaling} scales, but {operand} comes with none; pass it `Scaled`"
-                )
-            }
-            Self::MissingOperand { operand } => {
-                let method = match operand {
-                    Operand::SecondB => "with_second",
-                    Operand::RowIndices => "with_rows",
-                    _ if is_scalar(*operand) => "with_scalar",
-                    _ => "with",
-                };
-                write!(f, "the plan takes {operand}, which is missing; give it by `{method}`")
-            }
-            Self::NeedlessOperand { operand } => {
-                write!(f, "{operand} is given, but the plan takes none")
-            }
-            Self::UnknownOperand { name, epilogue } => {
-                write!(f, "the plan's epilogue, {epilogue}, has no `{name}`")?;
-                let mut lead = "; it takes";
-                epilogue.parameters().iter().try_for_each(|parameter| {
-                    write!(f, "{} `{}`", mem::replace(&mut lead, ","), parameter.name())
-                })
-            }
-            Self::WrongRole { operand } if is_scalar(*operand) => write!(
-                f,
-                "{operand} is a scalar; give it by `with_scalar`, and for i32 as a whole number in range"
-            ),
-            Self::WrongRole { operand } => write!(f, "{operand} is a buffer; give it by `with`"),
-            Self::RowOutOfRange { position, index, rows } => write!(
-                f,
-                "entry {position} of the table is row {index}, but there are only {rows} rows"
-            ),
-            Self::RepeatedRow { index, positions: [first, second] } => write!(
-                f,
-                "entries {first} and {second} of the table are both row {index}; each row can be written once"
-            ),
+            __call_errors!(pattern) => self.fmt_call_error(f),
             Self::TableFull { capacity, given } => write!(
                 f,
                 "the table has room for {capacity} indices, not {given}; make it `with_capacity`"
-            ),
-            Self::RowsPastOutput { table, rows } => write!(
-                f,
-                "the table was made for {table} rows, but the plan's D has {rows}; set them by `with_indexed_rows`"
             ),
             Self::SmallWorkspace { needed, found } => write!(
                 f,
                 "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
             ),
-            Self::BadPointer { operand, address } => write!(
-                f,
-                "{operand} cannot start at {address:#x}, which is null, not a multiple of its \
-                 element's size, or too near the end of memory"
-            ),
+            Self::BadPointer { operand, address } => {
+                write!(f, "{operand} {}", ArgumentError::BadPointer(*address))
+            }
             Self::Overlap { operand } => {
                 write!(
                     f,
@@ -320,7 +188,7 @@ impl fmt::Display for Error {
                 )
             }
             Self::ForeignBuffer { operand } => {
-                write!(f, "{operand} belongs to another context than the plan")
+                write!(f, "{operand} {}", ArgumentError::Foreign)
             }
             Self::ForeignStream => {
                 f.write_str("the stream belongs to another context than the kernels")
@@ -334,20 +202,20 @@ impl fmt::Display for Error {
             Self::RunInCapture => f.write_str(
                 "a stream is being captured, and a graph cannot hold the events by which `run` orders its buffers; capture `run_raw`",
             ),
-            Self::Argument { name, flaw } => write!(f, "`{name}` {flaw}"),
+            Self::Argument { name, cause } => write!(f, "`{name}` {cause}"),
             Self::ArgumentCount { transform, arguments, outputs } => {
-                let names: Vec<_> = transform.parameters().iter().map(Parameter::name).collect();
-                let (name, names, own) = (transform.name(), names.join(", "), transform.outputs());
-                write!(f, "`{name}` takes the arguments ({names}) and {own} to write; the call gives {arguments} and {outputs}")
+                write!(f, "`{}` takes the arguments (", transform.name())?;
+                let mut separator = "";
+                for parameter in transform.parameters() {
+                    write!(f, "{}{}", mem::replace(&mut separator, ", "), parameter.name())?;
+                }
+                let own = transform.outputs();
+                write!(f, ") and {own} to write; the call gives {arguments} and {outputs}")
             }
             Self::Matrix(invalid) => invalid.fmt(f),
             Self::Driver { action, cause } => write!(f, "cannot {action}: {}", Status(*cause)),
         }
     }
-}
-
-fn is_scalar(operand: Operand) -> bool {
-    matches!(operand, Operand::Extra(parameter) if parameter.role() == Role::Scalar)
 }
 
 /// The message, which is then what `unwrap` and an error out of `main` show.

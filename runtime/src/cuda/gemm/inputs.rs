@@ -3,8 +3,8 @@
 use std::fmt;
 
 use cudarc::driver::sys::CUdeviceptr;
+use tilebake_dispatch::internal::{Binding, Bindings};
 
-use crate::cuda::gemm::bindings::{Bindings, Given};
 use crate::cuda::memory::buffer::sealed::Buffer;
 use crate::{Element, Factor, Input, Operand, RowIndices};
 
@@ -41,22 +41,19 @@ use crate::{Element, Factor, Input, Operand, RowIndices};
 /// ```
 #[derive(Clone, Copy)]
 #[must_use]
-pub struct Inputs<'a> {
-    pub(crate) bindings: Bindings<&'a dyn Buffer>,
-    pub(crate) rows: Option<&'a RowIndices>,
-}
+pub struct Inputs<'a>(pub(super) Bindings<&'a dyn Buffer>);
 
 impl<'a> Inputs<'a> {
     /// For D = alpha A B + beta D.
     pub fn new<T: Element>(a: &'a impl Factor<T>, b: &'a impl Factor<T>) -> Self {
-        Self { bindings: Bindings::EMPTY, rows: None }
+        Self(Bindings::EMPTY)
             .with_factor([Operand::A, Operand::ScaleA], a)
             .with_factor([Operand::B, Operand::ScaleB], b)
     }
 
     /// Reads C from a buffer of its own, with C's pitch and strides.
     pub fn with_c<T: Element>(self, c: &'a impl Input<T>) -> Self {
-        Self { bindings: self.bindings.with(Operand::C, c), ..self }
+        Self(self.0.with(Operand::C, c))
     }
 
     /// Gives the B of an epilogue's second product.
@@ -66,17 +63,17 @@ impl<'a> Inputs<'a> {
 
     /// Gives the epilogue's `PerRow`, `PerColumn` or `Matrix` of this name.
     pub fn with<T: Element>(self, name: &'static str, buffer: &'a impl Input<T>) -> Self {
-        Self { bindings: self.bindings.with_named(name, Given::Buffer(buffer)), ..self }
+        Self(self.0.with_named(name, Binding::Buffer(buffer)))
     }
 
     /// Gives the epilogue's `Scalar` of this name. It is rounded to the scalar's type.
     pub fn with_scalar(self, name: &'static str, value: impl Into<f64>) -> Self {
-        Self { bindings: self.bindings.with_named(name, Given::Scalar(value.into())), ..self }
+        Self(self.0.with_named(name, Binding::Scalar(value.into())))
     }
 
     /// Gives the table for a product with indexed rows.
     pub fn with_rows(self, rows: &'a RowIndices) -> Self {
-        Self { bindings: self.bindings.with(Operand::RowIndices, rows), rows: Some(rows) }
+        Self(self.0.with(Operand::RowIndices, rows))
     }
 
     fn with_factor<T>(
@@ -84,9 +81,9 @@ impl<'a> Inputs<'a> {
         [values, scales]: [Operand; 2],
         factor: &'a impl Factor<T>,
     ) -> Self {
-        self.bindings = self.bindings.with(values, factor.values());
+        self.0 = self.0.with(values, factor.values());
         if let Some(buffer) = factor.scales() {
-            self.bindings = self.bindings.with(scales, buffer);
+            self.0 = self.0.with(scales, buffer);
         }
         self
     }
@@ -101,7 +98,7 @@ impl fmt::Debug for Inputs<'_> {
 /// The device addresses of a product's operands, for [`Plan::run_raw`](crate::Plan::run_raw).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
-pub struct Pointers(pub(crate) Bindings<CUdeviceptr>);
+pub struct Pointers(pub(super) Bindings<CUdeviceptr>);
 
 impl Pointers {
     /// For D = alpha A B + beta D.
@@ -131,12 +128,12 @@ impl Pointers {
 
     /// Gives the epilogue's `PerRow`, `PerColumn` or `Matrix` of this name.
     pub fn with(self, name: &'static str, address: CUdeviceptr) -> Self {
-        Self(self.0.with_named(name, Given::Buffer(address)))
+        Self(self.0.with_named(name, Binding::Buffer(address)))
     }
 
     /// Gives the epilogue's `Scalar` of this name. It is rounded to the scalar's type.
     pub fn with_scalar(self, name: &'static str, value: impl Into<f64>) -> Self {
-        Self(self.0.with_named(name, Given::Scalar(value.into())))
+        Self(self.0.with_named(name, Binding::Scalar(value.into())))
     }
 
     /// Gives the table for a product with indexed rows: m of `u32`.

@@ -1,13 +1,14 @@
-//! One kernel's launch of one product.
+//! One kernel's launch of one product, and how a tuner takes part in it.
 
+use std::fmt;
+
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdeviceptr;
-use tilebake_dispatch::internal::Selection;
+use tilebake_dispatch::internal::{Operands, Selection};
 
+use super::params::Params;
 use crate::cuda::driver::launch::Launch;
 use crate::cuda::driver::module::Function;
-use crate::cuda::gemm::bindings::Matched;
-use crate::cuda::gemm::params::Arguments;
-use crate::cuda::tuner::Stopwatch;
 use crate::{Error, Gemm, Kernel, Workspace};
 
 /// A kernel that is compiled, with its share-out of one product.
@@ -17,29 +18,50 @@ pub(crate) struct Runner {
     pub(crate) function: Function,
 }
 
-impl Runner {
-    /// Enqueues the kernel on the workspace's stream, straight after starting any stopwatch. After an
-    /// error, no kernel has been enqueued.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Plan::run_raw`](crate::Plan::run_raw). It was picked for `gemm`, which is not empty.
-    /// The workspace is large enough, and its context is the function's and is current.
-    pub(crate) unsafe fn enqueue(
-        &self,
-        gemm: &Gemm,
-        workspace: &mut Workspace,
-        addresses: &Matched<CUdeviceptr>,
-        stopwatch: Option<&Stopwatch>,
-    ) -> Result<(), Error> {
-        let Selection { kernel, estimate, .. } = self.pick;
-        let mut arguments = Arguments::new(kernel, gemm, &estimate, addresses, workspace)?;
-        // Selection has checked that the count fits a grid.
-        let launch = Launch::new(self.function, kernel.code(), estimate.blocks() as u32, &estimate);
-        stopwatch.map_or(Ok(()), |stopwatch| stopwatch.start(workspace.stream()))?;
-        // SAFETY: the function lives as long as its context, and takes these parameters. It touches
-        // only the elements that they name, and the workspace, which is large enough and is freed in
-        // the order of this stream.
-        unsafe { launch.enqueue(workspace.stream(), &mut arguments.parameters()) }
+/// Several kernels for one product, of which something else picks one for each run. Behind this, a
+/// program that never tunes links none of the tuner.
+pub(crate) trait Alternatives: Send + Sync {
+    fn all(&self) -> &[Runner];
+
+    /// The one that the plan reports as its kernel.
+    fn leader(&self) -> Runner;
+
+    /// Has exactly one of them enqueued, unless that fails.
+    fn run(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error>;
+}
+
+impl fmt::Debug for dyn Alternatives {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.all().fmt(f)
     }
+}
+
+/// [`enqueue`], with a call's own arguments filled in.
+pub(crate) type Enqueue<'a> = dyn FnMut(&Runner, &BeforeLaunch<'_>) -> Result<(), Error> + 'a;
+
+/// Called after all of the host's work for a launch, so that a timer can leave that out.
+pub(crate) type BeforeLaunch<'a> = dyn Fn() -> Result<(), Error> + 'a;
+
+/// Enqueues a kernel on the workspace's stream. After an error, none has been enqueued.
+///
+/// # Safety
+///
+/// As for [`Plan::run_raw`](crate::Plan::run_raw). The kernel was selected for `gemm`, which is not
+/// empty. The workspace is large enough, and its context is the function's and is current.
+pub(super) unsafe fn enqueue(
+    runner: &Runner,
+    gemm: &Gemm,
+    workspace: &mut Workspace,
+    addresses: &Operands<CUdeviceptr>,
+    before_launch: &BeforeLaunch<'_>,
+) -> Result<(), Error> {
+    let Selection { kernel, estimate, .. } = runner.pick;
+    let mut params = Params::new(kernel, gemm, &estimate, addresses, workspace)?;
+    // Selection has checked that the count fits a grid.
+    let launch = Launch::new(runner.function, kernel.code(), estimate.blocks() as u32, &estimate);
+    before_launch()?;
+    // SAFETY: the function lives as long as its context, and takes these parameters. It touches only
+    // the elements that they name, and the workspace, which is large enough and is freed in the order
+    // of this stream.
+    unsafe { launch.enqueue(workspace.stream(), &mut params.parameters()) }
 }

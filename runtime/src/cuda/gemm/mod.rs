@@ -1,6 +1,5 @@
 //! Dense products, from selection to launch.
 
-mod bindings;
 mod candidates;
 mod choice;
 mod inputs;

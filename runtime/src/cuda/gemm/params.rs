@@ -3,35 +3,37 @@
 use std::ffi::c_void;
 
 use cudarc::driver::sys::CUdeviceptr;
-use tilebake_dispatch::internal::{Divisors, GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs};
+use tilebake_dispatch::internal::{
+    Binding, Divisors, GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, Operands,
+};
 
-use crate::cuda::gemm::bindings::{Given, Matched};
 use crate::cuda::memory::region::Region;
 use crate::cuda::memory::tensor_map::{ALIGNMENT_BYTES, TensorMap};
-use crate::{Error, Estimate, Gemm, Kernel, Operand, Role, Scaling, Workspace};
+use crate::{Error, Estimate, Gemm, Kernel, Operand, Workspace};
 
-pub(crate) struct Arguments {
+pub(super) struct Params {
     gemm: GemmArgs,
     /// Only Hopper's kernels take this second parameter.
     maps: [TensorMap; MAPPED_OPERANDS.len()],
 }
 
-impl Arguments {
+impl Params {
     /// For a product that is not empty. Its addresses are checked here.
-    pub(crate) fn new(
+    pub(super) fn new(
         kernel: &Kernel,
         asked: &Gemm,
         estimate: &Estimate,
-        given: &Matched<CUdeviceptr>,
+        addresses: &Operands<CUdeviceptr>,
         workspace: &mut Workspace,
     ) -> Result<Self, Error> {
-        let (mut regions, mut matrices) = ([None; Operand::COUNT], [MatrixArgs::default(); _]);
+        let mut regions = [None; Operand::COUNT];
+        let mut matrices = [MatrixArgs::default(); _];
         for operand in asked.operands() {
             // The kernel of a column-major product multiplies B by A.
             let index = if asked.is_column_major() { operand.mirrored() } else { operand }.index();
-            if let Some(Given::Scalar(value)) = given[operand.index()] {
-                matrices[index].address = asked.storage(operand).dtype.bits_of(value);
-            } else if let Some(region) = locate(asked, operand, given)? {
+            if let Some(Binding::Scalar(value)) = addresses.get(operand) {
+                matrices[index].address = asked.format(operand).dtype().bits_of(value);
+            } else if let Some(region) = locate(asked, operand, addresses)? {
                 (regions[index], matrices[index]) = (Some(region), region.arguments());
             }
         }
@@ -88,25 +90,14 @@ impl Arguments {
     }
 
     /// The driver reads as many of these, and as much of each, as the kernel declares.
-    pub(crate) fn parameters(&mut self) -> [*mut c_void; 2] {
+    pub(super) fn parameters(&mut self) -> [*mut c_void; 2] {
         [(&raw mut self.gemm).cast(), (&raw mut self.maps).cast()]
-    }
-}
-
-fn is_used(gemm: &Gemm, operand: Operand) -> bool {
-    match operand {
-        Operand::A | Operand::B | Operand::SecondB => gemm.multiplies(),
-        Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => {
-            gemm.multiplies() && gemm.scaling() != Scaling::None
-        }
-        Operand::C => gemm.reads_c(),
-        _ => true,
     }
 }
 
 /// TMA stores only a D that C has no part in, and whose rows end on a whole 16-byte chunk.
 fn tma_can_store(gemm: &Gemm) -> bool {
-    let row_bytes = gemm.n() as u64 * gemm.output().bytes() as u64;
+    let row_bytes = gemm.format(Operand::D).bytes(gemm.n() as u64);
     !gemm.reads_c() && row_bytes.is_multiple_of(ALIGNMENT_BYTES)
 }
 
@@ -114,24 +105,17 @@ fn tma_can_store(gemm: &Gemm) -> bool {
 fn locate(
     gemm: &Gemm,
     operand: Operand,
-    given: &Matched<CUdeviceptr>,
+    addresses: &Operands<CUdeviceptr>,
 ) -> Result<Option<Region>, Error> {
-    let region = |operand: Operand| match given[operand.index()] {
-        Some(Given::Buffer(address)) => Some(Region { address, storage: gemm.storage(operand) }),
-        _ => None,
+    let region = |operand: Operand| {
+        Some(Region { address: addresses.buffer(operand)?, storage: gemm.storage(operand) })
     };
-    let Some(d) = region(Operand::D).filter(|_| is_used(gemm, operand)) else { return Ok(None) };
+    let Some(d) = region(Operand::D).filter(|_| gemm.uses(operand)) else { return Ok(None) };
     // Only C is ever left out.
     let Some(input) = region(operand) else { return Ok(Some(d)) };
     input.check_address(operand)?;
 
-    // The thread that reads such an element is the one that then writes it.
-    let may_be_d = match operand {
-        Operand::C | Operand::D => true,
-        Operand::Extra(extra) => extra.role() == Role::Matrix && gemm.indexed_rows().is_none(),
-        _ => false,
-    };
-    if !(may_be_d && input.coincides(d)) && input.overlaps(d) {
+    if !(gemm.may_be_d(operand) && input.coincides(d)) && input.overlaps(d) {
         return Err(Error::Overlap { operand });
     }
     Ok(Some(input))

@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::Selection;
+use tilebake_dispatch::internal::{Operands, Selection};
 
+use super::launch::{self, Alternatives, BeforeLaunch, Runner};
 use crate::cuda::error::Doing;
-use crate::cuda::gemm::bindings::{Given, Matched};
-use crate::cuda::gemm::launch::Runner;
-use crate::cuda::memory::buffer;
+use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
 use crate::cuda::memory::order;
-use crate::cuda::tuner::{Stopwatch, TakesTurns};
 use crate::{
     Basis, Element, Error, Estimate, Factor, Gemm, Image, Input, Inputs, Kernel, Operand, Output,
     Pointers, Workspace,
@@ -32,8 +30,8 @@ pub struct Plan {
 #[derive(Clone, Debug)]
 enum Runners {
     One(Runner),
-    /// Those of an online tuner's contest.
-    InTurn(Arc<dyn TakesTurns>),
+    /// The candidates of an online tuner.
+    Several(Arc<dyn Alternatives>),
 }
 
 impl Workspace {
@@ -63,12 +61,12 @@ impl Plan {
         Self { context: Arc::clone(context), gemm, runners: Runners::One(runner) }
     }
 
-    pub(crate) fn taking_turns(
+    pub(crate) fn with_alternatives(
         context: &Arc<CudaContext>,
         gemm: Gemm,
-        turns: Arc<dyn TakesTurns>,
+        alternatives: Arc<dyn Alternatives>,
     ) -> Self {
-        Self { context: Arc::clone(context), gemm, runners: Runners::InTurn(turns) }
+        Self { context: Arc::clone(context), gemm, runners: Runners::Several(alternatives) }
     }
 
     /// The product.
@@ -103,7 +101,7 @@ impl Plan {
     fn leader(&self) -> Runner {
         match &self.runners {
             Runners::One(runner) => *runner,
-            Runners::InTurn(turns) => turns.leader(),
+            Runners::Several(alternatives) => alternatives.leader(),
         }
     }
 
@@ -111,7 +109,7 @@ impl Plan {
     fn picks(&self) -> impl Iterator<Item = &Selection<Kernel>> {
         let runners = match &self.runners {
             Runners::One(runner) => slice::from_ref(runner),
-            Runners::InTurn(turns) => turns.runners(),
+            Runners::Several(alternatives) => alternatives.all(),
         };
         runners.iter().map(|runner| &runner.pick)
     }
@@ -179,38 +177,37 @@ impl Plan {
         inputs: Inputs<'_>,
         d: &mut impl Output<U>,
     ) -> Result<(), Error> {
+        self.run_buffers(stream, workspace, &inputs, d)
+    }
+
+    /// It has no type parameters, so a program has one copy of it.
+    fn run_buffers(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        inputs: &Inputs<'_>,
+        d: &mut dyn BufferMut,
+    ) -> Result<(), Error> {
         self.check_stream(stream, workspace)?;
         let gemm = &self.gemm;
-        let buffers = inputs.bindings.matched(gemm)?;
-        for operand in gemm.operands() {
-            match buffers[operand.index()] {
-                Some(Given::Buffer(input)) => buffer::check(gemm, &self.context, operand, input)?,
-                _ if operand == Operand::D => buffer::check(gemm, &self.context, operand, d)?,
-                _ => {}
-            }
+        let inputs = inputs.0.check(gemm, d.contents(), |_, input| input.contents())?;
+        let buffer = |operand| {
+            if operand == Operand::D { Some(&*d as &dyn Buffer) } else { inputs.buffer(operand) }
+        };
+        let is_foreign =
+            |&operand: &Operand| buffer(operand).is_some_and(|own| *own.context() != *self.context);
+        if let Some(operand) = gemm.operands().find(is_foreign) {
+            return Err(Error::ForeignBuffer { operand });
         }
-        if let Some((table, rows)) = inputs.rows.zip(gemm.indexed_rows())
-            && table.rows() > rows
-        {
-            return Err(Error::RowsPastOutput { table: table.rows(), rows });
-        }
-        let homes = buffers.iter().filter_map(|given| match given {
-            Some(Given::Buffer(input)) => Some(input.home()),
-            _ => None,
-        });
-        order::check_events(stream, homes.chain([d.home()]))?;
+        order::check_events(stream, gemm.operands().filter_map(buffer).map(Buffer::home))?;
 
         // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
         // that comes with it records this use, so the guards live until after the launch.
-        let (mut addresses, mut guards) = ([None; _], [const { None }; Operand::COUNT]);
-        for ((given, address), guard) in buffers.iter().zip(&mut addresses).zip(&mut guards) {
-            *address = given.map(|given| match given {
-                Given::Buffer(input) => Given::Buffer(guard.insert(input.read_on(stream)).0),
-                Given::Scalar(value) => Given::Scalar(value),
-            });
-        }
+        let mut guards = [const { None }; Operand::COUNT];
+        let mut addresses =
+            inputs.map(|index, input| guards[index].insert(input.read_on(stream)).0);
         let (d, _guard) = d.write_on(stream);
-        addresses[Operand::D.index()] = Some(Given::Buffer(d));
+        addresses.set(Operand::D, d);
         stream.context().check_err().doing("wait for the operands")?;
         // SAFETY: each buffer is cudarc's own, on this context, and has the type and length that
         // the product needs. A table's rows are distinct rows of D. D is borrowed exclusively, and
@@ -241,7 +238,7 @@ impl Plan {
         pointers: Pointers,
     ) -> Result<(), Error> {
         self.check_stream(stream, workspace)?;
-        let addresses = pointers.0.matched(&self.gemm)?;
+        let addresses = pointers.0.resolve(&self.gemm)?;
         // SAFETY: the caller vouches for the addresses, and the stream has just been checked.
         unsafe { self.launch(stream, workspace, &addresses) }
     }
@@ -259,19 +256,19 @@ impl Plan {
         &self,
         stream: &CudaStream,
         workspace: &mut Workspace,
-        addresses: &Matched<CUdeviceptr>,
+        addresses: &Operands<CUdeviceptr>,
     ) -> Result<(), Error> {
         if self.picks().any(|pick| pick.estimate.blocks() == 0) {
             return Ok(());
         }
         self.context.bind_to_thread().doing("make the context current")?;
         // SAFETY: the caller vouches for the operands, whichever runner takes them.
-        let mut enqueue = |runner: &Runner, stopwatch: Option<&Stopwatch>| unsafe {
-            runner.enqueue(&self.gemm, workspace, addresses, stopwatch)
+        let mut enqueue = |runner: &Runner, before_launch: &BeforeLaunch<'_>| unsafe {
+            launch::enqueue(runner, &self.gemm, workspace, addresses, before_launch)
         };
         match &self.runners {
-            Runners::One(runner) => enqueue(runner, None),
-            Runners::InTurn(turns) => turns.take(stream, &mut enqueue),
+            Runners::One(runner) => enqueue(runner, &|| Ok(())),
+            Runners::Several(alternatives) => alternatives.run(stream, &mut enqueue),
         }
     }
 }

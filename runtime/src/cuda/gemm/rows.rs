@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaSlice, CudaStream, result};
+use tilebake_dispatch::internal::{Contents, check_row_indices};
 
 use crate::cuda::error::Doing;
 use crate::cuda::memory::buffer::sealed::Buffer;
@@ -58,7 +59,7 @@ impl RowIndices {
     ///
     /// As for [`Self::new`], or if there are too many. The table then keeps its old indices.
     pub fn update(&mut self, stream: &Arc<CudaStream>, indices: &[u32]) -> Result<(), Error> {
-        check(indices, self.rows)?;
+        check_row_indices(indices, self.rows, &mut Vec::new())?;
         let (given, capacity) = (indices.len(), self.memory.len());
         if given > capacity {
             return Err(Error::TableFull { capacity, given });
@@ -102,24 +103,6 @@ impl RowIndices {
     }
 }
 
-fn check(indices: &[u32], rows: usize) -> Result<(), Error> {
-    if let Some(position) = indices.iter().position(|&index| index as usize >= rows) {
-        return Err(Error::RowOutOfRange { position, index: indices[position], rows });
-    }
-    // The usual table counts upwards, and needs no memory to check.
-    if indices.is_sorted_by(|a, b| a < b) {
-        return Ok(());
-    }
-    let mut sorted: Vec<_> = indices.iter().copied().zip(0..).collect();
-    sorted.sort_unstable();
-    match sorted.array_windows().find(|[(a, _), (b, _)]| a == b) {
-        Some(&[(index, first), (_, second)]) => {
-            Err(Error::RepeatedRow { index, positions: [first, second] })
-        }
-        None => Ok(()),
-    }
-}
-
 impl Buffer for RowIndices {
     /// An index that is used is below 2^31.
     fn dtype(&self) -> DType {
@@ -128,6 +111,10 @@ impl Buffer for RowIndices {
 
     fn elements(&self) -> usize {
         self.len
+    }
+
+    fn contents(&self) -> Contents {
+        Contents::RowIndices { len: self.len, rows: self.rows }
     }
 
     fn home(&self) -> &CudaStream {

@@ -1,4 +1,4 @@
-//! The buffers that a plan takes, and the checks that keep a kernel inside them.
+//! The buffers that a plan takes.
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{
@@ -7,12 +7,14 @@ use cudarc::driver::{
 };
 
 use self::sealed::{Buffer, BufferMut};
+use crate::DType;
 use crate::cuda::memory::order::Use;
-use crate::{DType, Error, Gemm, Operand};
 
 /// Anyone can implement cudarc's pointer traits with safe code, and report any address and length.
 /// So only cudarc's own buffers are taken.
 pub(crate) mod sealed {
+    use tilebake_dispatch::internal::Contents;
+
     use super::{CUdeviceptr, CudaContext, CudaStream, DType, Use};
 
     pub trait Sealed {}
@@ -21,6 +23,9 @@ pub(crate) mod sealed {
     pub trait Buffer {
         fn dtype(&self) -> DType;
         fn elements(&self) -> usize;
+        fn contents(&self) -> Contents {
+            Contents::Elements { dtype: self.dtype(), len: self.elements() }
+        }
         /// The stream that allocated it, and that will free it.
         fn home(&self) -> &CudaStream;
         fn context(&self) -> &CudaContext {
@@ -137,22 +142,3 @@ macro_rules! inputs {
 }
 
 inputs!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
-
-/// Checks that a buffer has the type, length and context that `operand` needs.
-pub(crate) fn check(
-    gemm: &Gemm,
-    context: &CudaContext,
-    operand: Operand,
-    buffer: &dyn Buffer,
-) -> Result<(), Error> {
-    let storage = gemm.storage(operand);
-    if buffer.dtype() != storage.dtype {
-        Err(Error::WrongType { operand, expected: storage.dtype, found: buffer.dtype() })
-    } else if (buffer.elements() as u64) < storage.span() {
-        Err(Error::ShortBuffer { operand, needed: storage.span(), found: buffer.elements() })
-    } else if buffer.context() != context {
-        Err(Error::ForeignBuffer { operand })
-    } else {
-        Ok(())
-    }
-}

@@ -1,5 +1,6 @@
 //! What narrowing a matrix loses, and from that, how far a product can be off.
 
+use tilebake_dispatch::internal::Float;
 use tilebake_dispatch::internal::steps::steps_per_task;
 
 use super::narrow::{as_used, narrow};
@@ -29,7 +30,8 @@ impl Accuracy {
         spmv: Spmv,
         csr: &Csr<'_, I, V>,
     ) -> Result<Self, InvalidCsr> {
-        let (compute, longest_row) = (spmv.compute(), csr.pattern().longest_row());
+        let compute = spmv.compute();
+        let longest_row = csr.pattern().longest_row();
         let most_roundings = SUM_ROUNDINGS + steps_per_task(&csr.pattern()) as usize;
         let mut own =
             Self { compute, flushed: 0, magnitude: 0.0, error: 0.0, longest_row, most_roundings };
@@ -59,9 +61,10 @@ impl Accuracy {
 
     /// The unit roundoff, the least number above 0, and the greatest.
     fn limits(&self) -> [f64; 3] {
-        match self.compute {
-            DType::F64 => [f64::EPSILON / 2.0, 0f64.next_up(), f64::MAX],
-            _ => [f32::EPSILON / 2.0, 0f32.next_up(), f32::MAX].map(f64::from),
+        match self.compute.expect_float() {
+            Float::F64 => [f64::EPSILON / 2.0, 0f64.next_up(), f64::MAX],
+            Float::F32 => [f32::EPSILON / 2.0, 0f32.next_up(), f32::MAX].map(f64::from),
+            Float::F16 | Float::Bf16 => unreachable!("no kernel sums in 16 bits"),
         }
     }
 

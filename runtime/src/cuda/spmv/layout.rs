@@ -10,7 +10,7 @@ use tilebake_dispatch::internal::steps::{
 use tilebake_dispatch::internal::{Method, SpmvArgs};
 
 use super::narrow::narrow;
-use super::steps::{self, Step, Windows};
+use super::steps::{self, StepEntries, Windows};
 use super::{Csr, CsrIndex, CsrValue};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::order;
@@ -18,7 +18,7 @@ use crate::{DType, Error};
 
 /// The fields are those of [`SpmvArgs`].
 #[derive(Default)]
-pub(super) struct Layout {
+pub(super) struct Encoded {
     values: Bytes,
     columns: Bytes,
     index: Bytes,
@@ -45,7 +45,7 @@ impl Bytes {
     }
 
     /// One array of a step: the first piece of every lane, then the second, and so on.
-    fn push_step(&mut self, step: &Step, size: usize, bits: impl Fn(Option<usize>) -> u64) {
+    fn push_step(&mut self, step: &StepEntries, size: usize, bits: impl Fn(Option<usize>) -> u64) {
         let (per_lane, per_piece) = (LANE_ENTRIES as usize, PIECE_BYTES as usize / size);
         for piece in (0..per_lane).step_by(per_piece) {
             for lane in (0..STEP_ENTRIES as usize).step_by(per_lane) {
@@ -57,10 +57,11 @@ impl Bytes {
     }
 }
 
-impl Layout {
+impl Encoded {
     /// Plain CSR, padded so that a packed load of the last entry stays inside.
     pub(super) fn by_rows<I: CsrIndex, V: CsrValue>(csr: &Csr<'_, I, V>, storage: DType) -> Self {
-        let (pattern, mut own) = (csr.pattern(), Self::default());
+        let pattern = csr.pattern();
+        let mut own = Self::default();
         let entries = (0..pattern.entries().next_multiple_of(Method::PACK as usize))
             .map(|entry| entry.min(pattern.entries() - 1));
         entries.clone().for_each(|entry| {
@@ -72,8 +73,9 @@ impl Layout {
     }
 
     pub(super) fn by_steps<I: CsrIndex, V: CsrValue>(csr: &Csr<'_, I, V>, storage: DType) -> Self {
-        let (pattern, mut own) = (csr.pattern(), Self::default());
-        let tasks = steps::deal(csr, |step| {
+        let pattern = csr.pattern();
+        let mut own = Self::default();
+        let tasks = steps::partition(csr, |step| {
             let value =
                 |entry: Option<usize>| entry.map_or(0, |entry| narrow(storage, csr.value(entry)).0);
             own.values.push_step(step, storage.bytes(), value);

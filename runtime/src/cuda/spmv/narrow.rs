@@ -1,20 +1,22 @@
 //! Rounding a value to the type that it is stored in.
 
+use tilebake_dispatch::internal::Float;
+
 use crate::{DType, Spmv, bf16, f16};
 
 /// The nearest value of a float type, with ties to even: its bits, and what they stand for.
 pub(super) fn narrow(dtype: DType, value: f64) -> (u64, f64) {
-    match dtype {
-        DType::F16 => {
+    match dtype.expect_float() {
+        Float::F16 => {
             let stored = f16::from_f32(to_odd(value));
             (stored.to_bits().into(), stored.into())
         }
-        DType::Bf16 => {
+        Float::Bf16 => {
             let stored = bf16::from_f32(to_odd(value));
             (stored.to_bits().into(), stored.into())
         }
-        DType::F32 => ((value as f32).to_bits().into(), (value as f32).into()),
-        _ => (value.to_bits(), value),
+        Float::F32 => ((value as f32).to_bits().into(), (value as f32).into()),
+        Float::F64 => (value.to_bits(), value),
     }
 }
 

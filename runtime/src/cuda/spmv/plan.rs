@@ -7,13 +7,13 @@ use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Selection, SpmvArgs};
 
 use super::accuracy::Accuracy;
-use super::layout::{Layout, Uploaded};
+use super::layout::{Encoded, Uploaded};
 use super::{Csr, CsrIndex, CsrValue};
 use crate::cuda::driver::launch::Launch;
 use crate::cuda::driver::module::{self, Function};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::order;
-use crate::cuda::memory::span::Need;
+use crate::cuda::memory::span::BufferSpec;
 use crate::{Basis, Element, Error, Estimate, Input, Output, Pattern, SpmvKernel, Workspace};
 
 /// A sparse matrix on the device, with its kernel selected and compiled. It runs any number of times,
@@ -61,8 +61,8 @@ impl SpmvPlan {
     ) -> Result<Self, Error> {
         let kernel = picked.kernel;
         let accuracy = Accuracy::measure(kernel.spmv(), csr).map_err(Error::Matrix)?;
-        let lay_out = if kernel.lanes().is_some() { Layout::by_rows } else { Layout::by_steps };
-        let matrix = Arc::new(lay_out(csr, kernel.storage()).upload(stream)?);
+        let encode = if kernel.lanes().is_some() { Encoded::by_rows } else { Encoded::by_steps };
+        let matrix = Arc::new(encode(csr, kernel.storage()).upload(stream)?);
         let function = module::function(stream.context(), kernel.code())?;
         Ok(Self {
             picked,
@@ -159,10 +159,10 @@ impl SpmvPlan {
         x: &impl Input<T>,
         y: &mut impl Output<T>,
     ) -> Result<(), Error> {
-        let (context, [x_need, y_need]) = (&self.matrix.context, self.needs());
+        let (context, [x_spec, y_spec]) = (&self.matrix.context, self.specs());
         workspace.claim(context, stream, self.estimate().workspace_bytes())?;
-        x_need.check(context, x)?;
-        y_need.check(context, y)?;
+        x_spec.check(context, x)?;
+        y_spec.check(context, y)?;
         order::check_events(stream, [x.home(), y.home()].into_iter())?;
         let ((x, _x_guard), (y, _y_guard)) = (x.read_on(stream), y.write_on(stream));
         stream.context().check_err().doing("wait for the operands")?;
@@ -193,12 +193,12 @@ impl SpmvPlan {
         x: CUdeviceptr,
         y: CUdeviceptr,
     ) -> Result<(), Error> {
-        let (context, [x_need, y_need], kernel) =
-            (&self.matrix.context, self.needs(), self.kernel());
+        let (context, [x_spec, y_spec], kernel) =
+            (&self.matrix.context, self.specs(), self.kernel());
         workspace.claim(context, stream, self.estimate().workspace_bytes())?;
-        y_need.at(y)?.check_apart(x_need.at(x)?)?;
+        y_spec.at(y)?.check_apart(x_spec.at(x)?)?;
         // The entries that stand in for empty rows read a first element of x, even if it has none.
-        let x = if x_need.len == 0 { self.matrix.args.values } else { x };
+        let x = if x_spec.len == 0 { self.matrix.args.values } else { x };
         let [alpha, beta] = [self.alpha, self.beta].map(|scalar| kernel.compute().bits_of(scalar));
         let mut args =
             SpmvArgs { alpha, beta, x, y, workspace: workspace.address(), ..self.matrix.args };
@@ -214,8 +214,8 @@ impl SpmvPlan {
         unsafe { launch.enqueue(stream, &mut [(&raw mut args).cast()]) }
     }
 
-    fn needs(&self) -> [Need; 2] {
-        [("x", self.pattern.columns()), ("y", self.pattern.rows())].map(|(name, len)| Need {
+    fn specs(&self) -> [BufferSpec; 2] {
+        [("x", self.pattern.columns()), ("y", self.pattern.rows())].map(|(name, len)| BufferSpec {
             name,
             dtype: self.kernel().compute(),
             len,

@@ -1,4 +1,4 @@
-//! Dealing a matrix out into the balanced kernel's steps and tasks, which `tilebake_dispatch` describes.
+//! Dividing a matrix into the balanced kernel's steps and tasks, which `tilebake_dispatch` describes.
 
 use std::ops::ControlFlow;
 
@@ -11,24 +11,26 @@ use super::{Csr, CsrIndex, CsrValue};
 const ENTRIES: usize = STEP_ENTRIES as usize;
 const WINDOW_WIDTH: u32 = 1 << WINDOW_BITS;
 
-pub(super) struct Step {
+/// What a warp reads in one step.
+pub(super) struct StepEntries {
     /// The entry of the matrix in each slot. Padding and an empty row have none.
     pub(super) entries: [Option<u32>; ENTRIES],
     /// A byte for each lane.
     pub(super) row_ends: [u8; ENTRIES / LANE_ENTRIES as usize],
 }
 
-impl Step {
+impl StepEntries {
     const EMPTY: Self = Self { entries: [None; _], row_ends: [0; _] };
 }
 
 /// Shows `take` each step in turn, and gives the tasks.
-pub(super) fn deal<I: CsrIndex, V: CsrValue>(
+pub(super) fn partition<I: CsrIndex, V: CsrValue>(
     csr: &Csr<'_, I, V>,
-    take: impl FnMut(&Step) -> ControlFlow<()>,
+    take: impl FnMut(&StepEntries) -> ControlFlow<()>,
 ) -> ControlFlow<(), Vec<Task>> {
     let task_slots = steps::steps_per_task(&csr.pattern()) * u64::from(STEP_ENTRIES);
-    let (mut cursor, mut tasks) = (Cursor { step: Step::EMPTY, slots: 0, take }, Vec::new());
+    let mut cursor = Cursor { step: StepEntries::EMPTY, slots: 0, take };
+    let mut tasks = Vec::new();
     for (row, entries) in (0..).zip(csr.rows()) {
         let (len, room) = (entries.len().max(1), task_slots - cursor.slots % task_slots);
         if len as u64 > room && room * PADDING_SHARE <= task_slots {
@@ -59,12 +61,12 @@ pub(super) fn deal<I: CsrIndex, V: CsrValue>(
 }
 
 struct Cursor<F> {
-    step: Step,
+    step: StepEntries,
     slots: u64,
     take: F,
 }
 
-impl<F: FnMut(&Step) -> ControlFlow<()>> Cursor<F> {
+impl<F: FnMut(&StepEntries) -> ControlFlow<()>> Cursor<F> {
     fn push(&mut self, entry: Option<u32>, ends_row: bool) -> ControlFlow<()> {
         let (slot, per_lane) = ((self.slots % ENTRIES as u64) as usize, LANE_ENTRIES as usize);
         self.step.entries[slot] = entry;
@@ -72,7 +74,7 @@ impl<F: FnMut(&Step) -> ControlFlow<()>> Cursor<F> {
         self.slots += 1;
         if slot + 1 == ENTRIES {
             (self.take)(&self.step)?;
-            self.step = Step::EMPTY;
+            self.step = StepEntries::EMPTY;
         }
         ControlFlow::Continue(())
     }
@@ -87,7 +89,10 @@ pub(super) struct Windows([u32; WINDOWS as usize]);
 
 impl Windows {
     /// Those that cover its columns, if so few can. Each starts at the least column that is left.
-    pub(super) fn of<I: CsrIndex, V: CsrValue>(csr: &Csr<'_, I, V>, step: &Step) -> Option<Self> {
+    pub(super) fn of<I: CsrIndex, V: CsrValue>(
+        csr: &Csr<'_, I, V>,
+        step: &StepEntries,
+    ) -> Option<Self> {
         // No window ever reaches this.
         let columns =
             step.entries.map(|entry| entry.map_or(u32::MAX, |entry| csr.column(entry as usize)));
@@ -123,7 +128,7 @@ impl Windows {
 
 /// Whether every step has windows.
 pub(super) fn is_local<I: CsrIndex, V: CsrValue>(csr: &Csr<'_, I, V>) -> bool {
-    let has_windows = |step: &Step| {
+    let has_windows = |step: &StepEntries| {
         if Windows::of(csr, step).is_some() {
             ControlFlow::Continue(())
         } else {
@@ -131,5 +136,5 @@ pub(super) fn is_local<I: CsrIndex, V: CsrValue>(csr: &Csr<'_, I, V>) -> bool {
         }
     };
     csr.pattern().columns() <= (WINDOWS * WINDOW_WIDTH) as usize
-        || deal(csr, has_windows).is_continue()
+        || partition(csr, has_windows).is_continue()
 }

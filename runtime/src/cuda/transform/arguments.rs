@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUdeviceptr;
 
-use self::sealed::{Given, List, ListMut, One};
+use self::sealed::{List, ListMut, One, Value};
 use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
 use crate::{DType, Transform};
 
@@ -10,18 +10,18 @@ pub(super) mod sealed {
     use super::{Buffer, BufferMut, RawArgument, Transform};
 
     #[derive(Clone, Copy)]
-    pub enum Given<'a> {
+    pub enum Value<'a> {
         Buffer(&'a dyn Buffer),
         Output(usize),
         Number(RawArgument),
     }
 
     pub trait One {
-        fn given(&self) -> Given<'_>;
+        fn value(&self) -> Value<'_>;
     }
 
     pub trait List {
-        fn all(&self) -> [Option<Given<'_>>; Transform::MAX_PARAMETERS];
+        fn all(&self) -> [Option<Value<'_>>; Transform::MAX_PARAMETERS];
     }
 
     pub trait ListMut {
@@ -64,40 +64,31 @@ pub enum RawArgument {
 impl RawArgument {
     /// Its bits as a scalar of this type, if it is a number that the type can stand for.
     pub(super) fn bits(self, dtype: DType) -> Option<u64> {
-        let whole = match (self, dtype) {
-            (Self::Address(_) | Self::Table(..), _) => return None,
-            (Self::Float(number), DType::F32 | DType::F64) => return Some(dtype.bits_of(number)),
-            (Self::Integer(number), DType::F32) => return Some((number as f32).to_bits().into()),
-            (Self::Integer(number), DType::F64) => return Some((number as f64).to_bits()),
-            (Self::Float(number), _) => {
-                Some(number as i128).filter(|&whole| whole as f64 == number)?
-            }
-            (Self::Integer(number), _) => number.into(),
-        };
-        match dtype {
-            DType::I32 => i32::try_from(whole).ok().map(|whole| whole.cast_unsigned().into()),
-            _ => i64::try_from(whole).ok().map(i64::cast_unsigned),
+        match self {
+            Self::Address(_) | Self::Table(..) => None,
+            Self::Float(number) => dtype.bits_of_float(number),
+            Self::Integer(number) => dtype.bits_of_integer(number),
         }
     }
 }
 
 impl<B: Buffer> One for &B {
-    fn given(&self) -> Given<'_> {
-        Given::Buffer(*self)
+    fn value(&self) -> Value<'_> {
+        Value::Buffer(*self)
     }
 }
 
 impl One for InPlace {
-    fn given(&self) -> Given<'_> {
-        Given::Output(self.0)
+    fn value(&self) -> Value<'_> {
+        Value::Output(self.0)
     }
 }
 
 macro_rules! numbers {
     ($($type:ty => $variant:ident),*) => {$(
         impl One for $type {
-            fn given(&self) -> Given<'_> {
-                Given::Number(RawArgument::$variant((*self).into()))
+            fn value(&self) -> Value<'_> {
+                Value::Number(RawArgument::$variant((*self).into()))
             }
         }
     )*};
@@ -107,9 +98,9 @@ numbers!(f32 => Float, f64 => Float, i32 => Integer, u32 => Integer, i64 => Inte
 
 impl One for usize {
     /// Past the greatest i64, only a float can take it.
-    fn given(&self) -> Given<'_> {
+    fn value(&self) -> Value<'_> {
         let float = RawArgument::Float(*self as f64);
-        Given::Number(i64::try_from(*self).map_or(float, RawArgument::Integer))
+        Value::Number(i64::try_from(*self).map_or(float, RawArgument::Integer))
     }
 }
 
@@ -119,8 +110,8 @@ fn padded<T, const N: usize, const MOST: usize>(items: [T; N]) -> [Option<T>; MO
 }
 
 impl<A: One> List for A {
-    fn all(&self) -> [Option<Given<'_>>; Transform::MAX_PARAMETERS] {
-        padded([self.given()])
+    fn all(&self) -> [Option<Value<'_>>; Transform::MAX_PARAMETERS] {
+        padded([self.value()])
     }
 }
 
@@ -133,8 +124,8 @@ impl<B: BufferMut> ListMut for &mut B {
 macro_rules! lists {
     ($([$($item:ident $field:tt)*])*) => {$(
         impl<$($item: One),*> List for ($($item,)*) {
-            fn all(&self) -> [Option<Given<'_>>; Transform::MAX_PARAMETERS] {
-                padded([$(self.$field.given()),*])
+            fn all(&self) -> [Option<Value<'_>>; Transform::MAX_PARAMETERS] {
+                padded([$(self.$field.value()),*])
             }
         }
     )*};

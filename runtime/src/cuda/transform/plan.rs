@@ -6,14 +6,15 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::TransformArgs;
 
-use super::arguments::sealed::Given;
+use super::arguments::sealed::Value;
 use super::{Arguments, Outputs, RawArgument, TransformChoice};
 use crate::cuda::driver::launch::Launch;
 use crate::cuda::driver::module::Function;
 use crate::cuda::error::Doing;
+use crate::cuda::memory::buffer::sealed::BufferMut;
 use crate::cuda::memory::order;
-use crate::cuda::memory::span::{Need, Span};
-use crate::{Basis, Error, Estimate, Flaw, Parameter, Role, Transform, TransformKernel};
+use crate::cuda::memory::span::{BufferSpec, Span};
+use crate::{ArgumentError, Basis, Error, Estimate, Parameter, Role, Transform, TransformKernel};
 
 const OUTPUT_NAMES: [&str; Transform::MAX_OUTPUTS] =
     ["output 0", "output 1", "output 2", "output 3"];
@@ -102,38 +103,44 @@ impl TransformPlan {
         arguments: impl Arguments,
         mut outputs: impl Outputs,
     ) -> Result<(), Error> {
-        let (arguments, mut outputs) = (arguments.all(), outputs.all());
+        self.run_buffers(stream, arguments.all(), outputs.all())
+    }
+
+    /// It has no type parameters, so a program has one copy of it.
+    fn run_buffers(
+        &self,
+        stream: &CudaStream,
+        arguments: [Option<Value<'_>>; Transform::MAX_PARAMETERS],
+        mut outputs: [Option<&mut dyn BufferMut>; Transform::MAX_OUTPUTS],
+    ) -> Result<(), Error> {
+        let parameters = self.transform().parameters();
         let counts = [arguments.iter().flatten().count(), outputs.iter().flatten().count()];
         self.check_call(stream, counts)?;
-        for (need, output) in self.outputs().zip(outputs.iter().flatten()) {
-            need.check(&self.context, &**output)?;
+        for (spec, output) in self.outputs().zip(outputs.iter().flatten()) {
+            spec.check(&self.context, &**output)?;
         }
-        for (parameter, given) in
-            self.transform().parameters().iter().zip(arguments.iter().flatten())
-        {
-            let need = self.need(parameter);
-            match (parameter.role(), *given) {
-                (Role::Scalar, Given::Number(_)) => {}
-                (Role::Scalar, _) => need.refuse(Flaw::NotAScalar(need.dtype))?,
-                (_, Given::Number(_)) => need.refuse(Flaw::NotABuffer)?,
-                (_, Given::Buffer(input)) => need.check(&self.context, input)?,
-                (Role::PerItem, Given::Output(number)) => {
+        for (parameter, value) in parameters.iter().zip(arguments.iter().flatten()) {
+            let spec = self.spec(parameter);
+            match (parameter.role(), *value) {
+                (Role::Scalar, Value::Number(_)) => {}
+                (Role::Scalar, _) => spec.refuse(ArgumentError::NotAScalar(spec.dtype))?,
+                (_, Value::Number(_)) => spec.refuse(ArgumentError::NotABuffer)?,
+                (_, Value::Buffer(input)) => spec.check(&self.context, input)?,
+                (Role::PerItem, Value::Output(number)) => {
                     match outputs.iter().flatten().nth(number) {
-                        Some(output) => need.check(&self.context, &**output)?,
-                        None => need.refuse(Flaw::NoSuchOutput)?,
+                        Some(output) => spec.check(&self.context, &**output)?,
+                        None => spec.refuse(ArgumentError::NoSuchOutput)?,
                     }
                 }
-                (_, Given::Output(_)) => need.refuse(Flaw::NotPerItem)?,
+                (_, Value::Output(_)) => spec.refuse(ArgumentError::NotPerItem)?,
             }
         }
-        let homes = arguments.iter().filter_map(|given| match given {
-            Some(Given::Buffer(input)) => Some(input.home()),
-            _ => None,
+        let input_homes = arguments.iter().flatten().filter_map(|value| match value {
+            Value::Buffer(input) => Some(input.home()),
+            Value::Output(_) | Value::Number(_) => None,
         });
-        order::check_events(
-            stream,
-            homes.chain(outputs.iter().flatten().map(|output| output.home())),
-        )?;
+        let output_homes = outputs.iter().flatten().map(|output| output.home());
+        order::check_events(stream, input_homes.chain(output_homes))?;
 
         // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
         // that comes with it records this use, so the guards live until after the launch.
@@ -141,20 +148,23 @@ impl TransformPlan {
             outputs.each_mut().map(|output| output.as_mut().map(|output| output.write_on(stream)));
         let addresses =
             written.each_ref().map(|output| output.as_ref().map_or(0, |output| output.0));
-        let mut roles = self.transform().parameters().iter().map(Parameter::role);
-        let read = arguments.map(|given| (given, roles.next())).map(|(given, role)| match given {
-            Some(Given::Buffer(input)) => match (input.read_on(stream), role) {
-                ((address, guard), Some(Role::Table)) => {
-                    (RawArgument::Table(address, input.elements()), Some(guard))
+        let mut guards = [const { None }; Transform::MAX_PARAMETERS];
+        let mut raw = [RawArgument::Address(0); Transform::MAX_PARAMETERS];
+        for (index, value) in arguments.into_iter().flatten().enumerate() {
+            raw[index] = match value {
+                Value::Buffer(input) => {
+                    let address = guards[index].insert(input.read_on(stream)).0;
+                    if parameters[index].role() == Role::Table {
+                        RawArgument::Table(address, input.elements())
+                    } else {
+                        RawArgument::Address(address)
+                    }
                 }
-                ((address, guard), _) => (RawArgument::Address(address), Some(guard)),
-            },
-            Some(Given::Output(number)) => (RawArgument::Address(addresses[number]), None),
-            Some(Given::Number(number)) => (number, None),
-            None => (RawArgument::Address(0), None),
-        });
+                Value::Output(number) => RawArgument::Address(addresses[number]),
+                Value::Number(number) => number,
+            };
+        }
         stream.context().check_err().doing("wait for the operands")?;
-        let raw = read.each_ref().map(|argument| argument.0);
         // SAFETY: each buffer is cudarc's own, on this context, and has the type and length that the
         // transform needs. The outputs are borrowed exclusively, and the events order any later use.
         unsafe { self.run_raw(stream, &raw[..counts[0]], &addresses[..counts[1]]) }
@@ -214,21 +224,21 @@ impl TransformPlan {
         }
     }
 
-    fn need(&self, parameter: &Parameter) -> Need {
+    fn spec(&self, parameter: &Parameter) -> BufferSpec {
         let transform = self.transform();
-        Need {
+        BufferSpec {
             name: parameter.name(),
             dtype: transform.parameter_dtype(parameter),
             len: transform.parameter_len(parameter),
         }
     }
 
-    fn outputs(&self) -> impl Iterator<Item = Need> {
+    fn outputs(&self) -> impl Iterator<Item = BufferSpec> {
         let transform = self.transform();
-        let need = move |(number, name)| {
-            Some(Need { name, dtype: transform.output_dtype(number)?, len: transform.len() })
+        let spec = move |(number, name)| {
+            Some(BufferSpec { name, dtype: transform.output_dtype(number)?, len: transform.len() })
         };
-        OUTPUT_NAMES.into_iter().enumerate().map_while(need)
+        OUTPUT_NAMES.into_iter().enumerate().map_while(spec)
     }
 
     fn pack(
@@ -240,27 +250,28 @@ impl TransformPlan {
         let mut args = TransformArgs { len: transform.len() as u64, ..TransformArgs::default() };
         let mut spans = [None::<Span>; Transform::MAX_OUTPUTS + Transform::MAX_PARAMETERS];
         let (written, read) = spans.split_at_mut(Transform::MAX_OUTPUTS);
-        for (number, (need, &address)) in self.outputs().zip(outputs).enumerate() {
-            let span = need.at(address)?;
+        for (number, (spec, &address)) in self.outputs().zip(outputs).enumerate() {
+            let span = spec.at(address)?;
             written.iter().flatten().try_for_each(|&earlier| span.check_apart(earlier))?;
             (written[number], args.outputs[number]) = (Some(span), address);
         }
         for (number, (parameter, &argument)) in
             transform.parameters().iter().zip(arguments).enumerate()
         {
-            let (need, role) = (self.need(parameter), parameter.role());
+            let spec = self.spec(parameter);
+            let role = parameter.role();
             let span = match (role, argument) {
                 (Role::Scalar, _) => {
-                    let bits = argument.bits(need.dtype);
-                    args.parameters[number] =
-                        bits.map_or_else(|| need.refuse(Flaw::NotAScalar(need.dtype)), Ok)?;
+                    let bits = argument.bits(spec.dtype);
+                    args.parameters[number] = bits
+                        .map_or_else(|| spec.refuse(ArgumentError::NotAScalar(spec.dtype)), Ok)?;
                     continue;
                 }
                 (Role::Table, RawArgument::Table(address, len)) => {
-                    Need { len, ..need }.at(address)?
+                    BufferSpec { len, ..spec }.at(address)?
                 }
-                (_, RawArgument::Address(address)) if role != Role::Table => need.at(address)?,
-                _ => need.refuse(Flaw::NotABuffer)?,
+                (_, RawArgument::Address(address)) if role != Role::Table => spec.at(address)?,
+                _ => spec.refuse(ArgumentError::NotABuffer)?,
             };
             let is_in_place = |output: &&Span| role == Role::PerItem && output.coincides(span);
             written
@@ -268,24 +279,22 @@ impl TransformPlan {
                 .flatten()
                 .filter(|output| !is_in_place(output))
                 .try_for_each(|output| output.check_apart(span))?;
-            (args.parameters[number], args.lengths[number]) = (span.address, span.need.len as u64);
+            (args.parameters[number], args.lengths[number]) = (span.address, span.spec.len as u64);
             read[number] = matches!(role, Role::PerItem | Role::PerColumn).then_some(span);
         }
 
         let mut phases = spans
             .iter()
             .flatten()
-            .map(|span| (span.address / span.need.dtype.bytes() as u64) as u32);
+            .map(|span| (span.address / span.spec.dtype.bytes() as u64) as u32);
         // Tiles can be shifted to suit the first output. Rows start where they do.
         let first = if transform.has_rows() {
             transform.columns() as u32
         } else {
             phases.next().unwrap_or(0)
         };
-        let (vector, shift) = (
-            kernel.policy().vector,
-            if transform.has_rows() { 0 } else { first % kernel.alignment() },
-        );
+        let vector = kernel.policy().vector;
+        let shift = if transform.has_rows() { 0 } else { first % kernel.alignment() };
         let aligned = phases.chain([first]).all(|phase| phase % vector == shift % vector);
         Ok(TransformArgs {
             shift,

@@ -10,26 +10,22 @@ use tilebake_dispatch::internal::{
     GENERATOR, GpuKey, Selection, TuningRecord, Workload, write_file,
 };
 
-pub(crate) use self::stopwatch::Stopwatch;
-pub(crate) use self::tuning::TakesTurns;
-use self::tuning::{Contest, Turns};
+use self::tuning::{KernelTuning, SimulatedClock, Turns};
 use crate::{Basis, Error, Gemm, Gpu, Kernel, Plan, Split};
-
-/// Stands in for the GPU's clock: the microseconds that a launch of the kernel is said to take.
-type SimulatedClock = fn(&Kernel) -> f64;
 
 const DEFAULT_CANDIDATES: usize = 4;
 /// Each holds a few events of the driver's. Products beyond these go by the cost model.
-const MOST_CONTESTS: usize = 4096;
+const MAX_WORKLOADS: usize = 4096;
 
 /// Finds the fastest baked kernels on a GPU that nobody tuned for, from the calls that a program
 /// makes anyway.
 ///
 /// The runs of its plans take turns through the cost model's best few kernels, timed by events, until
-/// one has won. Products that differ only a little in m or the batch share a contest.
+/// one has won. Products that differ only a little in m or the batch are one workload, and
+/// share their timings.
 ///
 /// - Each run launches one kernel once and never waits, so beta = 1 and in-place updates stay right.
-/// - Until a contest is over, the last bits of a result can differ from run to run, unless the product
+/// - Until one has won, the last bits of a result can differ from run to run, unless the product
 ///   is batch-invariant.
 /// - A run on a stream that is being captured takes the winner, or else the model's first, untimed.
 ///
@@ -62,7 +58,7 @@ pub struct OnlineTuner {
     gpu: Gpu,
     candidates: usize,
     simulated_clock: Option<SimulatedClock>,
-    contests: RwLock<HashMap<Workload, Arc<Contest>>>,
+    tunings: RwLock<HashMap<Workload, Arc<KernelTuning>>>,
 }
 
 impl OnlineTuner {
@@ -72,11 +68,11 @@ impl OnlineTuner {
             gpu,
             candidates: DEFAULT_CANDIDATES,
             simulated_clock: None,
-            contests: RwLock::default(),
+            tunings: RwLock::default(),
         }
     }
 
-    /// Sets how many kernels enter each contest, at most. The default is 4; each has up to 7 turns.
+    /// Sets how many kernels are timed for each workload, at most. The default is 4; each has up to 7 turns.
     #[must_use]
     pub fn with_candidates(self, candidates: usize) -> Self {
         Self { candidates, ..self }
@@ -94,45 +90,46 @@ impl OnlineTuner {
         &self.gpu
     }
 
-    /// As [`Gpu::plan`], but the plan's runs take part in a contest, and then go to its winner. The
-    /// first plan of a contest compiles all its kernels.
+    /// As [`Gpu::plan`], but the plan's runs time the candidates, and then go to the winner. The
+    /// first plan of a workload compiles all its candidates.
     ///
-    /// There is no contest for a product that has a baked tuning entry, a forced split, a limit on
+    /// A product is not tuned if it has a baked tuning entry, a forced split, a limit on
     /// SMs, or a pitch that spoils the alignment of its rows.
     ///
     /// # Errors
     ///
     /// As for [`Gpu::plan`].
     pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
-        let (gpu, device) = (&self.gpu, &self.gpu.device());
+        let gpu = &self.gpu;
+        let device = &gpu.device();
         let first = gpu.set.table.select(device, &gemm)?;
         let workload = Workload::of(device, &gemm).filter(|_| first.basis == Basis::Modelled);
-        let contest = match workload {
-            Some(workload) => self.contest(workload, &gemm)?,
+        let tuning = match workload {
+            Some(workload) => self.tuning(workload, &gemm)?,
             None => None,
         };
-        // What suited the product that began the contest may not suit this one.
+        // What suited the product that came first may not suit this one.
         let runner = |kernel: &&'static Kernel| {
             let pick = Selection::forced(kernel, device, &gemm).ok()?;
             gpu.runner(Selection { basis: Basis::Modelled, ..pick }).ok()
         };
-        let turns = contest.and_then(|contest| {
-            let runners = contest.kernels().iter().map(runner).collect::<Option<_>>()?;
-            Some(Turns::new(contest, runners))
+        let turns = tuning.and_then(|tuning| {
+            let runners = tuning.kernels().iter().map(runner).collect::<Option<_>>()?;
+            Some(Turns::new(tuning, runners))
         });
         Ok(match turns {
-            Some(turns) => Plan::taking_turns(gpu.context(), gemm, Arc::new(turns)),
+            Some(turns) => Plan::with_alternatives(gpu.context(), gemm, Arc::new(turns)),
             None => Plan::new(gpu.context(), gemm, gpu.runner(first)?),
         })
     }
 
-    fn contest(&self, workload: Workload, gemm: &Gemm) -> Result<Option<Arc<Contest>>, Error> {
-        let contests = self.contests.read().unwrap_or_else(PoisonError::into_inner);
-        let known = contests.get(&workload).cloned();
-        if known.is_some() || contests.len() >= MOST_CONTESTS {
+    fn tuning(&self, workload: Workload, gemm: &Gemm) -> Result<Option<Arc<KernelTuning>>, Error> {
+        let tunings = self.tunings.read().unwrap_or_else(PoisonError::into_inner);
+        let known = tunings.get(&workload).cloned();
+        if known.is_some() || tunings.len() >= MAX_WORKLOADS {
             return Ok(known);
         }
-        drop(contests);
+        drop(tunings);
 
         let candidates = self.gpu.set.candidates(self.gpu.device(), *gemm)?.take(self.candidates);
         let compiled = candidates.filter(|choice| self.gpu.runner(choice.pick).is_ok());
@@ -140,34 +137,34 @@ impl OnlineTuner {
         if kernels.len() < 2 {
             return Ok(None);
         }
-        let contest = Contest::new(self.gpu.context(), kernels, self.simulated_clock)?;
-        let mut contests = self.contests.write().unwrap_or_else(PoisonError::into_inner);
-        Ok(Some(Arc::clone(contests.entry(workload).or_insert(Arc::new(contest)))))
+        let tuning = KernelTuning::new(self.gpu.context(), kernels, self.simulated_clock)?;
+        let mut tunings = self.tunings.write().unwrap_or_else(PoisonError::into_inner);
+        Ok(Some(Arc::clone(tunings.entry(workload).or_insert(Arc::new(tuning)))))
     }
 
-    /// How many contests are not over yet.
+    /// How many workloads are still being timed.
     pub fn unsettled(&self) -> usize {
-        self.contests().iter().filter(|(_, contest)| !contest.settle()).count()
+        self.tunings().iter().filter(|(_, tuning)| !tuning.settle()).count()
     }
 
     /// The text of a `tuning.toml` with the winners so far. `tilebake tune --merge` adds it to another.
     pub fn to_toml(&self) -> String {
         let gpu = GpuKey::of(&self.gpu.device().hardware());
         let name = self.gpu.context().name().unwrap_or_default();
-        let entry = |(workload, contest): (Workload, Arc<Contest>)| {
-            contest.settle();
+        let entry = |(workload, tuning): (Workload, Arc<KernelTuning>)| {
+            tuning.settle();
             Some(TuningRecord {
                 gpu,
                 gpu_name: name.as_str(),
                 workload,
-                kernel: *contest.kernels()[contest.winner()?].config(),
+                kernel: *tuning.kernels()[tuning.winner()?].config(),
                 split: Split::Auto,
                 generator: GENERATOR,
-                clock: contest.clock(),
+                clock: tuning.clock(),
                 microseconds: None,
             })
         };
-        let mut entries: Vec<_> = self.contests().into_iter().filter_map(entry).collect();
+        let mut entries: Vec<_> = self.tunings().into_iter().filter_map(entry).collect();
         TuningRecord::sort(&mut entries);
         let mut text = String::new();
         // A string takes all that is written to it.
@@ -175,8 +172,8 @@ impl OnlineTuner {
         text
     }
 
-    fn contests(&self) -> Vec<(Workload, Arc<Contest>)> {
-        let contests = self.contests.read().unwrap_or_else(PoisonError::into_inner);
-        contests.iter().map(|(workload, contest)| (*workload, Arc::clone(contest))).collect()
+    fn tunings(&self) -> Vec<(Workload, Arc<KernelTuning>)> {
+        let tunings = self.tunings.read().unwrap_or_else(PoisonError::into_inner);
+        tunings.iter().map(|(workload, tuning)| (*workload, Arc::clone(tuning))).collect()
     }
 }

@@ -13,7 +13,7 @@ use crate::cuda::error::Doing;
 const TIMING: &str = "time a launch";
 
 #[derive(Debug)]
-pub(crate) struct Stopwatch {
+pub(super) struct Stopwatch {
     start: CudaEvent,
     end: CudaEvent,
 }
@@ -24,7 +24,7 @@ impl Stopwatch {
         Ok(Self { start: event()?, end: event()? })
     }
 
-    pub(crate) fn start(&self, stream: &CudaStream) -> Result<(), Error> {
+    pub(super) fn start(&self, stream: &CudaStream) -> Result<(), Error> {
         self.start.record(stream).doing(TIMING)
     }
 
@@ -38,13 +38,12 @@ impl Stopwatch {
         self.end.context().bind_to_thread().doing(TIMING)?;
         let _relaxed = RelaxedCapture::begin();
         // SAFETY: the event lives as long as `self`.
-        match unsafe { sys::cuEventQuery(self.end.cu_event()) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(None),
-            status => {
-                status.result().doing(TIMING)?;
-                simulated.map_or_else(|| self.elapsed(), Ok).map(Some)
-            }
+        let status = unsafe { sys::cuEventQuery(self.end.cu_event()) };
+        if status == CUresult::CUDA_ERROR_NOT_READY {
+            return Ok(None);
         }
+        status.result().doing(TIMING)?;
+        simulated.map_or_else(|| self.elapsed(), Ok).map(Some)
     }
 
     /// cudarc's own method waits, and its bindings for CUDA 13 call a function that older drivers lack.

@@ -1,19 +1,21 @@
-//! A race between kernels, run by live calls that never wait for it.
+//! Timing a product's candidate kernels by live calls, which never wait for it.
 
-use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as NOT_CAPTURING;
 use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::{Clock, Lane, Race, Selection};
 
-use super::{SimulatedClock, Stopwatch};
-use crate::cuda::gemm::launch::Runner;
+use super::stopwatch::Stopwatch;
+use crate::cuda::gemm::launch::{Alternatives, Enqueue, Runner};
 use crate::{Error, Kernel};
 
-/// The kernels of one workload, the model's first at the head.
+/// Stands in for the GPU's clock: the microseconds that a launch of the kernel is said to take.
+pub(super) type SimulatedClock = fn(&Kernel) -> f64;
+
+/// The candidates for one workload, the model's first at the head.
 #[derive(Debug)]
-pub(super) struct Contest {
+pub(super) struct KernelTuning {
     kernels: Vec<&'static Kernel>,
     stopwatches: Vec<Stopwatch>,
     simulated_clock: Option<SimulatedClock>,
@@ -29,7 +31,7 @@ struct State {
     in_flight: Vec<Option<f64>>,
 }
 
-impl Contest {
+impl KernelTuning {
     pub(super) fn new(
         context: &Arc<CudaContext>,
         kernels: Vec<&'static Kernel>,
@@ -87,65 +89,47 @@ impl Contest {
     }
 }
 
-/// What a plan knows of a contest. Behind this, a program that never tunes links none of the tuner.
-pub(crate) trait TakesTurns: Send + Sync {
-    fn runners(&self) -> &[Runner];
-
-    /// The winner, or until there is one the model's first.
-    fn leader(&self) -> Runner;
-
-    /// Has exactly one runner enqueued, unless that fails: the one whose turn it is, or the leader.
-    fn take(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error>;
-}
-
-/// Enqueues a runner, straight after starting any stopwatch.
-pub(crate) type Enqueue<'a> = dyn FnMut(&Runner, Option<&Stopwatch>) -> Result<(), Error> + 'a;
-
-impl fmt::Debug for dyn TakesTurns {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.runners().fmt(f)
-    }
-}
-
-/// A contest's kernels, each made ready for one plan's product.
+/// A workload's candidates, each made ready for one plan's product.
 pub(super) struct Turns {
-    contest: Arc<Contest>,
+    tuning: Arc<KernelTuning>,
     runners: Vec<Runner>,
 }
 
 impl Turns {
-    pub(super) fn new(contest: Arc<Contest>, runners: Vec<Runner>) -> Self {
-        Self { contest, runners }
+    pub(super) fn new(tuning: Arc<KernelTuning>, runners: Vec<Runner>) -> Self {
+        Self { tuning, runners }
     }
 
     fn whose_turn(&self, state: &mut State) -> Option<usize> {
-        self.contest.collect(state);
-        if self.contest.outcome.get().is_some() { None } else { state.race.next_turn() }
+        self.tuning.collect(state);
+        if self.tuning.outcome.get().is_some() { None } else { state.race.next_turn() }
     }
 }
 
-impl TakesTurns for Turns {
-    fn runners(&self) -> &[Runner] {
+impl Alternatives for Turns {
+    fn all(&self) -> &[Runner] {
         &self.runners
     }
 
+    /// The winner, or until there is one the model's first.
     fn leader(&self) -> Runner {
-        let Some(winner) = self.contest.winner() else { return self.runners[0] };
+        let Some(winner) = self.tuning.winner() else { return self.runners[0] };
         let Runner { pick, function } = self.runners[winner];
-        Runner { pick: Selection { basis: self.contest.clock().basis(), ..pick }, function }
+        Runner { pick: Selection { basis: self.tuning.clock().basis(), ..pick }, function }
     }
 
-    fn take(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error> {
-        let contest = &*self.contest;
-        if contest.outcome.get().is_none()
+    /// The one whose turn it is, or else the leader.
+    fn run(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error> {
+        let tuning = &*self.tuning;
+        if tuning.outcome.get().is_none()
             && stream.capture_status() == Ok(NOT_CAPTURING)
             // Another thread's turn is no reason for this one to wait.
-            && let Ok(mut state) = contest.state.try_lock()
+            && let Ok(mut state) = tuning.state.try_lock()
             && let Some(entrant) = self.whose_turn(&mut state)
         {
-            let stopwatch = &contest.stopwatches[entrant];
-            match enqueue(&self.runners[entrant], Some(stopwatch)) {
-                // The products of a contest differ in size, so times count as multiples of a modelled one.
+            let stopwatch = &tuning.stopwatches[entrant];
+            match enqueue(&self.runners[entrant], &|| stopwatch.start(stream)) {
+                // The products of a workload differ in size, so times count as multiples of a modelled one.
                 Ok(()) if stopwatch.stop(stream).is_ok() => {
                     state.in_flight[entrant] = Some(self.runners[0].pick.estimate.microseconds());
                     return Ok(());
@@ -157,6 +141,6 @@ impl TakesTurns for Turns {
                 }
             }
         }
-        enqueue(&self.runners[contest.winner().unwrap_or(0)], None)
+        enqueue(&self.runners[tuning.winner().unwrap_or(0)], &|| Ok(()))
     }
 }

@@ -1,0 +1,60 @@
+//! The instruction sets that there are kernels for.
+
+use std::fmt;
+
+/// The instructions that the micro-kernels use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// Plain Rust, for any processor.
+    Portable,
+    /// x86-64 with AVX2, FMA and F16C.
+    Avx2,
+    /// Those, and AVX-512's F and VL.
+    Avx512,
+    /// AArch64's Advanced SIMD.
+    Neon,
+}
+
+impl Isa {
+    /// The best that this processor has.
+    pub(crate) fn detect() -> Self {
+        let present =
+            [Self::Avx512, Self::Avx2, Self::Neon].into_iter().find(|isa| isa.is_present());
+        present.unwrap_or(Self::Portable)
+    }
+
+    pub(crate) fn is_present(self) -> bool {
+        #[cfg(all(target_arch = "x86_64", target_pointer_width = "64"))]
+        let [has_avx2, has_avx512] = [
+            is_x86_feature_detected!("avx2")
+                && is_x86_feature_detected!("fma")
+                && is_x86_feature_detected!("f16c"),
+            is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vl"),
+        ];
+        #[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64")))]
+        let [has_avx2, has_avx512] = [false; 2];
+        match self {
+            Self::Portable => true,
+            Self::Avx2 => has_avx2,
+            Self::Avx512 => has_avx2 && has_avx512,
+            Self::Neon => cfg!(all(
+                target_arch = "aarch64",
+                target_pointer_width = "64",
+                target_endian = "little",
+                target_feature = "neon"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+            Self::Neon => "neon",
+        })
+    }
+}

@@ -1,0 +1,142 @@
+//! What a call gives for each operand, matched against what its product takes.
+
+use super::{CallError, Contents};
+use crate::{Epilogue, Gemm, Operand, Role, Scaling};
+
+/// What is given for one operand. `B` is a buffer or an address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Binding<B> {
+    Buffer(B),
+    Scalar(f64),
+}
+
+/// What a call gives, before it has been checked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bindings<B> {
+    /// All but the epilogue's parameters.
+    fixed: Operands<B>,
+    /// One more than an epilogue can take, so that if they run out, one of them is unknown.
+    named: [Option<(&'static str, Binding<B>)>; Epilogue::MAX_PARAMETERS + 1],
+}
+
+impl<B: Copy> Bindings<B> {
+    /// With nothing given.
+    pub const EMPTY: Self = Self { fixed: Operands([None; _]), named: [None; _] };
+
+    /// Gives an operand that is not one of the epilogue's parameters.
+    #[must_use]
+    pub const fn with(mut self, operand: Operand, buffer: B) -> Self {
+        self.fixed.set(operand, buffer);
+        self
+    }
+
+    /// Gives one of the epilogue's parameters. A name that is given again replaces its earlier value.
+    #[must_use]
+    pub fn with_named(mut self, name: &'static str, binding: Binding<B>) -> Self {
+        let is_free = |slot: &&mut Option<_>| slot.is_none_or(|(taken, _)| taken == name);
+        if let Some(slot) = self.named.iter_mut().find(is_free) {
+            *slot = Some((name, binding));
+        }
+        self
+    }
+
+    /// As [`Self::resolve`], and each buffer has the type and length of its operand. D is given apart,
+    /// since a call borrows it exclusively.
+    pub fn check(
+        &self,
+        gemm: &Gemm,
+        d: Contents,
+        contents: impl Fn(Operand, B) -> Contents,
+    ) -> Result<Operands<B>, CallError> {
+        let operands = self.resolve(gemm)?;
+        for operand in gemm.operands() {
+            if operand == Operand::D {
+                d.check(gemm, operand)?;
+            } else if let Some(buffer) = operands.buffer(operand) {
+                contents(operand, buffer).check(gemm, operand)?;
+            }
+        }
+        Ok(operands)
+    }
+
+    /// Everything that the product takes, and nothing else. Only C and D may be left out.
+    pub fn resolve(&self, gemm: &Gemm) -> Result<Operands<B>, CallError> {
+        let epilogue = gemm.epilogue();
+        let mut operands = self.fixed;
+        for &(name, binding) in self.named.iter().flatten() {
+            let Some(operand @ Operand::Extra(parameter)) = epilogue.operand(name) else {
+                return Err(CallError::UnknownOperand { name, epilogue });
+            };
+            let is_scalar = parameter.role() == Role::Scalar;
+            let suits = match binding {
+                Binding::Buffer(_) => !is_scalar,
+                Binding::Scalar(value) => {
+                    is_scalar && gemm.format(operand).dtype().bits_of_float(value).is_some()
+                }
+            };
+            if !suits {
+                return Err(CallError::WrongRole { operand });
+            }
+            operands.0[operand.index()] = Some(binding);
+        }
+        check_presence(gemm, &operands.0.each_ref().map(Option::is_some))?;
+        Ok(operands)
+    }
+}
+
+fn check_presence(gemm: &Gemm, is_given: &[bool; Operand::COUNT]) -> Result<(), CallError> {
+    let has = |operand: Operand| is_given[operand.index()];
+    let expect = |operand, is_wanted| match (has(operand), is_wanted) {
+        (false, true) => Err(CallError::MissingOperand { operand }),
+        (true, false) => Err(CallError::NeedlessOperand { operand }),
+        (true, true) | (false, false) => Ok(()),
+    };
+    expect(Operand::SecondB, gemm.epilogue().products() > 1)?;
+    expect(Operand::RowIndices, gemm.indexed_rows().is_some())?;
+    for parameter in gemm.epilogue().parameters() {
+        expect(Operand::Extra(parameter), true)?;
+    }
+    let scaling = gemm.scaling();
+    for (operand, scales) in [
+        (Operand::A, Operand::ScaleA),
+        (Operand::B, Operand::ScaleB),
+        (Operand::SecondB, Operand::SecondScaleB),
+    ] {
+        if has(operand) && has(scales) == (scaling == Scaling::None) {
+            return Err(CallError::Scales { operand, scaling });
+        }
+    }
+    Ok(())
+}
+
+/// A binding for each operand of a product, by [`Operand::index`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operands<B>([Option<Binding<B>>; Operand::COUNT]);
+
+impl<B: Copy> Operands<B> {
+    /// What was given for this operand.
+    pub const fn get(&self, operand: Operand) -> Option<Binding<B>> {
+        self.0[operand.index()]
+    }
+
+    /// The same, if it is a buffer.
+    pub const fn buffer(&self, operand: Operand) -> Option<B> {
+        if let Some(Binding::Buffer(buffer)) = self.get(operand) { Some(buffer) } else { None }
+    }
+
+    /// Gives an operand this buffer.
+    pub const fn set(&mut self, operand: Operand, buffer: B) {
+        self.0[operand.index()] = Some(Binding::Buffer(buffer));
+    }
+
+    /// Replaces each buffer, such as by its address. `convert` also takes the operand's index.
+    pub fn map<C>(&self, mut convert: impl FnMut(usize, B) -> C) -> Operands<C> {
+        Operands(core::array::from_fn(|index| {
+            self.0[index].map(|binding| match binding {
+                Binding::Buffer(buffer) => Binding::Buffer(convert(index, buffer)),
+                Binding::Scalar(value) => Binding::Scalar(value),
+            })
+        }))
+    }
+}
