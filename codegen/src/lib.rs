@@ -7,42 +7,36 @@
 //!
 //! The crate then takes the kernels in with `mod kernels { tilebake::include_kernels!(); }`.
 
+mod bake;
 #[cfg(feature = "cpu")]
 mod cpu;
-mod cubin;
-mod epilogue;
 mod expression;
 mod manifest;
+mod operation;
 mod ops;
 mod ptx;
-mod script;
-mod set;
 mod spelling;
-mod streaming;
-mod sweep;
-mod table;
 mod tiles;
-mod tuned;
 
 use std::fmt;
 
-pub use script::{bake, bake_ptx};
-
-use set::KernelSet;
+pub use bake::script::{bake, bake_ptx};
 
 /// For the attribute and the command line. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cubin::Ptxas;
-    pub use crate::manifest::{
-        Diagnostic, Family, Field, Node, Place, Record, TaskRecord, Tuning, Value, Winner,
-        parse_blueprint, parse_epilogue, parse_kernel, parse_problem, parse_task, read, read_text,
-        read_untuned,
-    };
-    pub use crate::set::KernelSet;
-    pub use crate::streaming::{Blueprint, Entrant, Kind, Leaked, Task};
-    pub use crate::sweep::{Contender, Sweep, leak_config};
-    pub use crate::table::reroot;
+    pub use crate::bake::cubin::Ptxas;
+    pub use crate::bake::operations::operation_names;
+    pub use crate::bake::record::{Record, Winner, parse_config, parse_workload};
+    pub use crate::bake::set::{KernelSet, read, read_untuned, reroot};
+    pub use crate::bake::table::leak_kernel;
+    pub use crate::bake::tuning::Tuning;
+    pub use crate::manifest::file::read_text;
+    pub use crate::manifest::{Attribute, Diagnostic, Field, Node, Place, Value};
+    pub use crate::operation::{Candidate, Declared, Operation, Resources};
+    pub use crate::ops::gemm::parse_epilogue;
+    pub use crate::ops::spmv::{SpmvConfig, SpmvWorkload};
+    pub use crate::ops::transform::{TransformConfig, TransformWorkload};
 }
 
 /// A manifest or tuning file that cannot be baked. The text has the file, line and column.

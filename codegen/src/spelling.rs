@@ -27,6 +27,12 @@ pub(crate) fn unknown(kind: &str, word: &str, known: &[&str]) -> String {
     format!("unknown {kind} `{}`;{guess} {choices} {}", word.escape_debug(), known.join(", "))
 }
 
+/// Such as `a, b or c`.
+pub(crate) fn either(choices: impl Iterator<Item = String>) -> String {
+    let list = choices.collect::<Vec<_>>().join(", ");
+    list.rsplit_once(", ").map_or(list.clone(), |(others, last)| format!("{others} or {last}"))
+}
+
 /// A word that is only cut short counts as one slip.
 fn distance(word: &str, candidate: &str) -> usize {
     let slips = strsim::damerau_levenshtein(word, candidate);

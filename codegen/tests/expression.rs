@@ -3,14 +3,14 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tilebake_build::internal::KernelSet;
-use tilebake_dispatch::{DType, Epilogue, Role};
+use tilebake_dispatch::{DType, Epilogue, Gemm, Role};
 
 fn declare(keys: &str, epilogue: &str) -> Result<Epilogue, String> {
     let manifest = format!(
         "arch = 'sm80'\n[[gemm]]\nepilogue = '''{epilogue}'''\nlayouts = 'nt'\ntiles = '16x8x32'\n{keys}"
     );
     let set = KernelSet::from_toml(&manifest, "k").map_err(|error| error.to_string())?;
-    Ok(set.leak_kernels()[0].epilogue())
+    Ok(set.leak::<Gemm>().kernels[0].epilogue())
 }
 
 fn epilogue(text: &str) -> Epilogue {

@@ -2,20 +2,14 @@
 
 mod driver;
 
-use tilebake_build::internal::{Family, Field, KernelSet, Node, Place, Value};
+use tilebake_build::internal::{Attribute, KernelSet};
 
 pub use driver::load;
 
 /// One entry, as an attribute with these keys and strings declares it.
-pub fn declare(family: Family, keys: &[(&str, &str)]) -> Option<KernelSet> {
-    let place = Place(0);
-    let field = |&(key, text): &(&str, &str)| Field {
-        key: key.to_owned(),
-        place,
-        node: Node { place, value: Value::Text(text.to_owned()) },
-    };
-    let fields: Vec<_> = keys.iter().filter(|(_, text)| !text.is_empty()).map(field).collect();
-    KernelSet::from_fields(family, &fields, place).ok()
+pub fn declare(operation: &'static str, keys: &[(&str, &str)]) -> Option<KernelSet> {
+    let given: Vec<_> = keys.iter().copied().filter(|(_, text)| !text.is_empty()).collect();
+    KernelSet::from_attributes(&[Attribute::of_texts(operation, &given)]).ok()
 }
 
 /// Generates a set's first kernel, which an H100 must load, and all of its code for the CPU.

@@ -2,7 +2,6 @@
 
 #![no_main]
 
-use tilebake_build::internal::Family;
 use tilebake_fuzz::{declare, generate};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -10,10 +9,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let product = |arch, text| {
             let tile = if arch == "cpu" { "" } else { "16x8x32" };
             let keys = [("arch", arch), ("dtype", input), ("layouts", "nt"), ("tiles", tile)];
-            declare(Family::Gemm, &[&keys[..], &[("epilogue", text)]].concat())
+            declare("gemm", &[&keys[..], &[("epilogue", text)]].concat())
         };
         let transform = |dtype| {
-            declare(Family::Transform, &[("arch", "sm90"), ("dtype", dtype), ("expression", text)])
+            declare("transform", &[("arch", "sm90"), ("dtype", dtype), ("expression", text)])
         };
         if let Some(set) = product("sm90", text).filter(|_| !text.is_empty()) {
             generate(&set);

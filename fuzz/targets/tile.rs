@@ -2,7 +2,6 @@
 
 #![no_main]
 
-use tilebake_build::internal::Family;
 use tilebake_fuzz::{declare, generate};
 
 /// An empty value leaves its key out.
@@ -30,6 +29,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             (key, values[usize::from(choice.wrapping_sub(b'0')) % values.len()])
         });
         let keys: Vec<_> = chosen.chain([("tiles", tile)]).collect();
-        declare(Family::Gemm, &keys).inspect(generate);
+        declare("gemm", &keys).inspect(generate);
     }
 });

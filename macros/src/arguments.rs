@@ -5,43 +5,43 @@ use syn::buffer::Cursor;
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, Result, Token, braced, bracketed, token};
-use tilebake_build::internal::{Family, Field, Node, Place, Value};
+use tilebake_build::internal::{Attribute, Field, Node, Place, Value};
 
-/// One attribute: its kind, its arguments, and where it stands as a whole.
-pub(crate) type Declaration = (Family, TokenStream, Span);
+/// One attribute: its operation, its arguments, and where it stands as a whole.
+pub(crate) type Declaration = (&'static str, TokenStream, Span);
 
 /// The `key = value` pairs of each attribute of a module. Each [`Place`] in them is the index of a span.
 pub(crate) struct Arguments {
-    attributes: Vec<(Family, Vec<Field>, Place)>,
+    attributes: Vec<Attribute>,
     spans: Vec<Span>,
 }
 
 impl Arguments {
     pub(crate) fn parse(declarations: Vec<Declaration>) -> Result<Self> {
         let mut own = Self { attributes: Vec::new(), spans: Vec::new() };
-        for (family, tokens, span) in declarations {
+        for (operation, tokens, span) in declarations {
             let place = own.place(span);
             let fields = |input: ParseStream<'_>| {
                 separated(input, |input| own.field(input, Self::list_or_item))
             };
             let fields = fields.parse2(tokens)?;
-            own.attributes.push((family, fields, place));
+            own.attributes.push(Attribute { operation, fields, place });
         }
         Ok(own)
     }
 
-    pub(crate) fn attributes(&self) -> Vec<(Family, &[Field], Place)> {
-        self.attributes.iter().map(|(family, fields, place)| (*family, &**fields, *place)).collect()
+    pub(crate) fn attributes(&self) -> &[Attribute] {
+        &self.attributes
     }
 
     /// Those of all the attributes.
     pub(crate) fn fields(&self) -> impl Iterator<Item = &Field> {
-        self.attributes.iter().flat_map(|(_, fields, _)| fields)
+        self.attributes.iter().flat_map(|attribute| &attribute.fields)
     }
 
     /// Takes a key out of each attribute that has it.
     pub(crate) fn take(&mut self, key: &str) -> Vec<Field> {
-        let all = self.attributes.iter_mut().map(|(_, fields, _)| fields);
+        let all = self.attributes.iter_mut().map(|attribute| &mut attribute.fields);
         all.flat_map(|fields| fields.extract_if(.., |field| field.key == key)).collect()
     }
 
@@ -81,7 +81,9 @@ impl Arguments {
 
     /// Its tokens as they are, up to the first comma after its parameters. The generator parses them.
     fn closure(&mut self, input: ParseStream<'_>) -> Result<Node> {
-        let (place, mut tokens, mut bars) = (self.place(input.span()), TokenStream::new(), 0);
+        let place = self.place(input.span());
+        let mut tokens = TokenStream::new();
+        let mut bars = 0;
         while !input.is_empty() && (bars == 1 || !input.peek(Token![,])) {
             let token: TokenTree = input.parse()?;
             bars +=

@@ -13,7 +13,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Result};
-use tilebake_build::internal::{self, Family, Field, KernelSet, Value};
+use tilebake_build::internal::{self, Field, KernelSet, Value};
 
 use crate::arguments::{Arguments, Declaration};
 use crate::module::Module;
@@ -26,7 +26,7 @@ use crate::module::Module;
 /// With the first, `tuning = "tuning.toml"` bakes the results of `tilebake tune`. A file is looked
 /// for from the crate's `Cargo.toml`, and then from the source file.
 ///
-/// A module can have several of these attributes, and of the other two. They give it one set.
+/// A module can have several of these attributes, and of those of other operations. They give it one set.
 ///
 /// A crate that has tilebake only through another, and has imported this attribute by name, adds the
 /// path to it: `crate = "engine::tilebake"`.
@@ -35,7 +35,7 @@ pub fn gemm_kernels(
     arguments: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    expand(Family::Gemm, arguments.into(), item.into()).into()
+    expand("gemm", arguments.into(), item.into()).into()
 }
 
 /// Bakes the kernels of a sparse matrix-vector product into a module, which gains `SET`, `select_spmv`
@@ -48,7 +48,7 @@ pub fn spmv_kernels(
     arguments: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    expand(Family::Spmv, arguments.into(), item.into()).into()
+    expand("spmv", arguments.into(), item.into()).into()
 }
 
 /// Bakes the kernels of an elementwise transform into a module, which gains `SET`, `select_transform`
@@ -62,13 +62,14 @@ pub fn transform_kernels(
     arguments: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    expand(Family::Transform, arguments.into(), item.into()).into()
+    expand("transform", arguments.into(), item.into()).into()
 }
 
-fn expand(family: Family, arguments: TokenStream, item: TokenStream) -> TokenStream {
-    match (|input: ParseStream<'_>| Module::parse(family, input)).parse2(item.clone()) {
+/// `operation` is the attribute's name without `_kernels`.
+fn expand(operation: &'static str, arguments: TokenStream, item: TokenStream) -> TokenStream {
+    match (|input: ParseStream<'_>| Module::parse(operation, input)).parse2(item.clone()) {
         Ok(mut module) => {
-            let mut declarations = vec![(family, arguments, Span::call_site())];
+            let mut declarations = vec![(operation, arguments, Span::call_site())];
             declarations.extend(module.take_declarations());
             module.with_items(fill(declarations))
         }
@@ -96,7 +97,7 @@ fn bake(arguments: Arguments, root: &str) -> Result<TokenStream> {
     if let Some(manifest) = arguments.fields().find(|field| field.key == "manifest") {
         return bake_manifest(&arguments, manifest, root);
     }
-    let mut set = KernelSet::from_attributes(&arguments.attributes()).map_err(|mistake| {
+    let mut set = KernelSet::from_attributes(arguments.attributes()).map_err(|mistake| {
         mistake
             .on_tokens
             .unwrap_or_else(|| Error::new(arguments.span(mistake.place), mistake.message))

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::parse::ParseStream;
 use syn::{Attribute, Error, Ident, Meta, Path, Result, Token, Visibility, braced, token};
-use tilebake_build::internal::Family;
+use tilebake_build::internal::operation_names;
 
 use crate::arguments::Declaration;
 
@@ -35,20 +35,21 @@ impl Module {
         self.attributes.retain(|attribute| {
             let Meta::List(list) = &attribute.meta else { return true };
             let Some(last) = list.path.segments.last() else { return true };
-            let is_named = |family: &Family| last.ident == format!("{}_kernels", family.name());
-            let Some(family) = Family::ALL.into_iter().find(is_named) else { return true };
-            declarations.push((family, list.tokens.clone(), last.ident.span()));
+            let is_named = |operation: &&str| last.ident == format!("{operation}_kernels");
+            let Some(operation) = operation_names().find(is_named) else { return true };
+            declarations.push((operation, list.tokens.clone(), last.ident.span()));
             self.taken.push(list.path.clone());
             false
         });
         declarations
     }
 
-    pub(crate) fn parse(family: Family, input: ParseStream<'_>) -> Result<Self> {
-        let (attributes, visibility) = (Attribute::parse_outer(input)?, input.parse()?);
+    pub(crate) fn parse(operation: &str, input: ParseStream<'_>) -> Result<Self> {
+        let attributes = Attribute::parse_outer(input)?;
+        let visibility = input.parse()?;
         if !(input.peek(Token![mod]) && input.peek3(token::Brace)) {
             let message =
-                format!("`{}_kernels` fills a module; put it on `mod kernels {{}}`", family.name());
+                format!("`{operation}_kernels` fills a module; put it on `mod kernels {{}}`");
             return Err(Error::new(input.span(), message));
         }
         input.parse::<Token![mod]>()?;

@@ -24,15 +24,13 @@ pub(crate) fn given(arguments: &mut Arguments) -> Result<Option<String>> {
             ));
         }
     };
-    match &node.value {
-        Value::Text(path) if Path::parse_mod_style.parse_str(path).is_ok() => {
-            Ok(Some(path.clone()))
-        }
-        _ => {
-            let message = "expected the path of tilebake, such as \"engine::tilebake\"";
-            Err(Error::new(arguments.span(node.place), message))
-        }
+    if let Value::Text(path) = &node.value
+        && Path::parse_mod_style.parse_str(path).is_ok()
+    {
+        return Ok(Some(path.clone()));
     }
+    let message = "expected the path of tilebake, such as \"engine::tilebake\"";
+    Err(Error::new(arguments.span(node.place), message))
 }
 
 /// The name in the crate's Cargo.toml, or else the path by which it has called the attribute.

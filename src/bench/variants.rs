@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use tilebake::__private::Code;
-use tilebake::{Arch, Choice, Device, Kernel, Split};
-use tilebake_build::internal::{leak_config, parse_kernel};
+use tilebake::{Arch, Choice, Device, Gemm, Kernel, Split};
+use tilebake_build::internal::{leak_kernel, parse_config};
 use tilebake_dispatch::internal::{GemmConfig, Quoted, Shape as Sizes, Workload};
 
 use crate::files;
@@ -147,11 +147,12 @@ impl Variants {
         let given = setting.iter().copied().filter(|(key, _)| !["parts", "shape"].contains(key));
         let pairs = given.chain(defaults.into_iter().filter(|&(key, _)| value(key).is_none()));
         let table = Vec::from_iter(pairs.map(|(key, value)| format!("{key} = {}", Quoted(value))));
-        let config = parse_kernel(&format!("{{ {} }}", table.join(", ")), workload)?;
+        let config = parse_config::<Gemm>(&format!("{{ {} }}", table.join(", ")), workload)?;
         let config = GemmConfig { shape, ..config };
 
         let label = Vec::from_iter(setting.iter().map(|(key, value)| format!("{key}={value}")));
-        let kernel = *self.generated.entry(config.id()).or_insert_with(|| leak_config(config));
+        let kernel =
+            *self.generated.entry(config.id()).or_insert_with(|| leak_kernel::<Gemm>(config));
         Ok(Variant { label: label.join(" "), kernel, split })
     }
 }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use sha2::{Digest, Sha256};
-use tilebake::Device;
-use tilebake_build::internal::{Family, KernelSet, Sweep, Task, Tuning, read_untuned};
+use tilebake::{Device, Gemm, Spmv, Transform};
+use tilebake_build::internal::{KernelSet, Tuning, operation_names, read_untuned};
 use tilebake_dispatch::internal::Workload;
 
 use crate::kernels::Epilogues;
@@ -17,7 +17,7 @@ use crate::shapes::{self, Shape};
 use crate::sparse::generate::Structure;
 use crate::target::DeviceName;
 use crate::tune::log::Trial;
-use crate::tune::problem::{MatrixSource, Problem};
+use crate::tune::problem::{MatrixSource, Problem, Task};
 use crate::tune::store::Store;
 use crate::tune::{SimulatedClock, Tuner, workload_of};
 
@@ -37,8 +37,8 @@ pub(super) struct Tune {
     #[arg(long, value_name = "ENTRIES", value_parser = clap::value_parser!(u32).range(1..1 << 30))]
     generated: Option<u32>,
     /// Tune one kind of entry: gemm, spmv or transform
-    #[arg(long, value_name = "KIND", value_parser = parse_family)]
-    only: Option<Family>,
+    #[arg(long, value_name = "KIND", value_parser = parse_operation)]
+    only: Option<&'static str>,
     /// Stop after this long, such as 90s, 8m or 2h; the same command goes on from there
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     budget: Option<Duration>,
@@ -89,10 +89,9 @@ fn parse_count(text: &str) -> Result<usize> {
     count.filter(|&count| count > 0).context("write a whole number from 1, or `all`")
 }
 
-fn parse_family(text: &str) -> Result<Family> {
-    Family::ALL
-        .into_iter()
-        .find(|family| family.name().eq_ignore_ascii_case(text))
+fn parse_operation(text: &str) -> Result<&'static str> {
+    operation_names()
+        .find(|operation| operation.eq_ignore_ascii_case(text))
         .context("write gemm, spmv or transform")
 }
 
@@ -117,10 +116,11 @@ impl Tune {
             return self.merge_into(&store, out);
         }
 
-        let (sweep, epilogues) = (Sweep::new(&set), Epilogues::of(&set));
+        let epilogues = Epilogues::of(&set);
         let list = self.shapes.as_deref().map(|path| shapes::read_with(path, &epilogues));
         let list = list.transpose()?;
-        let declared = if self.wants(Family::Gemm) { sweep.workloads() } else { Vec::new() };
+        let declared =
+            if self.wants("gemm") { set.declared::<Gemm>().workloads() } else { Vec::new() };
         let (tasks, is_baked) = (self.tasks(&set)?, set.tuning_file().is_some());
         ensure!(
             list.is_some() || !declared.is_empty() || !tasks.is_empty(),
@@ -136,7 +136,6 @@ impl Tune {
         });
         let tuner = Tuner {
             set,
-            sweep,
             worker_arguments: ["tune-worker".to_owned()].into_iter().chain(device).collect(),
             store,
             measurements: self.measurements.clone().unwrap_or_else(default_folder),
@@ -173,10 +172,11 @@ impl Tune {
     /// Those of transforms and SpMV, which no device has a say in.
     fn tasks(&self, set: &KernelSet) -> Result<Vec<Problem>> {
         let mut tasks: Vec<_> = set
-            .transform_tasks()
+            .declared::<Transform>()
+            .workloads()
             .into_iter()
-            .filter(|_| self.wants(Family::Transform))
-            .map(|task| Problem::Task(task, None))
+            .filter(|_| self.wants("transform"))
+            .map(|task| Problem::Task(Task::Transform(task.0), None))
             .collect();
         let generated = self.generated.iter().flat_map(|&entries| {
             (0..Structure::ALL.len())
@@ -184,13 +184,13 @@ impl Tune {
         });
         let sources: Vec<_> =
             self.matrix.iter().cloned().map(MatrixSource::File).chain(generated).collect();
-        let types = set.spmv_types();
+        let types = Vec::from_iter(set.declared::<Spmv>().configs().map(|config| config.spmv));
         ensure!(
             sources.is_empty() || !types.is_empty(),
             "`{}` has no `[[spmv]]` to tune on a matrix",
             self.manifest.display()
         );
-        for source in sources.into_iter().filter(|_| self.wants(Family::Spmv)) {
+        for source in sources.into_iter().filter(|_| self.wants("spmv")) {
             let pattern = source.pattern()?;
             tasks.extend(
                 types
@@ -200,14 +200,20 @@ impl Tune {
         }
         // One entry serves them all, so the first stands for the rest.
         let mut seen = HashSet::new();
-        tasks.retain(
-            |problem| !matches!(problem, Problem::Task(task, _) if !seen.insert(task.key())),
-        );
+        tasks.retain(|problem| match *problem {
+            Problem::Task(Task::Transform(own), _) => {
+                seen.insert((own.source(), own.dtype(), own.class()))
+            }
+            Problem::Task(Task::Spmv(own, pattern), _) => {
+                seen.insert((own.storage().name(), own.compute(), pattern.class()))
+            }
+            Problem::Product(_) => true,
+        });
         Ok(tasks)
     }
 
-    fn wants(&self, family: Family) -> bool {
-        self.only.or(self.shapes.as_ref().map(|_| Family::Gemm)).is_none_or(|only| only == family)
+    fn wants(&self, operation: &str) -> bool {
+        self.only.or(self.shapes.as_ref().map(|_| "gemm")).is_none_or(|only| only == operation)
     }
 
     fn shard_of(&self, all: impl Iterator<Item = Problem>) -> Vec<Problem> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use tilebake::Epilogue;
+use tilebake::{Epilogue, Gemm};
 use tilebake_build::internal::{KernelSet, parse_epilogue};
 
 use crate::stock;
@@ -26,7 +26,8 @@ impl Epilogues {
 
     /// Only those that a manifest declares.
     pub fn of(manifest: &KernelSet) -> Self {
-        let signatures = manifest.gpu_signatures().chain(manifest.cpu_signatures().iter().copied());
+        let gemms = manifest.declared::<Gemm>();
+        let signatures = gemms.configs().map(|config| &config.signature).chain(gemms.cpu_configs());
         let declared = signatures.map(|signature| signature.epilogue).chain([Epilogue::NONE]);
         Self { declared: declared.collect(), is_open: false }
     }

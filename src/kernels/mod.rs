@@ -10,8 +10,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tilebake::{Choice, Device, Gemm, KernelSet, Mismatch, SelectError};
-use tilebake_build::internal::{self as build, Sweep};
+use tilebake::{Choice, Device, Gemm, KernelSet, Mismatch, SelectError, Spmv, Transform};
+use tilebake_build::internal as build;
 use tilebake_dispatch::internal::{Signature, Workload};
 
 pub use self::epilogues::Epilogues;
@@ -109,10 +109,13 @@ impl Kernels {
     pub fn declared_shapes(&self) -> Vec<Shape> {
         let Some(Manifest { plans, .. }) = &self.manifest else { return Vec::new() };
         let row = |workload: Workload| {
-            let (gemm, entry) = (workload.largest(), plans.entry_of(workload).unwrap_or_default());
+            let (gemm, entry) = (
+                workload.largest(),
+                plans.declared::<Gemm>().entry_of(workload).unwrap_or_default(),
+            );
             Shape::new(entry.to_owned(), format!("{entry}: {gemm}"), gemm)
         };
-        Sweep::new(plans).workloads().into_iter().map(row).collect()
+        plans.declared::<Gemm>().workloads().into_iter().map(row).collect()
     }
 
     /// The message for a `--kernel` that matches nothing.
@@ -130,14 +133,18 @@ impl Kernels {
             plans
                 .needs_a_script()
                 .map(|_| "Only build.rs assembles `cubins`, so this runs the PTX."),
-            plans.cpu_signatures().first().map(|_| "The kernels for the CPU need --device cpu."),
+            plans
+                .declared::<Gemm>()
+                .cpu_configs()
+                .first()
+                .map(|_| "The kernels for the CPU need --device cpu."),
         ];
         remarks.into_iter().flatten().collect()
     }
 
     pub fn cpu_signatures(&self) -> Vec<Signature> {
         match &self.manifest {
-            Some(Manifest { plans, .. }) => plans.cpu_signatures().to_vec(),
+            Some(Manifest { plans, .. }) => plans.declared::<Gemm>().cpu_configs().to_vec(),
             None => tilebake::cpu::__private::signatures(&stock::CPU_SET).collect(),
         }
     }
@@ -151,7 +158,16 @@ impl Kernels {
             (gemm.dtype(), gemm.output(), layout, gemm.epilogue(), is_indexed)
         };
         let suits = |own: Signature| kind(own.product([1; 3])) == kind(gemm);
-        if !self.manifest.as_ref()?.plans.cpu_signatures().iter().copied().any(suits) {
+        if !self
+            .manifest
+            .as_ref()?
+            .plans
+            .declared::<Gemm>()
+            .cpu_configs()
+            .iter()
+            .copied()
+            .any(suits)
+        {
             return Some(format!("{self} declares no kernel for {gemm} on the CPU"));
         }
         let reason =
@@ -177,6 +193,6 @@ fn is_hopeless(error: &SelectError) -> bool {
 
 /// Generates every kernel for a GPU, as if it had been baked into this process.
 fn leak(plans: &build::KernelSet) -> KernelSet {
-    KernelSet::__from_table(plans.leak_table())
-        .__with_shelves(plans.leak_transforms(), plans.leak_spmvs())
+    KernelSet::__from_table(plans.leak::<Gemm>())
+        .__with_shelves(plans.leak::<Transform>(), plans.leak::<Spmv>())
 }

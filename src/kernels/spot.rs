@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
 use tilebake::{Arch, DType, Device, Gemm, KernelSet, Math, Scaling};
-use tilebake_build::internal::{self as build, Family, Field, Node, Place, Value};
+use tilebake_build::internal::{self as build, Attribute};
 
 /// The name of the entry, with which those of its kernels start.
 const NAME: &str = "spot";
@@ -24,11 +24,7 @@ pub(super) fn bake(device: Device, gemm: Gemm) -> Result<Option<KernelSet>> {
     if let Some(&(_, set)) = baked.iter().find(|(earlier, _)| *earlier == entry) {
         return Ok(Some(set));
     }
-    let place = Place(0);
-    let fields = entry.map(|(key, text)| {
-        Field::new(key, place, Node { place, value: Value::Text(text.to_owned()) })
-    });
-    let plans = build::KernelSet::from_fields(Family::Gemm, &fields, place)
+    let plans = build::KernelSet::from_attributes(&[Attribute::of_texts("gemm", &entry)])
         .map_err(|mistake| anyhow!("no kernel can be baked for {gemm}: {}", mistake.message))?;
     let set = super::leak(&plans);
     baked.push((entry, set));

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tilebake::{Device, Estimate, Gemm};
-use tilebake_build::internal::parse_kernel;
+use tilebake_build::internal::parse_config;
 use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, estimate_launch};
 
 use crate::tune::log::{Log, Trial};
@@ -91,7 +91,7 @@ impl Contest {
         let gemm = workload.largest();
         let launch = |trial: &Trial| {
             let (config, partition) =
-                (parse_kernel(&trial.kernel, &workload).ok()?, trial.partition());
+                (parse_config::<Gemm>(&trial.kernel, &workload).ok()?, trial.partition());
             estimate_launch(&Constants::CURRENT, (&config, partition), &device, &gemm)?;
             Some(Launch {
                 config,

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use cudarc::driver::{CudaGraph, CudaSlice, CudaStream, DevicePtr};
 use tilebake::{
-    Csr, DType, Gpu, KernelSet, Parameter, RawArgument, Role, SpmvKernel, SpmvPlan, Transform,
-    TransformKernel, Workspace,
+    Csr, DType, Gpu, KernelSet, Parameter, RawArgument, Role, Spmv, SpmvKernel, SpmvPlan,
+    Transform, TransformKernel, Workspace,
 };
-use tilebake_build::internal::{Leaked, Task, parse_blueprint};
+use tilebake_build::internal::{SpmvWorkload, TransformWorkload, leak_kernel, parse_config};
 
-use super::problem::MatrixSource;
+use super::problem::{MatrixSource, Task};
 use super::protocol::Entrant;
 use super::track::REPLAY_MICROSECONDS;
 use super::worker::Stage;
@@ -37,6 +37,12 @@ pub struct Course<'a> {
     /// The outputs, and then one for each parameter; or y and x.
     buffers: Vec<CudaSlice<u8>>,
     launches: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Leaked {
+    Transform(&'static TransformKernel),
+    Spmv(&'static SpmvKernel),
 }
 
 enum Subject {
@@ -83,7 +89,16 @@ impl<'a> Course<'a> {
         };
         let allocate =
             |(len, dtype): (usize, DType)| stream.alloc_zeros((len * dtype.bytes()).max(1));
-        let kernel = |entrant: &Entrant| Ok(parse_blueprint(&entrant.kernel, task)?.leak());
+        let kernel = |entrant: &Entrant| {
+            Ok(match task {
+                Task::Transform(own) => Leaked::Transform(leak_kernel::<Transform>(
+                    parse_config::<Transform>(&entrant.kernel, &TransformWorkload(own))?,
+                )),
+                Task::Spmv(spmv, pattern) => Leaked::Spmv(leak_kernel::<Spmv>(
+                    parse_config::<Spmv>(&entrant.kernel, &SpmvWorkload { spmv, pattern })?,
+                )),
+            })
+        };
         Ok(Self {
             target,
             stream: Arc::clone(stream),

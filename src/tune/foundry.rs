@@ -10,8 +10,8 @@ use anyhow::Result;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tilebake::__private::Code;
-use tilebake::{Device, Kernel};
-use tilebake_build::internal::{Ptxas, leak_config};
+use tilebake::{Device, Gemm, Kernel};
+use tilebake_build::internal::{Ptxas, leak_kernel};
 use tilebake_dispatch::internal::GemmConfig;
 
 use crate::trials::{AnyKernel, assemble};
@@ -42,7 +42,7 @@ impl Foundry {
 
     pub fn kernel(&self, config: GemmConfig) -> &'static Kernel {
         self.slot(config).get_or_init(|| {
-            let kernel = leak_config(config);
+            let kernel = leak_kernel::<Gemm>(config);
             // The PTX stays, so the driver has the last word on what ptxas refuses.
             let cubin = |ptxas| assemble(ptxas, AnyKernel::Gemm(kernel), self.device).ok();
             self.ptxas.as_ref().and_then(cubin).map_or(kernel, |cubin| {

@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tilebake::Split;
+use tilebake::{Gemm, Split, Spmv, Transform};
 use tilebake_build::internal::{
-    Contender, Entrant, Leaked, Task, Tuning, Winner, leak_config, parse_blueprint, parse_kernel,
-    parse_problem,
+    Candidate, Operation, SpmvWorkload, TransformWorkload, Tuning, Winner, leak_kernel,
+    parse_config, parse_workload,
 };
 use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, Partition, TuningRecord, Workload};
 
-use super::problem::Problem;
+use super::problem::{Problem, Task};
 use super::site::Site;
 use crate::files;
-use crate::measurements::{hash, ptx_hash};
+use crate::measurements::hash;
 
 /// A [`Split`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,10 +84,10 @@ pub struct Trial {
 }
 
 impl Trial {
-    fn new(contender: &Contender) -> Self {
+    fn new<O: Operation>(contender: &Candidate<O>) -> Self {
         Self {
-            name: contender.name(),
-            kernel: contender.config().to_string(),
+            name: contender.name.clone(),
+            kernel: contender.config.to_string(),
             parts: contender.split.into(),
             partition: contender.estimate.partition().to_array(),
             declared: contender.is_declared,
@@ -123,39 +123,19 @@ pub struct Log {
 
 impl Log {
     /// With nothing timed yet. There is at least one contender.
-    pub fn new(site: &Site, workload: Workload, contenders: &[Contender]) -> Self {
+    pub fn new<O: Operation>(
+        site: &Site,
+        workload: O::Workload,
+        contenders: &[Candidate<O>],
+    ) -> Self {
         Self {
             problem: workload.to_string(),
             generator: GENERATOR.to_owned(),
-            ptx_hash: ptx_hash(leak_config(contenders[0].config())),
+            ptx_hash: hash(
+                O::code(leak_kernel::<O>(contenders[0].config)).ptx.trim_end_matches('\0'),
+            ),
             site: site.clone(),
             trials: contenders.iter().map(Trial::new).collect(),
-        }
-    }
-
-    /// The same for a transform or an SpMV. One modelled time serves for all of them.
-    pub fn of_task(site: &Site, task: Task, entrants: &[Entrant], modelled_us: f64) -> Self {
-        let trial = |entrant: &Entrant| Trial {
-            name: entrant.name.clone(),
-            kernel: entrant.blueprint.to_string(),
-            parts: Parts::Auto,
-            partition: [0; _],
-            declared: entrant.is_declared,
-            modelled_us: (modelled_us * 1e3).round() / 1e3,
-            outcome: Outcome::Lost,
-            times_us: Vec::new(),
-            detail: String::new(),
-        };
-        let ptx = match entrants[0].blueprint.leak() {
-            Leaked::Transform(kernel) => kernel.ptx(),
-            Leaked::Spmv(kernel) => kernel.ptx(),
-        };
-        Self {
-            problem: task.to_string(),
-            generator: GENERATOR.to_owned(),
-            ptx_hash: hash(ptx),
-            site: site.clone(),
-            trials: entrants.iter().map(trial).collect(),
         }
     }
 
@@ -209,7 +189,7 @@ impl Log {
     }
 
     pub fn workload(&self) -> Result<Workload> {
-        Ok(parse_problem(&self.problem)?)
+        Ok(parse_workload::<Gemm>(&self.problem)?)
     }
 
     fn gpu(&self) -> Result<GpuKey> {
@@ -238,32 +218,23 @@ impl Log {
 
     /// The entry that a contender would have if it won.
     pub fn record_of(&self, winner: &Trial) -> Result<Tuning> {
-        let mut tuning = Tuning::default();
         match Problem::parse(&self.problem, None)? {
-            Problem::Product(workload) => {
-                let kernel = Winner::new(parse_kernel(&winner.kernel, &workload)?);
-                tuning.insert(self.entry(winner, workload, kernel)?);
+            Problem::Product(workload) => self.entry::<Gemm>(winner, workload),
+            Problem::Task(Task::Transform(own), _) => {
+                self.entry::<Transform>(winner, TransformWorkload(own))
             }
-            Problem::Task(task, _) => {
-                tuning.insert_task(self.entry(
-                    winner,
-                    task,
-                    parse_blueprint(&winner.kernel, task)?.into(),
-                )?);
+            Problem::Task(Task::Spmv(spmv, pattern), _) => {
+                self.entry::<Spmv>(winner, SpmvWorkload { spmv, pattern })
             }
         }
-        Ok(tuning)
     }
 
-    fn entry<P, K>(
-        &self,
-        winner: &Trial,
-        workload: P,
-        kernel: K,
-    ) -> Result<TuningRecord<String, K, P>> {
+    fn entry<O: Operation>(&self, winner: &Trial, workload: O::Workload) -> Result<Tuning> {
+        let kernel = Winner::<O>::new(parse_config::<O>(&winner.kernel, &workload)?);
+        let mut tuning = Tuning::default();
         // Without a time, it was not measured, whatever else it says.
         let microseconds = winner.microseconds().filter(|_| !self.site.is_rehearsal());
-        Ok(TuningRecord {
+        tuning.insert(TuningRecord {
             gpu: self.gpu()?,
             gpu_name: self.site.gpu.clone(),
             workload,
@@ -272,6 +243,7 @@ impl Log {
             generator: self.generator.clone(),
             clock: if microseconds.is_some() { Clock::Offline } else { Clock::Simulated },
             microseconds,
-        })
+        });
+        Ok(tuning)
     }
 }

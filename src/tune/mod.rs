@@ -24,14 +24,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use tilebake::{Device, SelectError};
-use tilebake_build::internal::{KernelSet, Sweep, Tuning};
+use tilebake::{Device, Gemm, SelectError, Spmv, Transform};
+use tilebake_build::internal::{KernelSet, Operation, SpmvWorkload, TransformWorkload, Tuning};
 use tilebake_dispatch::internal::{Clock, GENERATOR, Workload, m_bucket};
 
 use self::child::Child;
 use self::contest::{Contest, OutOfTime, card};
 use self::log::{Log, Outcome, Trial};
-use self::problem::Problem;
+use self::problem::{Problem, Task};
 use self::site::Site;
 use self::store::Store;
 use crate::files;
@@ -44,8 +44,6 @@ pub type SimulatedClock = Box<dyn Fn(&Trial) -> f64>;
 /// One run of the tuner.
 pub struct Tuner {
     pub set: KernelSet,
-    /// That of the set.
-    pub sweep: Sweep,
     /// The child's command line, after the program's name.
     pub worker_arguments: Vec<String>,
     pub store: Store,
@@ -159,15 +157,25 @@ impl Tuner {
         device: Device,
         problem: &Problem,
     ) -> Result<Log, SelectError> {
-        Ok(match *problem {
-            Problem::Product(workload) => {
-                Log::new(site, workload, &self.sweep.contenders(device, workload, self.contenders)?)
+        match *problem {
+            Problem::Product(workload) => self.log_of::<Gemm>(site, device, workload),
+            Problem::Task(Task::Transform(own), _) => {
+                self.log_of::<Transform>(site, device, TransformWorkload(own))
             }
-            Problem::Task(task, _) => {
-                let (entrants, modelled_us) = self.set.entrants(device, task, self.contenders)?;
-                Log::of_task(site, task, &entrants, modelled_us)
+            Problem::Task(Task::Spmv(spmv, pattern), _) => {
+                self.log_of::<Spmv>(site, device, SpmvWorkload { spmv, pattern })
             }
-        })
+        }
+    }
+
+    fn log_of<O: Operation>(
+        &self,
+        site: &Site,
+        device: Device,
+        workload: O::Workload,
+    ) -> Result<Log, SelectError> {
+        let candidates = self.set.declared::<O>().candidates(device, workload, self.contenders)?;
+        Ok(Log::new(site, workload, &candidates))
     }
 
     fn need(

@@ -5,12 +5,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use tilebake::{Csr, Pattern};
-use tilebake_build::internal::{Task, parse_problem, parse_task};
+use tilebake::{Csr, Gemm, Pattern, Spmv, Transform};
+use tilebake_build::internal::{SpmvWorkload, TransformWorkload, parse_workload};
 use tilebake_dispatch::internal::Workload;
 
 use crate::sparse::generate::Structure;
 use crate::sparse::{self, Matrix};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Task {
+    Transform(Transform),
+    Spmv(Spmv, Pattern),
+}
 
 #[derive(Clone, Debug)]
 pub enum Problem {
@@ -22,9 +28,13 @@ pub enum Problem {
 impl Problem {
     /// From its text in `tuning.toml`.
     pub fn parse(text: &str, matrix: Option<MatrixSource>) -> Result<Self> {
-        Ok(parse_task(text)
+        let spmv = |SpmvWorkload { spmv, pattern }| Task::Spmv(spmv, pattern);
+        let transform = |TransformWorkload(transform)| Task::Transform(transform);
+        Ok(parse_workload::<Spmv>(text)
+            .map(spmv)
+            .or_else(|_| parse_workload::<Transform>(text).map(transform))
             .map(|task| Self::Task(task, matrix))
-            .or_else(|_| parse_problem(text).map(Self::Product))?)
+            .or_else(|_| parse_workload::<Gemm>(text).map(Self::Product))?)
     }
 
     pub fn matrix(&self) -> Option<&MatrixSource> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{Gemm, Gpu, Kernel, KernelSet, Operand, Plan, Split};
-use tilebake_build::internal::parse_kernel;
+use tilebake_build::internal::parse_config;
 use tilebake_dispatch::internal::{GemmConfig, Workload};
 
 use super::foundry::Foundry;
@@ -115,7 +115,7 @@ impl<'a> Track<'a> {
         modelled_us: f64,
     ) -> Result<Self> {
         let lane = |&Entrant { ref kernel, parts, fault }: &Entrant| {
-            let config = parse_kernel(kernel, &workload)?;
+            let config = parse_config::<Gemm>(kernel, &workload)?;
             Ok(Lane { config, split: parts.into(), fault, kernel: OnceLock::new() })
         };
         let gpu = KernelSet::__new(&[]).load(&target.context)?;

@@ -8,7 +8,8 @@ use std::{process, thread};
 use anyhow::{Result, bail};
 use cudarc::driver::CudaStream;
 use serde::Serialize;
-use tilebake_build::internal::parse_kernel;
+use tilebake::Gemm;
+use tilebake_build::internal::parse_config;
 use tilebake_dispatch::internal::Workload;
 
 use super::course::Course;
@@ -110,7 +111,8 @@ impl Worker<'_> {
             return Ok(());
         };
         self.next = Some((workload, thread::spawn(self.supplier(workload)?)));
-        let configs = card.entrants.iter().flat_map(|own| parse_kernel(&own.kernel, &workload));
+        let configs =
+            card.entrants.iter().flat_map(|own| parse_config::<Gemm>(&own.kernel, &workload));
         let (foundry, mut configs) = (Arc::clone(self.foundry), configs.collect::<Vec<_>>());
         configs.sort_by_key(|config| config.id());
         configs.dedup();

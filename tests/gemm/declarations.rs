@@ -1,7 +1,7 @@
 //! Random declarations: whatever the generator accepts must give right answers.
 
 use fastrand::Rng;
-use tilebake::Kernel;
+use tilebake::{Gemm, Kernel};
 use tilebake_build::internal::KernelSet;
 
 use crate::battery::pass_cases;
@@ -76,7 +76,7 @@ fn accepted(seed: u64) -> (String, &'static Kernel) {
     let mut rng = Rng::with_seed(seed).fork();
     let mut attempts = std::iter::repeat_with(|| declaration(&mut rng));
     let kernel = |text: String| {
-        Some((text.clone(), KernelSet::from_toml(&text, "").ok()?.leak_kernels()[0]))
+        Some((text.clone(), KernelSet::from_toml(&text, "").ok()?.leak::<Gemm>().kernels[0]))
     };
     attempts.find_map(kernel).unwrap()
 }

@@ -20,7 +20,7 @@ mod traffic;
 mod trials;
 mod types;
 
-use tilebake::{Arch, Gpu, Kernel, KernelSet, Operand};
+use tilebake::{Arch, Gemm, Gpu, Kernel, KernelSet, Operand};
 use tilebake_cli::stock;
 use tilebake_dispatch::internal::{GemmArgs, MatrixArgs};
 use tilebake_emulator::{Device, Model};
@@ -60,7 +60,7 @@ fn all_kernels() -> Vec<&'static Kernel> {
 /// The kernels of a manifest that a test has made up.
 fn generate(manifest: &str) -> Vec<&'static Kernel> {
     let set = tilebake_build::internal::KernelSet::from_toml(manifest, "");
-    set.unwrap_or_else(|error| panic!("{error}\nin {manifest}")).leak_kernels()
+    set.unwrap_or_else(|error| panic!("{error}\nin {manifest}")).leak::<Gemm>().kernels.to_vec()
 }
 
 /// One warp's worth of kernel, with this epilogue and these types.

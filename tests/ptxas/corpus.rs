@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use tilebake::{Gemm, Spmv, Transform};
 use tilebake_build::internal::KernelSet;
 
 pub const STOCK: &str = include_str!("../../kernels.toml");
@@ -32,14 +33,15 @@ pub fn bake(manifest: &str) -> Vec<Module> {
     let set = KernelSet::from_toml(manifest, "").unwrap();
     let module = |name, ptx, family| Module { name, ptx, family };
     let gemms = set
-        .leak_kernels()
-        .into_iter()
+        .leak::<Gemm>()
+        .kernels
+        .iter()
         .map(|kernel| module(kernel.name(), kernel.ptx(), format!("gemm {:?}", kernel.form())));
     let spmvs =
-        set.leak_spmvs().kernels.iter().map(|kernel| {
+        set.leak::<Spmv>().kernels.iter().map(|kernel| {
             module(kernel.name(), kernel.ptx(), format!("spmv {}", kernel.algorithm()))
         });
-    let transforms = set.leak_transforms().kernels.iter().map(|kernel| {
+    let transforms = set.leak::<Transform>().kernels.iter().map(|kernel| {
         module(kernel.name(), kernel.ptx(), format!("transform {}", kernel.algorithm()))
     });
     gemms.chain(spmvs).chain(transforms).collect()

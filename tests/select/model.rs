@@ -14,7 +14,7 @@ const LAYERS: [[usize; 2]; 5] =
 fn llama(arch: &str) -> KernelSet {
     let shapes = LAYERS.map(|[n, k]| format!("{{ m = '1..=8192', n = {n}, k = {k} }}")).join(", ");
     let manifest = format!("arch = '{arch}'\n[[gemm]]\ndtype = 'bf16'\nshapes = [{shapes}]");
-    KernelSet::__from_table(build::KernelSet::from_toml(&manifest, "").unwrap().leak_table())
+    KernelSet::__from_table(build::KernelSet::from_toml(&manifest, "").unwrap().leak::<Gemm>())
 }
 
 static HOPPER: LazyLock<KernelSet> = LazyLock::new(|| llama("sm90a"));

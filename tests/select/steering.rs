@@ -31,7 +31,8 @@ fn an_id_depends_on_the_knobs_and_not_on_the_name() {
         let text = format!(
             "arch = 'sm80'\n[[gemm]]\nname = '{name}'\nlayouts = 'nt'\ntiles = '32x32x32'\nstages = 3\n{knobs}"
         );
-        tilebake_build::internal::KernelSet::from_toml(&text, "").unwrap().leak_kernels()[0].id()
+        tilebake_build::internal::KernelSet::from_toml(&text, "").unwrap().leak::<Gemm>().kernels[0]
+            .id()
     };
     // Users keep ids, so this one must hold in every release.
     assert_eq!([id("a", "warps = '2x2'"), id("b", "warps = '2x2'")], [0xb81f_108e_f14b_2912; 2]);
@@ -72,7 +73,7 @@ fn a_user_s_own_knobs_compete_like_any_others() {
     let text = "arch = 'sm80'\n[[gemm]]\nlayouts = 'nt'\n[[gemm]]\nname = 'own'\nlayouts = 'nt'\n\
                 tiles = '48x96x64'\nstages = 5\nsplit = true\norder = 'serpentine'\nband = 4";
     let set = tilebake_build::internal::KernelSet::from_toml(text, "").unwrap();
-    let set = tilebake::KernelSet::__from_table(set.leak_table());
+    let set = tilebake::KernelSet::__from_table(set.leak::<Gemm>());
     let wins = |m, n, k| {
         let pick = set.select(Device::A100, Gemm::new(m, n, k, DType::F16, Layout::NT)).unwrap();
         pick.kernel().name().starts_with("own_")

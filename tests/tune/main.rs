@@ -8,7 +8,7 @@ mod regret;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake::KernelSet;
+use tilebake::{Gemm, KernelSet, Spmv, Transform};
 use tilebake_build::internal::{self, Tuning};
 use tilebake_emulator::{Device, Model};
 
@@ -18,8 +18,8 @@ fn bake(manifest: &str, tuning: Option<&str>) -> KernelSet {
     if let Some(text) = tuning {
         set.tune(&Tuning::from_toml(text, "").unwrap(), "");
     }
-    KernelSet::__from_table(set.leak_table())
-        .__with_shelves(set.leak_transforms(), set.leak_spmvs())
+    KernelSet::__from_table(set.leak::<Gemm>())
+        .__with_shelves(set.leak::<Transform>(), set.leak::<Spmv>())
 }
 
 /// An emulated A100 that no other test uses.

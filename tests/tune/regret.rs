@@ -4,8 +4,8 @@ use std::fs;
 
 use clap::Parser;
 use tempfile::TempDir;
-use tilebake::Device;
-use tilebake_build::internal::{Contender, KernelSet, Sweep};
+use tilebake::{Device, Gemm};
+use tilebake_build::internal::{Candidate, KernelSet};
 use tilebake_cli::commands::Cli;
 use tilebake_cli::measurements::Origin;
 use tilebake_cli::tune::log::Log;
@@ -13,7 +13,7 @@ use tilebake_cli::tune::site::Site;
 use tilebake_dispatch::internal::{Constants, Workload, estimate_launch};
 
 /// A checkout with a sweep of eight shapes, each contender of which took the time that `time` says.
-fn checkout(time: impl Fn(&Workload, &Contender) -> f64) -> TempDir {
+fn checkout(time: impl Fn(&Workload, &Candidate<Gemm>) -> f64) -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::create_dir(folder.path().join("benchmarks")).unwrap();
     for (name, text) in [
@@ -28,13 +28,14 @@ fn checkout(time: impl Fn(&Workload, &Contender) -> f64) -> TempDir {
         "arch = 'sm80'\n[[gemm]]\ntiles = ['128x128x32', '64x64x64']\nshapes = [{}]",
         shapes.join(", ")
     );
-    let sweep = Sweep::new(&KernelSet::from_toml(&manifest, "").unwrap());
+    let set = KernelSet::from_toml(&manifest, "").unwrap();
+    let sweep = set.declared::<Gemm>();
     let site = Site::new(
         Origin { folder: "a100".into(), gpu: "Made-up".into(), driver: "0".into() },
         Device::A100,
     );
     for workload in sweep.workloads() {
-        let contenders = sweep.contenders(Device::A100, workload, 24).unwrap();
+        let contenders = sweep.candidates(Device::A100, workload, 24).unwrap();
         let mut log = Log::new(&site, workload, &contenders);
         for (trial, contender) in log.trials.iter_mut().zip(&contenders) {
             trial.times_us = vec![time(&workload, contender)];
@@ -75,7 +76,7 @@ fn regret_is_the_pick_s_share_of_the_best_speed() {
 fn a_fit_recovers_a_gpu_that_the_model_can_describe() {
     let truth = Constants::CURRENT.with("l2_bytes_per_cycle", 15.0).with("launch_ns", 4000.0);
     let folder = checkout(|workload, contender| {
-        let launch = (&contender.config(), contender.estimate.partition());
+        let launch = (&contender.config, contender.estimate.partition());
         estimate_launch(&truth, launch, &Device::A100, &workload.largest()).unwrap().microseconds()
     });
     let text = report(&folder, &["--fit"]).unwrap();

@@ -2,37 +2,37 @@
 
 use tilebake_dispatch::DType;
 
-pub(super) const CACHE_LINE_BYTES: usize = 64;
+pub(crate) const CACHE_LINE_BYTES: usize = 64;
 
 /// A general register, from 0 to 11.
 #[derive(Clone, Copy)]
-pub(super) struct Word(pub(super) usize);
+pub(crate) struct Word(pub(crate) usize);
 
 /// A vector register.
 #[derive(Clone, Copy)]
-pub(super) struct Vector(pub(super) usize);
+pub(crate) struct Vector(pub(crate) usize);
 
 /// A field of the routine's arguments, by its offset on the machine that builds.
 #[derive(Clone, Copy)]
-pub(super) struct Argument(pub(super) usize);
+pub(crate) struct Argument(pub(crate) usize);
 
 impl Argument {
     /// The target's words have 8 bytes, whatever the builder's have.
-    pub(super) fn offset_bytes(self) -> usize {
+    pub(crate) fn offset_bytes(self) -> usize {
         self.0 / size_of::<usize>() * 8
     }
 }
 
 /// The text of one routine.
-pub(super) struct Listing {
-    pub(super) text: String,
+pub(crate) struct Listing {
+    pub(crate) text: String,
     /// The type that is loaded. Registers hold its sum type.
-    pub(super) stored: DType,
+    pub(crate) stored: DType,
     labels: usize,
 }
 
 impl Listing {
-    pub(super) fn new(stored: DType) -> Self {
+    pub(crate) fn new(stored: DType) -> Self {
         Self { text: String::new(), stored, labels: 0 }
     }
 
@@ -52,27 +52,27 @@ macro_rules! emit {
 pub(super) use emit;
 
 /// The sums of a tile, in the first vector registers, and the pointers that feed them.
-pub(super) struct Accumulators<'a> {
-    pub(super) lines: &'a [Word],
-    pub(super) vectors: usize,
-    pub(super) v: Word,
-    pub(super) v_pitch: Word,
-    pub(super) v_ahead: Word,
+pub(crate) struct Accumulators<'a> {
+    pub(crate) lines: &'a [Word],
+    pub(crate) vectors: usize,
+    pub(crate) v: Word,
+    pub(crate) v_pitch: Word,
+    pub(crate) v_ahead: Word,
 }
 
 impl Accumulators<'_> {
-    pub(super) fn sum(&self, line: usize, vector: usize) -> Vector {
+    pub(crate) fn sum(&self, line: usize, vector: usize) -> Vector {
         Vector(line * self.vectors + vector)
     }
 
     /// The registers that it leaves free, counted from the first.
-    pub(super) fn spare(&self, index: usize) -> Vector {
+    pub(crate) fn spare(&self, index: usize) -> Vector {
         Vector(self.lines.len() * self.vectors + index)
     }
 }
 
 /// An assembler for one routine.
-pub(super) trait Isa: Sized {
+pub(crate) trait Isa: Sized {
     /// What a tile of one vector is written in. It has too few sums to hide an FMA's latency, so twice
     /// as many of half the size do better.
     type Narrow: Isa;

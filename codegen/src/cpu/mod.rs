@@ -1,78 +1,20 @@
-//! The CPU's part of a kernel module: micro-kernels for each stored type, and a function for each
-//! epilogue. Blocking, packing and threads are in `tilebake-cpu`.
+//! The CPU's instruction sets, in which an operation writes its micro-kernels.
 //!
 //! The micro-kernels are inline assembly. So they are as fast in a debug build as in any other, their
-//! registers never spill, and rustc has nothing to optimise but the epilogues.
+//! registers never spill, and rustc has nothing to optimise but the closures.
 
 mod assembly;
-mod finish;
-mod kernels;
 mod neon;
 mod x86;
 
-use std::collections::BTreeSet;
-
 use tilebake_dispatch::DType;
-use tilebake_dispatch::internal::Signature;
 
-use self::assembly::Isa;
-use crate::table::signature_source;
+pub(crate) use self::assembly::{Accumulators, Argument, CACHE_LINE_BYTES, Isa, Vector, Word};
+pub(crate) use self::neon::Neon;
+pub(crate) use self::x86::{Avx2, Avx512};
 
-/// The call of the runtime's `__cpu_module!`.
-pub(crate) fn module(signatures: &[Signature]) -> String {
-    // Activations may be wider than the weights, and blocks are packed in the sums' type.
-    let stored = |&Signature { dtype, .. }| {
-        [dtype, dtype.sum_type(), if dtype == DType::F16 { DType::Bf16 } else { dtype }]
-    };
-    let types: BTreeSet<_> = signatures.iter().flat_map(stored).collect();
-    let portable: Vec<_> = types.iter().map(|dtype| dtype.name().to_uppercase()).collect();
-    let x86 = routines::<x86::Avx2>(&types) + &routines::<x86::Avx512>(&types);
-    let arm = routines::<neon::Neon>(&types);
-
-    let (mut endings, mut entries) = (Vec::new(), String::new());
-    for &signature in signatures {
-        let ending = (signature.epilogue, signature.output);
-        let index = endings.iter().position(|&known| known == ending).unwrap_or_else(|| {
-            endings.push(ending);
-            endings.len() - 1
-        });
-        entries += &format!("    ({}, finish_{index})\n", signature_source(signature));
-    }
-    let finish = |(index, &(epilogue, output))| {
-        format!("finish_{index} {}\n", finish::function(epilogue, output))
-    };
-    let finishes: String = endings.iter().enumerate().map(finish).collect();
-    format!(
-        "::tilebake::__cpu_module! {{\nportable: [{}]\nx86_64: [\n{x86}]\naarch64: [\n{arm}]\nfinishes: [\n{finishes}]\nentries: [\n{entries}]\n}}\n",
-        portable.join(" ")
-    )
-}
-
-fn routines<I: Isa>(types: &BTreeSet<DType>) -> String {
-    let of_type = |&dtype: &DType| {
-        let of_width = |(vectors, &most)| {
-            let parts = I::VECTOR_BYTES / I::Narrow::VECTOR_BYTES;
-            let tile = |lines| match vectors {
-                1 => routine::<I::Narrow>(dtype, |k| kernels::tile(k, lines, parts)),
-                _ => routine::<I>(dtype, |k| kernels::tile(k, lines, vectors)),
-            };
-            format!("[{}]", (1..=most).map(tile).collect::<String>())
-        };
-        let tiles: String = (1..).zip(I::TILE_LINES).map(of_width).collect();
-        let dots: String =
-            (1..=I::DOT_ROWS).map(|rows| routine::<I>(dtype, |k| kernels::dot(k, rows))).collect();
-        let [copy, transpose] = [false, true]
-            .map(|transposes| routine::<I>(dtype, |k| kernels::relocate(k, transposes)));
-        let (isa, lanes) = (I::NAME, I::new(dtype).lanes());
-        format!(
-            "{{ {isa} {dtype:?} lanes: {lanes} tiles: [{tiles}] dots: [{dots}] copy: {copy} transpose: {transpose}}}\n"
-        )
-    };
-    types.iter().map(of_type).collect()
-}
-
-/// As a string literal.
-fn routine<I: Isa>(dtype: DType, write: impl FnOnce(&mut I)) -> String {
+/// A routine on values that are stored as `dtype`, as a string literal.
+pub(crate) fn routine<I: Isa>(dtype: DType, write: impl FnOnce(&mut I)) -> String {
     let mut k = I::new(dtype);
     write(&mut k);
     k.leave();

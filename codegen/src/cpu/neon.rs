@@ -7,7 +7,7 @@ use super::assembly::{Accumulators, Argument, Isa, Listing, Vector, Word, emit};
 /// One past those that the kernels use.
 const TEMPORARY: Word = Word(12);
 
-pub(super) struct Neon(Listing);
+pub(crate) struct Neon(Listing);
 
 /// The arguments are at `x0`.
 fn name(word: Word) -> String {

@@ -9,10 +9,10 @@ const WORDS: [&str; 12] =
     ["rax", "rcx", "rdx", "rsi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];
 
 /// With vectors of so many bytes.
-pub(super) struct X86<const BYTES: usize>(Listing);
+pub(crate) struct X86<const BYTES: usize>(Listing);
 
-pub(super) type Avx2 = X86<32>;
-pub(super) type Avx512 = X86<64>;
+pub(crate) type Avx2 = X86<32>;
+pub(crate) type Avx512 = X86<64>;
 
 impl<const BYTES: usize> X86<BYTES> {
     const IS_512: bool = BYTES == 64;

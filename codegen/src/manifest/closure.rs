@@ -11,7 +11,7 @@ const MAX_BYTES: usize = 8192;
 const MAX_BRACKETS: usize = 256;
 
 /// `what` describes it, in case it is something else.
-pub(super) fn tokens(node: &Node, what: &str) -> Result<TokenStream, Diagnostic> {
+pub(crate) fn tokens(node: &Node, what: &str) -> Result<TokenStream, Diagnostic> {
     if let Value::Code(tokens) = &node.value {
         return Ok(tokens.clone());
     }
@@ -25,7 +25,7 @@ pub(super) fn tokens(node: &Node, what: &str) -> Result<TokenStream, Diagnostic>
     }
 }
 
-pub(super) fn text<'a>(node: &'a Node, what: &str) -> Result<&'a str, Diagnostic> {
+pub(crate) fn text<'a>(node: &'a Node, what: &str) -> Result<&'a str, Diagnostic> {
     let text = node.text(what)?;
     if text.len() > MAX_BYTES || text.matches(['(', '[', '{']).count() > MAX_BRACKETS {
         return Err(node.error(format!(
@@ -35,10 +35,10 @@ pub(super) fn text<'a>(node: &'a Node, what: &str) -> Result<&'a str, Diagnostic
     Ok(text)
 }
 
-pub(super) fn blame(node: &Node, mistake: Mistake) -> Diagnostic {
+pub(crate) fn blame(node: &Node, mistake: Mistake) -> Diagnostic {
     let diagnostic = node.error(mistake.to_string());
     match node.value {
         Value::Code(_) => Diagnostic { on_tokens: Some(mistake.error), ..diagnostic },
-        _ => diagnostic,
+        Value::Text(_) | Value::List(_) | Value::Table(_) => diagnostic,
     }
 }

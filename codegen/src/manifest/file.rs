@@ -1,47 +1,17 @@
-//! The `kernels.toml` front end. Its places are byte offsets.
+//! Between TOML and nodes, whose places are byte offsets.
 
 mod syntax;
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
 
+use tilebake_dispatch::internal::Quoted;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Family;
 use super::node::{Diagnostic, Field, Node, Place, Value};
+use crate::Error;
 use crate::spelling::excerpt;
-use crate::{Error, KernelSet};
-
-/// Far above real use, so that the wrong file is refused quickly.
-const MAX_MIB: u64 = 1;
-/// Of each family. Entries for the CPU can share their kernels, so the limit on those is no bound.
-const MAX_ENTRIES: usize = super::MAX_KERNELS;
-
-/// Reads and checks the manifest at `path`, with any tuning results that it names. Messages call it
-/// `shown_as`.
-pub fn read(path: &Path, shown_as: &str) -> Result<KernelSet, Error> {
-    let mut set = read_untuned(path, shown_as)?;
-    if let Some(written) = set.tuning_file() {
-        let [path, shown] = [path, Path::new(shown_as)].map(|manifest| beside(manifest, written));
-        set.tune_from(&path, &shown.display().to_string())?;
-    }
-    Ok(set)
-}
-
-fn beside(manifest: &Path, written: &str) -> PathBuf {
-    manifest.parent().unwrap_or(manifest).join(written)
-}
-
-/// The same without the tuning results, which need not exist yet.
-pub fn read_untuned(path: &Path, shown_as: &str) -> Result<KernelSet, Error> {
-    let text = File::open(path)
-        .and_then(|file| read_text(file, MAX_MIB))
-        .map_err(|cause| Error(format!("cannot read the manifest `{shown_as}`: {cause}")))?;
-    KernelSet::from_toml(&text, shown_as)
-}
 
 /// The one way in which a file becomes text: it is UTF-8, with or without a byte order mark. No other
 /// encoding is guessed, and no byte is dropped or replaced.
@@ -66,30 +36,8 @@ pub fn read_text(source: impl Read, max_mib: u64) -> io::Result<String> {
     Ok(text)
 }
 
-impl KernelSet {
-    /// Checks the text of a manifest, leaving out any tuning. Messages call it `shown_as`.
-    pub fn from_toml(text: &str, shown_as: &str) -> Result<Self, Error> {
-        parse(text, shown_as, |fields, _| {
-            fields.iter().try_for_each(check_entries)?;
-            super::plan_manifest(fields, Place(0))
-        })
-    }
-}
-
-fn check_entries(Field { key, node, .. }: &Field) -> Result<(), Diagnostic> {
-    let is_family = Family::ALL.iter().any(|family| family.name() == key);
-    match &node.value {
-        Value::List(entries) if is_family && entries.len() > MAX_ENTRIES => {
-            Err(entries[MAX_ENTRIES].error(format!(
-                "a manifest can have {MAX_ENTRIES} `[[{key}]]` tables; split it in several"
-            )))
-        }
-        _ => Ok(()),
-    }
-}
-
 /// Has `read` make something of a TOML file's fields and text, and places any mistake in the file.
-pub(super) fn parse<T>(
+pub(crate) fn parse<T>(
     text: &str,
     shown_as: &str,
     read: impl FnOnce(&[Field], &str) -> Result<T, Diagnostic>,
@@ -102,6 +50,32 @@ pub(super) fn parse<T>(
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
         Error(format!("{shown_as}:{line}:{column}: {message}"))
     })
+}
+
+/// The same for the value of `key`, which was kept apart from its file.
+pub(crate) fn parse_value<T>(
+    key: &str,
+    text: &str,
+    read: impl FnOnce(&Node) -> Result<T, Diagnostic>,
+) -> Result<T, Error> {
+    parse(&format!("{key} = {text}"), key, |fields, _| match fields {
+        [only] => read(&only.node),
+        _ => Err(Diagnostic::new(Place(0), "expected one inline table")),
+    })
+}
+
+/// Where each line of a text ends.
+pub(crate) struct Lines(Vec<usize>);
+
+impl Lines {
+    pub(crate) fn of(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(at, _)| at).collect())
+    }
+
+    /// From 1.
+    pub(crate) fn number(&self, place: Place) -> usize {
+        self.0.partition_point(|&at| at < place.0) + 1
+    }
 }
 
 /// In the order of the file, so that the first mistake is the one reported.
@@ -136,7 +110,33 @@ fn node(spanned: &Spanned<DeValue<'_>>, text: &str) -> Result<Node, Diagnostic> 
             let number = i64::from_str_radix(integer.as_str(), integer.radix());
             Value::Text(number.map_or_else(|_| written(), |number| number.to_string()))
         }
-        _ => Value::Text(written()),
+        DeValue::Float(_) | DeValue::Boolean(_) | DeValue::Datetime(_) => Value::Text(written()),
     };
     Ok(Node { place: Place(spanned.span().start), value })
+}
+
+/// TOML that reads as the same node again.
+pub(crate) fn inline(node: &Node) -> String {
+    let is_plain =
+        |key: &str| !key.is_empty() && key.chars().all(|c| c == '_' || c.is_ascii_alphanumeric());
+    match &node.value {
+        Value::Text(text) if text.parse::<bool>().is_ok() => text.clone(),
+        Value::Text(text)
+            if text.parse::<i64>().is_ok_and(|number| number.to_string() == *text) =>
+        {
+            text.clone()
+        }
+        Value::Text(text) => Quoted(text).to_string(),
+        Value::Code(tokens) => Quoted(&tokens.to_string()).to_string(),
+        Value::List(items) => {
+            format!("[{}]", items.iter().map(inline).collect::<Vec<_>>().join(", "))
+        }
+        Value::Table(fields) => {
+            let pairs = fields.iter().map(|field| match &*field.key {
+                key if is_plain(key) => format!("{key} = {}", inline(&field.node)),
+                key => format!("{} = {}", Quoted(key), inline(&field.node)),
+            });
+            format!("{{ {} }}", pairs.collect::<Vec<_>>().join(", "))
+        }
+    }
 }

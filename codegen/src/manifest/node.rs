@@ -20,7 +20,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    pub(super) fn new(place: Place, message: impl Into<String>) -> Self {
+    pub(crate) fn new(place: Place, message: impl Into<String>) -> Self {
         Self { place, message: message.into(), on_tokens: None }
     }
 }
@@ -63,11 +63,11 @@ impl Field {
 }
 
 impl Node {
-    pub(super) fn error(&self, message: impl Into<String>) -> Diagnostic {
+    pub(crate) fn error(&self, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(self.place, message)
     }
 
-    pub(super) fn expected(&self, what: &str) -> Diagnostic {
+    pub(crate) fn expected(&self, what: &str) -> Diagnostic {
         let found = match &self.value {
             Value::Text(text) => spelling::excerpt(text),
             Value::List(_) => "a list".to_owned(),
@@ -78,27 +78,30 @@ impl Node {
     }
 
     /// The text, without the spaces around it. `what` describes it in case there is none.
-    pub(super) fn text(&self, what: &str) -> Result<&str, Diagnostic> {
-        match &self.value {
-            Value::Text(text) => Ok(text.trim()),
-            _ => Err(self.expected(what)),
-        }
+    pub(crate) fn text(&self, what: &str) -> Result<&str, Diagnostic> {
+        let Value::Text(text) = &self.value else { return Err(self.expected(what)) };
+        Ok(text.trim())
+    }
+
+    pub(crate) fn flag(&self, key: &str) -> Result<bool, Diagnostic> {
+        let what = format!("`{key}` to be true or false");
+        self.text(&what)?.to_ascii_lowercase().parse().map_err(|_| self.expected(&what))
     }
 
     /// The items of a list. A lone value is a list of one.
-    pub(super) fn items(&self, key: &str) -> Result<&[Self], Diagnostic> {
+    pub(crate) fn items(&self, key: &str) -> Result<&[Self], Diagnostic> {
         match &self.value {
             Value::List(items) if items.is_empty() => {
                 Err(self
                     .error(format!("`{key}` is empty, so nothing would be baked; list a value")))
             }
             Value::List(items) => Ok(items),
-            _ => Ok(std::slice::from_ref(self)),
+            Value::Text(_) | Value::Table(_) | Value::Code(_) => Ok(std::slice::from_ref(self)),
         }
     }
 
     /// Parses each item of a list, in which none may stand twice.
-    pub(super) fn set_of<T: PartialEq>(
+    pub(crate) fn set_of<T: PartialEq>(
         &self,
         key: &str,
         parse: impl Fn(&Self) -> Result<T, Diagnostic>,
@@ -130,11 +133,11 @@ impl Node {
 }
 
 /// Fields whose keys are all known, and none repeated.
-#[derive(Clone, Copy)]
-pub(super) struct Fields<'a>(&'a [Field]);
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fields<'a>(&'a [Field]);
 
 impl<'a> Fields<'a> {
-    pub(super) fn new(fields: &'a [Field], keys: &[&str]) -> Result<Self, Diagnostic> {
+    pub(crate) fn new(fields: &'a [Field], keys: &[&str]) -> Result<Self, Diagnostic> {
         for (index, Field { key, place, .. }) in fields.iter().enumerate() {
             if !keys.contains(&key.as_str()) {
                 return Err(Diagnostic::new(*place, spelling::unknown("key", key, keys)));
@@ -146,12 +149,22 @@ impl<'a> Fields<'a> {
         Ok(Self(fields))
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<&'a Node> {
+    pub(crate) fn get(&self, key: &str) -> Option<&'a Node> {
         self.0.iter().find(|field| field.key == key).map(|field| &field.node)
     }
 
-    /// The items of a list that may be left out.
-    pub(super) fn list<T: Copy + PartialEq>(
+    /// The items of a list, or none if it is left out.
+    pub(crate) fn items(&self, key: &str) -> Result<&'a [Node], Diagnostic> {
+        self.get(key).map_or(Ok(&[]), |node| node.items(key))
+    }
+
+    /// A flag, which is false if it is left out.
+    pub(crate) fn flag(&self, key: &str) -> Result<bool, Diagnostic> {
+        self.get(key).map_or(Ok(false), |node| node.flag(key))
+    }
+
+    /// The values of a list that may be left out.
+    pub(crate) fn list<T: Copy + PartialEq>(
         &self,
         key: &str,
         default: &[T],
@@ -161,11 +174,35 @@ impl<'a> Fields<'a> {
     }
 
     /// The value of a key that may be left out.
-    pub(super) fn parse<T>(
+    pub(crate) fn parse<T>(
         &self,
         key: &str,
         parse: impl FnOnce(&Node) -> Result<T, Diagnostic>,
     ) -> Result<Option<T>, Diagnostic> {
         self.get(key).map(parse).transpose()
+    }
+}
+
+/// A table, some of whose keys must be there.
+#[derive(Clone, Copy)]
+pub(crate) struct Table<'a> {
+    node: &'a Node,
+    pub(crate) fields: Fields<'a>,
+}
+
+impl<'a> Table<'a> {
+    pub(crate) fn new(node: &'a Node, keys: &[&str]) -> Result<Self, Diagnostic> {
+        let Value::Table(fields) = &node.value else {
+            return Err(node.expected(&format!("a table with keys such as `{}`", keys[0])));
+        };
+        Ok(Self { node, fields: Fields::new(fields, keys)? })
+    }
+
+    pub(crate) fn get(self, key: &str) -> Result<&'a Node, Diagnostic> {
+        self.fields.get(key).ok_or_else(|| self.node.error(format!("`{key}` is missing here")))
+    }
+
+    pub(crate) fn text(self, key: &str) -> Result<String, Diagnostic> {
+        Ok(self.get(key)?.text("a string")?.to_owned())
     }
 }

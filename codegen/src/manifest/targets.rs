@@ -1,13 +1,9 @@
-//! The value of `arch`, and what an entry for the CPU may ask for.
+//! The value of `arch`.
 
-use tilebake_dispatch::internal::Signature;
-use tilebake_dispatch::{Arch, DType};
+use tilebake_dispatch::{Arch, DType, Math};
 
-use super::node::{Diagnostic, Fields, Node, Place};
+use super::node::{Diagnostic, Node};
 use super::values;
-
-const GPU_KNOBS: [&str; 8] =
-    ["tiles", "form", "stages", "warps", "cluster", "split", "order", "band"];
 
 #[derive(Clone)]
 pub(super) struct Targets {
@@ -27,47 +23,16 @@ impl Targets {
         })?;
         Ok(Self { cpu: listed.contains(&None), gpus: listed.into_iter().flatten().collect() })
     }
+}
 
-    /// Those of the entry at `place`, or else the manifest's `defaults`.
-    pub(super) fn of_entry(
-        fields: &Fields<'_>,
-        place: Place,
-        defaults: Option<&Self>,
-    ) -> Result<Self, Diagnostic> {
-        let message = "`arch` is missing; add `arch = \"sm80\"` for A100 and later GPUs";
-        let targets = fields.parse("arch", Self::parse)?.or_else(|| defaults.cloned());
-        targets.ok_or_else(|| Diagnostic::new(place, message))
-    }
-
-    /// Refuses what the CPU lacks, if it is one of them.
-    pub(super) fn check_cpu(
-        &self,
-        fields: &Fields<'_>,
-        signatures: &[Signature],
-    ) -> Result<(), Diagnostic> {
-        if !self.cpu {
-            return Ok(());
-        }
-        let knob = GPU_KNOBS.into_iter().find_map(|key| Some((key, fields.get(key)?)));
-        if let Some((key, node)) = knob.filter(|_| self.gpus.is_empty()) {
-            let message = format!("`{key}` is for GPUs; the CPU's blocks follow from its caches");
-            return Err(node.error(message));
-        }
-        for &Signature { dtype, output, epilogue, .. } in signatures {
-            let mut given = epilogue.parameters().iter().map(|parameter| parameter.dtype(output));
-            let lacking = match dtype {
-                DType::F16 | DType::Bf16 | DType::F32 | DType::F64 => {
-                    given.find(|dtype| dtype.is_fp8()).zip(fields.get("epilogue"))
-                }
-                _ => Some(dtype).zip(fields.get("dtype")),
-            };
-            if let Some((dtype, node)) = lacking {
-                return Err(node.error(format!(
-                    "cpu has no {dtype}; use f32, f64, bf16 or f16, or give it an entry whose `arch` \
-                     has only GPUs"
-                )));
-            }
-        }
-        Ok(())
-    }
+/// The message for a type that one of `archs` does not have.
+pub(crate) fn lacking(dtype: DType, math: Math, archs: &[Arch]) -> Option<String> {
+    let has = |arch: &&Arch| arch.is_at_least(Arch::oldest_with(dtype, math));
+    let arch = archs.iter().find(|arch| !has(arch))?;
+    let others: Vec<_> = Arch::ALL.iter().filter(has).map(|arch| arch.name()).collect();
+    Some(format!(
+        "{arch} has no {}; give it an entry whose `arch` is among {}",
+        dtype.name_under(math),
+        others.join(", ")
+    ))
 }

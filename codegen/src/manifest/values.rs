@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use tilebake_dispatch::{Arch, DType, Device, Form, Layout, Tile, TileOrder};
+use tilebake_dispatch::{Arch, DType, Device};
 
 use super::node::{Diagnostic, Node};
 use crate::spelling::{excerpt, unknown};
@@ -10,7 +10,7 @@ use crate::spelling::{excerpt, unknown};
 const MAX_NAME_LENGTH: usize = 64;
 
 /// `sm80`, `sm_80`, `SM80`, `compute_80` or `8.0`.
-pub(super) fn arch(node: &Node) -> Result<Arch, Diagnostic> {
+pub(crate) fn arch(node: &Node) -> Result<Arch, Diagnostic> {
     let text = node.text("an architecture such as \"sm80\"")?;
     let plain = text.to_ascii_lowercase().replace(['_', '-', '.', ' '], "");
     let number = ["sm", "compute"].iter().find_map(|prefix| plain.strip_prefix(prefix));
@@ -28,7 +28,7 @@ pub(super) fn arch(node: &Node) -> Result<Arch, Diagnostic> {
 }
 
 /// One of `all`, by its name in any letter case and with or without hyphens. `kind` is what they are.
-pub(super) fn named<T: Copy>(
+pub(crate) fn named<T: Copy>(
     node: &Node,
     kind: &str,
     all: &[T],
@@ -44,10 +44,9 @@ pub(super) fn named<T: Copy>(
 }
 
 /// One of `allowed`, by any of its names.
-pub(super) fn dtype(node: &Node, allowed: &[DType]) -> Result<DType, Diagnostic> {
-    let (text, names) =
-        (node.text("a type such as \"f32\"")?, allowed.iter().map(|dtype| dtype.name()));
-    let names: Vec<_> = names.collect();
+pub(crate) fn dtype(node: &Node, allowed: &[DType]) -> Result<DType, Diagnostic> {
+    let text = node.text("a type such as \"f32\"")?;
+    let names: Vec<_> = allowed.iter().map(|dtype| dtype.name()).collect();
     match DType::from_name(text) {
         Some(dtype) if allowed.contains(&dtype) => Ok(dtype),
         Some(_) => Err(node.expected(&format!("one of {}", names.join(", ")))),
@@ -56,7 +55,7 @@ pub(super) fn dtype(node: &Node, allowed: &[DType]) -> Result<DType, Diagnostic>
 }
 
 /// One of `all`, or nothing for `auto`.
-pub(super) fn algorithm<T: Copy>(
+pub(crate) fn algorithm<T: Copy>(
     node: &Node,
     all: &[T],
     name: fn(T) -> &'static str,
@@ -68,60 +67,28 @@ pub(super) fn algorithm<T: Copy>(
 }
 
 /// A finite number that is not negative.
-pub(super) fn amount(node: &Node, what: &str) -> Result<f64, Diagnostic> {
+pub(crate) fn amount(node: &Node, what: &str) -> Result<f64, Diagnostic> {
     let amount =
         node.text(what)?.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
     amount.ok_or_else(|| node.expected(what))
 }
 
-pub(super) fn layout(node: &Node) -> Result<Layout, Diagnostic> {
-    named(node, "layout", Layout::ALL, Layout::name)
-}
-
-pub(super) fn form(node: &Node) -> Result<Form, Diagnostic> {
-    named(node, "form", Form::ALL, Form::name)
-}
-
-pub(super) fn flag(node: &Node, key: &str) -> Result<bool, Diagnostic> {
-    let what = format!("`{key}` to be true or false");
-    node.text(&what)?.to_ascii_lowercase().parse().map_err(|_| node.expected(&what))
-}
-
 /// `N` whole numbers with an `x` between them.
-pub(super) fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N], Diagnostic> {
+pub(crate) fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N], Diagnostic> {
     let numbers = node.text(what)?.split(['x', 'X', '×']).map(|side| side.trim().parse().ok());
     let numbers: Option<Vec<u32>> = numbers.collect();
     numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| node.expected(what))
 }
 
-pub(super) fn tile(node: &Node) -> Result<Tile, Diagnostic> {
-    sides(node, "a tile as MxNxK, such as 128x128x32").map(|[m, n, k]| Tile { m, n, k })
-}
-
-pub(super) fn count(node: &Node, key: &str, range: RangeInclusive<u32>) -> Result<u32, Diagnostic> {
+pub(crate) fn count(node: &Node, key: &str, range: RangeInclusive<u32>) -> Result<u32, Diagnostic> {
     let what = format!("`{key}` to be a whole number from {} to {}", range.start(), range.end());
     let number =
         node.text(&what)?.replace('_', "").parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| node.expected(&what))
 }
 
-/// An order, whose bands, if it has any, are `band` tiles high.
-pub(super) fn order(node: &Node, band: u32) -> Result<TileOrder, Diagnostic> {
-    let orders = [
-        ("grouped", TileOrder::Grouped(band)),
-        ("serpentine", TileOrder::Serpentine(band)),
-        ("rows", TileOrder::Rows),
-        ("columns", TileOrder::Columns),
-    ];
-    let text = node.text("an order such as \"grouped\"")?;
-    let found = orders.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-    found
-        .map(|&(_, order)| order)
-        .ok_or_else(|| node.error(unknown("order", text, &orders.map(|(name, _)| name))))
-}
-
 /// A name that is an identifier in both Rust and PTX, and safe in a file name.
-pub(super) fn name(node: &Node) -> Result<String, Diagnostic> {
+pub(crate) fn name(node: &Node) -> Result<String, Diagnostic> {
     let name = node.text("a name")?;
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let problem = if name.len() > MAX_NAME_LENGTH {

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use tilebake_dispatch::PtxVersion;
 use tilebake_dispatch::internal::TENSOR_MAP_BYTES;
+use tilebake_dispatch::{Arch, PtxVersion};
 
 use super::{Body, Builder, Line, REGISTER_CLASSES, Vector};
 
@@ -20,13 +20,37 @@ pub(crate) struct Entry<'a> {
 }
 
 /// A module with one kernel.
-pub(crate) struct Module {
+pub struct Module {
     header: String,
     lines: Vec<Line>,
     pub(crate) version: PtxVersion,
 }
 
 impl Builder {
+    /// A kernel that has nothing to do before the one ahead of it has finished, and takes no tensor
+    /// maps. Its launch still overlaps that kernel.
+    pub(crate) fn plain_kernel<Args>(
+        name: &str,
+        arch: Arch,
+        threads: u32,
+        body: impl FnOnce(&Self),
+    ) -> Module {
+        let k = Self::new(arch);
+        if arch.can_start_early() {
+            k.wait_for_previous_kernel();
+            k.release_next_kernel();
+        }
+        body(&k);
+        k.finish(&Entry {
+            name,
+            argument_bytes: size_of::<Args>(),
+            tensor_maps: 0,
+            cluster_size: 1,
+            threads,
+            blocks_per_sm: 1,
+        })
+    }
+
     pub(crate) fn finish(self, entry: &Entry<'_>) -> Module {
         let Body { lines, registers, tables, version, .. } = self.body.into_inner();
         let Entry { name, argument_bytes, tensor_maps, cluster_size, threads, blocks_per_sm } =

@@ -1,6 +1,7 @@
 //! Manifests as earlier releases took them. `tuning/file.rs` and `streaming.rs` keep their `tuning.toml`.
 
 use tilebake_build::internal::KernelSet;
+use tilebake_dispatch::{Gemm, Spmv, Transform};
 
 fn first() -> KernelSet {
     KernelSet::from_toml(include_str!("kernels-1.toml"), "kernels-1.toml").unwrap()
@@ -16,7 +17,7 @@ fn its_settings_are_read() {
 /// Users keep ids, and these are the first release's.
 #[test]
 fn its_products_keep_their_names_and_ids() {
-    let kernels = first().leak_kernels();
+    let kernels = first().leak::<Gemm>().kernels;
     let declared: Vec<_> = kernels.iter().map(|kernel| (kernel.name(), kernel.id())).collect();
     assert_eq!(
         declared,
@@ -33,7 +34,7 @@ fn its_products_keep_their_names_and_ids() {
 
 #[test]
 fn its_transforms_and_spmvs_keep_their_knobs() {
-    let (spmvs, transforms) = (first().leak_spmvs(), first().leak_transforms());
+    let (spmvs, transforms) = (first().leak::<Spmv>(), first().leak::<Transform>());
     assert_eq!(
         spmvs.kernels.iter().map(|kernel| kernel.name()).collect::<Vec<_>>(),
         ["sparse_sm75_bf16_f64_packed4", "sparse_sm75_bf16_f64_packed16"]

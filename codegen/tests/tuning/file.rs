@@ -36,7 +36,7 @@ const TUNED: Gemm = Gemm::new(12, 128, 1024, DType::F16, Layout::NT);
 fn bake(tuning: &str) -> (KernelTable<tilebake_dispatch::Kernel>, Vec<String>) {
     let mut set = KernelSet::from_toml(MANIFEST, "").unwrap();
     set.tune(&Tuning::from_toml(&tuning.replace("0.1.0", GENERATOR), "t.toml").unwrap(), "t.toml");
-    (set.leak_table(), set.warnings().to_vec())
+    (set.leak::<Gemm>(), set.warnings().to_vec())
 }
 
 #[test]
@@ -142,8 +142,8 @@ fn a_simulated_entry_has_no_time_and_never_replaces_a_timed_one() {
     let (mut timed, mut simulated) =
         (read(FORMAT_1), read(&FORMAT_1.replace("offline", "simulated")));
     assert!(!simulated.to_toml().contains("time_us"));
-    simulated.records().into_iter().for_each(|record| timed.insert(record));
-    timed.records().into_iter().for_each(|record| simulated.insert(record));
+    simulated.records::<Gemm>().cloned().for_each(|record| timed.insert(record));
+    timed.records::<Gemm>().cloned().for_each(|record| simulated.insert(record));
     assert_eq!([timed.to_toml(), simulated.to_toml()], [FORMAT_1; 2]);
 }
 

@@ -1,30 +1,18 @@
 //! What generated code puts in a kernel module.
 
-/// The items of a kernel module, from the parts of a `KernelTable` and the shelves.
+/// The items of a kernel module, from the table of each operation.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __kernel_module {
     (
-        @items [$($kernel:expr,)*] [$($entry:expr,)*] [$($tuned:expr,)*] [$transforms:expr, $spmvs:expr],
+        @items [$gemms:expr, $spmvs:expr, $transforms:expr],
         |$device:pat_param, $gemm:ident, $transform:ident, $spmv:pat_param, $pattern:pat_param|
         [$gemm_choice:expr, $transform_choice:expr, $spmv_choice:expr]
     ) => {
         /// The dispatch table of the baked kernels.
         pub static SET: $crate::KernelSet = {
             use $crate::__private::*;
-            const INDEX: &[IndexEntry] = &[$($entry),*];
-            const TUNED: &[TunedEntry<Workload>] = &[$($tuned),*];
-            $crate::KernelSet::__from_table(KernelTable {
-                kernels: &[$({
-                    // A static of its own, so that the linker can drop it.
-                    static KERNEL: Kernel = __generated!($kernel);
-                    &KERNEL
-                }),*],
-                declared: INDEX.len(),
-                index: INDEX,
-                tuned: TUNED,
-            })
-            .__with_shelves($transforms, $spmvs)
+            $crate::KernelSet::__from_table($gemms).__with_shelves($transforms, $spmvs)
         };
 
         /// The best kernel for a product on a device, or what to declare if none fits.
@@ -80,7 +68,7 @@ macro_rules! __kernel_module {
     };
     (placeholder) => {
         $crate::__kernel_module! {
-            @items [] [] [] [KernelTable::EMPTY, KernelTable::EMPTY],
+            @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
             |_, gemm, transform, _, _| [
                 ::core::result::Result::Ok($crate::Choice::__placeholder(gemm)),
                 $crate::TransformChoice::__placeholder(transform),
@@ -88,9 +76,9 @@ macro_rules! __kernel_module {
             ]
         }
     };
-    (kernels: $kernels:tt index: $index:tt tuned: $tuned:tt shelves: $shelves:tt) => {
+    (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr,) => {
         $crate::__kernel_module! {
-            @items $kernels $index $tuned $shelves,
+            @items [$gemms, $spmvs, $transforms],
             |device, gemm, transform, spmv, pattern| [
                 SET.select(device, gemm),
                 $crate::__kernel_module!(@unwrap SET.select_transform(device, transform)),

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tilebake::cpu::Inputs;
-use tilebake::{Gemm, KernelSet};
+use tilebake::{Gemm, KernelSet, Spmv, Transform};
 use tilebake_emulator::{Device, Model};
 
 struct Closure {
@@ -72,7 +72,8 @@ fn on_a_gpu() {
             Ok(baked) => baked,
             Err(error) => return Some(format!("{text}: {error}")),
         };
-        let set = KernelSet::__new(&[]).__with_shelves(baked.leak_transforms(), baked.leak_spmvs());
+        let set =
+            KernelSet::__new(&[]).__with_shelves(baked.leak::<Transform>(), baked.leak::<Spmv>());
         let transform = set.transform_kernels()[0].transform().with_len(LEN);
         let mut results = stream.alloc_zeros::<f64>(LEN).unwrap();
         let plan = set.load(&context).unwrap().plan_transform(transform).unwrap();

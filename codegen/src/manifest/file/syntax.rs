@@ -40,7 +40,11 @@ fn check_depth(value: &toml::Spanned<DeValue<'_>>, depth: usize) -> Result<(), D
         )),
         DeValue::Array(items) => items.iter().try_for_each(check),
         DeValue::Table(table) => table.values().try_for_each(check),
-        _ => Ok(()),
+        DeValue::String(_)
+        | DeValue::Integer(_)
+        | DeValue::Float(_)
+        | DeValue::Boolean(_)
+        | DeValue::Datetime(_) => Ok(()),
     }
 }
 

@@ -3,8 +3,7 @@
 use tilebake_dispatch::internal::{Schedule, Shape, Signature};
 use tilebake_dispatch::{Arch, DType, Form, Tile};
 
-use super::forms::skinny;
-use super::{Overrides, fit, has_wgmma};
+use super::forms::{Overrides, fit, has_wgmma, skinny};
 
 /// A tile whose depth is in bytes, and the choices that go with it.
 #[derive(Clone, Copy)]

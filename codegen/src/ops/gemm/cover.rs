@@ -5,7 +5,8 @@
 use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, split_search};
 use tilebake_dispatch::{Arch, Device, Form, Gemm, TileOrder};
 
-use super::{Overrides, candidates, fit, has_wgmma};
+use super::candidates;
+use super::forms::{Overrides, fit, has_wgmma};
 
 const MOST_KERNELS: usize = 5;
 /// Hopper's tiles come in finer steps, and each suits fewer sizes.

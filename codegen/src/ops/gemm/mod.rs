@@ -1,29 +1,137 @@
-//! GEMM kernels. Each is a scheduler, one form's main loop, and the way from its sums to D.
+//! GEMM. A kernel is a scheduler, one form's main loop, and the way from its sums to D.
 
 mod candidates;
+mod closure;
 mod cover;
+#[cfg(feature = "cpu")]
+mod cpu;
+mod declare;
 mod forms;
 mod operands;
 mod output;
 mod plan;
 mod scheduler;
+mod source;
+mod tuning;
 
-pub(crate) use candidates::{for_shape, general};
-pub(crate) use cover::{cover, sample};
-pub(crate) use forms::{Misfit, Overrides, STAGES, fit};
-pub(crate) use plan::Plan;
+use tilebake_dispatch::internal::{
+    Code, GemmConfig, GpuKey, Schedule, Signature, TunedEntry, Workload, index_key,
+};
+use tilebake_dispatch::{Device, Gemm, Kernel, Math, SelectError};
 
-use tilebake_dispatch::internal::MAPPED_OPERANDS;
-
-use self::forms::has_wgmma;
+pub use self::declare::parse_epilogue;
+use self::plan::Plan;
+use crate::manifest::{Diagnostic, Entry, Node};
+use crate::operation::{Candidate, Declared, Operation, Resources};
 use crate::ptx::Module;
 
-/// The rows and columns that one TMA copy moves, for each operand that has a tensor map.
-pub(crate) fn boxes(plan: &Plan) -> [Option<[u32; 2]>; MAPPED_OPERANDS.len()] {
-    forms::boxes(&plan.config)
+impl Operation for Gemm {
+    const NAME: &str = "gemm";
+    const KEYS: &[&str] = declare::KEYS;
+    const KERNEL_TYPE: &str = "Kernel";
+    const SPLITS: bool = true;
+
+    type Config = GemmConfig;
+    type CpuConfig = Signature;
+    type Workload = Workload;
+    type Kernel = Kernel;
+
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic> {
+        declare::declare(entry, declared)
+    }
+
+    fn kernel_name(plan: &Plan) -> String {
+        plan.name()
+    }
+
+    fn resources(config: &GemmConfig) -> Resources {
+        let Schedule { threads, shared_bytes, .. } = config.schedule;
+        Resources { arch: config.arch, threads, shared_bytes }
+    }
+
+    fn emit(name: &str, config: &GemmConfig) -> Module {
+        forms::generate(name, config)
+    }
+
+    unsafe fn kernel(config: GemmConfig, code: Code) -> Kernel {
+        // SAFETY: the caller promises that the code is this config's.
+        unsafe { Kernel::from_parts(code, config, forms::boxes(&config)) }
+    }
+
+    fn kernel_source(config: GemmConfig, code: &str) -> String {
+        source::kernel(config, code)
+    }
+
+    fn code(kernel: &Kernel) -> Code {
+        kernel.code()
+    }
+
+    fn index_key(config: &GemmConfig) -> Option<u32> {
+        Some(index_key(config))
+    }
+
+    fn table_key(workload: Workload) -> Workload {
+        workload
+    }
+
+    fn table_key_source(workload: Workload) -> String {
+        source::workload(workload)
+    }
+
+    fn sort_tuned(entries: &mut [TunedEntry<Workload>]) {
+        entries.sort_by_key(TunedEntry::order);
+    }
+
+    #[cfg(feature = "cpu")]
+    fn cpu_source(signatures: &[Signature]) -> String {
+        cpu::module(signatures)
+    }
+
+    fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
+        tuning::parse_workload(node)
+    }
+
+    fn parse_config(node: &Node, workload: &Workload) -> Result<GemmConfig, Diagnostic> {
+        tuning::parse_config(node, workload.signature)
+    }
+
+    fn record_key(gpu: GpuKey, workload: Workload) -> impl Ord {
+        (gpu, workload.file_order())
+    }
+
+    fn serves(config: &GemmConfig, workload: &Workload) -> bool {
+        let exact = Signature { math: Math::Full, ..workload.signature };
+        (config.signature == workload.signature || config.signature == exact)
+            && config.shape.is_none_or(|shape| tuning::overlap(shape, workload.shape))
+    }
+
+    fn tuned_plan(mut config: GemmConfig, rival: &GemmConfig) -> Plan {
+        config.signature.epilogue = rival.signature.epilogue;
+        // The id keeps its name apart from those that differ in a setting that names leave out.
+        Plan::new(format!("tuned_{:08x}", config.id() >> 32), config)
+    }
+
+    fn workloads(declared: &[Workload]) -> Vec<Workload> {
+        tuning::workloads(declared)
+    }
+
+    fn candidates(
+        declared: &Declared<Self>,
+        device: Device,
+        workload: Workload,
+        count: usize,
+    ) -> Result<Vec<Candidate<Self>>, SelectError> {
+        tuning::candidates(declared, device, workload, count)
+    }
 }
 
-/// Writes the kernel that `plan` describes.
-pub(crate) fn generate(plan: &Plan) -> Module {
-    forms::generate(&plan.name(), &plan.config)
+impl Declared<Gemm> {
+    /// The name of the first entry whose `shapes` hold a workload.
+    pub fn entry_of(&self, workload: Workload) -> Option<&str> {
+        let found = self.plans.iter().find(|Plan { config, .. }| {
+            config.signature == workload.signature
+                && config.shape.is_some_and(|shape| tuning::contains(shape, workload.shape))
+        });
+        found.map(|plan| plan.entry.as_str())
+    }
 }

@@ -1,86 +1,108 @@
-//! Sparse matrix-vector products: y = alpha A x + beta y.
-//!
-//! Every sum is made in an order that depends on the matrix alone, so y has the same bits on each run.
+//! Sparse matrix-vector products.
 
-mod balanced;
-mod cut;
-mod rows;
-mod step;
+mod declare;
+mod kernel;
+mod tuning;
 
-use std::mem::offset_of;
+use std::convert::Infallible;
 
-use tilebake_dispatch::internal::{Method, SpmvArgs};
-use tilebake_dispatch::{DType, Spmv};
+use tilebake_dispatch::internal::{Code, GpuKey, Method};
+use tilebake_dispatch::{Arch, Device, SelectError, Spmv, SpmvKernel};
 
-use crate::ptx::{Builder, Cache, Comparison, Global, Loaded, Number, Pred, U32};
+pub use self::tuning::SpmvWorkload;
+use crate::manifest::{Diagnostic, Entry, Node};
+use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
+use crate::ptx::Module;
 
-pub(crate) fn kernel(k: &Builder, spmv: Spmv, method: Method) {
-    let operands = Operands::new(k, spmv);
-    match method.lanes {
-        Some(lanes) => rows::kernel(k, &operands, lanes, method.loads()),
-        None => balanced::kernel(k, &operands),
+/// All that decides an SpMV kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct SpmvConfig {
+    pub arch: Arch,
+    pub spmv: Spmv,
+    pub method: Method,
+}
+
+impl Operation for Spmv {
+    const NAME: &str = "spmv";
+    const KEYS: &[&str] = declare::KEYS;
+    const KERNEL_TYPE: &str = "SpmvKernel";
+
+    type Config = SpmvConfig;
+    type CpuConfig = Infallible;
+    type Workload = SpmvWorkload;
+    type Kernel = SpmvKernel;
+
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic> {
+        declare::declare(entry, declared)
+    }
+
+    /// Such as `csr_sm75_f16_f32_vector8`.
+    fn kernel_name(plan: &Plan<SpmvConfig>) -> String {
+        let SpmvConfig { arch, spmv, method } = plan.config;
+        format!("{}_{arch}_{}_{}_{method}", plan.entry, spmv.storage(), spmv.compute())
+    }
+
+    fn resources(&SpmvConfig { arch, spmv, method }: &SpmvConfig) -> Resources {
+        let shared_bytes = kernel::shared_bytes(spmv, method);
+        Resources { arch, threads: Method::THREADS, shared_bytes }
+    }
+
+    fn emit(name: &str, config: &SpmvConfig) -> Module {
+        kernel::generate(name, *config)
+    }
+
+    unsafe fn kernel(config: SpmvConfig, code: Code) -> SpmvKernel {
+        // SAFETY: the caller promises that the code is this config's.
+        unsafe { SpmvKernel::from_parts(code, config.spmv, config.method) }
+    }
+
+    fn kernel_source(config: SpmvConfig, code: &str) -> String {
+        let SpmvConfig { spmv, method: Method { algorithm, lanes }, .. } = config;
+        format!(
+            "SpmvKernel::from_parts({code}, {}, Method {{ algorithm: SpmvAlgorithm::{algorithm:?}, lanes: {lanes:?} }})",
+            source(spmv)
+        )
+    }
+
+    fn code(kernel: &SpmvKernel) -> Code {
+        kernel.code()
+    }
+
+    fn table_key(workload: SpmvWorkload) -> u64 {
+        workload.pattern.class()
+    }
+
+    fn parse_workload(node: &Node) -> Result<SpmvWorkload, Diagnostic> {
+        tuning::parse_workload(node)
+    }
+
+    fn parse_config(node: &Node, workload: &SpmvWorkload) -> Result<SpmvConfig, Diagnostic> {
+        tuning::parse_config(node, workload.spmv)
+    }
+
+    fn record_key(gpu: GpuKey, SpmvWorkload { spmv, pattern }: SpmvWorkload) -> impl Ord {
+        (spmv.storage().name(), spmv.compute().name(), pattern.class(), gpu)
+    }
+
+    fn serves(config: &SpmvConfig, workload: &SpmvWorkload) -> bool {
+        config.spmv == workload.spmv
+    }
+
+    fn tuned_plan(config: SpmvConfig, _rival: &SpmvConfig) -> Plan<SpmvConfig> {
+        Plan::new("tuned", config)
+    }
+
+    fn candidates(
+        declared: &Declared<Self>,
+        device: Device,
+        workload: SpmvWorkload,
+        count: usize,
+    ) -> Result<Vec<Candidate<Self>>, SelectError> {
+        tuning::candidates(declared, device, workload, count)
     }
 }
 
-pub(crate) fn shared_bytes(spmv: Spmv, method: Method) -> u32 {
-    if method.lanes.is_some() { 0 } else { balanced::shared_bytes(spmv.compute()) }
-}
-
-/// What all the kernels take.
-struct Operands<'k> {
-    storage: DType,
-    compute: DType,
-    /// These two are read once, so they are loaded to be evicted first, which keeps x in the caches.
-    values: Global<'k>,
-    columns: Global<'k>,
-    /// Of rows or of tasks.
-    index: Global<'k>,
-    count: U32<'k>,
-    x: Global<'k>,
-    y: Global<'k>,
-    alpha: Number<'k>,
-    /// Whether alpha is 0. Every sum then counts as 0, since A and x may hold NaN.
-    is_scaled_away: Pred<'k>,
-    beta: Number<'k>,
-}
-
-impl<'k> Operands<'k> {
-    fn new(k: &'k Builder, spmv: Spmv) -> Self {
-        let (address, compute) = (|offset| Global::new(k.argument(offset)), spmv.compute());
-        let alpha = k.number_argument(compute, offset_of!(SpmvArgs, alpha));
-        Self {
-            storage: spmv.storage(),
-            compute,
-            values: address(offset_of!(SpmvArgs, values)),
-            columns: address(offset_of!(SpmvArgs, columns)),
-            index: address(offset_of!(SpmvArgs, index)),
-            count: k.argument(offset_of!(SpmvArgs, count)),
-            x: address(offset_of!(SpmvArgs, x)),
-            y: address(offset_of!(SpmvArgs, y)),
-            alpha,
-            is_scaled_away: alpha.eq(0.0),
-            beta: k.number_argument(compute, offset_of!(SpmvArgs, beta)),
-        }
-    }
-
-    /// Values of A in the type of the sums.
-    fn widen(&self, values: Loaded<'k>) -> Vec<Number<'k>> {
-        values.widen().into_iter().map(|value| value.cast(self.compute)).collect()
-    }
-
-    /// An element of x, or 0 where `mask` does not hold.
-    fn x(&self, column: U32<'k>, mask: Pred<'k>) -> Number<'k> {
-        self.x
-            .item(column, self.compute.bytes())
-            .load_run(self.compute, 1, Cache::ReadOnly, mask)
-            .widen()[0]
-    }
-
-    /// Finishes a row. With a beta of 0, y is not read, since it may hold NaN.
-    fn update_y(&self, row: U32<'k>, sum: Number<'k>, mask: Pred<'k>) {
-        let y = self.y.item(row, self.compute.bytes());
-        let is_read = mask & self.beta.compare(Comparison::NotEqual, 0.0);
-        let old = y.load_run(self.compute, 1, Cache::Default, is_read).widen()[0];
-        y.store_run(self.compute, mask, &[old.mul_add(self.beta, sum * self.alpha)]);
-    }
+fn source(spmv: Spmv) -> String {
+    format!("Spmv::new(DType::{:?}, DType::{:?})", spmv.storage(), spmv.compute())
 }

@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use tilebake_dispatch::internal::{Policy, TransformOverrides};
 use tilebake_dispatch::{Arch, Transform, TransformAlgorithm};
 
+use super::{closure, kernel};
 use crate::ptx::WARP_SIZE;
 
 /// The numeric keys, with what each can be.
-pub(crate) const KNOBS: [(&str, RangeInclusive<u32>); 6] = [
+pub(super) const COUNTS: [(&str, RangeInclusive<u32>); 6] = [
     ("threads", 32..=1024),
     ("vector", 1..=16),
     ("unroll", 1..=16),
@@ -23,22 +24,23 @@ const MOST_UNROLLED_ITEMS: u32 = 64;
 const OTHER_REGISTERS: u32 = 40;
 
 /// What is wrong, and the keys that could be at fault, the likeliest first.
-pub(crate) struct Misfit {
-    pub(crate) keys: &'static [&'static str],
-    pub(crate) message: String,
+pub(super) struct Misfit {
+    pub(super) keys: &'static [&'static str],
+    pub(super) message: String,
 }
 
-/// Makes the choices that `wishes` leaves open, and checks them all. Each wish is within [`KNOBS`].
-pub(crate) fn fit(
+/// Makes the choices that `overrides` leaves open, and checks them all. Each count is within [`COUNTS`].
+pub(super) fn fit(
     arch: Arch,
     transform: Transform,
-    wishes: &TransformOverrides,
+    overrides: &TransformOverrides,
 ) -> Result<Policy, Misfit> {
     let refuse = |keys, message| Err(Misfit { keys, message });
     let footprint = transform.footprint();
     let policy @ Policy { algorithm, threads, vector, unroll, items, .. } =
-        Policy::derive(arch, footprint, wishes);
-    let (oldest, widest) = (algorithm.oldest_arch(), footprint.widest_vector());
+        Policy::derive(arch, footprint, overrides);
+    let oldest = algorithm.oldest_arch();
+    let widest = footprint.widest_vector();
 
     if algorithm.is_for_rows() != transform.has_rows() {
         let message = match transform.has_rows() {
@@ -51,7 +53,7 @@ pub(crate) fn fit(
         };
         return refuse(&["algorithm"], message);
     } else if algorithm.is_for_rows()
-        && wishes.items.or(wishes.bytes_in_flight).or(wishes.prefetch_stride).is_some()
+        && overrides.items.or(overrides.bytes_in_flight).or(overrides.prefetch_stride).is_some()
     {
         let message = "a row's length decides what a thread loads; only `threads`, `vector` and `unroll` can be set";
         return refuse(&["items", "bytes_in_flight", "prefetch_stride"], message.to_owned());
@@ -104,8 +106,9 @@ pub(crate) fn fit(
     }
 
     let loaded: u32 =
-        super::inputs(transform).map(|dtype| (vector * dtype.bytes() as u32).div_ceil(4)).sum();
-    let (needed, allowed) = (unroll * loaded + OTHER_REGISTERS, (65536 / threads / 8 * 8).min(255));
+        closure::inputs(transform).map(|dtype| (vector * dtype.bytes() as u32).div_ceil(4)).sum();
+    let needed = unroll * loaded + OTHER_REGISTERS;
+    let allowed = (65536 / threads / 8 * 8).min(255);
     if needed > allowed {
         let message = format!(
             "{unroll} vectors of each input take about {needed} registers, and {threads} threads can have {allowed} each; \
@@ -113,7 +116,8 @@ pub(crate) fn fit(
         );
         return refuse(&["unroll", "threads", "vector"], message);
     }
-    let (needed, allowed) = (super::shared_bytes(transform, policy), arch.shared_bytes_per_block());
+    let needed = kernel::shared_bytes(transform, policy);
+    let allowed = arch.shared_bytes_per_block();
     if needed > allowed {
         let message = format!(
             "{threads} threads with {items} items each need {} KiB of shared memory; {arch} allows {} KiB",

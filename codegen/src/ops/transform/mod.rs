@@ -1,96 +1,111 @@
-//! Transforms. A block computes one tile of adjacent items, or if the closure speaks of rows, some rows.
-//!
-//! The host shifts the tiles so that the first output's are aligned. The first and the last tile may
-//! then be partial, and any other buffer may be out of step with that output.
+//! Transforms: a closure on each item of some buffers, or on each row.
 
-mod arguments;
-mod declaration;
+mod closure;
+mod declare;
+mod kernel;
 mod limits;
-mod rows;
-mod staging;
-mod tile;
+mod source;
+mod tuning;
 
-use tilebake_dispatch::internal::Policy;
-use tilebake_dispatch::{DType, Parameter, Role, Transform, TransformAlgorithm};
+use std::convert::Infallible;
 
-pub(crate) use declaration::Declaration;
-pub(crate) use limits::{KNOBS, Misfit, fit};
+use tilebake_dispatch::internal::{Code, GpuKey, Policy};
+use tilebake_dispatch::{Arch, Device, SelectError, Transform, TransformKernel};
 
-use self::declaration::Input;
-use self::tile::{Source, Sweep, Tile};
-use crate::expression::{Pass, Program};
-use crate::ptx::Builder;
+pub use self::tuning::TransformWorkload;
+use crate::manifest::{Diagnostic, Entry, Node};
+use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
+use crate::ptx::Module;
 
-/// Enough loads in flight for a tile that is the exception, in little code.
-const EDGE_UNROLL: u32 = 4;
-
-pub(crate) fn kernel(k: &Builder, transform: Transform, policy: Policy) {
-    let (inputs, passes) = reread(transform);
-    match policy.rows_per_block() {
-        Some(rows) => rows::kernel(k, (transform, &inputs), policy, rows, passes),
-        None => by_tiles(k, &Tile::of_block(k, (transform, &inputs), policy), policy, &passes.1),
-    }
+/// All that decides a transform's kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct TransformConfig {
+    pub arch: Arch,
+    /// It has no length.
+    pub transform: Transform,
+    pub policy: Policy,
 }
 
-fn by_tiles<'k>(k: &'k Builder, tile: &Tile<'k>, policy: Policy, program: &Program) {
-    let Policy { algorithm, vector, unroll, items, .. } = policy;
-    let item_by_item = |unroll| {
-        tile.prefetch();
-        tile.store(Sweep { source: Source::Partial, width: 1, unroll }, program);
-    };
-    let edge = || item_by_item(EDGE_UNROLL.min(items));
-    match algorithm {
-        TransformAlgorithm::Prefetch => item_by_item(unroll),
-        TransformAlgorithm::Vector => {
-            let by_vectors =
-                || tile.store(Sweep { source: Source::Whole, width: vector, unroll }, program);
-            k.if_else(tile.is_whole() & tile.is_aligned(), by_vectors, edge);
-        }
-        _ => {
-            // Copies are wide at any alignment. Only the way on from shared memory depends on it.
-            let through_shared_memory = || {
-                let staged = staging::stage(k, tile, policy);
-                let sweep = |width| {
-                    tile.store(Sweep { source: Source::Staged(&staged), width, unroll }, program)
-                };
-                k.if_else(tile.is_aligned(), || sweep(vector), || sweep(1));
-            };
-            k.if_else(tile.is_whole(), through_shared_memory, edge);
+impl Operation for Transform {
+    const NAME: &str = "transform";
+    const KEYS: &[&str] = declare::KEYS;
+    const KERNEL_TYPE: &str = "TransformKernel";
+
+    type Config = TransformConfig;
+    type CpuConfig = Infallible;
+    type Workload = TransformWorkload;
+    type Kernel = TransformKernel;
+
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic> {
+        declare::declare(entry, declared)
+    }
+
+    /// Such as `axpy_sm90_f32_bulk`.
+    fn kernel_name(Plan { entry, config, .. }: &Plan<TransformConfig>) -> String {
+        let TransformConfig { arch, transform, policy: Policy { algorithm, .. } } = *config;
+        match closure::is_generic(transform) {
+            true => format!("{entry}_{arch}_{}_{algorithm}", transform.dtype()),
+            false => format!("{entry}_{arch}_{algorithm}"),
         }
     }
-}
 
-pub(crate) fn shared_bytes(transform: Transform, policy: Policy) -> u32 {
-    match policy.algorithm {
-        TransformAlgorithm::Block => rows::shared_bytes(&reread(transform).1.0),
-        _ => staging::shared_bytes(transform, policy),
+    fn resources(&TransformConfig { arch, transform, policy }: &TransformConfig) -> Resources {
+        let shared_bytes = kernel::shared_bytes(transform, policy);
+        Resources { arch, threads: policy.threads, shared_bytes }
     }
-}
 
-/// The closure's parameters, its reductions, and what then gives its results.
-fn reread(transform: Transform) -> (Vec<Input>, (Vec<Pass>, Program)) {
-    let declaration = Declaration::reread(transform).expect("it was parsed when it was declared");
-    let program = declaration.compile(transform).expect("it was checked when it was declared");
-    let passes = program.into_passes(declaration.inputs.len());
-    (declaration.inputs, passes)
-}
+    fn emit(name: &str, config: &TransformConfig) -> Module {
+        kernel::generate(name, *config)
+    }
 
-/// The type of each input that is loaded in vectors.
-fn inputs(transform: Transform) -> impl Iterator<Item = DType> {
-    let is_run =
-        |parameter: &&Parameter| matches!(parameter.role(), Role::PerItem | Role::PerColumn);
-    transform.parameters().iter().filter(is_run).map(move |input| transform.parameter_dtype(input))
-}
+    unsafe fn kernel(config: TransformConfig, code: Code) -> TransformKernel {
+        // SAFETY: the caller promises that the code is this config's.
+        unsafe { TransformKernel::from_parts(code, config.transform, config.policy) }
+    }
 
-fn outputs(transform: Transform) -> impl Iterator<Item = DType> {
-    (0..).map_while(move |output| transform.output_dtype(output))
-}
+    fn kernel_source(config: TransformConfig, code: &str) -> String {
+        source::kernel(config, code)
+    }
 
-/// The type of every parameter and output.
-pub(crate) fn types(transform: Transform) -> impl Iterator<Item = DType> {
-    transform
-        .parameters()
-        .iter()
-        .map(move |parameter| transform.parameter_dtype(parameter))
-        .chain(outputs(transform))
+    fn code(kernel: &TransformKernel) -> Code {
+        kernel.code()
+    }
+
+    fn table_key(workload: TransformWorkload) -> u64 {
+        workload.0.class()
+    }
+
+    fn parse_workload(node: &Node) -> Result<TransformWorkload, Diagnostic> {
+        tuning::parse_workload(node)
+    }
+
+    fn parse_config(node: &Node, workload: &Self::Workload) -> Result<Self::Config, Diagnostic> {
+        tuning::parse_config(node, workload.0)
+    }
+
+    fn record_key(gpu: GpuKey, TransformWorkload(transform): TransformWorkload) -> impl Ord {
+        (transform.source(), transform.dtype().name(), transform.class(), gpu)
+    }
+
+    fn serves(config: &TransformConfig, workload: &TransformWorkload) -> bool {
+        config.transform == workload.0.without_len()
+    }
+
+    /// Its name has the settings that a declared kernel's leaves out.
+    fn tuned_plan(config: TransformConfig, rival: &TransformConfig) -> Plan<TransformConfig> {
+        let Policy { threads, vector, unroll, items, prefetch_stride, .. } = config.policy;
+        let name = rival.transform.name();
+        let entry = format!("{name}_t{threads}_v{vector}_u{unroll}_i{items}_p{prefetch_stride}");
+        Plan::new(entry, TransformConfig { transform: rival.transform, ..config })
+    }
+
+    fn candidates(
+        declared: &Declared<Self>,
+        device: Device,
+        workload: TransformWorkload,
+        count: usize,
+    ) -> Result<Vec<Candidate<Self>>, SelectError> {
+        tuning::candidates(declared, device, workload, count)
+    }
 }

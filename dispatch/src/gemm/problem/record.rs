@@ -16,16 +16,19 @@ impl Subject for Workload {
 impl<Text, Config> TuningRecord<Text, Config, Workload> {
     /// Into an order that depends on their keys alone.
     pub fn sort(records: &mut [Self]) {
-        records.sort_unstable_by_key(|Self { gpu, workload, .. }| {
-            let Workload { signature, shape: Shape { m, n, k, batch }, batch_invariant } =
-                *workload;
-            let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } =
-                signature;
-            let types = [dtype.name(), output.name(), layout.name(), math.name(), scaling.name()];
-            let fusion = (epilogue.source(), epilogue.spec().column_major, indexed_rows);
-            // Where two overlap, the one that was timed nearer to a size comes first.
-            (*gpu, types, fusion, batch_invariant, n, k, [batch[1], batch[0], m[1], m[0]])
-        });
+        records.sort_unstable_by_key(|record| (record.gpu, record.workload.file_order()));
+    }
+}
+
+impl Workload {
+    /// What the records for one GPU are sorted by.
+    pub fn file_order(self) -> impl Ord {
+        let Self { signature, shape: Shape { m, n, k, batch }, batch_invariant } = self;
+        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } = signature;
+        let types = [dtype.name(), output.name(), layout.name(), math.name(), scaling.name()];
+        let fusion = (epilogue.source(), epilogue.spec().column_major, indexed_rows);
+        // Where two overlap, the one that was timed nearer to a size comes first.
+        (types, fusion, batch_invariant, n, k, [batch[1], batch[0], m[1], m[0]])
     }
 }
 

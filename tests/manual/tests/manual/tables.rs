@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use tilebake_build::internal::{Family, KernelSet, Tuning};
+use tilebake::{Gemm, Spmv, Transform};
+use tilebake_build::internal::{KernelSet, Operation, Tuning, operation_names};
 use toml::{Table, Value};
 
 use crate::page;
@@ -39,7 +40,7 @@ fn check_manifest(mut text: String, table: &Table, name: &str) {
     if !table.contains_key("arch") {
         text.insert_str(0, "arch = 'sm80'");
     }
-    if Family::ALL.iter().all(|family| !table.contains_key(family.name())) {
+    if operation_names().all(|name| !table.contains_key(name)) {
         text += "\n[[gemm]]";
     }
     KernelSet::from_toml(&text, name).unwrap_or_else(|error| panic!("{error}"));
@@ -47,12 +48,17 @@ fn check_manifest(mut text: String, table: &Table, name: &str) {
 
 fn check_tuning(text: &str, name: &str) {
     let tuning = Tuning::from_toml(text, name).unwrap_or_else(|error| panic!("{error}"));
-    for record in tuning.records() {
+    let checked = check_kernels::<Gemm>(&tuning, name)
+        + check_kernels::<Spmv>(&tuning, name)
+        + check_kernels::<Transform>(&tuning, name);
+    assert_eq!(checked, tuning.count(), "{name}");
+}
+
+fn check_kernels<O: Operation>(tuning: &Tuning, name: &str) -> usize {
+    for record in tuning.records::<O>() {
         assert_eq!(record.kernel.config().err(), None, "{name}");
     }
-    for record in tuning.tasks() {
-        assert_eq!(record.kernel.config().err(), None, "{name}");
-    }
+    tuning.records::<O>().count()
 }
 
 /// Our packages and their features must exist.

@@ -8,8 +8,8 @@ pub(super) mod staging;
 use tilebake_dispatch::internal::Signature;
 use tilebake_dispatch::{DType, Operand, Role, Scaling};
 
-use crate::epilogue::{Declaration, Input};
 use crate::expression::Program;
+use crate::ops::gemm::closure::{Declaration, Input};
 use crate::ops::gemm::operands::{Operands, weights};
 use crate::ptx::{Builder, Cache, Loaded, Number, Pred, Sum, U32};
 use crate::tiles::layout::CHUNK_BYTES;

@@ -1,0 +1,155 @@
+//! `tuning.toml`, which docs/tuning.md describes. Every release reads every earlier format.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use tilebake_dispatch::internal::{Clock, FORMAT, write_file};
+
+use super::operations::{OPERATIONS, operation_names};
+use super::record::{AnyRecord, Record};
+use crate::Error;
+use crate::manifest::file::{self, Lines};
+use crate::manifest::{Diagnostic, Field, Fields, Node, Place, Value, values};
+use crate::operation::Operation;
+
+/// The entries of a file, one for each GPU and workload.
+#[derive(Clone, Debug, Default)]
+pub struct Tuning(BTreeSet<Keyed>);
+
+/// A record that compares by its operation, GPU and workload.
+#[derive(Clone, Debug)]
+struct Keyed(Arc<dyn AnyRecord>);
+
+impl Ord for Keyed {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.compare(&*other.0)
+    }
+}
+
+impl PartialOrd for Keyed {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Keyed {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Keyed {}
+
+impl Tuning {
+    /// The most that a file may have: some tens of thousands of entries.
+    pub const MAX_MIB: u64 = 16;
+
+    /// Reads the file at `path`. Messages call it `shown_as`.
+    pub fn read(path: &Path, shown_as: &str) -> Result<Self, Error> {
+        let text = File::open(path).and_then(|file| file::read_text(file, Self::MAX_MIB));
+        let text = text.map_err(|cause| {
+            let is_missing = cause.kind() == ErrorKind::NotFound;
+            let advice = if is_missing { "; `tilebake tune` writes them" } else { "" };
+            Error(format!("cannot read the tuning results `{shown_as}`: {cause}{advice}"))
+        })?;
+        Self::from_toml(&text, shown_as)
+    }
+
+    /// Reads the text of a file. Messages call it `shown_as`.
+    pub fn from_toml(text: &str, shown_as: &str) -> Result<Self, Error> {
+        file::parse(text, shown_as, |fields, text| {
+            check_format(fields)?;
+            let keys: Vec<_> =
+                ["format"].into_iter().chain(operation_names()).chain(["end"]).collect();
+            let fields = Fields::new(fields, &keys)?;
+            check_end(fields.get("end"), Place(text.trim_end().len()))?;
+            let lines = Lines::of(text);
+            let mut tuning = Self::default();
+            for operation in OPERATIONS {
+                for node in fields.items(operation.schema.name)? {
+                    tuning.put(Keyed((operation.parse_record)(node, &lines)?));
+                }
+            }
+            Ok(tuning)
+        })
+    }
+
+    /// Replaces the entry for the same GPU and workload, unless that was timed and this is simulated.
+    pub fn insert<O: Operation>(&mut self, record: Record<O>) {
+        self.put(Keyed(Arc::new(record)));
+    }
+
+    fn put(&mut self, new: Keyed) {
+        let is_simulated = |record: &Keyed| record.0.clock() == Clock::Simulated;
+        if !is_simulated(&new) || self.0.get(&new).is_none_or(is_simulated) {
+            self.0.replace(new);
+        }
+    }
+
+    /// Inserts all the entries of another file.
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|record| self.put(record));
+    }
+
+    /// Its entries for the GPUs and problems that `other` has entries for.
+    pub fn counterparts(&self, other: &Self) -> Self {
+        Self(other.0.iter().filter_map(|record| self.0.get(record)).cloned().collect())
+    }
+
+    /// The generator and the clock of each entry.
+    pub fn origins(&self) -> impl Iterator<Item = (&str, Clock)> {
+        self.all().map(|record| (record.generator(), record.clock()))
+    }
+
+    /// How many entries it has.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Those of one operation, in the order of a file.
+    pub fn records<O: Operation>(&self) -> impl Iterator<Item = &Record<O>> {
+        self.all().filter_map(|record| record.of::<O>())
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &dyn AnyRecord> {
+        self.0.iter().map(|record| &*record.0)
+    }
+
+    /// The text of a file, in the present format.
+    pub fn to_toml(&self) -> String {
+        let mut text = String::new();
+        write_file(&mut text, self.all()).expect("a string takes any text");
+        text
+    }
+}
+
+/// First of all, since a later format may have other keys.
+fn check_format(fields: &[Field]) -> Result<(), Diagnostic> {
+    let Some(Field { node, .. }) = fields.iter().find(|field| field.key == "format") else {
+        let message = "`format` is missing, so this is not a whole file of `tilebake tune`'s";
+        return Err(Diagnostic::new(Place(0), message));
+    };
+    match values::count(node, "format", 1..=u32::MAX)? {
+        ..=FORMAT => Ok(()),
+        later => Err(node.error(format!(
+            "format {later} is from a later tilebake, and this one reads up to {FORMAT}; update it, or tune again"
+        ))),
+    }
+}
+
+fn check_end(end: Option<&Node>, last: Place) -> Result<(), Diagnostic> {
+    match end.map(|node| &node.value) {
+        Some(Value::Table(fields)) => match fields.first() {
+            Some(stray) => Err(Diagnostic::new(stray.place, "no key belongs under `[end]`")),
+            None => Ok(()),
+        },
+        _ => Err(Diagnostic::new(
+            last,
+            "the file is cut off: its last line should be `[end]`; restore it, or remove it and tune again",
+        )),
+    }
+}

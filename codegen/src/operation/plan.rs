@@ -1,0 +1,125 @@
+//! Kernels that have been decided on, and what else an operation's entries declare.
+
+use std::sync::OnceLock;
+
+use tilebake_dispatch::internal::{Code, KernelTable};
+use tilebake_dispatch::{Capability, Device, PtxVersion, SelectError};
+
+use super::{Candidate, Operation, Resources};
+use crate::ptx::Module;
+
+/// One kernel, checked: generating it cannot fail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan<Config> {
+    /// The name of the entry that it comes from, with which its own name starts.
+    pub(crate) entry: String,
+    /// Which of that entry's shapes it is specialised for, from 1.
+    pub(crate) shape_number: Option<usize>,
+    pub(crate) config: Config,
+}
+
+impl<Config> Plan<Config> {
+    /// One that takes any shape.
+    pub(crate) fn new(entry: impl Into<String>, config: Config) -> Self {
+        Self { entry: entry.into(), shape_number: None, config }
+    }
+}
+
+pub(crate) fn emit<O: Operation>(plan: &Plan<O::Config>) -> Module {
+    O::emit(&O::kernel_name(plan), &plan.config)
+}
+
+/// Generates a kernel, which this process keeps for good.
+pub(crate) fn leak<O: Operation>(plan: &Plan<O::Config>) -> &'static O::Kernel {
+    let module = emit::<O>(plan);
+    let code = code::<O>(plan, format!("{module}\0").leak(), module.version);
+    // SAFETY: the code was emitted from this very plan.
+    Box::leak(Box::new(unsafe { O::kernel(plan.config, code) }))
+}
+
+/// The same with an empty module, which is enough to select it.
+fn leak_without_code<O: Operation>(plan: &Plan<O::Config>) -> &'static O::Kernel {
+    let code = code::<O>(plan, "\0", O::resources(&plan.config).arch.oldest_ptx());
+    // SAFETY: there is no code to load.
+    Box::leak(Box::new(unsafe { O::kernel(plan.config, code) }))
+}
+
+fn code<O: Operation>(plan: &Plan<O::Config>, ptx: &'static str, ptx_version: PtxVersion) -> Code {
+    let Resources { arch, threads, shared_bytes } = O::resources(&plan.config);
+    let name = O::kernel_name(plan).leak();
+    Code { name, ptx, ptx_version, cubins: &[], arch, threads, shared_bytes }
+}
+
+/// All that a set's entries declare of one operation.
+#[derive(Debug)]
+pub struct Declared<O: Operation> {
+    pub(crate) plans: Vec<Plan<O::Config>>,
+    pub(crate) cpu: Vec<O::CpuConfig>,
+    /// The sizes that the entries name for GPUs.
+    pub(crate) workloads: Vec<O::Workload>,
+    /// The Rust source of each entry's constant.
+    pub(crate) constants: Vec<String>,
+    without_code: OnceLock<KernelTable<O::Kernel>>,
+}
+
+impl<O: Operation> Declared<O> {
+    pub(crate) fn new() -> Self {
+        Self {
+            plans: Vec::new(),
+            cpu: Vec::new(),
+            workloads: Vec::new(),
+            constants: Vec::new(),
+            without_code: OnceLock::new(),
+        }
+    }
+
+    /// Those of the kernels for GPUs.
+    pub fn configs(&self) -> impl Iterator<Item = &O::Config> {
+        self.plans.iter().map(|plan| &plan.config)
+    }
+
+    /// What is declared for the CPU.
+    pub fn cpu_configs(&self) -> &[O::CpuConfig] {
+        &self.cpu
+    }
+
+    /// What to tune, as far as a manifest can say.
+    pub fn workloads(&self) -> Vec<O::Workload> {
+        O::workloads(&self.workloads)
+    }
+
+    /// Up to `count` kernels to time on a workload. The selection without tuning is the first.
+    pub fn candidates(
+        &self,
+        device: Device,
+        workload: O::Workload,
+        count: usize,
+    ) -> Result<Vec<Candidate<O>>, SelectError> {
+        O::candidates(self, device, workload, count)
+    }
+
+    /// Adds a kernel, unless its entry has it: `auto` may be listed beside what it means, or `sm90a`
+    /// beside `sm90`.
+    pub(crate) fn add(&mut self, plan: Plan<O::Config>) {
+        if !self.plans.contains(&plan) {
+            self.plans.push(plan);
+        }
+    }
+
+    /// The kernels that take some of a workload's calls on a GPU.
+    pub(crate) fn rivals(
+        &self,
+        workload: O::Workload,
+        gpu: Capability,
+    ) -> impl Iterator<Item = &Plan<O::Config>> {
+        self.plans.iter().filter(move |Plan { config, .. }| {
+            O::serves(config, &workload) && O::resources(config).arch.runs_on(gpu)
+        })
+    }
+
+    /// A table for the selector to rank.
+    pub(crate) fn without_code(&self) -> KernelTable<O::Kernel> {
+        let kernels = || self.plans.iter().map(leak_without_code::<O>).collect();
+        *self.without_code.get_or_init(|| KernelTable::plain(Vec::leak(kernels())))
+    }
+}

@@ -1,0 +1,42 @@
+//! An epilogue as safe Rust, which takes one row of sums to one row of D.
+
+use tilebake_dispatch::{DType, Epilogue, Role};
+
+use crate::ops::gemm::closure::{Declaration, Input};
+
+/// Its parameter and body. The loop has no branches, so that the compiler can vectorise it.
+pub(super) fn function(epilogue: Epilogue, output: DType) -> String {
+    let checked = Declaration::reread(epilogue)
+        .and_then(|declaration| Ok((declaration.compile(output)?, declaration.inputs)));
+    let Ok((program, inputs)) = checked else { unreachable!("the manifest has checked it") };
+    // The rows that are finished are those in memory: the columns of a column-major product.
+    let mirrored = epilogue.spec().column_major == Some(true);
+    let mut parameters = epilogue.parameters().iter().enumerate();
+
+    let (mut setup, mut arguments) = (String::new(), Vec::new());
+    for (position, &input) in inputs.iter().enumerate() {
+        let (value, element) = match input {
+            Input::Product => (format!("row.sums::<{}>({position})", output.sum_type()), "[j]"),
+            Input::Row | Input::Column if (input == Input::Row) != mirrored => {
+                ("row.index()".to_owned(), "")
+            }
+            Input::Row | Input::Column => ("row.first_column()".to_owned(), " + j as i32"),
+            Input::Given(role, _) => {
+                let Some((index, parameter)) = parameters.next() else { unreachable!() };
+                let (method, element) = match (role, mirrored) {
+                    (Role::Scalar, _) => ("scalar", ""),
+                    (Role::PerRow, false) | (Role::PerColumn, true) => ("value", ".widen()"),
+                    _ => ("values", "[j].widen()"),
+                };
+                (format!("row.{method}::<{}>({index})", parameter.dtype(output)), element)
+            }
+        };
+        setup += &format!("    let _p{position} = {value};\n");
+        arguments.push(format!("_p{position}{element}"));
+    }
+    format!(
+        "|row| {{\n{setup}    let d = row.output::<{output}>();\n    for j in 0..d.len() {{\n        \
+         d[j] = <{output} as Number>::narrow({});\n    }}\n}}",
+        program.to_rust(&arguments)
+    )
+}

@@ -1,0 +1,159 @@
+//! From a declaration to its kernels.
+
+use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, Workload};
+use tilebake_dispatch::{Arch, Form, Gemm};
+
+use super::{GemmEntry, settings};
+use crate::manifest::{Diagnostic, Entry, Place};
+use crate::operation::{Declared, Plan};
+use crate::ops::gemm::forms::{Misfit, fit};
+use crate::ops::gemm::source::Constant;
+use crate::ops::gemm::{candidates, cover};
+
+/// What one list of kernels is for. A general one has no shape.
+#[derive(Clone, Copy)]
+struct Purpose {
+    signature: Signature,
+    shape: Option<Shape>,
+    place: Place,
+}
+
+impl GemmEntry<'_> {
+    pub(super) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<(), Diagnostic> {
+        let Entry { name, gpus, cpu, place, .. } = self.entry;
+        let shapes = (1..)
+            .zip(&self.shapes)
+            .map(|(number, &(shape, place))| (Some(number), Some(shape), place));
+        let shapes: Vec<_> = shapes.chain(self.general.then_some((None, None, *place))).collect();
+        let lists = gpus.len() * self.signatures.len() * shapes.len();
+        self.check_count(declared.plans.len() + lists * self.tiles.as_ref().map_or(1, Vec::len))?;
+
+        for &arch in gpus {
+            for &signature in &self.signatures {
+                for &(shape_number, shape, place) in &shapes {
+                    for (arch, schedule) in
+                        self.schedules(arch, Purpose { signature, shape, place })?
+                    {
+                        let config =
+                            GemmConfig { arch, signature, schedule, order: self.order, shape };
+                        declared.add(Plan { entry: name.clone(), shape_number, config });
+                    }
+                    self.check_count(declared.plans.len())?;
+                }
+            }
+        }
+        for signature in self.signatures.iter().filter(|_| *cpu) {
+            if !declared.cpu.contains(signature) {
+                declared.cpu.push(*signature);
+            }
+            self.check_count(declared.cpu.len())?;
+        }
+        for &signature in self.signatures.iter().filter(|_| !gpus.is_empty()) {
+            let batch_invariant = self.batch_invariant;
+            let workload = |&(shape, _)| Workload { signature, shape, batch_invariant };
+            declared.workloads.extend(self.shapes.iter().map(workload));
+        }
+        let shape = self.shapes.first().map(|&(shape, _)| shape);
+        let constant = Constant {
+            entry: name,
+            signature: self.signatures[0],
+            shape,
+            batch_invariant: self.batch_invariant,
+            column_major: self.fusion.column_major,
+        };
+        if shape.is_some() || self.fusion.is_needed() {
+            declared.constants.push(constant.source());
+        }
+        Ok(())
+    }
+
+    fn check_count(&self, kernels: usize) -> Result<(), Diagnostic> {
+        let rule = "kernels, one or more for each arch, type, layout, shape and tile";
+        self.entry.check_count(kernels, rule)
+    }
+
+    /// Whoever writes `sm90` means an H100 at full speed, and like any other arch, the GPUs after it.
+    /// The first takes sm90a's kernels, which run nowhere else, so the second takes kernels of its own.
+    fn schedules(&self, arch: Arch, purpose: Purpose) -> Result<Vec<(Arch, Schedule)>, Diagnostic> {
+        let targets: &[_] = if arch == Arch::Sm90 { &[Arch::Sm90a, Arch::Sm90] } else { &[arch] };
+        let label = |target, schedule: Schedule| {
+            let runs_anywhere = arch == Arch::Sm90 && schedule.form.facts().only_on.is_none();
+            (if runs_anywhere { arch } else { target }, schedule)
+        };
+
+        let mut schedules = Vec::new();
+        let Some(tiles) = &self.tiles else {
+            for &target in targets {
+                schedules.extend(
+                    self.choose(target, purpose)
+                        .into_iter()
+                        .map(|schedule| label(target, schedule)),
+                );
+            }
+            return if schedules.is_empty() {
+                Err(self.nothing_fits(arch, purpose))
+            } else {
+                Ok(schedules)
+            };
+        };
+        // A tile that the user wrote must fit one of the targets.
+        for &(tile, place) in tiles {
+            let fits = targets
+                .iter()
+                .map(|&target| (target, fit(target, purpose.signature, tile, &self.overrides)));
+            let (fitting, misfits): (Vec<_>, Vec<_>) =
+                fits.partition(|(_, outcome)| outcome.is_ok());
+            if fitting.is_empty()
+                && let Some((_, Err(misfit))) = misfits.into_iter().next()
+            {
+                return Err(self.blame(misfit, place));
+            }
+            schedules.extend(
+                fitting
+                    .into_iter()
+                    .filter_map(|(target, outcome)| Some(label(target, outcome.ok()?))),
+            );
+        }
+        match self.entry.fields.get("form") {
+            Some(node) if self.batch_invariant && self.overrides.form == Some(Form::Skinny) => {
+                Err(node.error("the skinny form is never batch-invariant; use another form"))
+            }
+            _ => Ok(schedules),
+        }
+    }
+
+    /// The generator's own choices. Those that do not fit are left out.
+    fn choose(&self, arch: Arch, Purpose { signature, shape, .. }: Purpose) -> Vec<Schedule> {
+        match shape {
+            Some(shape) => cover::cover(
+                (arch, signature, self.order),
+                shape,
+                &self.overrides,
+                self.batch_invariant,
+            ),
+            None => candidates::general(arch, signature, &self.overrides),
+        }
+    }
+
+    fn nothing_fits(&self, arch: Arch, purpose: Purpose) -> Diagnostic {
+        let keys = ["form", "cluster", "stages", "batch_invariant"];
+        let given: Vec<_> =
+            keys.into_iter().filter(|key| self.entry.fields.get(key).is_some()).collect();
+        let Signature { dtype, layout, .. } = purpose.signature;
+        let message = format!(
+            "the generator has no {dtype} {layout} tile for {arch} with this `{}`; leave it out, or give `tiles`",
+            given.join("` and `")
+        );
+        Diagnostic::new(self.place_of(given.first().copied(), purpose.place), message)
+    }
+
+    /// Points at the key that is at fault, or at the tile if that key was not written.
+    fn blame(&self, misfit: Misfit, tile: Place) -> Diagnostic {
+        let (key, message) = settings::blame(misfit);
+        Diagnostic::new(self.place_of(key, tile), message)
+    }
+
+    fn place_of(&self, key: Option<&str>, otherwise: Place) -> Place {
+        key.and_then(|key| self.entry.fields.get(key)).map_or(otherwise, |node| node.place)
+    }
+}

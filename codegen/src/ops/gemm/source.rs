@@ -1,0 +1,91 @@
+//! The Rust source of GEMM's kernels, tuned entries and constants.
+
+use tilebake_dispatch::Epilogue;
+use tilebake_dispatch::internal::{EpilogueSpec, GemmConfig, Schedule, Shape, Signature, Workload};
+
+use super::forms;
+use crate::operation::source;
+
+pub(super) fn signature(signature: Signature) -> String {
+    let Signature { dtype, output, layout, math, scaling, epilogue: own, indexed_rows } = signature;
+    format!(
+        "Signature {{ dtype: DType::{dtype:?}, output: DType::{output:?}, layout: Layout::{layout:?}, \
+         math: Math::{math:?}, scaling: Scaling::{scaling:?}, epilogue: {}, indexed_rows: {indexed_rows} }}",
+        epilogue(own)
+    )
+}
+
+fn epilogue(epilogue: Epilogue) -> String {
+    if epilogue.is_none() {
+        return "Epilogue::NONE".to_owned();
+    }
+    let EpilogueSpec { id, name, source, products, parameters, column_major } = epilogue.spec();
+    let parameters = source::parameters(parameters);
+    format!(
+        "__generated!(Epilogue::from_spec(&const {{ EpilogueSpec {{ id: {id}, name: {name:?}, source: {source:?}, \
+         products: {products}, parameters: {parameters}, column_major: {column_major:?} }} }}))"
+    )
+}
+
+/// An entry's constant: its first type and layout, and the sizes that its first shape fixes.
+pub(super) struct Constant<'a> {
+    pub(super) entry: &'a str,
+    pub(super) signature: Signature,
+    pub(super) shape: Option<Shape>,
+    pub(super) batch_invariant: bool,
+    pub(super) column_major: bool,
+}
+
+impl Constant<'_> {
+    pub(super) fn source(&self) -> String {
+        let sizes = self.shape.map_or([None, None, None, Some(1)], |Shape { m, n, k, batch }| {
+            [m, n, k, batch].map(|[least, most]| (least == most).then_some(least))
+        });
+        let body = format!(
+            "let signature = {signature};
+    let gemm = signature.product([0; 3]).row_major().with_only({sizes:?}){mirror};
+    gemm.with_batch_invariance({batch_invariant})",
+            signature = signature(self.signature),
+            mirror = if self.column_major { ".mirrored()" } else { "" },
+            batch_invariant = self.batch_invariant,
+        );
+        let doc = "A declared product. The sizes that its first shape does not fix must be given.";
+        source::constant(self.entry, "Gemm", doc, &body)
+    }
+}
+
+pub(super) fn workload(workload: Workload) -> String {
+    let Workload { signature: own, shape, batch_invariant } = workload;
+    let own = signature(own);
+    format!("Workload {{ signature: {own}, shape: {shape:?}, batch_invariant: {batch_invariant} }}")
+}
+
+pub(super) fn kernel(config: GemmConfig, code: &str) -> String {
+    let GemmConfig { arch, order, shape, .. } = config;
+    format!(
+        "Kernel::from_parts({code}, GemmConfig {{ arch: Arch::{arch:?}, signature: {}, schedule: {}, \
+         order: TileOrder::{order:?}, shape: {shape:?} }}, {:?})",
+        signature(config.signature),
+        schedule(config.schedule),
+        forms::boxes(&config),
+    )
+}
+
+fn schedule(schedule: Schedule) -> String {
+    let Schedule {
+        form,
+        tile,
+        warps,
+        cluster,
+        stages,
+        splits,
+        threads,
+        shared_bytes,
+        blocks_per_sm,
+    } = schedule;
+    format!(
+        "Schedule {{ form: Form::{form:?}, tile: {tile:?}, warps: {warps:?}, cluster: {cluster:?}, \
+         stages: {stages}, splits: {splits}, threads: {threads}, shared_bytes: {shared_bytes}, \
+         blocks_per_sm: {blocks_per_sm} }}"
+    )
+}

@@ -1,0 +1,96 @@
+//! A `[[gemm]]` of a tuning file, and the kernels that the tuner tries.
+
+mod sweep;
+mod variations;
+
+use std::iter;
+
+use tilebake_dispatch::internal::{GemmConfig, Shape, Signature, Workload};
+use tilebake_dispatch::{DType, Math, Scaling};
+
+pub(super) use self::sweep::{candidates, workloads};
+use super::declare::{Fusion, settings, shapes};
+use super::forms::{Overrides, STAGES, fit};
+use crate::manifest::values::{self, named};
+use crate::manifest::{Diagnostic, Node, Table, lacking};
+
+pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
+    let keys = [
+        "dtype",
+        "output",
+        "layout",
+        "math",
+        "scales",
+        "epilogue",
+        "column_major",
+        "indexed_rows",
+        "batch_invariant",
+        "shape",
+    ];
+    let problem = Table::new(node, &keys)?;
+    let dtype = |key| named(problem.get(key)?, "type", DType::ALL, DType::name);
+    let scales = |node: &Node| named(node, "kind of scales", Scaling::ALL, Scaling::name);
+    let plain = Signature {
+        output: dtype("output")?,
+        math: math(problem)?,
+        scaling: problem.fields.parse("scales", scales)?.unwrap_or_default(),
+        ..Signature::plain(dtype("dtype")?, settings::layout(problem.get("layout")?)?)
+    };
+    let signature = Fusion::parse(problem.fields, "fused")?.apply(plain, &[])?;
+
+    let node = problem.get("shape")?;
+    let shape = shapes::shape(node)?;
+    if shape.n[0] != shape.n[1] || shape.k[0] != shape.k[1] {
+        let message = "a tuned problem has one n and one k; only m and batch can be ranges";
+        return Err(node.error(message));
+    }
+    Ok(Workload { signature, shape, batch_invariant: problem.fields.flag("batch_invariant")? })
+}
+
+fn math(table: Table<'_>) -> Result<Math, Diagnostic> {
+    let math = table.fields.parse("math", |node| named(node, "math mode", Math::ALL, Math::name));
+    Ok(math?.unwrap_or_default())
+}
+
+pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig, Diagnostic> {
+    let keys = [
+        "arch", "form", "tile", "math", "warps", "cluster", "stages", "split", "order", "band",
+        "shape",
+    ];
+    let kernel = Table::new(node, &keys)?;
+    let fields = kernel.fields;
+    let arch = values::arch(kernel.get("arch")?)?;
+    let math = math(kernel)?;
+    if math != asked.math && math != Math::Full {
+        return Err(node.error(format!("{math} math gives up precision that the problem does not")));
+    } else if let Some(problem) = lacking(asked.dtype, math, &[arch]) {
+        return Err(node.error(problem));
+    }
+    let signature = Signature { math, ..asked };
+
+    let pair = |key| fields.parse(key, |node| values::sides(node, "two numbers, such as 2x1"));
+    let overrides = Overrides {
+        form: Some(settings::form(kernel.get("form")?)?),
+        warps: pair("warps")?,
+        cluster: pair("cluster")?,
+        stages: fields.parse("stages", |node| values::count(node, "stages", STAGES))?,
+        splits: Some(fields.flag("split")?),
+    };
+    let schedule = fit(arch, signature, settings::tile(kernel.get("tile")?)?, &overrides)
+        .map_err(|misfit| node.error(settings::blame(misfit).1))?;
+    let order = settings::order(kernel.get("order")?, || settings::band(kernel.get("band")?))?;
+    let shape = fields.parse("shape", shapes::shape)?;
+    Ok(GemmConfig { arch, signature, schedule, order, shape })
+}
+
+fn ranges(a: Shape, b: Shape) -> impl Iterator<Item = ([u32; 2], [u32; 2])> {
+    iter::zip([a.m, a.n, a.k, a.batch], [b.m, b.n, b.k, b.batch])
+}
+
+pub(super) fn overlap(a: Shape, b: Shape) -> bool {
+    ranges(a, b).all(|(a, b)| a[0] <= b[1] && b[0] <= a[1])
+}
+
+pub(super) fn contains(outer: Shape, inner: Shape) -> bool {
+    ranges(outer, inner).all(|(outer, inner)| outer[0] <= inner[0] && inner[1] <= outer[1])
+}

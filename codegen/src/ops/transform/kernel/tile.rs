@@ -1,0 +1,212 @@
+//! A run of adjacent items that some threads share, from their loads to their stores.
+
+use std::mem::offset_of;
+
+use tilebake_dispatch::internal::{Policy, TransformArgs};
+use tilebake_dispatch::{DType, Transform};
+
+use super::arguments::{self, Argument, Buffer, Origin, widened};
+use crate::expression::Program;
+use crate::ops::transform::closure::Input;
+use crate::ptx::{Builder, Cache, Global, Loaded, Number, Pred, Shared, U32};
+
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a, 'k> {
+    /// Global memory, for a tile of any number of whole vectors.
+    Partial,
+    Whole,
+    /// A copy of each input's whole tile.
+    Staged(&'a [Shared<'k>]),
+}
+
+/// One way to go through a tile: in vectors of `width` items, with neighbouring threads on neighbouring
+/// ones. An output may be an input, so ptxas moves no load above a store. Hence `unroll` loads go first.
+#[derive(Clone, Copy)]
+pub(super) struct Sweep<'a, 'k> {
+    pub(super) source: Source<'a, 'k>,
+    pub(super) width: u32,
+    pub(super) unroll: u32,
+}
+
+#[derive(Clone)]
+pub(super) struct Tile<'k> {
+    k: &'k Builder,
+    policy: Policy,
+    pub(super) arguments: Vec<Argument<'k>>,
+    outputs: Vec<Buffer<'k>>,
+    pub(super) len: U32<'k>,
+    /// How many threads share it, and which of them this is.
+    threads: u32,
+    thread: U32<'k>,
+}
+
+impl<'k> Tile<'k> {
+    pub(super) fn new(
+        k: &'k Builder,
+        (transform, inputs): (Transform, &[Input]),
+        policy: Policy,
+        origin: Origin<'k>,
+        len: U32<'k>,
+    ) -> Self {
+        let threads = policy.threads / policy.rows_per_block().unwrap_or(1);
+        Self {
+            k,
+            policy,
+            arguments: arguments::arguments(k, transform, inputs, origin),
+            outputs: arguments::outputs(k, transform, origin),
+            len,
+            threads,
+            thread: if threads < policy.threads { k.thread_id() % threads } else { k.thread_id() },
+        }
+    }
+
+    /// A block's share of a transform that has no rows.
+    pub(super) fn of_block(
+        k: &'k Builder,
+        declared: (Transform, &[Input]),
+        policy: Policy,
+    ) -> Self {
+        let size = f64::from(policy.tile());
+        let start =
+            widened(k.block_id()) * size - widened(k.argument(offset_of!(TransformArgs, shift)));
+        let (index, end) = (
+            start.max(0.0),
+            (start + size).min(k.number_argument(DType::I64, offset_of!(TransformArgs, len))),
+        );
+        Self::new(
+            k,
+            declared,
+            policy,
+            Origin { index, row: k.number(DType::I64, 0.0) },
+            (end - index).words()[0],
+        )
+    }
+
+    pub(super) fn inputs(&self) -> impl Iterator<Item = Buffer<'k>> {
+        self.arguments.iter().filter_map(|argument| {
+            if let Argument::Input(input) = *argument { Some(input) } else { None }
+        })
+    }
+
+    pub(super) fn is_whole(&self) -> Pred<'k> {
+        self.len.eq(self.policy.tile())
+    }
+
+    /// Whether the vectors of a whole tile, or of every row, are aligned in every buffer.
+    pub(super) fn is_aligned(&self) -> Pred<'k> {
+        match self.policy.vector {
+            1 => self.k.constant(true),
+            _ => self.k.argument::<u32>(offset_of!(TransformArgs, aligned)).ne(0),
+        }
+    }
+
+    /// Asks L2 for all of the inputs at once, which takes no registers.
+    pub(super) fn prefetch(&self) {
+        let (k, stride) = (self.k, self.policy.prefetch_stride);
+        for input in self.inputs() {
+            let bytes = self.len * input.dtype.bytes() as u32;
+            k.for_range(self.thread * stride..bytes, self.threads * stride, |offset| {
+                input.start.item(offset, 1).prefetch_if(k.constant(true));
+            });
+        }
+    }
+
+    /// Writes the outputs.
+    pub(super) fn store(&self, sweep: Sweep<'_, 'k>, program: &Program) {
+        self.compute(sweep, program, |place, results| {
+            for (output, results) in self.outputs.iter().zip(results) {
+                place.in_buffer(*output).store_run(output.dtype, place.exists, &results);
+            }
+        });
+    }
+
+    /// Shows `take` a vector of each result, for each of this thread's vectors.
+    pub(super) fn compute(
+        &self,
+        sweep: Sweep<'_, 'k>,
+        program: &Program,
+        take: impl Fn(Place<'k>, Vec<Vec<Number<'k>>>),
+    ) {
+        let (k, Sweep { source, width, unroll }) = (self.k, sweep);
+        let (is_partial, stride) = (matches!(source, Source::Partial), self.threads * width);
+        let end = if is_partial { self.len } else { k.constant(self.policy.tile()) };
+        k.for_range(k.constant(0)..end, stride * unroll, |done| {
+            let item = done + self.thread * width;
+            let load = |turn: u32| {
+                let ahead = turn * stride;
+                let exists = if is_partial { (item + ahead).lt(end) } else { k.constant(true) };
+                let place = Place { item, ahead, width, exists };
+                (place, self.load(source, place, program))
+            };
+            for (place, loaded) in (0..unroll).map(load).collect::<Vec<_>>() {
+                take(place, self.evaluate(place, loaded, program));
+            }
+        });
+    }
+
+    /// For each argument that is an input and is used.
+    fn load(
+        &self,
+        source: Source<'_, 'k>,
+        place: Place<'k>,
+        program: &Program,
+    ) -> Vec<Option<Loaded<'k>>> {
+        let (width, mut copies) = (
+            place.width as usize,
+            if let Source::Staged(copies) = source { copies.iter() } else { [].iter() },
+        );
+        let load = |(position, argument): (usize, &Argument<'k>)| {
+            let Argument::Input(input @ Buffer { dtype, .. }) = *argument else { return None };
+            let copy = copies.next();
+            program.uses(position).then(|| match copy {
+                Some(&copy) => place.in_copy(copy, dtype).load_elements(dtype, width),
+                None => place.in_buffer(input).load_run(dtype, width, Cache::Default, place.exists),
+            })
+        };
+        self.arguments.iter().enumerate().map(load).collect()
+    }
+
+    fn evaluate(
+        &self,
+        place: Place<'k>,
+        loaded: Vec<Option<Loaded<'k>>>,
+        program: &Program,
+    ) -> Vec<Vec<Number<'k>>> {
+        let inputs: Vec<_> =
+            loaded.into_iter().map(|loaded| loaded.map_or(Vec::new(), Loaded::widen)).collect();
+        let mut results = Vec::new();
+        for within in 0..place.width {
+            let parameter = |position: usize| match self.arguments[position] {
+                Argument::Fixed(number) => number,
+                Argument::Counter(first) => first + widened(place.item + (place.ahead + within)),
+                Argument::Input(_) | Argument::Table(..) => inputs[position][within as usize],
+            };
+            let own = program
+                .emit_with(self.k, parameter, |table, index| self.arguments[table].read(index));
+            results.resize(own.len(), Vec::new());
+            results.iter_mut().zip(own).for_each(|(vector, result)| vector.push(result));
+        }
+        results
+    }
+}
+
+/// One vector of a tile. The constant part of its position goes into the instructions.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'k> {
+    item: U32<'k>,
+    ahead: u32,
+    width: u32,
+    pub(super) exists: Pred<'k>,
+}
+
+impl<'k> Place<'k> {
+    fn in_buffer(self, buffer: Buffer<'k>) -> Global<'k> {
+        let bytes = buffer.dtype.bytes();
+        buffer.start.item(self.item, bytes).plus(self.ahead * bytes as u32)
+    }
+
+    fn in_copy(self, copy: Shared<'k>, dtype: DType) -> Shared<'k> {
+        let bytes = dtype.bytes() as u32;
+        copy.plus(self.item * bytes).plus(self.ahead * bytes)
+    }
+}

@@ -1,0 +1,115 @@
+//! A `[[transform]]` of a tuning file, and the kernels that the tuner tries.
+
+use std::fmt::{self, Display, Formatter};
+
+use tilebake_dispatch::internal::{Policy, Quoted, Subject, TransformOverrides};
+use tilebake_dispatch::{Arch, DType, Device, SelectError, Transform, TransformAlgorithm};
+
+use super::{TransformConfig, declare, limits};
+use crate::manifest::{Diagnostic, Node, Table, values};
+use crate::operation::{Candidate, Declared, Operation};
+
+/// A transform at a length.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TransformWorkload(pub Transform);
+
+impl Subject for TransformWorkload {
+    fn table(&self) -> &'static str {
+        Transform::NAME
+    }
+}
+
+/// As an inline table.
+impl Display for TransformWorkload {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(transform) = self;
+        let source = Quoted(transform.source());
+        let len = match transform.has_rows() && transform.rows() > 1 {
+            true => format!("\"{}x{}\"", transform.rows(), transform.columns()),
+            false => transform.len().to_string(),
+        };
+        write!(f, "{{ expression = {source}, dtype = \"{}\", len = {len} }}", transform.dtype())
+    }
+}
+
+pub(super) fn parse_workload(node: &Node) -> Result<TransformWorkload, Diagnostic> {
+    let problem = Table::new(node, &["expression", "dtype", "len"])?;
+    let dtype = values::dtype(problem.get("dtype")?, DType::ALL)?;
+    let transforms = declare::transforms(problem.get("expression")?, "tuned", &[dtype])?;
+    let [rows, columns] = declare::len(problem.get("len")?)?;
+    Ok(TransformWorkload(transforms[0].with_shape(rows, columns)))
+}
+
+pub(super) fn parse_config(node: &Node, own: Transform) -> Result<TransformConfig, Diagnostic> {
+    let keys = ["arch", "algorithm", "threads", "vector", "unroll", "items", "prefetch_stride"];
+    let kernel = Table::new(node, &keys)?;
+    let arch = values::arch(kernel.get("arch")?)?;
+    let algorithm = kernel.get("algorithm")?;
+    declare::check_types(own, &[arch]).map_err(|problem| node.error(problem))?;
+    let overrides = TransformOverrides {
+        algorithm: declare::algorithm(algorithm)?,
+        ..declare::overrides(kernel.fields)?
+    };
+    let policy = declare::fit(kernel.fields, node, arch, own, &overrides)?;
+    Ok(TransformConfig { arch, transform: own.without_len(), policy })
+}
+
+/// As an inline table of all that it takes to generate the kernel again, given its workload.
+impl Display for TransformConfig {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Policy { algorithm, threads, vector, unroll, items, prefetch_stride } = self.policy;
+        write!(f, "{{ arch = \"{}\", algorithm = \"{algorithm}\"", self.arch)?;
+        write!(f, ", threads = {threads}, vector = {vector}, unroll = {unroll}")?;
+        if !algorithm.is_for_rows() {
+            write!(f, ", items = {items}, prefetch_stride = {prefetch_stride}")?;
+        }
+        f.write_str(" }")
+    }
+}
+
+pub(super) fn candidates(
+    declared: &Declared<Transform>,
+    device: Device,
+    workload: TransformWorkload,
+    count: usize,
+) -> Result<Vec<Candidate<Transform>>, SelectError> {
+    let selection = declared.without_code().select(&device, workload.0)?;
+    let selected = (selection.kernel.name(), selection.estimate);
+    Ok(Candidate::unranked(declared, device, workload, count, selected, |own, arch| {
+        let config = |policy| TransformConfig { arch, policy, ..own };
+        policies(arch, own.transform).map(config).collect()
+    }))
+}
+
+/// Every combination of the settings that can be built, those that change the fewest first.
+fn policies(arch: Arch, transform: Transform) -> impl Iterator<Item = Policy> {
+    let usual = arch.bytes_in_flight();
+    let widest = transform.footprint().widest_vector();
+    // With how many settings each has changed.
+    let mut all = vec![(0, TransformOverrides::NONE)];
+    let mut vary = |values: &[u32], setting: fn(&mut TransformOverrides) -> &mut Option<u32>| {
+        for (changes, mut overrides) in all.clone() {
+            for &value in values {
+                *setting(&mut overrides) = Some(value);
+                all.push((changes + 1, overrides));
+            }
+        }
+    };
+    vary(&[2 * usual, usual / 2, 4 * usual], |overrides| &mut overrides.bytes_in_flight);
+    vary(&[128, 256, 512], |overrides| &mut overrides.threads);
+    vary(&[1, 2, 4, 8], |overrides| &mut overrides.unroll);
+    vary(&[widest.div_ceil(2)], |overrides| &mut overrides.vector);
+    vary(&[64, 256], |overrides| &mut overrides.prefetch_stride);
+    all.sort_by_key(|&(changes, _)| changes);
+
+    let with_algorithms = |(_, overrides): (u32, TransformOverrides)| {
+        // The others prefetch only at their edges.
+        let is_felt = move |&&algorithm: &&_| {
+            overrides.prefetch_stride.is_none() || algorithm == TransformAlgorithm::Prefetch
+        };
+        let with = move |&algorithm| TransformOverrides { algorithm: Some(algorithm), ..overrides };
+        TransformAlgorithm::ALL.iter().filter(is_felt).map(with)
+    };
+    let fit = move |overrides| limits::fit(arch, transform, &overrides).ok();
+    all.into_iter().flat_map(with_algorithms).filter_map(fit)
+}
