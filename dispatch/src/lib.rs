@@ -13,6 +13,7 @@ mod gemm;
 mod hardware;
 mod message;
 mod mismatch;
+mod names;
 mod select;
 mod spmv;
 mod table;
@@ -44,7 +45,9 @@ pub mod internal {
     };
     pub use crate::gemm::config::{FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule};
     pub use crate::gemm::cost::{estimate_launch, split_search};
-    pub use crate::gemm::partition::{Divisor, Divisors, Grid};
+    pub use crate::gemm::partition::{
+        Divisor, Divisors, Grid, MOST_PIECES_IN_FLIGHT, SUMS_IN_FLIGHT,
+    };
     pub use crate::gemm::problem::{
         EpilogueSpec, Shape, Signature, Storage, Workload, batch_bucket, m_bucket,
     };

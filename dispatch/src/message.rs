@@ -50,3 +50,18 @@ impl Message {
         }
     }
 }
+
+/// Implements `Display` by a type's `describe`, which appends to a [`Message`].
+macro_rules! display_as_described {
+    ($type:ty $(, $field:ident)?) => {
+        impl core::fmt::Display for $type {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                let mut message = $crate::message::Message::new();
+                self$(.$field)?.describe(&mut message);
+                f.pad(message.as_str())
+            }
+        }
+    };
+}
+
+pub(crate) use display_as_described;

@@ -110,7 +110,7 @@ impl Case {
     fn with_pitches(self, pitch: impl Fn(usize, usize) -> usize) -> Self {
         self.matrices().fold(self, |case, operand| {
             let storage = case.gemm.storage(operand);
-            case.pitch(operand, pitch(storage.columns, storage.dtype.bytes()))
+            case.pitch(operand, pitch(storage.columns, storage.format.dtype().bytes()))
         })
     }
 

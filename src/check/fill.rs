@@ -43,7 +43,7 @@ impl Fill {
         let is_factor = matches!(operand, Operand::A | Operand::B | Operand::SecondB);
         let source = Source {
             fill: if self == Self::Integers && too_deep { Self::Signs } else { self },
-            dtype: gemm.storage(operand).dtype,
+            dtype: gemm.format(operand).dtype(),
             seed: operand.index() as u64,
             is_tf32: self == Self::Normal && is_factor && gemm.math() == Math::Tf32,
         };

@@ -21,7 +21,7 @@ pub fn products(gemm: &Gemm) -> usize {
 
 /// The bytes that an operand spans.
 pub fn span_bytes(gemm: &Gemm, operand: Operand) -> u64 {
-    (gemm.elements(operand) as u64).saturating_mul(gemm.storage(operand).dtype.bytes() as u64)
+    (gemm.elements(operand) as u64).saturating_mul(gemm.format(operand).dtype().bytes() as u64)
 }
 
 pub fn ensure_checkable(gemm: &Gemm, operand: Operand) -> Result<()> {
@@ -59,7 +59,7 @@ impl Placement {
             _ => false,
         };
         Self {
-            dtype: storage.dtype,
+            dtype: storage.format.dtype(),
             transposed,
             rows: storage.rows,
             columns: storage.columns,
@@ -124,7 +124,7 @@ pub struct HostMatrix {
 impl HostMatrix {
     /// The operand as the kernel will find it. Whatever it must not read is poison.
     pub fn new(case: &Case, operand: Operand) -> Result<Self> {
-        let (gemm, dtype) = (&case.gemm, case.gemm.storage(operand).dtype);
+        let (gemm, dtype) = (&case.gemm, case.gemm.format(operand).dtype());
         ensure_checkable(gemm, operand)?;
         let margin = if case.margins { MARGIN_BYTES } else { 0 };
         let start = margin + case.offsets[operand.index()] * dtype.bytes();

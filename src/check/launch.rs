@@ -77,7 +77,7 @@ impl<'a> Launcher<'a> {
             let Some(view) = self.view(short).filter(|view| view.start < view.end).cloned() else {
                 continue;
             };
-            let end = view.end - gemm.storage(short).dtype.bytes();
+            let end = view.end - gemm.format(short).dtype().bytes();
             self.view(short).into_iter().for_each(|view| view.end = end);
             self.check_refused(short)?;
             self.view(short).into_iter().for_each(|short| short.end = view.end);

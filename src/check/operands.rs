@@ -32,7 +32,7 @@ impl HostOperands {
                 Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB
                     if gemm.scaling() == Scaling::None => {}
                 Operand::Extra(parameter) if parameter.role() == Role::Scalar => {
-                    let dtype = gemm.storage(operand).dtype;
+                    let dtype = gemm.format(operand).dtype();
                     let given = case.elements[operand.index()].map(|given| given(0, 0));
                     let value = given.unwrap_or(case.fill.scalar(operand, dtype));
                     scalars.push((operand, number::round(dtype, value)));

@@ -104,7 +104,10 @@ impl Display for Fit<'_> {
                 }
             }
         }
-        writeln!(f, "\nIf the held-out shapes gain, put these in dispatch/src/constants.rs:\n")?;
+        writeln!(
+            f,
+            "\nIf the held-out shapes gain, put these in dispatch/src/estimate/constants.rs:\n"
+        )?;
         let mut moved = changes(self.constants).filter(|(_, old, new)| old != new);
         moved.try_for_each(|(name, old, new)| writeln!(f, "    {name} = {new:.3}, // was {old}"))
     }

@@ -39,16 +39,16 @@ proptest! {
     ) {
         let kernel = stock::SET.kernels().iter().find(|kernel| kernel.can_split()).unwrap();
         let size = [1, tiles * kernel.tile().n as usize, steps * kernel.tile().k as usize];
-        let deal = kernel.estimate(Device::H100, kernel.product(size).with_split(split).with_sm_limit(sms)).unwrap().partition();
-        prop_assert_eq!((deal.whole_tiles + deal.shared_tiles) as usize, tiles);
-        prop_assert_eq!((deal.start_of(0), deal.start_of(deal.sharers)), (0, deal.shared_tiles * deal.span));
-        for sharer in 0..deal.sharers {
-            let (start, end) = (deal.start_of(sharer), deal.start_of(sharer + 1));
-            prop_assert!(start % deal.span < deal.steps && (deal.share - 1..=deal.share).contains(&(end - start)));
-            prop_assert_eq!([start, end - 1].map(|step| deal.sharer_of(step)), [sharer; 2]);
+        let partition = kernel.estimate(Device::H100, kernel.product(size).with_split(split).with_sm_limit(sms)).unwrap().partition();
+        prop_assert_eq!((partition.whole_tiles + partition.shared_tiles) as usize, tiles);
+        prop_assert_eq!((partition.start_of(0), partition.start_of(partition.sharers)), (0, partition.shared_tiles * partition.span));
+        for sharer in 0..partition.sharers {
+            let (start, end) = (partition.start_of(sharer), partition.start_of(sharer + 1));
+            prop_assert!(start % partition.span < partition.steps && (partition.share - 1..=partition.share).contains(&(end - start)));
+            prop_assert_eq!([start, end - 1].map(|step| partition.sharer_of(step)), [sharer; 2]);
         }
-        for start in (0..deal.shared_tiles).map(|tile| tile * deal.span) {
-            prop_assert!(deal.sharer_of(start + deal.span - 1) - deal.sharer_of(start) < deal.pieces());
+        for start in (0..partition.shared_tiles).map(|tile| tile * partition.span) {
+            prop_assert!(partition.sharer_of(start + partition.span - 1) - partition.sharer_of(start) < partition.pieces());
         }
     }
 

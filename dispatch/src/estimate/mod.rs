@@ -53,7 +53,7 @@ pub struct Estimate {
     pub(crate) workspace_bytes: u64,
     pub(crate) starts_early: bool,
     /// It ranks as if it took this many times as long, which is at least 1.
-    pub(crate) handicap: f64,
+    pub(crate) penalty: f64,
     pub(crate) partition: Partition,
 }
 
@@ -66,7 +66,7 @@ impl Estimate {
         blocks: 0,
         workspace_bytes: 0,
         starts_early: false,
-        handicap: 1.0,
+        penalty: 1.0,
         partition: Partition::EMPTY,
     };
 
@@ -121,7 +121,7 @@ impl Estimate {
     /// The time that it is ranked by.
     #[doc(hidden)]
     pub const fn ranked_ns(&self) -> f64 {
-        self.nanoseconds * self.handicap
+        self.nanoseconds * self.penalty
     }
 
     #[doc(hidden)]

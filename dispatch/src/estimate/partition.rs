@@ -1,4 +1,4 @@
-//! How a product's tiles and K steps are dealt out to workers: blocks, or clusters of them.
+//! How a product's tiles and K steps are shared among workers: blocks, or clusters of them.
 //!
 //! The first tiles go whole to one worker each. The K steps of the others are laid end to end, and
 //! cut into shares that differ by one step at most:
@@ -18,10 +18,10 @@ use crate::compare::min;
 ///
 /// Their place is the same for every kernel, so that no kernel's sums ever overwrite them.
 pub const COUNTER_BYTES: u32 = 128 * 1024;
-/// Tiles, blocks and shared steps are numbered in 31 bits, which leaves reserved_workspace_bytes to step past the end.
+/// Tiles, blocks and shared steps are numbered in 31 bits, which leaves room to step past the end.
 pub(crate) const MAX_COUNT: u64 = i32::MAX as u64;
 
-/// Whether and how several blocks share the sums of one tile. Each way has its own rounding.
+/// Whether and how several blocks share the sums of one tile. Each choice has its own rounding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Split {
@@ -34,7 +34,7 @@ pub enum Split {
     Stream,
 }
 
-/// One way to deal out a product. A tile here is that of a whole cluster.
+/// The share of a product that each worker gets. A tile here is that of a whole cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Partition {
@@ -114,7 +114,7 @@ impl Partition {
     }
 
     /// Whether each share lies within one tile, as in split-K.
-    pub const fn divides_tiles(&self) -> bool {
+    pub(crate) const fn divides_tiles(&self) -> bool {
         self.long_shares == self.sharers && self.span.is_multiple_of(self.share)
     }
 

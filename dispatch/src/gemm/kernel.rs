@@ -109,11 +109,13 @@ impl Kernel {
     }
 
     /// Whether it writes the rows of D through a table.
+    #[doc(hidden)]
     pub const fn has_indexed_rows(&self) -> bool {
         self.config.signature.indexed_rows
     }
 
     /// Whether it multiplies on tensor cores, and not with FMAs.
+    #[doc(hidden)]
     pub const fn uses_tensor_cores(&self) -> bool {
         self.config.uses_tensor_cores()
     }
@@ -144,11 +146,13 @@ impl Kernel {
     }
 
     /// Whether several of its blocks can share the sums of one tile.
+    #[doc(hidden)]
     pub const fn can_split(&self) -> bool {
         self.config.schedule.splits
     }
 
     /// Whether it was baked for a declared shape, and takes no other.
+    #[doc(hidden)]
     pub const fn is_specialised(&self) -> bool {
         self.config.shape.is_some()
     }

@@ -1,90 +1,9 @@
-//! Architectures, and the versions of PTX and CUDA that go with them.
+//! The one table of architectures: their limits, rates and types.
 
 use core::fmt;
 
+use super::version::{Capability, PtxVersion};
 use crate::types::{DType, Math};
-
-/// A GPU's compute capability, such as 8.6.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Capability(pub(crate) u32);
-
-impl Capability {
-    /// The capability `major.minor`.
-    pub const fn new(major: u8, minor: u8) -> Self {
-        Self(major as u32 * 10 + minor as u32)
-    }
-}
-
-impl fmt::Display for Capability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0 / 10, self.0 % 10)
-    }
-}
-
-/// The newest CUDA release that a driver supports, such as 12.4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CudaVersion {
-    pub(crate) major: u8,
-    pub(crate) minor: u8,
-}
-
-impl CudaVersion {
-    /// CUDA `major.minor`.
-    pub const fn new(major: u8, minor: u8) -> Self {
-        Self { major, minor }
-    }
-
-    pub(crate) const fn is_older_than(self, other: Self) -> bool {
-        self.major < other.major || (self.major == other.major && self.minor < other.minor)
-    }
-}
-
-impl fmt::Display for CudaVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
-    }
-}
-
-/// A version of the PTX instruction set, such as 7.4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PtxVersion {
-    pub(crate) major: u8,
-    pub(crate) minor: u8,
-}
-
-impl PtxVersion {
-    /// PTX ISA `major.minor`.
-    pub const fn new(major: u8, minor: u8) -> Self {
-        Self { major, minor }
-    }
-
-    /// The number before the dot.
-    pub const fn major(self) -> u8 {
-        self.major
-    }
-
-    /// The number after the dot.
-    pub const fn minor(self) -> u8 {
-        self.minor
-    }
-
-    /// The oldest driver that compiles this version (PTX ISA, "Release Notes").
-    pub const fn oldest_driver(self) -> CudaVersion {
-        match (self.major, self.minor) {
-            (6, 0..=2) => CudaVersion::new(9, self.minor),
-            (6, minor) => CudaVersion::new(10, minor - 3),
-            // CUDA 12.6 brought no new PTX.
-            (8, 6..=8) => CudaVersion::new(12, self.minor + 1),
-            (major, minor) => CudaVersion::new(major.saturating_add(4), minor),
-        }
-    }
-}
-
-impl fmt::Display for PtxVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
-    }
-}
 
 /// An architecture that kernels are baked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -161,17 +80,23 @@ impl Arch {
             Self::Sm120 => ("sm120", 120, (8, 7), 99, 1536, [256, 128, 2]),
             Self::Sm121 => ("sm121", 121, (8, 8), 99, 1536, [256, 128, 2]),
         };
-        let (capability, ptx) = (Capability(capability), PtxVersion::new(ptx.0, ptx.1));
+        let capability = Capability(capability);
+        let ptx = PtxVersion::new(ptx.0, ptx.1);
         Facts { name, capability, ptx, shared_kib, threads_per_sm, rates: Rates { mma, f32, f64 } }
     }
 
     /// The oldest architecture that multiplies this type. Every later one does too.
     #[doc(hidden)]
     pub const fn oldest_with(dtype: DType, math: Math) -> Self {
-        match (dtype, math) {
-            (DType::E4m3 | DType::E5m2, _) => Self::Sm89,
-            (DType::Bf16, _) | (_, Math::Tf32) => Self::Sm80,
-            _ => Self::Sm75,
+        match dtype {
+            DType::E4m3 | DType::E5m2 => Self::Sm89,
+            DType::Bf16 => Self::Sm80,
+            DType::F16 | DType::F32 | DType::F64 | DType::I8 | DType::I32 | DType::I64 => {
+                match math {
+                    Math::Tf32 => Self::Sm80,
+                    Math::Full | Math::FastAccumulation => Self::Sm75,
+                }
+            }
         }
     }
 
@@ -210,7 +135,11 @@ impl Arch {
     /// Whether ptxas turns fp8 `mma.sync` into conversions and f16 multiplies.
     #[doc(hidden)]
     pub const fn emulates_fp8_mma(self) -> bool {
-        matches!(self, Self::Sm90 | Self::Sm90a | Self::Sm100)
+        match self {
+            Self::Sm90 | Self::Sm90a | Self::Sm100 => true,
+            Self::Sm75 | Self::Sm80 | Self::Sm86 | Self::Sm87 | Self::Sm89 => false,
+            Self::Sm120 | Self::Sm121 => false,
+        }
     }
 
     /// Elsewhere, f64 `mma` is no faster than the two f64 units that it runs on.
@@ -235,24 +164,29 @@ impl Arch {
     }
 
     /// The most shared memory that one block can have, in bytes.
+    #[doc(hidden)]
     pub const fn shared_bytes_per_block(self) -> u32 {
         self.facts().shared_kib * 1024
     }
 
     /// Whether a GPU runs this architecture's PTX. Later GPUs do, except for an `a` target.
+    #[doc(hidden)]
     pub const fn runs_on(self, gpu: Capability) -> bool {
+        if self.is_portable() { gpu.0 >= self.capability().0 } else { gpu.0 == self.capability().0 }
+    }
+
+    const fn is_portable(self) -> bool {
         match self {
-            Self::Sm90a => gpu.0 == self.capability().0,
-            _ => gpu.0 >= self.capability().0,
+            Self::Sm90a => false,
+            Self::Sm75 | Self::Sm80 | Self::Sm86 | Self::Sm87 | Self::Sm89 => true,
+            Self::Sm90 | Self::Sm100 | Self::Sm120 | Self::Sm121 => true,
         }
     }
 
     /// The newest portable architecture that a GPU runs, or else the oldest of all.
     pub(crate) const fn newest_for(gpu: Capability) -> Self {
         let mut index = Self::ALL.len() - 1;
-        while index > 0
-            && (!Self::ALL[index].runs_on(gpu) || matches!(Self::ALL[index], Self::Sm90a))
-        {
+        while index > 0 && !(Self::ALL[index].runs_on(gpu) && Self::ALL[index].is_portable()) {
             index -= 1;
         }
         Self::ALL[index]

@@ -2,7 +2,8 @@
 
 use core::fmt;
 
-use super::arch::{Arch, Capability, CudaVersion};
+use super::arch::Arch;
+use super::version::{Capability, CudaVersion};
 use crate::message::Message;
 
 /// The figures that a driver reports for a GPU.
@@ -31,9 +32,7 @@ impl Hardware {
             _ => 1.0,
         }
     }
-}
 
-impl Hardware {
     /// With the bandwidth of the described GPU that is most like it, if one has its capability.
     ///
     /// This is for integrated GPUs, whose drivers report a memory clock and a bus that are not the

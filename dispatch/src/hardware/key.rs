@@ -1,7 +1,7 @@
 //! The kind of GPU that a timing holds for.
 
-use super::arch::Capability;
 use super::device::Hardware;
+use super::version::Capability;
 
 /// What tells one kind of GPU from another. Clocks are left out, since they vary within a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

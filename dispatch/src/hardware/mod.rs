@@ -3,9 +3,11 @@
 mod arch;
 mod device;
 mod key;
+mod version;
 
+pub use self::arch::Arch;
 pub(crate) use self::arch::Rates;
-pub use self::arch::{Arch, Capability, CudaVersion, PtxVersion};
 pub(crate) use self::device::Label;
 pub use self::device::{Device, Hardware, reserved_shared_bytes};
 pub use self::key::GpuKey;
+pub use self::version::{Capability, CudaVersion, PtxVersion};

@@ -12,6 +12,7 @@ impl Mismatch {
     }
 
     /// For a mismatch that is not the problem's, but the GPU's or the driver's.
+    #[allow(clippy::wildcard_enum_match_arm, reason = "each operation has advised on the rest")]
     pub(crate) const fn advise_on_device(self, capability: Capability, out: &mut Message) {
         match self {
             _ if !Arch::Sm75.runs_on(capability) => {

@@ -1,8 +1,6 @@
 //! Products that no kernel could run, whatever was baked.
 
-use core::fmt;
-
-use crate::message::Message;
+use crate::message::{Message, display_as_described};
 use crate::types::{MAX_EXTENT, Operand, Scaling, Sizes};
 
 /// Why no kernel could run a [`Gemm`](crate::Gemm), whatever was baked.
@@ -106,10 +104,4 @@ impl InvalidGemm {
     }
 }
 
-impl fmt::Display for InvalidGemm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut message = Message::new();
-        self.describe(&mut message);
-        f.pad(message.as_str())
-    }
-}
+display_as_described!(InvalidGemm);

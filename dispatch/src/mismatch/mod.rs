@@ -3,13 +3,11 @@
 mod advice;
 mod invalid;
 
-use core::fmt;
-
 pub(crate) use self::advice::declare;
 pub use self::invalid::InvalidGemm;
 use crate::estimate::MAX_COUNT;
 use crate::hardware::{CudaVersion, PtxVersion};
-use crate::message::Message;
+use crate::message::{Message, display_as_described};
 
 /// Why a kernel cannot run a product on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,10 +169,4 @@ impl Mismatch {
     }
 }
 
-impl fmt::Display for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut message = Message::new();
-        self.describe(&mut message);
-        f.pad(message.as_str())
-    }
-}
+display_as_described!(Mismatch);

@@ -20,7 +20,7 @@ const SCHEDULERS: f64 = 4.0;
 const EXPECTED_MAXIMUM: [f64; 6] = [0.0, 0.56, 1.03, 1.42, 1.77, 2.07];
 
 /// What all warps of a launch do together.
-struct Work {
+struct Totals {
     warps: u64,
     matrix_bytes: f64,
     busy_cycles: f64,
@@ -44,23 +44,23 @@ pub(super) const fn estimate(
     let Constants { dram_efficiency, exposed_share, gather_bytes, l2_bytes_per_cycle, .. } =
         Constants::CURRENT;
     let value_bytes = spmv.storage.bytes() as f64;
-    let (work, workspace_bytes) = match method.lanes {
+    let (totals, workspace_bytes) = match method.lanes {
         Some(lanes) => (by_rows(lanes, method.loads(), value_bytes, pattern), 0),
         None => (balanced(value_bytes, pattern), steps::WORKSPACE_BYTES),
     };
 
     let vector_bytes =
         ((pattern.rows() as u64 + pattern.columns() as u64) * spmv.compute.bytes() as u64) as f64;
-    let roofline = (work.matrix_bytes + vector_bytes) / greater(gpu.dram_gb_per_s as f64, 1.0);
+    let roofline = (totals.matrix_bytes + vector_bytes) / greater(gpu.dram_gb_per_s as f64, 1.0);
     let (sms, cycle_ns) = (greater(gpu.sms as f64, 1.0), 1e3 / greater(gpu.clock_mhz as f64, 1.0));
-    let resident = sms * greater(work.occupancy * gpu.threads_per_sm as f64 / WARP, 1.0);
-    let (dram, busy) = (roofline / dram_efficiency, work.busy_cycles / sms * cycle_ns);
-    let waits = greater(work.waiting_cycles / resident, work.longest_cycles) * cycle_ns;
+    let resident = sms * greater(totals.occupancy * gpu.threads_per_sm as f64 / WARP, 1.0);
+    let (dram, busy) = (roofline / dram_efficiency, totals.busy_cycles / sms * cycle_ns);
+    let waits = greater(totals.waiting_cycles / resident, totals.longest_cycles) * cycle_ns;
 
     // Nearby columns share the lines of x in L1.
     let gathered_bytes =
         if pattern.is_local() { 0.0 } else { pattern.entries() as f64 * gather_bytes };
-    let l2 = (work.matrix_bytes + gathered_bytes) / (sms * l2_bytes_per_cycle) * cycle_ns;
+    let l2 = (totals.matrix_bytes + gathered_bytes) / (sms * l2_bytes_per_cycle) * cycle_ns;
 
     let largest = greater(greater(dram, l2), greater(busy, waits));
     Estimate {
@@ -74,7 +74,7 @@ pub(super) const fn estimate(
             _ if largest == busy => Bound::Instructions,
             _ => Bound::Latency,
         },
-        blocks: work.warps.div_ceil(Method::THREADS as u64 / 32),
+        blocks: totals.warps.div_ceil(Method::THREADS as u64 / 32),
         workspace_bytes,
         starts_early,
         ..Estimate::NOTHING
@@ -86,7 +86,12 @@ const fn trip_cycles() -> f64 {
     Constants::CURRENT.memory_latency_cycles + Constants::CURRENT.l2_latency_cycles
 }
 
-const fn by_rows(lanes: u32, [pack, loads]: [u32; 2], value_bytes: f64, pattern: &Pattern) -> Work {
+const fn by_rows(
+    lanes: u32,
+    [pack, loads]: [u32; 2],
+    value_bytes: f64,
+    pattern: &Pattern,
+) -> Totals {
     let (rows, warps) = (32 / lanes, (pattern.rows() as u64 * lanes as u64).div_ceil(32));
     let (mean, longest) = (pattern.mean(), pattern.longest_row() as f64);
     // A warp goes on until its longest row is done. A packed row starts part of the way into a load.
@@ -102,7 +107,7 @@ const fn by_rows(lanes: u32, [pack, loads]: [u32; 2], value_bytes: f64, pattern:
     let instructions = 30.0 + 2.0 * lanes.ilog2() as f64 + trips * (10 * pack * loads) as f64;
 
     let offsets_cycles = Constants::CURRENT.memory_latency_cycles;
-    Work {
+    Totals {
         warps,
         matrix_bytes: pattern.entries() as f64 * (4.0 + value_bytes) + pattern.rows() as f64 * 4.0,
         busy_cycles: warps as f64 * greater(instructions / SCHEDULERS, lookups),
@@ -116,7 +121,7 @@ const fn lines_per_load(rows: f64, mean: f64, run: f64, bytes: f64) -> f64 {
     lesser(rows * ceiling(run * bytes / LINE_BYTES), 1.0 + rows * mean * bytes / LINE_BYTES)
 }
 
-const fn balanced(value_bytes: f64, pattern: &Pattern) -> Work {
+const fn balanced(value_bytes: f64, pattern: &Pattern) -> Totals {
     /// Of one step, and the chain of shuffles and shared memory that ends it.
     const INSTRUCTIONS: f64 = 230.0;
     const SCAN_CYCLES: f64 = 400.0;
@@ -138,7 +143,7 @@ const fn balanced(value_bytes: f64, pattern: &Pattern) -> Work {
         if longest * steps::PADDING_SHARE > task_entries { longest / task_entries + 2 } else { 0 };
     let joining =
         if pieces > 0 { (2 + pieces.div_ceil(256)) as f64 * l2_latency_cycles } else { 0.0 };
-    Work {
+    Totals {
         warps: tasks,
         matrix_bytes: steps::slots(pattern) as f64 * (column_bytes + value_bytes + 0.125)
             + (tasks * size_of::<Task>() as u64) as f64,

@@ -65,7 +65,7 @@ impl SpmvKernel {
         self.spmv.compute
     }
 
-    /// How it deals out the matrix.
+    /// How it divides the matrix among threads.
     pub const fn algorithm(&self) -> SpmvAlgorithm {
         self.method.algorithm
     }

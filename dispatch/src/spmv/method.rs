@@ -1,36 +1,28 @@
-//! How a kernel deals out a matrix.
+//! How a kernel divides a matrix among its threads.
 
 use core::fmt;
 
-/// How a sparse matrix is dealt out to threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum SpmvAlgorithm {
-    /// A thread to a row.
-    Scalar,
-    /// From 2 to 32 lanes to a row.
-    Vector,
-    /// From 1 to 32 lanes to a row, each of which loads four entries at a time.
-    Packed,
-    /// The same number of entries to each warp, whatever rows they are in.
-    Balanced,
+use crate::names::named_enum;
+
+named_enum! {
+    /// How a sparse matrix is divided among threads.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum SpmvAlgorithm {
+        /// A thread to a row.
+        Scalar = "scalar",
+        /// From 2 to 32 lanes to a row.
+        Vector = "vector",
+        /// From 1 to 32 lanes to a row, each of which loads four entries at a time.
+        Packed = "packed",
+        /// The same number of entries to each warp, whatever rows they are in.
+        Balanced = "balanced",
+    }
 }
 
 impl SpmvAlgorithm {
-    /// Every algorithm.
-    pub const ALL: &[Self] = &[Self::Scalar, Self::Vector, Self::Packed, Self::Balanced];
-
-    /// The name in a manifest, such as `"balanced"`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Scalar => "scalar",
-            Self::Vector => "vector",
-            Self::Packed => "packed",
-            Self::Balanced => "balanced",
-        }
-    }
-
     /// The numbers of lanes that it can give a row. `Balanced` has none.
+    #[doc(hidden)]
     pub const fn lanes(self) -> &'static [u32] {
         match self {
             Self::Scalar => &[1],
@@ -38,12 +30,6 @@ impl SpmvAlgorithm {
             Self::Packed => &[1, 2, 4, 8, 16, 32],
             Self::Balanced => &[],
         }
-    }
-}
-
-impl fmt::Display for SpmvAlgorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 

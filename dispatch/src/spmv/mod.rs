@@ -7,12 +7,10 @@ mod method;
 mod pattern;
 pub mod steps;
 
-use core::fmt;
-
 pub use self::kernel::{SpmvArgs, SpmvKernel};
 pub use self::method::{Method, SpmvAlgorithm};
 pub use self::pattern::Pattern;
-use crate::message::Message;
+use crate::message::{Message, display_as_described};
 use crate::types::DType;
 
 /// The types of y = alpha A x + beta y for a sparse A, and any demands on its kernel.
@@ -77,10 +75,4 @@ impl Spmv {
     }
 }
 
-impl fmt::Display for Spmv {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut message = Message::new();
-        self.describe(&mut message);
-        f.pad(message.as_str())
-    }
-}
+display_as_described!(Spmv);

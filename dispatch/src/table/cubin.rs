@@ -34,8 +34,7 @@ impl Cubin {
 impl Arch {
     /// Whether a GPU runs this architecture's machine code: the later ones of its major version do,
     /// but a Jetson shares code with no other GPU (CUDA programming guide, "Binary Compatibility").
-    #[doc(hidden)]
-    pub const fn executes_on(self, gpu: Capability) -> bool {
+    pub(crate) const fn executes_on(self, gpu: Capability) -> bool {
         let own = self.capability();
         own.0 == gpu.0
             || (self.runs_on(gpu) && own.0 / 10 == gpu.0 / 10 && !is_jetson(own) && !is_jetson(gpu))

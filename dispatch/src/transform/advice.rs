@@ -6,6 +6,7 @@ use crate::message::Message;
 use crate::mismatch::{Mismatch, declare};
 
 impl Transform {
+    #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
     pub(crate) const fn advise(
         self,
         mismatch: Mismatch,

@@ -1,7 +1,8 @@
 //! A baked transform, and the choice among several.
 
 use super::Transform;
-use super::policy::{Policy, TransformAlgorithm};
+use super::algorithm::TransformAlgorithm;
+use super::policy::Policy;
 use crate::compare::greater;
 use crate::estimate::{Bound, Constants, Estimate, MAX_COUNT};
 use crate::hardware::{Arch, Device};
@@ -81,10 +82,8 @@ impl TransformKernel {
         device: Device,
         transform: Transform,
     ) -> Result<Estimate, Mismatch> {
-        let (len, is_too_wide) = (
-            transform.len() as u64,
-            transform.has_rows() && transform.columns > Transform::MAX_COLUMNS,
-        );
+        let len = transform.len() as u64;
+        let is_too_wide = transform.has_rows() && transform.columns > Transform::MAX_COLUMNS;
         let blocks = match self.policy.rows_per_block() {
             Some(rows) => (transform.rows as u64).div_ceil(rows as u64),
             None => len.div_ceil(self.policy.tile() as u64),
@@ -125,24 +124,25 @@ impl TransformKernel {
     /// All have the same traffic, so no estimate tells them apart. The one for the newest arch has
     /// the right bytes in flight; after that comes the GPU's preferred algorithm.
     const fn merit(&self, device: &Device, transform: &Transform) -> u32 {
-        let (arch, footprint) = (Arch::newest_for(device.capability()), transform.footprint());
+        let arch = Arch::newest_for(device.capability());
+        let footprint = transform.footprint();
         // A warp saves a barrier for each pass. It is enough for a row that takes it one turn, or if
         // the rows fill the GPU and are still in L1 for their second pass.
-        let (vectors, warps) = (
-            transform.columns / footprint.widest_vector() as usize,
-            device.hardware.threads_per_sm as usize / 32,
-        );
+        let vectors = transform.columns / footprint.widest_vector() as usize;
+        let warps = device.hardware.threads_per_sm as usize / 32;
         let suits_warp =
             vectors <= 64 || (vectors <= 128 && transform.rows >= warps * device.sms() as usize);
-        let preferred = match TransformAlgorithm::preferred(arch, footprint) {
-            TransformAlgorithm::Block if suits_warp => TransformAlgorithm::Warp,
-            other => other,
-        };
+        let mut preferred = TransformAlgorithm::preferred(arch, footprint);
+        if suits_warp && matches!(preferred, TransformAlgorithm::Block) {
+            preferred = TransformAlgorithm::Warp;
+        }
         let suitability = match self.algorithm() {
             own if own as u8 == preferred as u8 => 3,
             TransformAlgorithm::Vector | TransformAlgorithm::Bulk => 2,
             TransformAlgorithm::Async => 1,
-            _ => 0,
+            TransformAlgorithm::Prefetch | TransformAlgorithm::Warp | TransformAlgorithm::Block => {
+                0
+            }
         };
         4 * self.arch().capability().0 + suitability
     }

@@ -1,14 +1,14 @@
 //! Elementwise transforms: the problem, the policy that shapes their kernels, and selection.
 
 mod advice;
+mod algorithm;
 mod kernel;
 mod policy;
 
-use core::fmt;
-
+pub use self::algorithm::TransformAlgorithm;
 pub use self::kernel::{TransformArgs, TransformKernel};
-pub use self::policy::{Footprint, Policy, TransformAlgorithm, TransformOverrides};
-use crate::message::Message;
+pub use self::policy::{Footprint, Policy, TransformOverrides};
+use crate::message::{Message, display_as_described};
 use crate::types::{DType, MAX_PARAMETERS, Parameter, Role};
 
 /// A transform's closure, as the generator writes it.
@@ -157,7 +157,7 @@ impl Transform {
             Role::PerItem => self.len(),
             Role::PerRow => self.rows,
             Role::PerColumn => self.columns,
-            _ => 0,
+            Role::Matrix | Role::Scalar | Role::Table => 0,
         }
     }
 
@@ -197,6 +197,7 @@ impl Transform {
     }
 
     /// The bytes of its outputs, and of the inputs that have a value for each item.
+    #[doc(hidden)]
     pub const fn traffic_bytes(&self) -> u64 {
         let Footprint { loaded, stored, .. } = self.footprint();
         (self.len() as u64).saturating_mul((loaded + stored) as u64)
@@ -230,10 +231,4 @@ impl Transform {
     }
 }
 
-impl fmt::Display for Transform {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut message = Message::new();
-        self.describe(&mut message);
-        f.pad(message.as_str())
-    }
-}
+display_as_described!(Transform);

@@ -3,9 +3,8 @@
 //! By Little's law, an SM saturates its share of DRAM only while enough bytes are on their way. Each
 //! thread therefore asks for all of its items before it uses any.
 
-use core::fmt;
-
 use super::Transform;
+use super::algorithm::TransformAlgorithm;
 use crate::hardware::Arch;
 use crate::types::Role;
 
@@ -13,82 +12,6 @@ use crate::types::Role;
 const ACCESS_BYTES: u32 = 16;
 /// A line of L2.
 const LINE_BYTES: u32 = 128;
-
-/// How a transform's inputs get from memory to registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum TransformAlgorithm {
-    /// A block prefetches its tile into L2, and then loads an item at a time.
-    Prefetch,
-    /// Loads and stores of up to 16 bytes.
-    Vector,
-    /// `cp.async` into shared memory, from sm80 on.
-    Async,
-    /// One bulk copy of each input into shared memory, from sm90 on.
-    Bulk,
-    /// A warp to each row, for a closure that speaks of rows.
-    Warp,
-    /// A block to each row.
-    Block,
-}
-
-impl TransformAlgorithm {
-    /// Every algorithm.
-    pub const ALL: &[Self] =
-        &[Self::Prefetch, Self::Vector, Self::Async, Self::Bulk, Self::Warp, Self::Block];
-
-    /// The name in a manifest, such as `"bulk"`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Prefetch => "prefetch",
-            Self::Vector => "vector",
-            Self::Async => "async",
-            Self::Bulk => "bulk",
-            Self::Warp => "warp",
-            Self::Block => "block",
-        }
-    }
-
-    /// The oldest architecture that has its instructions.
-    #[doc(hidden)]
-    pub const fn oldest_arch(self) -> Arch {
-        match self {
-            Self::Prefetch | Self::Vector | Self::Warp | Self::Block => Arch::Sm75,
-            Self::Async => Arch::Sm80,
-            Self::Bulk => Arch::Sm90,
-        }
-    }
-
-    /// Whether it is for the transforms that have rows, and no others.
-    #[doc(hidden)]
-    pub const fn is_for_rows(self) -> bool {
-        matches!(self, Self::Warp | Self::Block)
-    }
-
-    /// Whether inputs pass through shared memory.
-    #[doc(hidden)]
-    pub const fn is_staged(self) -> bool {
-        matches!(self, Self::Async | Self::Bulk)
-    }
-
-    /// Before sm90, registers hold enough bytes in flight. From there on shared memory must, except
-    /// that on sm90 itself narrow inputs gain more from not being read twice.
-    pub(crate) const fn preferred(arch: Arch, footprint: Footprint) -> Self {
-        let is_narrow = footprint.inputs > 1 && footprint.widest_input <= 2;
-        match arch {
-            _ if footprint.has_rows => Self::Block,
-            _ if footprint.inputs == 0 || !arch.is_at_least(Arch::Sm90) => Self::Vector,
-            Arch::Sm90 | Arch::Sm90a if is_narrow => Self::Vector,
-            _ => Self::Bulk,
-        }
-    }
-}
-
-impl fmt::Display for TransformAlgorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
 
 /// The bytes of one item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,7 +101,7 @@ pub struct Policy {
 impl Policy {
     /// Makes the choices that `overrides` leaves open. It does not check those that it is given.
     pub const fn derive(arch: Arch, footprint: Footprint, overrides: &TransformOverrides) -> Self {
-        use TransformAlgorithm::{Prefetch, Vector, Warp};
+        use TransformAlgorithm::{Async, Block, Bulk, Prefetch, Vector, Warp};
         let algorithm = or(overrides.algorithm, TransformAlgorithm::preferred(arch, footprint));
         let widest = match (algorithm, overrides.items) {
             (Prefetch, _) => 1,
@@ -214,7 +137,7 @@ impl Policy {
         let most_unrolled = match algorithm {
             Vector => max(1, 4 * ACCESS_BYTES * 2 / (vector * item_bytes)),
             Prefetch => 4,
-            _ => 2,
+            Async | Bulk | Warp | Block => 2,
         };
         let unroll = or(overrides.unroll, divisor_up_to(items / vector, min(most_unrolled, 8)));
         // Where one vector is already more than is needed, a smaller block makes a shorter tail.
@@ -224,10 +147,11 @@ impl Policy {
 
     /// For a transform that has rows.
     pub const fn rows_per_block(&self) -> Option<u32> {
+        use TransformAlgorithm::{Async, Block, Bulk, Prefetch, Vector, Warp};
         match self.algorithm {
-            TransformAlgorithm::Warp => Some(self.threads / 32),
-            TransformAlgorithm::Block => Some(1),
-            _ => None,
+            Warp => Some(self.threads / 32),
+            Block => Some(1),
+            Prefetch | Vector | Async | Bulk => None,
         }
     }
 

@@ -4,6 +4,7 @@ use core::fmt::{self, Display, Formatter, Write};
 
 use crate::estimate::Split;
 use crate::hardware::GpuKey;
+use crate::names::named_enum;
 use crate::table::Basis;
 
 /// The version of the format. A release reads every version up to its own.
@@ -11,30 +12,20 @@ pub const FORMAT: u32 = 1;
 /// The version of the generator, which all of tilebake's packages share.
 pub const GENERATOR: &str = env!("CARGO_PKG_VERSION");
 
-/// How an entry was timed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clock {
-    /// By `tilebake tune`, on the GPU.
-    Offline,
-    /// By a program's live calls.
-    Online,
-    /// Not at all.
-    Simulated,
+named_enum! {
+    /// How an entry was timed.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Clock {
+        /// By `tilebake tune`, on the GPU.
+        Offline = "offline",
+        /// By a program's live calls.
+        Online = "online",
+        /// Not at all.
+        Simulated = "simulated",
+    }
 }
 
 impl Clock {
-    /// Every kind.
-    pub const ALL: &[Self] = &[Self::Offline, Self::Online, Self::Simulated];
-
-    /// The value of `clock`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Offline => "offline",
-            Self::Online => "online",
-            Self::Simulated => "simulated",
-        }
-    }
-
     /// What a choice by it rests on.
     pub const fn basis(self) -> Basis {
         if matches!(self, Self::Simulated) { Basis::Simulated } else { Basis::Timed }
@@ -77,7 +68,8 @@ pub fn write_file(out: &mut impl Write, records: impl IntoIterator<Item: Display
 
 impl<Text: AsRef<str>, Config: Display, S: Subject> Display for TuningRecord<Text, Config, S> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (GpuKey { capability, sms, l2_mib }, name) = (self.gpu, Quoted(self.gpu_name.as_ref()));
+        let GpuKey { capability, sms, l2_mib } = self.gpu;
+        let name = Quoted(self.gpu_name.as_ref());
         writeln!(f, "[[{}]]", self.workload.table())?;
         writeln!(
             f,

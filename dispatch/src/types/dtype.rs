@@ -1,62 +1,35 @@
 //! Element types.
 
-use core::fmt;
-
 use super::precision::Math;
+use crate::names::named_enum;
 
-/// The type of a buffer's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// IEEE 754 binary16.
-    F16,
-    /// bfloat16: the upper half of an `f32`.
-    Bf16,
-    /// IEEE 754 binary32.
-    F32,
-    /// An 8-bit float with 4 bits of exponent, up to 448 and without infinities.
-    E4m3,
-    /// An 8-bit float with 5 bits of exponent: the upper half of an `f16`.
-    E5m2,
-    /// An 8-bit signed integer.
-    I8,
-    /// A 32-bit signed integer.
-    I32,
-    /// IEEE 754 binary64.
-    F64,
-    /// A 64-bit signed integer, which only transforms have.
-    I64,
+named_enum! {
+    /// The type of a buffer's elements.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    #[non_exhaustive]
+    pub enum DType {
+        /// IEEE 754 binary16.
+        F16 = "f16",
+        /// bfloat16: the upper half of an `f32`.
+        Bf16 = "bf16",
+        /// IEEE 754 binary32.
+        F32 = "f32",
+        /// An 8-bit float with 4 bits of exponent, up to 448 and without infinities.
+        E4m3 = "e4m3",
+        /// An 8-bit float with 5 bits of exponent: the upper half of an `f16`.
+        E5m2 = "e5m2",
+        /// An 8-bit signed integer.
+        I8 = "i8",
+        /// A 32-bit signed integer.
+        I32 = "i32",
+        /// IEEE 754 binary64.
+        F64 = "f64",
+        /// A 64-bit signed integer, which only transforms have.
+        I64 = "i64",
+    }
 }
 
 impl DType {
-    /// Every type.
-    pub const ALL: &[Self] = &[
-        Self::F16,
-        Self::Bf16,
-        Self::F32,
-        Self::E4m3,
-        Self::E5m2,
-        Self::I8,
-        Self::I32,
-        Self::F64,
-        Self::I64,
-    ];
-
-    /// The name in a manifest, such as `"bf16"`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-            Self::F32 => "f32",
-            Self::E4m3 => "e4m3",
-            Self::E5m2 => "e5m2",
-            Self::I8 => "i8",
-            Self::I32 => "i32",
-            Self::F64 => "f64",
-            Self::I64 => "i64",
-        }
-    }
-
     /// The same, except that f32 with tf32 math is `"tf32"`.
     #[doc(hidden)]
     pub const fn name_under(self, math: Math) -> &'static str {
@@ -92,6 +65,7 @@ impl DType {
     }
 
     /// The types of C and D for inputs of this type, the default first.
+    #[doc(hidden)]
     pub const fn outputs(self) -> &'static [Self] {
         match self {
             Self::F16 => &[Self::F16, Self::F32],
@@ -107,11 +81,12 @@ impl DType {
     }
 
     /// The type in which products of this type are summed: f32, f64, i32 or i64. It holds every value.
+    #[doc(hidden)]
     pub const fn sum_type(self) -> Self {
         match self {
             Self::I8 | Self::I32 => Self::I32,
             Self::F64 | Self::I64 => self,
-            _ => Self::F32,
+            Self::F16 | Self::Bf16 | Self::F32 | Self::E4m3 | Self::E5m2 => Self::F32,
         }
     }
 
@@ -128,18 +103,15 @@ impl DType {
             Self::F64 => scalar.to_bits(),
             Self::I64 => (scalar as i64).cast_unsigned(),
             Self::I32 => (scalar as i32).cast_unsigned() as u64,
-            _ => (scalar as f32).to_bits() as u64,
+            Self::F32 | Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 => {
+                (scalar as f32).to_bits() as u64
+            }
         }
     }
 
     /// Whether it is one of the 8-bit floats.
+    #[doc(hidden)]
     pub const fn is_fp8(self) -> bool {
         matches!(self, Self::E4m3 | Self::E5m2)
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }

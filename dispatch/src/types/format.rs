@@ -36,6 +36,14 @@ impl Format {
         }
     }
 
+    /// The greatest power of two, up to 2^63, that divides the bytes of this many values.
+    pub(crate) const fn alignment(self, values: u64) -> u64 {
+        let bytes = match self {
+            Self::Plain(dtype) => values.wrapping_mul(dtype.bytes() as u64),
+        };
+        1 << (bytes | 1 << 63).trailing_zeros()
+    }
+
     /// The whole values in this many bytes.
     pub const fn values(self, bytes: u64) -> u64 {
         match self {

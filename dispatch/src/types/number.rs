@@ -1,6 +1,6 @@
 //! The types in which the host holds and passes numbers.
 
-use crate::DType;
+use super::dtype::DType;
 
 /// The float types that the host computes with. Unlike a [`DType`], it can be matched exhaustively.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

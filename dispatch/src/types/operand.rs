@@ -1,49 +1,39 @@
 //! The matrices of a product.
 
-use core::fmt;
-
 use super::parameter::{MAX_PARAMETERS, Parameter};
-use crate::message::Message;
+use crate::message::{Message, display_as_described};
+use crate::names::named_enum;
 
-/// How A and B are stored: `T` marks one stored transposed. For a column-major product, the letters
-/// are BLAS's `transa` and `transb`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Layout {
-    /// A is m x k and B is k x n.
-    NN,
-    /// A is m x k and B is n x k: a Linear layer.
-    NT,
-    /// A is k x m and B is k x n.
-    TN,
-    /// A is k x m and B is n x k.
-    TT,
+named_enum! {
+    /// How A and B are stored: `T` marks one stored transposed. For a column-major product, the letters
+    /// are BLAS's `transa` and `transb`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub enum Layout {
+        /// A is m x k and B is k x n.
+        NN = "nn",
+        /// A is m x k and B is n x k: a Linear layer.
+        NT = "nt",
+        /// A is k x m and B is k x n.
+        TN = "tn",
+        /// A is k x m and B is n x k.
+        TT = "tt",
+    }
 }
 
 impl Layout {
-    /// All four layouts.
-    pub const ALL: &[Self] = &[Self::NN, Self::NT, Self::TN, Self::TT];
-
-    /// The name in a manifest, such as `"nt"`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::NN => "nn",
-            Self::NT => "nt",
-            Self::TN => "tn",
-            Self::TT => "tt",
-        }
-    }
-
     /// The layout with this name, in any letter case.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|layout| layout.name().eq_ignore_ascii_case(name))
     }
 
     /// Whether A is stored as k x m.
+    #[doc(hidden)]
     pub const fn transposes_a(self) -> bool {
         matches!(self, Self::TN | Self::TT)
     }
 
     /// Whether B is stored as n x k.
+    #[doc(hidden)]
     pub const fn transposes_b(self) -> bool {
         matches!(self, Self::NT | Self::TT)
     }
@@ -54,14 +44,8 @@ impl Layout {
         match self {
             Self::NT => Self::TN,
             Self::TN => Self::NT,
-            same => same,
+            Self::NN | Self::TT => self,
         }
-    }
-}
-
-impl fmt::Display for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 
@@ -124,7 +108,12 @@ impl Operand {
             Self::B => Self::A,
             Self::ScaleA => Self::ScaleB,
             Self::ScaleB => Self::ScaleA,
-            other => other,
+            Self::C
+            | Self::D
+            | Self::SecondB
+            | Self::SecondScaleB
+            | Self::RowIndices
+            | Self::Extra(_) => self,
         }
     }
 
@@ -145,8 +134,4 @@ impl Operand {
     }
 }
 
-impl fmt::Display for Operand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.describe(&mut Message::new()).as_str())
-    }
-}
+display_as_described!(Operand);

@@ -50,12 +50,12 @@ impl Parameter {
 
     /// The type of its values in a product with this output.
     pub const fn dtype(&self, output: DType) -> DType {
-        match (self.dtype, self.role, output) {
-            (Some(dtype), ..) => dtype,
-            (_, Role::Scalar, _) | (_, _, DType::I8 | DType::E4m3 | DType::E5m2) => {
+        match self.dtype {
+            Some(dtype) => dtype,
+            None if matches!(self.role, Role::Scalar) || output.bytes() == 1 => {
                 output.working_type()
             }
-            _ => output,
+            None => output,
         }
     }
 

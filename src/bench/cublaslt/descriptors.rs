@@ -13,7 +13,7 @@ impl Api {
     /// A row-major matrix is its own transpose in column-major order, which is cuBLASLt's.
     pub fn layout(&self, gemm: &Gemm, operand: Operand) -> Result<Owned> {
         let storage = gemm.storage(operand);
-        let dtype = data_type(storage.dtype)?;
+        let dtype = data_type(storage.format.dtype())?;
         let (rows, columns, leading) =
             (storage.columns as u64, storage.rows as u64, storage.pitch as i64);
         // SAFETY: `out` points to a live handle, and the rest are plain values.

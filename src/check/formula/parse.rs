@@ -26,7 +26,7 @@ pub fn epilogue(gemm: &Gemm) -> Result<Formula> {
         let (name, role) = binding(pattern)?;
         let buffer = |input: fn(Operand) -> Input| {
             let operand = gemm.epilogue().operand(&name).context("it lacks a parameter")?;
-            anyhow::Ok((input(operand), gemm.storage(operand).dtype))
+            anyhow::Ok((input(operand), gemm.format(operand).dtype()))
         };
         let (input, dtype) = match role.as_deref() {
             None if place == 0 => (Input::Product(Operand::B), working),

@@ -90,6 +90,16 @@ pub struct GemmConfig {
 }
 
 impl GemmConfig {
+    /// For a form that uses TMA, whether that leaves out the rows past the end of A, where it would
+    /// fill them with zeros.
+    ///
+    /// Not if blocks share A: only their copies for each other keep those of a cluster in step.
+    pub const fn trims_a(&self) -> bool {
+        let Schedule { tile, cluster: [down, across], .. } = self.schedule;
+        let is_whole = matches!(self.shape, Some(Shape { m, .. }) if m[0] == m[1] && m[0].is_multiple_of(tile.m * down));
+        across == 1 && !self.signature.layout.transposes_a() && !is_whole
+    }
+
     /// See [`Signature::uses_tensor_cores`].
     pub const fn uses_tensor_cores(&self) -> bool {
         self.signature.uses_tensor_cores(self.arch)

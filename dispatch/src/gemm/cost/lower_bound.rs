@@ -1,18 +1,18 @@
 //! Times that no estimate can beat. They are quick to find, and spare the selector most estimates.
 //!
 //! Each is the cost model's own formula on a load that is nowhere above the real one, so it holds
-//! whatever the constants are. A property test compares the picks with those of a full search.
+//! whatever the constants are. A property test compares the selections with those of a full search.
 
-use super::{Load, Model, each};
+use super::{Model, PeakLoad, each};
 use crate::compare::{greater, lesser};
-use crate::gemm::partition::Work;
+use crate::gemm::partition::Tiling;
 
 impl Model<'_> {
     /// For any partition.
     #[inline(always)]
-    pub(crate) const fn floor_ns(&self) -> f64 {
-        let Work { tiles, steps, wave, .. } = self.work;
-        let [tiles, rounds] = [each(tiles as u32, self.places), each(tiles as u32, wave)];
+    pub(crate) const fn lower_bound_ns(&self) -> f64 {
+        let Tiling { tiles, steps, wave, .. } = self.tiling;
+        let [tiles, rounds] = [each(tiles as u32, self.sm_groups), each(tiles as u32, wave)];
         let steps = steps as u32 as f64;
         let whole = self.ideal_ns([tiles, tiles * steps, rounds, rounds * steps]);
         if self.config.schedule.splits {
@@ -26,19 +26,20 @@ impl Model<'_> {
     /// No partition beats this plus its [`Self::sharing_ns`]: the K steps are spread perfectly evenly.
     #[inline(always)]
     pub(crate) const fn balanced_ns(&self) -> f64 {
-        let Work { tiles, steps, wave, .. } = self.work;
+        let Tiling { tiles, steps, wave, .. } = self.tiling;
         let (tiles, steps) = (tiles as u32 as f64, steps as u32 as f64);
-        let (own, rounds) = (tiles / self.places as u32 as f64, tiles / wave as u32 as f64);
+        let (own, rounds) = (tiles / self.sm_groups as u32 as f64, tiles / wave as u32 as f64);
         self.ideal_ns([greater(own, 1.0), own * steps, greater(rounds, 1.0), rounds * steps])
     }
 
     /// With every SM full, DRAM saturated and nothing read twice.
     #[inline(always)]
     const fn ideal_ns(&self, [tiles, steps, rounds, block_steps]: [f64; 4]) -> f64 {
-        let (resident, dram_ns) = (self.resident, self.problem.least_dram_ns);
+        let resident = self.resident;
+        let dram_ns = self.problem.least_dram_ns;
         let load =
-            Load { tiles, steps, rounds, block_steps, resident, dram_ns, filling_cycles: 0.0 };
+            PeakLoad { tiles, steps, rounds, block_steps, resident, dram_ns, filling_cycles: 0.0 };
         // A little less, since the estimates round differently.
-        if self.work.tiles == 0 { 0.0 } else { self.time(&load).1 * (1.0 - 1e-9) }
+        if self.tiling.tiles == 0 { 0.0 } else { self.time(&load).1 * (1.0 - 1e-9) }
     }
 }

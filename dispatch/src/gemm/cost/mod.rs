@@ -8,20 +8,20 @@ mod split_search;
 mod step;
 
 pub use self::split_search::split_search;
-pub(crate) use self::split_search::{deal_as, deal_below, reserved_workspace_bytes};
-use self::step::{Step, filling_cycles};
+pub(crate) use self::split_search::{reserved_workspace_bytes, search_below};
+use self::step::{StepCycles, filling_cycles};
 use crate::compare::{greater, lesser, max, min};
 use crate::estimate::{Bound, Constants, Estimate, Partition};
-use crate::gemm::config::{Form, GemmConfig, Schedule};
-use crate::gemm::partition::Work;
+use crate::gemm::config::{GemmConfig, Multiplier, Pipeline, Schedule};
+use crate::gemm::partition::{MOST_PIECES_IN_FLIGHT, SUMS_IN_FLIGHT, Tiling};
 use crate::gemm::problem::{Gemm, Problem};
 use crate::hardware::{Device, Hardware, reserved_shared_bytes};
 
 /// Within the model's error, the kernel with the better evidence wins: one that does not split K, is
 /// made for the GPU's architecture, and has a second block on its SM to cover its waits.
-const SPLIT_DOUBT: f64 = 0.03;
-const ARCH_DOUBT: f64 = 0.1;
-const ALONE_DOUBT: f64 = 0.005;
+const SPLIT_PENALTY: f64 = 0.03;
+const ARCH_PENALTY: f64 = 0.1;
+const ALONE_PENALTY: f64 = 0.005;
 
 /// The blocks that one SM holds at once.
 const fn resident_blocks(schedule: &Schedule, gpu: &Hardware) -> u32 {
@@ -49,7 +49,7 @@ const fn clusters(schedule: &Schedule, blocks: u64) -> u64 {
 }
 
 /// How much work the busiest parts of the GPU get.
-pub(crate) struct Load {
+pub(crate) struct PeakLoad {
     /// The tiles or shares of one SM, and their K steps.
     pub(crate) tiles: f64,
     pub(crate) steps: f64,
@@ -63,15 +63,15 @@ pub(crate) struct Load {
     pub(crate) filling_cycles: f64,
 }
 
-/// One kernel on one product, with what does not depend on how the work is dealt out.
+/// One kernel on one product, with what does not depend on the partition.
 pub(crate) struct Model<'a> {
     pub(crate) config: &'a GemmConfig,
     pub(crate) problem: &'a Problem<'a>,
-    pub(crate) work: Work<'a>,
+    pub(crate) tiling: Tiling<'a>,
     /// The SMs, or the sets of them that hold a cluster.
-    pub(crate) places: u64,
+    pub(crate) sm_groups: u64,
     pub(crate) resident: u32,
-    step: Step,
+    step: StepCycles,
     /// The cycles of writing a tile of D.
     store: f64,
 }
@@ -80,15 +80,18 @@ impl<'a> Model<'a> {
     /// Nothing, if there are more tiles than a grid has blocks.
     #[inline(always)]
     pub(crate) const fn new(config: &'a GemmConfig, problem: &'a Problem<'a>) -> Option<Self> {
-        let (schedule, sms) = (&config.schedule, problem.gpu.sms as u64);
+        let schedule = &config.schedule;
+        let sms = problem.gpu.sms as u64;
         let resident = resident_blocks(schedule, &problem.gpu);
-        let Some(work) = Work::new(schedule, problem, clusters(schedule, sms * resident as u64))
+        let Some(tiling) =
+            Tiling::new(schedule, problem, clusters(schedule, sms * resident as u64))
         else {
             return None;
         };
-        let (step, places) = (Step::new(config, problem), clusters(schedule, sms));
+        let step = StepCycles::new(config, problem);
+        let sm_groups = clusters(schedule, sms);
         let store = step.rows * step.columns * problem.output_bytes * problem.l2_cycles_per_byte;
-        Some(Self { config, problem, work, places, resident, step, store })
+        Some(Self { config, problem, tiling, sm_groups, resident, step, store })
     }
 
     pub(crate) const fn estimate(&self, partition: Partition) -> Estimate {
@@ -97,18 +100,18 @@ impl<'a> Model<'a> {
         if blocks == 0 {
             return Estimate::NOTHING;
         }
-        let [tiles, steps] = busiest(&partition, self.places);
-        let [rounds, block_steps] = busiest(&partition, self.work.wave);
-        let running = min(partition.workers as u64, self.work.wave);
+        let [tiles, steps] = busiest(&partition, self.sm_groups);
+        let [rounds, block_steps] = busiest(&partition, self.tiling.wave);
+        let running = min(partition.workers as u64, self.tiling.wave);
         let dram_bytes = self.problem.dram_bytes(self.reads(&partition, running));
-        let (bound, nanoseconds) = self.time(&Load {
+        let (bound, nanoseconds) = self.time(&PeakLoad {
             tiles,
             steps,
             rounds,
             block_steps,
             resident: lesser(tiles, self.resident as f64) as u32,
             dram_ns: self.dram_ns(dram_bytes, block_steps),
-            filling_cycles: filling_cycles(self.config, self.problem, &self.work),
+            filling_cycles: filling_cycles(self.config, self.problem, &self.tiling),
         });
         Estimate {
             nanoseconds: nanoseconds + self.sharing_ns(&partition),
@@ -117,19 +120,19 @@ impl<'a> Model<'a> {
             blocks,
             workspace_bytes: partition.workspace_bytes(self.config),
             starts_early: self.starts_early(),
-            handicap: self.handicap(&partition),
+            penalty: self.penalty(&partition),
             partition,
         }
     }
 
-    /// Each doubt that a kernel raises ranks it as if it were a little slower.
-    const fn handicap(&self, partition: &Partition) -> f64 {
+    /// Each penalty ranks a kernel as if it were a little slower.
+    const fn penalty(&self, partition: &Partition) -> f64 {
         let is_split = partition.shared_tiles > 0;
         let is_for_an_older_arch = !self.config.arch.is_at_least(self.problem.arch);
         let is_alone = self.resident == 1;
-        1.0 + SPLIT_DOUBT * is_split as u8 as f64
-            + ARCH_DOUBT * is_for_an_older_arch as u8 as f64
-            + ALONE_DOUBT * is_alone as u8 as f64
+        1.0 + SPLIT_PENALTY * is_split as u8 as f64
+            + ARCH_PENALTY * is_for_an_older_arch as u8 as f64
+            + ALONE_PENALTY * is_alone as u8 as f64
     }
 
     const fn starts_early(&self) -> bool {
@@ -138,18 +141,20 @@ impl<'a> Model<'a> {
 
     /// The largest term, and the time without any sharing of tiles. It grows with each part of the load.
     #[inline(always)]
-    pub(crate) const fn time(&self, load: &Load) -> (Bound, f64) {
+    pub(crate) const fn time(&self, load: &PeakLoad) -> (Bound, f64) {
         let Problem { constants, cycle_ns, .. } = *self.problem;
-        let (schedule, step) = (&self.config.schedule, &self.step);
+        let schedule = &self.config.schedule;
+        let step = &self.step;
         // Each of an SM's four quadrants needs a warp of its own.
         let warps = load.resident * schedule.threads / 32;
         let multiply = if warps < 4 { step.multiply * 4.0 / warps as f64 } else { step.multiply };
         let unit = if self.config.uses_tensor_cores() { Bound::TensorCores } else { Bound::Fma };
-        let (multiply, shared) =
-            (multiply * load.steps * cycle_ns, step.shared * load.steps * cycle_ns);
+        let multiply = multiply * load.steps * cycle_ns;
+        let shared = step.shared * load.steps * cycle_ns;
         let l2 =
             ((step.l2 + load.filling_cycles) * load.steps + self.store * load.tiles) * cycle_ns;
-        let (dram, latency) = (load.dram_ns, step.latency * load.block_steps * cycle_ns);
+        let dram = load.dram_ns;
+        let latency = step.latency * load.block_steps * cycle_ns;
         let largest = greater(greater(greater(multiply, shared), greater(l2, dram)), latency);
         let total = (multiply + shared) + (l2 + dram) + latency;
         let bound = match largest {
@@ -172,7 +177,11 @@ impl<'a> Model<'a> {
     #[inline(always)]
     const fn throttled(&self, running_ns: f64) -> f64 {
         let Problem { constants, arithmetic_ns, throttled_ns, tensor_share, .. } = *self.problem;
-        if !self.config.schedule.form.facts().uses_wgmma() || tensor_share < 1.0 {
+        let reaches_limit = match self.config.schedule.form.facts().multiplier {
+            Multiplier::Warp => false,
+            Multiplier::Warpgroup => tensor_share >= 1.0,
+        };
+        if !reaches_limit {
             return running_ns;
         }
         let waits = greater(running_ns - arithmetic_ns, 0.0) * constants.throttled_wait_share;
@@ -182,7 +191,8 @@ impl<'a> Model<'a> {
     /// How many times A and B cross the memory bus, given how many tiles are in work at once.
     const fn reads(&self, partition: &Partition, running: u64) -> [f64; 2] {
         // An operand is read again for each patch, unless it can stay in L2 beside the other.
-        let ([a, b], kept) = (self.problem.input_bytes, self.problem.gpu.l2_bytes as f64 / 2.0);
+        let [a, b] = self.problem.input_bytes;
+        let kept = self.problem.gpu.l2_bytes as f64 / 2.0;
         if a <= kept && (b <= kept || partition.down == 1) {
             return [1.0; 2];
         }
@@ -208,29 +218,35 @@ impl<'a> Model<'a> {
         let idle = waits * constants.memory_latency_cycles * cycle_ns;
         let loaded = greater(waits * constants.loaded_latency_ns, idle);
         let queueing = (loaded - idle) * lesser(1.0, busy_ns / greater(loaded, 1.0));
-        // The other forms count the wait for their first byte among their ends.
-        let is_skinny = matches!(self.config.schedule.form, Form::Skinny);
-        let first = if is_skinny { constants.memory_latency_cycles * cycle_ns } else { 0.0 };
+        let first = match self.config.schedule.form.facts().pipeline {
+            Pipeline::Skinny => constants.memory_latency_cycles * cycle_ns,
+            // These count the wait for their first byte among their ends.
+            Pipeline::Multistage | Pipeline::Sm90 => 0.0,
+        };
         greater(first + busy_ns, idle + queueing)
     }
 
     /// The cycles outside K steps that nothing hides, for a block that has `rounds` tiles in a row.
     const fn end_cycles(&self, rounds: f64) -> f64 {
-        let (schedule, constants) = (&self.config.schedule, self.problem.constants);
+        let schedule = &self.config.schedule;
+        let constants = self.problem.constants;
         let folded = if self.config.shape.is_some() { 0.5 } else { 1.0 };
         // A kernel that could split has a loop around its main loop.
         let indexing = constants.indexing_cycles * folded * if schedule.splits { 1.5 } else { 1.0 };
-        let (start, store) = (constants.memory_latency_cycles + indexing, self.store);
+        let start = constants.memory_latency_cycles + indexing;
+        let store = self.store;
         let setup = constants.persistent_setup_cycles * schedule.cluster_size() as f64;
-        match schedule.form {
+        let facts = schedule.form.facts();
+        match facts.pipeline {
             // Its first wait is its first step.
-            Form::Skinny => rounds * (indexing + constants.l2_latency_cycles + store),
-            Form::Multistage => rounds * (start + store),
+            Pipeline::Skinny => rounds * (indexing + constants.l2_latency_cycles + store),
+            Pipeline::Multistage => rounds * (start + store),
+            // One warpgroup stores while the other multiplies.
+            Pipeline::Sm90 if facts.takes_turns => setup + start + 2.0 * store,
             // The producer runs ahead, and TMA stores half of a tile behind the next one's back.
-            Form::Cooperative | Form::Swapped => {
+            Pipeline::Sm90 => {
                 setup + start + (rounds + 1.0) * (store / 2.0 + constants.step_overhead_cycles)
             }
-            Form::PingPong => setup + start + 2.0 * store,
         }
     }
 
@@ -249,29 +265,37 @@ impl<'a> Model<'a> {
     /// `pieces` of a tile.
     #[inline(always)]
     pub(crate) const fn reduction_ns(&self, written: f64, pieces: f64) -> f64 {
-        let (schedule, constants) = (&self.config.schedule, self.problem.constants);
+        let schedule = &self.config.schedule;
+        let constants = self.problem.constants;
         // Warps that have no part of D have no sums to pass on.
         let rows = greater(self.step.rows, (schedule.tile.m / schedule.warps[0]) as f64);
         let row_bytes = (schedule.tile.n * self.config.signature.sum_bytes()) as f64;
         let piece = rows * row_bytes * self.problem.l2_cycles_per_byte;
-        // A lane reloads as many pieces at once as come to 16 sums, and no more than 8.
         let sums = (schedule.tile.m * schedule.tile.n) as f64 / (32 * schedule.tile_warps()) as f64;
-        let sums = if matches!(schedule.form, Form::Skinny) { sums / 4.0 } else { sums };
-        let reloads = pieces * lesser(greater(sums / 16.0, 1.0 / 8.0), 1.0);
+        let sums = match schedule.form.facts().pipeline {
+            // Four warps finish the tile that each has summed a part of.
+            Pipeline::Skinny => sums / 4.0,
+            Pipeline::Multistage | Pipeline::Sm90 => sums,
+        };
+        let reloads_per_piece =
+            greater(sums / SUMS_IN_FLIGHT as f64, 1.0 / MOST_PIECES_IN_FLIGHT as f64);
+        let reloads = pieces * lesser(reloads_per_piece, 1.0);
         let cycles = (written + pieces) * piece + reloads * constants.l2_latency_cycles;
         written * constants.split_ns + cycles * self.problem.cycle_ns
     }
 }
 
-/// The tiles or shares, and the K steps, of the busiest of `places` that take the work in turn.
-const fn busiest(partition: &Partition, places: u64) -> [f64; 2] {
-    let (whole, shares) = (each(partition.whole_tiles, places), each(partition.sharers, places));
+/// The tiles or shares, and the K steps, of the busiest of `sm_groups` that take the work in turn.
+const fn busiest(partition: &Partition, sm_groups: u64) -> [f64; 2] {
+    let (whole, shares) =
+        (each(partition.whole_tiles, sm_groups), each(partition.sharers, sm_groups));
     [whole + shares, whole * partition.steps as f64 + shares * partition.share as f64]
 }
 
-/// The most that one of `places` gets of `count`.
-pub(crate) const fn each(count: u32, places: u64) -> f64 {
-    (if count as u64 <= places { (count > 0) as u32 } else { count.div_ceil(places as u32) }) as f64
+/// The most that one of `sm_groups` gets of `count`.
+pub(crate) const fn each(count: u32, sm_groups: u64) -> f64 {
+    (if count as u64 <= sm_groups { (count > 0) as u32 } else { count.div_ceil(sm_groups as u32) })
+        as f64
 }
 
 /// What the model, with these constants, makes of a launch that was timed.
@@ -282,7 +306,7 @@ pub const fn estimate_launch(
     gemm: &Gemm,
 ) -> Option<Estimate> {
     match Model::new(config, &Problem::new(constants, device, gemm)) {
-        Some(model) if model.work.is_dealt_by(&partition) => Some(model.estimate(partition)),
+        Some(model) if model.tiling.is_covered_by(&partition) => Some(model.estimate(partition)),
         _ => None,
     }
 }

@@ -1,4 +1,4 @@
-//! The best way to deal one product out to one kernel.
+//! The best partition of one product for one kernel.
 
 use super::{Model, wave};
 use crate::compare::{lesser, max, min};
@@ -18,41 +18,26 @@ pub const fn split_search(
     device: &Device,
     gemm: &Gemm,
 ) -> Result<Estimate, Mismatch> {
-    deal_as(config, &Problem::new(&Constants::CURRENT, device, gemm), gemm.split)
+    let problem = &Problem::new(&Constants::CURRENT, device, gemm);
+    search_below(config, problem, gemm.split, f64::INFINITY)
 }
 
-pub(crate) const fn deal_as(
-    config: &GemmConfig,
-    problem: &Problem<'_>,
-    split: Split,
-) -> Result<Estimate, Mismatch> {
-    search(config, problem, split, f64::INFINITY)
-}
-
-/// As the product asks, except that a better way may be missed if it takes longer than `ceiling_ns`.
-pub(crate) const fn deal_below(
-    config: &GemmConfig,
-    problem: &Problem<'_>,
-    ceiling_ns: f64,
-) -> Result<Estimate, Mismatch> {
-    search(config, problem, problem.split, ceiling_ns)
-}
-
-const fn search(
+/// The best partition that `split` allows. It may be missed if it takes longer than `ceiling_ns`.
+pub(crate) const fn search_below(
     config: &GemmConfig,
     problem: &Problem<'_>,
     split: Split,
     ceiling_ns: f64,
 ) -> Result<Estimate, Mismatch> {
     let Some(model) = &Model::new(config, problem) else { return Err(Mismatch::Grid) };
-    let work = &model.work;
+    let tiling = &model.tiling;
     let forced = match split {
         Split::Auto if config.schedule.splits && !problem.batch_invariant => {
             return Ok(best_split(model, ceiling_ns));
         }
-        Split::Auto => Some(work.whole()),
-        Split::Parts(parts) => work.split(work.tiles, parts as u64),
-        Split::Stream => work.stream(1),
+        Split::Auto => Some(tiling.whole()),
+        Split::Parts(parts) => tiling.split(tiling.tiles, parts as u64),
+        Split::Stream => tiling.stream(1),
     };
     let Some(partition) = forced else { return Err(Mismatch::Split) };
     let (needed, limit) = (partition.workspace_bytes(config), problem.workspace_limit);
@@ -64,29 +49,32 @@ const fn search(
 
 /// Shares out the last wave, never to more workers than the GPU holds. That bounds the workspace.
 const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
-    let (work, limit) = (&model.work, model.problem.workspace_limit);
-    let (mut best, tail) = (model.estimate(work.whole()), work.tail());
+    let tiling = &model.tiling;
+    let limit = model.problem.workspace_limit;
+    let mut best = model.estimate(tiling.whole());
+    let tail = tiling.tail();
     if tail == 0 {
         return best;
     }
     // All that fit; the most and the fewest that give each SM about one; and half of that.
     let affordable = match limit {
-        u64::MAX => work.wave,
+        u64::MAX => tiling.wave,
         _ => slots_in(model.config, limit).saturating_sub(tail - 1),
     };
-    let most = max(min(min(work.wave, affordable) / tail, work.steps), 1);
-    let under = max(model.places / tail, 1);
-    let over = min(model.places.div_ceil(tail), most);
-    let least_steps = min(LEAST_STREAM_STEPS, max(work.steps / 8, 1));
+    let most = max(min(min(tiling.wave, affordable) / tail, tiling.steps), 1);
+    let under = max(model.sm_groups / tail, 1);
+    let over = min(model.sm_groups.div_ceil(tail), most);
+    let least_steps = min(LEAST_STREAM_STEPS, max(tiling.steps / 8, 1));
     let candidates: [Option<Partition>; _] = [
-        if most > 1 { work.split(tail, most) } else { None },
-        if 1 < over && over < most { work.split(tail, over) } else { None },
-        if 1 < under && under < over { work.split(tail, under) } else { None },
-        if under > 3 && under / 2 < most { work.split(tail, under / 2) } else { None },
+        if most > 1 { tiling.split(tail, most) } else { None },
+        if 1 < over && over < most { tiling.split(tail, over) } else { None },
+        if 1 < under && under < over { tiling.split(tail, under) } else { None },
+        if under > 3 && under / 2 < most { tiling.split(tail, under / 2) } else { None },
         // With one step to a worker, it would be the first again.
-        if least_steps > 1 || most < work.steps { work.stream(least_steps) } else { None },
+        if least_steps > 1 || most < tiling.steps { tiling.stream(least_steps) } else { None },
     ];
-    let (balanced_ns, mut rest) = (model.balanced_ns(), candidates.as_slice());
+    let balanced_ns = model.balanced_ns();
+    let mut rest = candidates.as_slice();
     while let [candidate, others @ ..] = rest {
         if let Some(partition) = candidate
             && partition.shared_tiles > 0

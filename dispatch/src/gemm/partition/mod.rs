@@ -8,9 +8,14 @@ use crate::estimate::{COUNTER_BYTES, MAX_COUNT, Partition};
 use crate::gemm::config::{GemmConfig, Schedule};
 use crate::gemm::problem::Problem;
 
-/// A product's tiles on one kernel and GPU, before they are dealt out.
+/// The sums that a lane asks for before it waits for the first, as it adds up the pieces of a tile.
+pub const SUMS_IN_FLIGHT: usize = 16;
+/// Small tiles take several pieces to come to that, but no more than this.
+pub const MOST_PIECES_IN_FLIGHT: usize = 8;
+
+/// A product's tiles on one kernel and GPU, before they are shared among workers.
 #[derive(Clone, Copy)]
-pub(crate) struct Work<'a> {
+pub(crate) struct Tiling<'a> {
     schedule: &'a Schedule,
     pub(crate) down: u64,
     pub(crate) across: u64,
@@ -20,7 +25,7 @@ pub(crate) struct Work<'a> {
     pub(crate) wave: u64,
 }
 
-impl<'a> Work<'a> {
+impl<'a> Tiling<'a> {
     /// Nothing, if there are more tiles than a grid has blocks.
     #[inline(always)]
     pub(crate) const fn new(
@@ -28,7 +33,8 @@ impl<'a> Work<'a> {
         problem: &Problem<'_>,
         wave: u64,
     ) -> Option<Self> {
-        let (tile, [cluster_m, cluster_n]) = (schedule.tile, schedule.cluster);
+        let tile = schedule.tile;
+        let [cluster_m, cluster_n] = schedule.cluster;
         let down = (problem.m as u32).div_ceil(tile.m * cluster_m) as u64;
         let across = (problem.n as u32).div_ceil(tile.n * cluster_n) as u64;
         let tiles = (down * across).saturating_mul(problem.count);
@@ -45,7 +51,7 @@ impl<'a> Work<'a> {
     }
 
     /// Whether a partition from elsewhere is one of these tiles and steps, and safe to compute with.
-    pub(crate) const fn is_dealt_by(self, partition: &Partition) -> bool {
+    pub(crate) const fn is_covered_by(self, partition: &Partition) -> bool {
         let Partition { down, across, steps, whole_tiles, shared_tiles, share, .. } = *partition;
         let has_short_shares = partition.long_shares != partition.sharers;
         (down as u64 == self.down && across as u64 == self.across && steps as u64 == self.steps)
@@ -91,7 +97,8 @@ impl<'a> Work<'a> {
         }
         let cluster_size = self.schedule.cluster_size() as u64;
         let counters = tiles * cluster_size * self.schedule.threads as u64 / 32;
-        let (whole_tiles, share) = (self.tiles - tiles, (tiles * span).div_ceil(sharers));
+        let whole_tiles = self.tiles - tiles;
+        let share = (tiles * span).div_ceil(sharers);
         let workers = if self.schedule.form.facts().is_persistent {
             max(min(whole_tiles, self.wave), sharers)
         } else {

@@ -66,6 +66,7 @@ impl Epilogue {
     }
 
     /// How many products it combines: 2 if A multiplies a second B.
+    #[doc(hidden)]
     pub const fn products(self) -> u32 {
         self.0.products
     }

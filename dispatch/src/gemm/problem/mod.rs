@@ -11,10 +11,8 @@ mod terms;
 mod validate;
 mod workload;
 
-use core::fmt;
-
 pub use self::epilogue::{Epilogue, EpilogueSpec};
-pub(crate) use self::on_gpu::{BEST_ALIGNMENT, Problem, WGMMA_RATE};
+pub(crate) use self::on_gpu::{BEST_ALIGNMENT, Problem, WGMMA_RATE, tensor_rate};
 pub(crate) use self::outline::Outline;
 pub(crate) use self::signature::within;
 pub use self::signature::{Shape, Signature};
@@ -22,7 +20,7 @@ use self::storage::Spacing;
 pub use self::storage::Storage;
 pub use self::workload::{Workload, batch_bucket, m_bucket};
 use crate::estimate::Split;
-use crate::message::Message;
+use crate::message::display_as_described;
 use crate::types::{DType, Layout, MAX_EXTENT, Math, Operand, Scaling, Size, Sizes};
 
 /// A product D = alpha A B + beta C, where D is m x n and the sums run over k.
@@ -318,10 +316,4 @@ impl Gemm {
     }
 }
 
-impl fmt::Display for Gemm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut message = Message::new();
-        self.outline.describe(&mut message);
-        f.pad(message.as_str())
-    }
-}
+display_as_described!(Gemm, outline);

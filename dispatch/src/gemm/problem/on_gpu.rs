@@ -2,12 +2,12 @@
 
 use super::Gemm;
 use super::signature::{Shape, Signature, within};
-use crate::compare::{greater, max};
+use crate::compare::{greater, max, min};
 use crate::estimate::{Constants, Split};
 use crate::hardware::{Arch, CudaVersion, Device, Hardware, Rates};
 use crate::types::{DType, Operand};
 
-/// The multiply-adds of `wgmma` on 16-bit types, for one SM in one cycle. It doubles as the type halves.
+/// The multiply-adds of `wgmma` on 16-bit types, for one SM in one cycle.
 pub(crate) const WGMMA_RATE: u32 = 2048;
 /// Rows this far apart take the widest loads.
 pub(crate) const BEST_ALIGNMENT: u64 = 16;
@@ -65,8 +65,8 @@ impl<'a> Problem<'a> {
     /// For a valid product.
     pub(crate) const fn new(constants: &'a Constants, device: &Device, gemm: &Gemm) -> Self {
         let gpu = device.limited_to(gemm.sm_limit).hardware;
-        let (a, a_is_spoilt) = alignment(gemm, Operand::A);
-        let (b, b_is_spoilt) = alignment(gemm, Operand::B);
+        let (a, a_is_worse) = alignment(gemm, Operand::A);
+        let (b, b_is_worse) = alignment(gemm, Operand::B);
         let (m, n, layout, alignments) = if gemm.is_column_major() {
             (gemm.n() as u64, gemm.m() as u64, gemm.layout().mirrored(), [b, a])
         } else {
@@ -82,11 +82,11 @@ impl<'a> Problem<'a> {
             indexed_rows: gemm.indexed_rows().is_some(),
         };
         let k = gemm.k() as u64;
-        let (arch, rated_bytes_per_ns) =
-            (Arch::newest_for(gpu.capability), max(gpu.dram_gb_per_s as u64, 1) as f64);
-        let depth = if gemm.multiplies() { k as f64 } else { 0.0 };
-        let (line_bytes, columns) =
-            (depth * signature.dtype.bytes() as f64, n as f64 * signature.products() as f64);
+        let arch = Arch::newest_for(gpu.capability);
+        let rated_bytes_per_ns = max(gpu.dram_gb_per_s as u64, 1) as f64;
+        let depth = if gemm.multiplies() { k } else { 0 };
+        let [a_line_bytes, b_line_bytes] = signature.line_bytes(depth as u32);
+        let columns = n as f64 * signature.products() as f64;
         let mut problem = Self {
             constants,
             gpu,
@@ -103,8 +103,9 @@ impl<'a> Problem<'a> {
             k,
             count: gemm.count(),
             alignments,
-            output_bytes: gemm.output().bytes() as f64 * if gemm.reads_c() { 2.0 } else { 1.0 },
-            input_bytes: [m as f64 * line_bytes, columns * line_bytes],
+            output_bytes: signature.format(Operand::D).bytes(1) as f64
+                * if gemm.reads_c() { 2.0 } else { 1.0 },
+            input_bytes: [m as f64 * a_line_bytes, columns * b_line_bytes],
             least_dram_ns: 0.0,
             arithmetic_ns: 0.0,
             throttled_ns: 0.0,
@@ -119,10 +120,10 @@ impl<'a> Problem<'a> {
             is_ordinary: gpu.sms == device.sms()
                 && matches!(gemm.split, Split::Auto)
                 && gemm.multiplies()
-                && !(a_is_spoilt || b_is_spoilt),
+                && !(a_is_worse || b_is_worse),
         };
-        let (bytes, multiplies) =
-            (problem.dram_bytes([1.0; 2]), m as f64 * columns * depth * problem.count as f64);
+        let bytes = problem.dram_bytes([1.0; 2]);
+        let multiplies = m as f64 * columns * depth as f64 * problem.count as f64;
         problem.arithmetic_ns =
             multiplies * problem.cycle_ns / (problem.peak_rate() as f64 * gpu.sms as f64);
         problem.throttled_ns = problem.arithmetic_ns / constants.wgmma_efficiency;
@@ -146,26 +147,26 @@ impl<'a> Problem<'a> {
 
     /// The multiply-adds of one SM in one cycle, with the best instructions that kernels use.
     const fn peak_rate(&self) -> u64 {
-        let (Rates { mma, f32, f64 }, dtype) = (self.arch.rates(), self.signature.dtype);
-        let sixteen_bit = if matches!(self.arch, Arch::Sm90) { WGMMA_RATE } else { mma };
-        match dtype {
-            DType::F64 => f64 as u64,
-            _ if !self.signature.uses_tensor_cores(self.arch) => f32 as u64,
-            _ => {
-                let rate = (2 * sixteen_bit) >> dtype.bytes().ilog2();
-                max((rate as f64 * self.tensor_share) as u64, f32 as u64)
-            }
+        let Rates { mma, f32, f64 } = self.arch.rates();
+        let dtype = self.signature.dtype;
+        if matches!(dtype, DType::F64) {
+            return f64 as u64;
+        } else if !self.signature.uses_tensor_cores(self.arch) {
+            return f32 as u64;
         }
+        let sixteen_bit = if matches!(self.arch, Arch::Sm90) { WGMMA_RATE } else { mma };
+        max((tensor_rate(sixteen_bit, dtype) * self.tensor_share) as u64, f32 as u64)
     }
+}
+
+/// The rate of tensor cores that multiply in `dtype`, from that for 16 bits: it doubles as the type halves.
+pub(crate) const fn tensor_rate(sixteen_bit: u32, dtype: DType) -> f64 {
+    ((2 * sixteen_bit) >> dtype.bytes().ilog2()) as f64
 }
 
 /// The alignment of an operand's rows, and whether its pitch or strides have made that worse.
 const fn alignment(gemm: &Gemm, operand: Operand) -> (u64, bool) {
-    const fn of(elements: u64, dtype: DType) -> u64 {
-        1 << (elements.wrapping_mul(dtype.bytes() as u64) | BEST_ALIGNMENT).trailing_zeros()
-    }
     let storage = gemm.storage(operand);
-    let [outer, inner] = storage.effective_strides();
-    let actual = of(storage.effective_pitch() as u64 | outer | inner, storage.dtype);
-    (actual, actual < of(storage.columns as u64, storage.dtype))
+    let actual = min(storage.row_alignment(), BEST_ALIGNMENT);
+    (actual, actual < min(storage.format.alignment(storage.columns as u64), BEST_ALIGNMENT))
 }

@@ -69,6 +69,14 @@ impl Signature {
         Format::of(operand, self.dtype, self.output)
     }
 
+    /// The bytes of `depth` values of a row of A, and of a column of B.
+    #[inline(always)]
+    pub(crate) const fn line_bytes(&self, depth: u32) -> [f64; 2] {
+        let [a, b] = [self.format(Operand::A), self.format(Operand::B)];
+        // They fit an i64, which converts in one instruction.
+        [a.bytes(depth as u64) as i64 as f64, b.bytes(depth as u64) as i64 as f64]
+    }
+
     /// How many matrices A multiplies.
     pub const fn products(self) -> u32 {
         self.epilogue.products()
@@ -84,7 +92,13 @@ impl Signature {
         match self.dtype {
             DType::F32 => matches!(self.math, Math::Tf32),
             DType::F64 => arch.has_f64_tensor_cores(),
-            _ => true,
+            DType::F16
+            | DType::Bf16
+            | DType::E4m3
+            | DType::E5m2
+            | DType::I8
+            | DType::I32
+            | DType::I64 => true,
         }
     }
 

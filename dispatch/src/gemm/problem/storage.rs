@@ -1,7 +1,8 @@
 //! Where each operand's elements lie.
 
 use super::Gemm;
-use crate::types::{DType, Format, Operand, Role, Scaling};
+use super::outline::Outline;
+use crate::types::{Format, Operand, Role, Scaling};
 
 /// What has been set of an operand's pitch, and of its outer and inner stride.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,14 +32,19 @@ impl Gemm {
 
     #[doc(hidden)]
     pub const fn storage(&self, operand: Operand) -> Storage {
-        let (rows, columns, dtype) = self.shape(operand);
+        let (rows, columns) = self.shape(operand);
         let own = self.spacings[operand.index()];
         let Spacing { pitch, strides: [outer, inner] } = match operand {
             Operand::C => own.or(self.spacings[Operand::D.index()]),
             Operand::SecondB => own.or(self.spacings[Operand::B.index()]),
             Operand::SecondScaleB => own.or(self.spacings[Operand::ScaleB.index()]),
             Operand::RowIndices => Spacing::DENSE,
-            _ => own,
+            Operand::A
+            | Operand::B
+            | Operand::D
+            | Operand::ScaleA
+            | Operand::ScaleB
+            | Operand::Extra(_) => own,
         };
         let pitch = if let Some(pitch) = pitch { pitch } else { columns };
         let inner = match (inner, operand) {
@@ -55,47 +61,51 @@ impl Gemm {
         let batches = self.batches();
         let outer =
             if let Some(outer) = outer { outer } else { inner.saturating_mul(batches[1] as u64) };
-        Storage { rows, columns, pitch, batches, strides: [outer, inner], dtype }
+        Storage {
+            rows,
+            columns,
+            pitch,
+            batches,
+            strides: [outer, inner],
+            format: self.format(operand),
+        }
     }
 
-    /// The rows, columns and type of one matrix of an operand, as it is stored.
-    const fn shape(&self, operand: Operand) -> (usize, usize, DType) {
-        let (m, n, k, dtype, output) = (self.m(), self.n(), self.k(), self.dtype(), self.output());
-        let (layout, block) = (self.layout(), Scaling::BLOCK as usize);
+    /// The rows and columns of one matrix of an operand, as it is stored.
+    const fn shape(&self, operand: Operand) -> (usize, usize) {
+        let Outline { m, n, k, layout, .. } = self.outline;
         let output_rows = if let Some(rows) = self.indexed_rows() { rows } else { m };
-        match (operand, self.scaling()) {
-            (Operand::A, _) => self.stored(layout.transposes_a(), m, k, dtype),
-            (Operand::B | Operand::SecondB, _) => self.stored(layout.transposes_b(), k, n, dtype),
-            (Operand::C | Operand::D, _) => self.stored(false, output_rows, n, output),
-            (Operand::RowIndices, _) => (1, m, DType::I32),
-            (Operand::Extra(parameter), _) => match (parameter.role(), parameter.dtype(output)) {
-                (Role::PerRow, dtype) => (1, m, dtype),
-                (Role::PerColumn, dtype) => (1, n, dtype),
-                (Role::Matrix, dtype) => self.stored(false, m, n, dtype),
-                (Role::Scalar | Role::PerItem | Role::Table, dtype) => (0, 0, dtype),
+        match operand {
+            Operand::A => self.stored(layout.transposes_a(), m, k),
+            Operand::B | Operand::SecondB => self.stored(layout.transposes_b(), k, n),
+            Operand::C | Operand::D => self.stored(false, output_rows, n),
+            Operand::ScaleA => self.scales(m, m),
+            Operand::ScaleB | Operand::SecondScaleB => {
+                self.scales(n, n.div_ceil(Scaling::BLOCK as usize))
+            }
+            Operand::RowIndices => (1, m),
+            Operand::Extra(parameter) => match parameter.role() {
+                Role::PerRow => (1, m),
+                Role::PerColumn => (1, n),
+                Role::Matrix => self.stored(false, m, n),
+                Role::Scalar | Role::PerItem | Role::Table => (0, 0),
             },
-            (_, Scaling::None) => (0, 0, DType::F32),
-            (_, Scaling::Tensor) => (1, 1, DType::F32),
-            (Operand::ScaleA, Scaling::Row) => (m, 1, DType::F32),
-            (Operand::ScaleA, Scaling::Block) => (m, k.div_ceil(block), DType::F32),
-            (_, Scaling::Row) => (n, 1, DType::F32),
-            (_, Scaling::Block) => (n.div_ceil(block), k.div_ceil(block), DType::F32),
+        }
+    }
+
+    /// The scales of a factor that has `lines` rows or columns, in `blocks` for block scales.
+    const fn scales(&self, lines: usize, blocks: usize) -> (usize, usize) {
+        match self.scaling() {
+            Scaling::None => (0, 0),
+            Scaling::Tensor => (1, 1),
+            Scaling::Row => (lines, 1),
+            Scaling::Block => (blocks, self.k().div_ceil(Scaling::BLOCK as usize)),
         }
     }
 
     /// A column-major matrix lies in memory as its transpose would in row-major order.
-    const fn stored(
-        &self,
-        transposed: bool,
-        rows: usize,
-        columns: usize,
-        dtype: DType,
-    ) -> (usize, usize, DType) {
-        if transposed == self.is_column_major() {
-            (rows, columns, dtype)
-        } else {
-            (columns, rows, dtype)
-        }
+    const fn stored(&self, transposed: bool, rows: usize, columns: usize) -> (usize, usize) {
+        if transposed == self.is_column_major() { (rows, columns) } else { (columns, rows) }
     }
 }
 
@@ -109,7 +119,7 @@ pub struct Storage {
     /// The outer and the inner batch dimension.
     pub batches: [usize; 2],
     pub strides: [u64; 2],
-    pub dtype: DType,
+    pub format: Format,
 }
 
 impl Storage {
@@ -144,11 +154,10 @@ impl Storage {
         [if self.batches[0] > 1 { outer } else { 0 }, if self.batches[1] > 1 { inner } else { 0 }]
     }
 
-    /// Whether all rows of all matrices are a multiple of `bytes` apart.
-    pub const fn rows_are_aligned(self, bytes: u64) -> bool {
+    /// The greatest power of two of bytes that all rows of all matrices are a multiple of apart.
+    pub const fn row_alignment(self) -> u64 {
         let [outer, inner] = self.effective_strides();
-        let steps = self.effective_pitch() as u64 | outer | inner;
-        steps.wrapping_mul(self.dtype.bytes() as u64).is_multiple_of(bytes)
+        self.format.alignment(self.effective_pitch() as u64 | outer | inner)
     }
 
     /// Whether the dimensions nest, in some order, so that no two elements share an address.

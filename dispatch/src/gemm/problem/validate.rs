@@ -16,7 +16,8 @@ const fn is_i32(scalar: f64) -> bool {
 impl Gemm {
     #[doc(hidden)]
     pub const fn validate(&self) -> Result<(), InvalidGemm> {
-        let (outline, [outer, inner]) = (&self.outline, self.batches());
+        let outline = &self.outline;
+        let [outer, inner] = self.batches();
         if !outline.unset.is_empty() {
             return Err(InvalidGemm::Unset { sizes: outline.unset });
         }
@@ -87,7 +88,7 @@ impl Gemm {
         let overlaps = matches!(operand, Operand::D) && rows > 1 && pitch < columns;
         if pitch > Self::MAX_EXTENT || overlaps {
             Err(InvalidGemm::Pitch { operand, pitch, columns })
-        } else if storage.span() > MAX_SPAN_BYTES >> storage.dtype.bytes().ilog2() {
+        } else if storage.span() > storage.format.values(MAX_SPAN_BYTES) {
             Err(InvalidGemm::Span { operand })
         } else {
             Ok(())

@@ -1,6 +1,6 @@
 //! What to do about a product that no kernel can run.
 
-use super::outside::Outside;
+use super::shape_miss::ShapeMiss;
 use crate::gemm::Kernel;
 use crate::gemm::problem::Outline;
 use crate::hardware::{Arch, Capability};
@@ -13,13 +13,13 @@ use crate::types::{DType, Math};
 pub(crate) enum NearestMiss {
     Plain(Mismatch),
     /// [`Mismatch::Shape`], with the kernel whose shape it is.
-    Outside(Outside),
+    ShapeMiss(ShapeMiss),
 }
 
 impl NearestMiss {
     pub(crate) const fn of(kernel: &'static Kernel, mismatch: Mismatch) -> Self {
         if matches!(mismatch, Mismatch::Shape) {
-            Self::Outside(Outside(kernel))
+            Self::ShapeMiss(ShapeMiss(kernel))
         } else {
             Self::Plain(mismatch)
         }
@@ -28,10 +28,11 @@ impl NearestMiss {
     pub(crate) const fn mismatch(self) -> Mismatch {
         match self {
             Self::Plain(mismatch) => mismatch,
-            Self::Outside(_) => Mismatch::Shape,
+            Self::ShapeMiss(_) => Mismatch::Shape,
         }
     }
 
+    #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
     pub(crate) const fn advise(self, gemm: Outline, capability: Capability, out: &mut Message) {
         let Outline { dtype, output, layout, math, scaling, epilogue, .. } = gemm;
         let mismatch = self.mismatch();
@@ -78,8 +79,8 @@ impl NearestMiss {
             Mismatch::Math => declare(out, "math", math.name()),
 
             Mismatch::Shape => {
-                if let Self::Outside(outside) = self {
-                    outside.describe(&gemm, out);
+                if let Self::ShapeMiss(miss) = self {
+                    miss.describe(&gemm, out);
                     out.text("; ");
                 }
                 out.text(

@@ -1,7 +1,7 @@
 //! Whether a kernel can run a product at all.
 
 use crate::gemm::Kernel;
-use crate::gemm::config::{Form, GemmConfig};
+use crate::gemm::config::{GemmConfig, Pipeline};
 use crate::gemm::problem::{Problem, within};
 use crate::hardware::Arch;
 use crate::mismatch::Mismatch;
@@ -39,7 +39,7 @@ pub(crate) const fn suits(kernel: &Kernel, problem: &Problem<'_>) -> Result<(), 
     }
 }
 
-/// All the tests. `class` is the rounding class that a batch-invariant product is held to.
+/// All the tests. `class` is the rounding class that a batch-invariant product must have.
 #[inline]
 pub(crate) const fn admits(
     kernel: &Kernel,
@@ -67,13 +67,13 @@ pub(crate) const fn admits(
 /// so long as K is whole. The skinny form, whose order depends on its tile, has none.
 pub const fn rounding_class(config: &GemmConfig) -> Option<u8> {
     // Each of these brought other instructions, for one type or another.
-    let unit = match (config.schedule.form, config.arch) {
-        (Form::Skinny, _) => return None,
-        _ if !config.uses_tensor_cores() => 0,
-        (Form::Multistage, Arch::Sm75) => 1,
-        (Form::Multistage, arch) if !arch.is_at_least(Arch::Sm90) => 2,
-        (Form::Multistage, _) => 3,
-        _ => 4,
+    let unit = match config.schedule.form.facts().pipeline {
+        Pipeline::Skinny => return None,
+        Pipeline::Multistage if !config.uses_tensor_cores() => 0,
+        Pipeline::Multistage if !config.arch.is_at_least(Arch::Sm80) => 1,
+        Pipeline::Multistage if !config.arch.is_at_least(Arch::Sm90) => 2,
+        Pipeline::Multistage => 3,
+        Pipeline::Sm90 => 4,
     };
     Some(2 * unit + !matches!(config.signature.math, Math::Full) as u8)
 }

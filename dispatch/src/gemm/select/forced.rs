@@ -1,7 +1,7 @@
 //! One kernel alone on a product.
 
+use super::evaluate;
 use super::filter::rounding_class;
-use super::judge;
 use crate::estimate::{Constants, Estimate, Split};
 use crate::gemm::Kernel;
 use crate::gemm::problem::{Gemm, Problem};
@@ -29,6 +29,6 @@ impl Kernel {
             None => Some(0),
             own => own,
         };
-        judge(self, &Problem::new(&Constants::CURRENT, device, gemm), class, split)
+        evaluate(self, &Problem::new(&Constants::CURRENT, device, gemm), class, split)
     }
 }

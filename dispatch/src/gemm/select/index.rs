@@ -51,7 +51,7 @@ impl<'a> Matches<'a> {
                 (*place as usize, Self::Indexed([rest, other]))
             }
             Self::Below(end @ 1..) => (end - 1, Self::Below(end - 1)),
-            _ => return None,
+            Self::Indexed(_) | Self::Below(_) => return None,
         };
         *self = rest;
         Some(place)

@@ -4,8 +4,8 @@ mod advice;
 mod filter;
 mod forced;
 mod index;
-mod outside;
 mod ranking;
+mod shape_miss;
 mod tuned;
 
 pub(crate) use self::advice::NearestMiss;
@@ -13,19 +13,19 @@ pub use self::filter::rounding_class;
 use self::filter::{admits, suits};
 use self::index::Matches;
 pub use self::index::index_key;
-use self::outside::Outside;
 pub use self::ranking::Ranking;
+use self::shape_miss::ShapeMiss;
 pub use self::tuned::tuned_workspace_limit;
 use crate::compare::max;
 use crate::estimate::{Constants, Estimate, Split};
 use crate::gemm::Kernel;
-use crate::gemm::cost::{Model, deal_as, deal_below, reserved_workspace_bytes};
+use crate::gemm::cost::{Model, reserved_workspace_bytes, search_below};
 use crate::gemm::problem::{Gemm, Outline, Problem};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
 use crate::table::{Basis, KernelTable, Selection};
 
-/// How many kernels are weighed by their floors before any is estimated.
+/// How many kernels are weighed by their lower bounds before any is estimated.
 const SHORTLIST: usize = 24;
 
 /// A declared kernel with its estimate.
@@ -47,18 +47,19 @@ impl KernelTable<Kernel> {
         }
         let problem = &Problem::new(&Constants::CURRENT, device, gemm);
         let class = self.invariant_class(problem);
-        if let Some(pick) = self.look_up(problem, class) {
-            return Ok(pick);
+        if let Some(selection) = self.look_up(problem, class) {
+            return Ok(selection);
         }
         match self.fastest(problem, class) {
-            Some(ranked) => Ok(self.pick(&ranked, problem)),
+            Some(ranked) => Ok(self.selection(&ranked, problem)),
             None => Err(self.nearest_miss(&gemm.outline, problem, class)),
         }
     }
 
     /// Enough scratch for any product on these kernels, unless it is forced into [`Split::Parts`].
     pub const fn workspace_bytes(&self, device: &Device) -> u64 {
-        let (mut most, mut rest) = (self.tuned_workspace_bytes(device), self.kernels);
+        let mut most = self.tuned_workspace_bytes(device);
+        let mut rest = self.kernels;
         while let [kernel, others @ ..] = rest {
             if kernel.can_split()
                 && let problem =
@@ -76,8 +77,13 @@ impl KernelTable<Kernel> {
         Matches::new(self.index, self.declared, problem)
     }
 
-    pub(crate) const fn pick(&self, ranked: &Ranked, problem: &Problem<'_>) -> Selection<Kernel> {
-        let (kernel, estimate) = (self.kernels[ranked.place], ranked.estimate);
+    pub(crate) const fn selection(
+        &self,
+        ranked: &Ranked,
+        problem: &Problem<'_>,
+    ) -> Selection<Kernel> {
+        let kernel = self.kernels[ranked.place];
+        let estimate = ranked.estimate;
         Selection { kernel, estimate, split: problem.split, basis: Basis::Modelled }
     }
 
@@ -118,16 +124,18 @@ impl KernelTable<Kernel> {
         archs.0 > archs.1 || (archs.0 == archs.1 && a.place < b.place)
     }
 
-    /// The kernel that precedes all others. They are estimated in order of their floors, until the
-    /// next floor is above the best estimate.
+    /// The kernel that precedes all others. They are estimated in order of their lower bounds, until the
+    /// next bound is above the best estimate.
     const fn fastest(&self, problem: &Problem<'_>, class: Option<u8>) -> Option<Ranked> {
-        let (mut best, mut matches, mut more) = (None::<Ranked>, self.matches(problem), true);
+        let mut best = None::<Ranked>;
+        let mut matches = self.matches(problem);
+        let mut more = true;
         while more {
             let mut shortlist = Shortlist::EMPTY;
             while shortlist.len < SHORTLIST && more {
                 match matches.next() {
                     Some(place) if admits(self.kernels[place], problem, class).is_ok() => {
-                        shortlist.push(place, floor_ns(self.kernels[place], problem));
+                        shortlist.push(place, lower_bound_ns(self.kernels[place], problem));
                     }
                     Some(_) => {}
                     None => more = false,
@@ -137,7 +145,8 @@ impl KernelTable<Kernel> {
                 if let Some(leader) = &best { leader.estimate.ranked_ns() } else { f64::INFINITY }
                 && let Some(place) = shortlist.pop_below(ceiling)
             {
-                if let Ok(estimate) = deal_below(self.kernels[place].config(), problem, ceiling)
+                if let Ok(estimate) =
+                    search_below(self.kernels[place].config(), problem, problem.split, ceiling)
                     && let ranked = (Ranked { place, estimate })
                     && !matches!(&best, Some(leader) if self.precedes(leader, &ranked))
                 {
@@ -158,8 +167,8 @@ impl KernelTable<Kernel> {
         let mut least = 0;
         let mut rest = self.declared_kernels();
         while let &[kernel, ref others @ ..] = rest {
-            if let Err(mismatch) = judge(kernel, problem, class, problem.split)
-                && let distance = Outside(kernel).distance(gemm)
+            if let Err(mismatch) = evaluate(kernel, problem, class, problem.split)
+                && let distance = ShapeMiss(kernel).distance(gemm)
                 && match (mismatch, nearest.mismatch()) {
                     (Mismatch::Shape, Mismatch::Shape) => distance < least,
                     (_, other) => mismatch.is_nearer_than(other),
@@ -175,27 +184,27 @@ impl KernelTable<Kernel> {
 }
 
 /// A kernel's estimate, or the reason that it cannot run a product.
-pub(crate) const fn judge(
+pub(crate) const fn evaluate(
     kernel: &Kernel,
     problem: &Problem<'_>,
     class: Option<u8>,
     split: Split,
 ) -> Result<Estimate, Mismatch> {
     match admits(kernel, problem, class) {
-        Ok(()) => deal_as(kernel.config(), problem, split),
+        Ok(()) => search_below(kernel.config(), problem, split, f64::INFINITY),
         Err(mismatch) => Err(mismatch),
     }
 }
 
 /// No estimate of the kernel is below this.
-const fn floor_ns(kernel: &Kernel, problem: &Problem<'_>) -> f64 {
+const fn lower_bound_ns(kernel: &Kernel, problem: &Problem<'_>) -> f64 {
     match Model::new(kernel.config(), problem) {
-        Some(model) => model.floor_ns(),
+        Some(model) => model.lower_bound_ns(),
         None => f64::MAX,
     }
 }
 
-/// Places in a set, with their floors.
+/// Places in a set, with their lower bounds.
 struct Shortlist {
     entries: [(usize, f64); SHORTLIST],
     len: usize,
@@ -204,22 +213,23 @@ struct Shortlist {
 impl Shortlist {
     const EMPTY: Self = Self { entries: [(0, 0.0); _], len: 0 };
 
-    const fn push(&mut self, place: usize, floor: f64) {
-        self.entries[self.len] = (place, floor);
+    const fn push(&mut self, place: usize, bound: f64) {
+        self.entries[self.len] = (place, bound);
         self.len += 1;
     }
 
-    /// Takes out the one with the lowest floor, unless that is above `ceiling`.
+    /// Takes out the one with the lowest bound, unless that is above `ceiling`.
     const fn pop_below(&mut self, ceiling: f64) -> Option<usize> {
-        let (mut lowest, mut at) = (0, 1);
+        let mut lowest = 0;
+        let mut at = 1;
         while at < self.len {
             if self.entries[at].1 < self.entries[lowest].1 {
                 lowest = at;
             }
             at += 1;
         }
-        let (place, floor) = self.entries[lowest];
-        if self.len == 0 || floor > ceiling {
+        let (place, bound) = self.entries[lowest];
+        if self.len == 0 || bound > ceiling {
             return None;
         }
         self.len -= 1;

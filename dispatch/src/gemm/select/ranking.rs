@@ -1,6 +1,6 @@
 //! Every kernel that can run a product, best first, with no storage for the list.
 
-use super::{Ranked, judge};
+use super::{Ranked, evaluate};
 use crate::estimate::Constants;
 use crate::gemm::Kernel;
 use crate::gemm::problem::{Gemm, Problem};
@@ -33,10 +33,12 @@ impl Ranking {
         if !core::mem::replace(&mut self.started, true) && self.tuned.is_some() {
             return self.tuned;
         }
-        let (table, problem) = (&self.table, &self.problem);
-        let (mut best, mut matches) = (None, table.matches(problem));
+        let table = &self.table;
+        let problem = &self.problem;
+        let mut best = None;
+        let mut matches = table.matches(problem);
         while let Some(place) = matches.next() {
-            if let Ok(estimate) = judge(table.kernels[place], problem, self.class, problem.split)
+            if let Ok(estimate) = evaluate(table.kernels[place], problem, self.class, problem.split)
                 && let ranked = (Ranked { place, estimate })
                 && !matches!(&self.last, Some(last) if !table.precedes(last, &ranked))
                 && !matches!(&best, Some(leader) if table.precedes(leader, &ranked))
@@ -47,7 +49,7 @@ impl Ranking {
         }
         let Some(ranked) = &best else { return None };
         self.last = best;
-        Some(table.pick(ranked, problem))
+        Some(table.selection(ranked, problem))
     }
 
     const fn is_tuned(&self, kernel: &Kernel) -> bool {
@@ -58,7 +60,7 @@ impl Ranking {
     pub fn passed_over(&self) -> impl Iterator<Item = (&'static Kernel, Mismatch)> {
         let Self { table, problem, class, .. } = self;
         table.declared_kernels().iter().filter_map(move |&kernel| {
-            let mismatch = judge(kernel, problem, *class, problem.split).err()?;
+            let mismatch = evaluate(kernel, problem, *class, problem.split).err()?;
             // Given the right types, its shape says more than whatever else is wrong.
             let is_for_others =
                 kernel.config().shape.is_some_and(|shape| !problem.is_within(&shape));

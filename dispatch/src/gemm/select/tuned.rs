@@ -1,6 +1,6 @@
 //! Looking a product up among a table's tuned entries.
 
-use super::judge;
+use super::evaluate;
 use crate::compare::{max, min};
 use crate::estimate::Split;
 use crate::gemm::Kernel;
@@ -29,7 +29,8 @@ impl KernelTable<Kernel> {
     /// The most that the entries for this GPU need. Only a count of parts can exceed what is kept for
     /// its kernel anyway, and its need grows with m and the batch.
     pub(crate) const fn tuned_workspace_bytes(&self, device: &Device) -> u64 {
-        let (mut most, mut rest) = (0, self.tuned);
+        let mut most = 0;
+        let mut rest = self.tuned;
         while let [entry @ TunedEntry { workload, kernel, split, .. }, others @ ..] = rest {
             if entry.is_for(&device.hardware) && matches!(split, Split::Parts(2..)) {
                 let config = self.kernels[*kernel].config();
@@ -53,7 +54,8 @@ impl KernelTable<Kernel> {
         if !problem.is_ordinary {
             return None;
         }
-        let (gpu, wanted) = (GpuKey::of(&problem.gpu), problem.n << 32 | problem.k);
+        let gpu = GpuKey::of(&problem.gpu);
+        let wanted = problem.n << 32 | problem.k;
         let (mut at, mut end) = (0, self.tuned.len());
         while at < end {
             let middle = at + (end - at) / 2;
@@ -64,9 +66,9 @@ impl KernelTable<Kernel> {
             let TunedEntry { kernel, split, basis, .. } = self.tuned[at];
             if self.tuned[at].gpu.is(gpu)
                 && self.tuned[at].workload.holds(problem)
-                && let Some(pick) = follow(self.kernels[kernel], split, basis, problem, class)
+                && let Some(selection) = follow(self.kernels[kernel], split, basis, problem, class)
             {
-                return Some(pick);
+                return Some(selection);
             }
             at += 1;
         }
@@ -82,7 +84,7 @@ const fn follow(
     problem: &Problem<'_>,
     class: Option<u8>,
 ) -> Option<Selection<Kernel>> {
-    match judge(kernel, problem, class, split) {
+    match evaluate(kernel, problem, class, split) {
         Ok(estimate)
             if estimate.workspace_bytes <= tuned_workspace_limit(kernel.config(), &problem.gpu)
                 && (estimate.parts() == 1 || !problem.batch_invariant) =>

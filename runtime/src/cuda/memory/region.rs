@@ -14,7 +14,7 @@ pub(crate) struct Region {
 
 impl Region {
     fn bytes(self, elements: u64) -> u128 {
-        u128::from(elements) * self.storage.dtype.bytes() as u128
+        u128::from(self.storage.format.bytes(elements))
     }
 
     fn end(self) -> u128 {
@@ -40,14 +40,14 @@ impl Region {
     /// Whether each element of the one is the same element of the other.
     pub(crate) fn coincides(self, other: Self) -> bool {
         let place = |Self { address, storage }| {
-            (address, storage.dtype, storage.effective_pitch(), storage.effective_strides())
+            (address, storage.format, storage.effective_pitch(), storage.effective_strides())
         };
         place(self) == place(other)
     }
 
     /// Refuses the addresses that can be seen to be wrong without knowing the allocation.
     pub(crate) fn check_address(self, operand: Operand) -> Result<(), Error> {
-        let aligned = self.address.is_multiple_of(self.storage.dtype.bytes() as u64);
+        let aligned = self.address.is_multiple_of(self.storage.format.dtype().bytes() as u64);
         if self.address == 0 || !aligned || self.end() > u128::from(u64::MAX) {
             return Err(Error::BadPointer { operand, address: self.address });
         }
@@ -85,6 +85,7 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
+    use tilebake_dispatch::internal::Format;
 
     use super::*;
     use crate::DType;
@@ -94,7 +95,14 @@ mod tests {
         let parts = (1..40u64, 1..5usize, 1..5usize, 0..4usize, batch);
         parts.prop_map(|(start, rows, columns, pitch, (count, stride))| {
             let (pitch, batches, strides) = ([0, 2, 6, 8][pitch], [1, count], [0, stride]);
-            let storage = Storage { rows, columns, pitch, batches, strides, dtype: DType::F16 };
+            let storage = Storage {
+                rows,
+                columns,
+                pitch,
+                batches,
+                strides,
+                format: Format::Plain(DType::F16),
+            };
             Region { address: 2 * start, storage }
         })
     }

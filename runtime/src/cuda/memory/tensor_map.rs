@@ -90,10 +90,10 @@ impl fmt::Debug for TensorMaps {
 
 fn can_map(Region { address, storage }: Region) -> bool {
     // The driver takes no stride that is shorter than a row.
-    let allowed = storage.columns as u64..=MAX_STRIDE_BYTES / storage.dtype.bytes() as u64;
+    let allowed = storage.columns as u64..=storage.format.values(MAX_STRIDE_BYTES);
     let repeats_or_fits = |stride: &u64| *stride == 0 || allowed.contains(stride);
     address.is_multiple_of(ALIGNMENT_BYTES)
-        && storage.rows_are_aligned(ALIGNMENT_BYTES)
+        && storage.row_alignment() >= ALIGNMENT_BYTES
         && (storage.pitch >= storage.columns || storage.rows == 1)
         && storage.effective_strides().iter().all(repeats_or_fits)
 }
@@ -103,7 +103,7 @@ fn can_map(Region { address, storage }: Region) -> bool {
 /// A repeated matrix is a dimension of one, at which the kernel stays. The stride of such a dimension
 /// is never used, and is what a dense tensor would have.
 fn dimensions(storage: Storage) -> ([u64; 4], [u64; 3]) {
-    let bytes = storage.dtype.bytes() as u64;
+    let bytes = storage.format.dtype().bytes() as u64;
     let (mut sizes, mut strides) = ([storage.columns as u64, 1, 1, 1], [0; 3]);
     let mut dense = (sizes[0] * bytes).next_multiple_of(ALIGNMENT_BYTES);
     for (index, (count, stride)) in storage.dimensions().into_iter().enumerate() {
@@ -123,7 +123,7 @@ fn encode(
     // SAFETY: that is its signature since CUDA 12.0, which PTX for sm90a needs too.
     let encode = unsafe { driver::function(&ENCODE, c"cuTensorMapEncodeTiled") }?;
 
-    let element_bytes = storage.dtype.bytes() as u32;
+    let element_bytes = storage.format.dtype().bytes() as u32;
     // Unsigned integers of 1, 2 and 4 bytes are types 0, 1 and 2. TMA moves their bits unchanged.
     let data_type = element_bytes.ilog2();
     // Rows of 16 bytes are not swizzled. Those of 32, 64 and 128 take modes 1, 2 and 3.

@@ -5,17 +5,13 @@
 //! does not depend on who is last, and no block waits for another, resident or not.
 
 use tilebake_dispatch::DType;
-use tilebake_dispatch::internal::COUNTER_BYTES;
+use tilebake_dispatch::internal::{COUNTER_BYTES, MOST_PIECES_IN_FLIGHT, SUMS_IN_FLIGHT};
 
 use super::{Job, Scheduler};
 use crate::ops::gemm::operands::argument;
 use crate::ptx::{Cache, Global, Number, Pred, Sum, U32, WARP_SIZE};
 use crate::tiles::layout::CHUNK_BYTES;
 use crate::tiles::matrix::Point;
-
-/// The sums that a lane asks for before it waits for the first. Small tiles take several pieces.
-const SUMS_IN_FLIGHT: usize = 16;
-const MOST_PIECES_IN_FLIGHT: usize = 8;
 
 /// Runs `finish` once for each tile and warp, with the whole of its sums in `sums`.
 ///

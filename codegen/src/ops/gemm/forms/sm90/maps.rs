@@ -21,7 +21,7 @@ pub(super) fn boxes(config: &GemmConfig) -> Boxes {
             return store::copy_box(config.signature, &config.schedule);
         }
         let part = parts.iter().find(|part| part.operand == operand)?;
-        (place != LAST_ROWS_MAP || part.is_trimmed(config)).then(|| part.copy_box())
+        (place != LAST_ROWS_MAP || config.trims_a()).then(|| part.copy_box())
     })
 }
 
@@ -31,7 +31,7 @@ pub(super) fn prefetch(Block { k, config, memory, .. }: Block<'_>) {
     let a = memory.parts[0];
     for (place, &operand) in operands(config.signature).iter().enumerate() {
         let exists = match place {
-            LAST_ROWS_MAP if !a.is_trimmed(config) => continue,
+            LAST_ROWS_MAP if !config.trims_a() => continue,
             LAST_ROWS_MAP => !gemm.m().len.is_multiple_of(a.copy_box()[0]),
             _ => k.constant(true),
         };

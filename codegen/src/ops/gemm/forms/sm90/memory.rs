@@ -5,7 +5,7 @@ use tilebake_dispatch::internal::{GemmConfig, MatrixArgs, Schedule, Signature};
 
 use super::resources::{LONGEST_SIDE, consumers};
 use super::store;
-use crate::ops::gemm::operands::{Operands, fixed, major, weights};
+use crate::ops::gemm::operands::{Operands, major, weights};
 use crate::ops::gemm::output::staging;
 use crate::ptx::{Barrier, Builder, Shared, U32};
 use crate::tiles::accumulator::MMA_M;
@@ -29,15 +29,6 @@ impl Part {
     /// Each sharer loads some rows of every panel, for all of them.
     pub(super) fn copy_box(self) -> [u32; 2] {
         [self.slot.layout.rows / self.sharers, self.slot.layout.panel_columns]
-    }
-
-    /// Whether TMA leaves out the rows past the end of the matrix, where it would fill them with zeros.
-    ///
-    /// Not in a shared tile: only their copies for each other keep the blocks of a cluster in step.
-    pub(super) fn is_trimmed(self, config: &GemmConfig) -> bool {
-        let height = config.schedule.tile.m * config.schedule.cluster[0];
-        let is_whole = fixed(config, |shape| shape.m).is_some_and(|m| m.is_multiple_of(height));
-        self.operand == Operand::A && self.slot.major == Major::K && self.sharers == 1 && !is_whole
     }
 }
 
@@ -92,7 +83,7 @@ impl Memory {
     /// Clears the rows of A that TMA may never write, and that `wgmma` reads all the same. For the
     /// whole block.
     pub(super) fn clear_missing_rows<'k>(&self, k: &'k Builder, config: &'k GemmConfig) {
-        if !self.parts[0].is_trimmed(config) {
+        if !config.trims_a() {
             return;
         }
         let a = self.parts[0].slot;

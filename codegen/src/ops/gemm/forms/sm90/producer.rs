@@ -78,7 +78,7 @@ impl<'k> Step<'_, 'k> {
     fn copied_rows(&self, part: Part) -> U32<'k> {
         let Job { corner, gemm, .. } = self.job;
         let rows = part.slot.layout.rows;
-        if part.is_trimmed(gemm.config) {
+        if part.operand == Operand::A && gemm.config.trims_a() {
             gemm.m().inside(corner.row, rows)
         } else {
             self.block.k.constant(rows)

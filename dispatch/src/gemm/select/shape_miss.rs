@@ -9,17 +9,17 @@ use crate::types::Size;
 
 /// A kernel that would run a product, were it not for its shape.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Outside(pub(crate) &'static Kernel);
+pub(crate) struct ShapeMiss(pub(crate) &'static Kernel);
 
-impl PartialEq for Outside {
+impl PartialEq for ShapeMiss {
     fn eq(&self, other: &Self) -> bool {
         ptr::eq(self.0, other.0)
     }
 }
 
-impl Eq for Outside {}
+impl Eq for ShapeMiss {}
 
-impl Outside {
+impl ShapeMiss {
     /// The declared range of a size, in the product's terms, if the product is not within it.
     const fn missed(self, gemm: &Outline, size: Size) -> Option<[u32; 2]> {
         let Some(shape) = self.0.config().shape else { return None };
@@ -31,7 +31,8 @@ impl Outside {
     /// Least for the shape that the caller most likely meant: the one with the fewest wrong sizes,
     /// then the fewest wrong among those that it fixes, and then the nearest ranges.
     pub(crate) const fn distance(self, gemm: &Outline) -> u128 {
-        let (mut distance, mut sizes) = (0, Size::ALL.as_slice());
+        let mut distance = 0;
+        let mut sizes = Size::ALL.as_slice();
         while let &[size, ref others @ ..] = sizes {
             if let Some([least, most]) = self.missed(gemm, size) {
                 let given = gemm.size(size);
@@ -46,7 +47,8 @@ impl Outside {
     /// As in "`qkv` is declared for m = 1..=8, not 9".
     pub(crate) const fn describe(self, gemm: &Outline, out: &mut Message) {
         out.text("`").text(self.0.entry()).text("` is declared");
-        let (mut lead, mut sizes) = (" for ", Size::ALL.as_slice());
+        let mut lead = " for ";
+        let mut sizes = Size::ALL.as_slice();
         while let &[size, ref others @ ..] = sizes {
             if let Some([least, most]) = self.missed(gemm, size) {
                 out.text(lead).text(size.name()).text(" = ").number(least as u64);
