@@ -60,13 +60,13 @@ fn toml_is_refused_however_it_is_nested() {
 
 #[test]
 fn entries_values_and_kernels_are_counted() {
-    let entries = |family, keys, count| -> String {
+    let entries = |operation, keys, count| -> String {
         (0..count)
-            .map(|index| format!("[[{family}]]\narch = 'sm80'\nname = 'e{index}'\n{keys}\n"))
+            .map(|index| format!("[[{operation}]]\narch = 'sm80'\nname = 'e{index}'\n{keys}\n"))
             .collect()
     };
-    for family in ["gemm", "spmv", "transform"] {
-        refuses(&entries(family, "", 2049), &format!("can have 2048 `[[{family}]]` tables"));
+    for operation in ["gemm", "spmv", "transform"] {
+        refuses(&entries(operation, "", 2049), &format!("can have 2048 `[[{operation}]]` tables"));
     }
     refuses(&entries("gemm", "", 200), "past 2048 kernels");
     refuses(&entries("spmv", "", 200), "past 2048 such kernels");

@@ -43,7 +43,9 @@ pub mod internal {
     pub use crate::gemm::call::{
         Binding, Bindings, CallError, Contents, Operands, check_row_indices,
     };
-    pub use crate::gemm::config::{FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule};
+    pub use crate::gemm::config::{
+        Coverage, FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule,
+    };
     pub use crate::gemm::cost::{estimate_launch, split_search};
     pub use crate::gemm::partition::{
         Divisor, Divisors, Grid, MOST_PIECES_IN_FLIGHT, SUMS_IN_FLIGHT,
@@ -58,11 +60,13 @@ pub mod internal {
     pub use crate::table::{
         Aligned, BakedKernel, Code, Cubin, IndexEntry, KernelTable, OlderPtx, Selection, TunedEntry,
     };
-    pub use crate::transform::{Expression, Footprint, Policy, TransformArgs, TransformOverrides};
+    pub use crate::transform::{
+        Expression, Footprint, Loads, Policy, TransformArgs, TransformOverrides,
+    };
     pub use crate::tuning::{
         Clock, FORMAT, GENERATOR, Lane, Quoted, Race, Standing, Subject, TuningRecord, write_file,
     };
-    pub use crate::types::{Float, Format};
+    pub use crate::types::{Extent, Float, Format};
 }
 
 /// Calls an unsafe constructor on what the generator wrote. The `unsafe` is in here, so a crate that

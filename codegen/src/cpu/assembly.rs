@@ -23,6 +23,26 @@ impl Argument {
     }
 }
 
+/// What a load does to bring its elements to their sum type.
+#[derive(Clone, Copy)]
+pub(super) enum Widening {
+    None,
+    FromBf16,
+    FromF16,
+}
+
+impl Widening {
+    pub(super) fn of(dtype: DType) -> Self {
+        let all = [
+            (dtype.sum_type(), Self::None),
+            (DType::Bf16, Self::FromBf16),
+            (DType::F16, Self::FromF16),
+        ];
+        let found = all.into_iter().find(|&(own, _)| own == dtype);
+        found.expect("the CPU's other types are refused when they are declared").1
+    }
+}
+
 /// The text of one routine.
 pub(crate) struct Listing {
     pub(crate) text: String,

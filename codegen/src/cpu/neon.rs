@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::DType;
 
-use super::assembly::{Accumulators, Argument, Isa, Listing, Vector, Word, emit};
+use super::assembly::{Accumulators, Argument, Isa, Listing, Vector, Widening, Word, emit};
 
 /// One past those that the kernels use.
 const TEMPORARY: Word = Word(12);
@@ -82,10 +82,10 @@ impl Isa for Neon {
 
     fn load(&mut self, Vector(to): Vector, dtype: DType, base: Word, offset: usize) {
         let from = format!("[{},#{offset}]", name(base));
-        match dtype {
-            DType::Bf16 => emit!(self, "ldr d{to},{from}\nshll v{to}.4s,v{to}.4h,#16"),
-            DType::F16 => emit!(self, "ldr d{to},{from}\nfcvtl v{to}.4s,v{to}.4h"),
-            _ => emit!(self, "ldr q{to},{from}"),
+        match Widening::of(dtype) {
+            Widening::FromBf16 => emit!(self, "ldr d{to},{from}\nshll v{to}.4s,v{to}.4h,#16"),
+            Widening::FromF16 => emit!(self, "ldr d{to},{from}\nfcvtl v{to}.4s,v{to}.4h"),
+            Widening::None => emit!(self, "ldr q{to},{from}"),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use tilebake_dispatch::DType;
 
-use super::assembly::{Accumulators, Argument, CACHE_LINE_BYTES, Isa, Listing, Vector, Word, emit};
+use super::assembly::{
+    Accumulators, Argument, CACHE_LINE_BYTES, Isa, Listing, Vector, Widening, Word, emit,
+};
 
 /// Those that the runtime's `asm!` gives up. The arguments are at `rdi`.
 const WORDS: [&str; 12] =
@@ -101,10 +103,10 @@ impl<const BYTES: usize> Isa for X86<BYTES> {
 
     fn load(&mut self, to: Vector, dtype: DType, base: Word, offset: usize) {
         let (to, from) = (Self::whole(to), format!("[{}+{offset}]", WORDS[base.0]));
-        match dtype {
-            DType::Bf16 => emit!(self, "vpmovzxwd {to},{from}\nvpslld {to},{to},16"),
-            DType::F16 => emit!(self, "vcvtph2ps {to},{from}"),
-            _ => emit!(self, "vmovups {to},{from}"),
+        match Widening::of(dtype) {
+            Widening::FromBf16 => emit!(self, "vpmovzxwd {to},{from}\nvpslld {to},{to},16"),
+            Widening::FromF16 => emit!(self, "vcvtph2ps {to},{from}"),
+            Widening::None => emit!(self, "vmovups {to},{from}"),
         }
     }
 

@@ -82,7 +82,8 @@ impl Lines {
 fn fields(table: &DeTable<'_>, text: &str) -> Result<Vec<Field>, Diagnostic> {
     let mut pairs: Vec<_> = table.iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
-    let (mut fields, mut spellings) = (Vec::new(), HashMap::new());
+    let mut fields = Vec::new();
+    let mut spellings = HashMap::new();
     for (key, value) in pairs {
         let field = Field::new(key.get_ref(), Place(key.span().start), node(value, text)?);
         // To TOML they are two keys.

@@ -6,6 +6,7 @@ use tilebake_dispatch::internal::{Code, KernelTable};
 use tilebake_dispatch::{Capability, Device, PtxVersion, SelectError};
 
 use super::{Candidate, Operation, Resources};
+use crate::manifest::{Diagnostic, Entry};
 use crate::ptx::Module;
 
 /// One kernel, checked: generating it cannot fail.
@@ -104,6 +105,16 @@ impl<O: Operation> Declared<O> {
         if !self.plans.contains(&plan) {
             self.plans.push(plan);
         }
+    }
+
+    /// The same for an entry that has one kernel for each combination of its lists.
+    pub(crate) fn add_for(
+        &mut self,
+        entry: &Entry<'_>,
+        config: O::Config,
+    ) -> Result<(), Diagnostic> {
+        self.add(Plan::new(&entry.name, config));
+        entry.check_count(self.plans.len(), "such kernels, one for each arch, type and algorithm")
     }
 
     /// The kernels that take some of a workload's calls on a GPU.

@@ -36,7 +36,7 @@ pub(crate) enum Cache<'k> {
     /// In L2, what [`Builder::eviction_policy`] says.
     Hinted(U64<'k>),
     /// The same, and nothing in L1. A miss fetches 256 bytes, which the next loads will ask for.
-    Streaming(U64<'k>),
+    NoAllocate(U64<'k>),
 }
 
 impl Cache<'_> {
@@ -49,7 +49,7 @@ impl Cache<'_> {
             Self::ReadOnly if k.body.borrow().follows_a_kernel => ("", String::new()),
             Self::ReadOnly => (".nc", String::new()),
             Self::Hinted(policy) => (".L2::cache_hint", format!(",{policy}")),
-            Self::Streaming(policy) => {
+            Self::NoAllocate(policy) => {
                 (".L1::no_allocate.L2::cache_hint.L2::256B", format!(",{policy}"))
             }
         }

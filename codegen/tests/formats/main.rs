@@ -1,4 +1,5 @@
-//! Manifests as earlier releases took them. `tuning/file.rs` and `streaming.rs` keep their `tuning.toml`.
+//! Manifests as earlier releases took them. `tuning/file.rs` and `transform_and_spmv.rs` keep
+//! their `tuning.toml`.
 
 use tilebake_build::internal::KernelSet;
 use tilebake_dispatch::{Gemm, Spmv, Transform};

@@ -24,7 +24,38 @@ named_enum! {
     }
 }
 
+/// How a transform's kernel goes through its items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loads {
+    /// A block to a tile, an item at a time.
+    Items,
+    /// A block to a tile, in vectors.
+    Vectors,
+    /// A block to a tile, which it first copies to shared memory.
+    Staged {
+        /// Whether one thread copies each input whole.
+        in_bulk: bool,
+    },
+    /// A pass over a row for each level of reductions.
+    Rows {
+        /// Whether several warps share a row.
+        across_warps: bool,
+    },
+}
+
 impl TransformAlgorithm {
+    #[doc(hidden)]
+    pub const fn loads(self) -> Loads {
+        match self {
+            Self::Prefetch => Loads::Items,
+            Self::Vector => Loads::Vectors,
+            Self::Async => Loads::Staged { in_bulk: false },
+            Self::Bulk => Loads::Staged { in_bulk: true },
+            Self::Warp => Loads::Rows { across_warps: false },
+            Self::Block => Loads::Rows { across_warps: true },
+        }
+    }
+
     /// The oldest architecture that has its instructions.
     #[doc(hidden)]
     pub const fn oldest_arch(self) -> Arch {

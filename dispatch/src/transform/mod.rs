@@ -5,7 +5,7 @@ mod algorithm;
 mod kernel;
 mod policy;
 
-pub use self::algorithm::TransformAlgorithm;
+pub use self::algorithm::{Loads, TransformAlgorithm};
 pub use self::kernel::{TransformArgs, TransformKernel};
 pub use self::policy::{Footprint, Policy, TransformOverrides};
 use crate::message::{Message, display_as_described};

@@ -13,7 +13,7 @@ pub use self::format::Format;
 pub use self::number::Float;
 pub use self::operand::{Layout, Operand};
 pub(crate) use self::parameter::MAX_PARAMETERS;
-pub use self::parameter::{Parameter, Role};
+pub use self::parameter::{Extent, Parameter, Role};
 pub use self::precision::{Math, Scaling};
 pub use self::sizes::Sizes;
 pub(crate) use self::sizes::{MAX_EXTENT, Size};

@@ -23,6 +23,34 @@ pub enum Role {
     Table,
 }
 
+/// Which of a [`Role`]'s values an element of the result reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// The only one.
+    One,
+    /// That of its row.
+    Rows,
+    /// That of its column.
+    Columns,
+    /// Its own.
+    Elements,
+    /// Any, by an index.
+    Indexed,
+}
+
+impl Role {
+    #[doc(hidden)]
+    pub const fn extent(self) -> Extent {
+        match self {
+            Self::Scalar => Extent::One,
+            Self::PerRow => Extent::Rows,
+            Self::PerColumn => Extent::Columns,
+            Self::Matrix | Self::PerItem => Extent::Elements,
+            Self::Table => Extent::Indexed,
+        }
+    }
+}
+
 /// A buffer or a scalar that an [`Epilogue`](crate::Epilogue) or a [`Transform`](crate::Transform) takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Parameter {

@@ -1,28 +1,28 @@
 //! The kernels that the generator thinks of, when a declaration names no tiles.
 
 use tilebake_dispatch::internal::{Schedule, Shape, Signature};
-use tilebake_dispatch::{Arch, DType, Form, Tile};
+use tilebake_dispatch::{Arch, DType, Form, Operand, Tile};
 
 use super::forms::{Overrides, fit, has_wgmma, skinny};
 
-/// A tile whose depth is in bytes, and the choices that go with it.
+/// A tile whose depth is in bytes of A, and the choices that go with it.
 #[derive(Clone, Copy)]
-struct Idea {
+struct Tiling {
     form: Form,
     sides: [u32; 3],
     cluster: [u32; 2],
     splits: bool,
 }
 
-const fn idea(form: Form, sides: [u32; 3], splits: bool) -> Idea {
-    Idea { form, sides, cluster: [1, 1], splits }
+const fn tiling(form: Form, sides: [u32; 3], splits: bool) -> Tiling {
+    Tiling { form, sides, cluster: [1, 1], splits }
 }
 
-impl Idea {
-    /// Nothing, if it does not fit or the user has asked for another form. Other knobs override it.
+impl Tiling {
+    /// Nothing, if it does not fit or the user has asked for another form. The other overrides change it.
     fn build(self, arch: Arch, signature: Signature, overrides: &Overrides) -> Option<Schedule> {
         let [m, n, depth_bytes] = self.sides;
-        let tile = Tile { m, n, k: depth_bytes / signature.dtype.bytes() as u32 };
+        let tile = Tile { m, n, k: signature.format(Operand::A).values(depth_bytes.into()) as u32 };
         let own = Overrides {
             form: Some(self.form),
             cluster: overrides.cluster.or(Some(self.cluster)),
@@ -39,84 +39,84 @@ impl Idea {
     }
 }
 
-/// A few kernels for any shape, from large products down to decoding. Of each row, the first idea
+/// A few kernels for any shape, from large products down to decoding. Of each row, the first tiling
 /// that fits is taken.
 pub(crate) fn general(arch: Arch, signature: Signature, overrides: &Overrides) -> Vec<Schedule> {
     use Form::{Cooperative, Multistage, PingPong, Skinny};
-    let paired = |idea| Idea { cluster: [2, 1], ..idea };
-    let abreast = |idea| Idea { cluster: [1, 2], ..idea };
-    let gemv: &[Idea] = &[idea(Skinny, [8, 16, 2048], true)];
-    let rows: &[&[Idea]] = if has_wgmma(arch, signature) && overrides.form != Some(Multistage) {
+    let paired = |tiling| Tiling { cluster: [2, 1], ..tiling };
+    let abreast = |tiling| Tiling { cluster: [1, 2], ..tiling };
+    let gemv: &[Tiling] = &[tiling(Skinny, [8, 16, 2048], true)];
+    let rows: &[&[Tiling]] = if has_wgmma(arch, signature) && overrides.form != Some(Multistage) {
         &[
             &[[128, 256, 128], [256, 128, 128], [128, 160, 128]]
-                .map(|sides| paired(idea(Cooperative, sides, true))),
+                .map(|sides| paired(tiling(Cooperative, sides, true))),
             // With a short K, the stores are most of the work.
-            &[idea(PingPong, [128, 128, 128], false)],
-            &[idea(Cooperative, [128, 128, 128], true)],
-            &[idea(Cooperative, [64, 128, 128], true)],
-            &[idea(Cooperative, [64, 32, 128], true)],
+            &[tiling(PingPong, [128, 128, 128], false)],
+            &[tiling(Cooperative, [128, 128, 128], true)],
+            &[tiling(Cooperative, [64, 128, 128], true)],
+            &[tiling(Cooperative, [64, 32, 128], true)],
             gemv,
             // Between decoding and large products, these fill the SMs without splitting K.
-            &[abreast(idea(Cooperative, [128, 192, 128], false))],
-            &[paired(idea(Cooperative, [64, 256, 128], false))],
-            &[paired(idea(Cooperative, [64, 192, 128], false))],
-            &[abreast(idea(Cooperative, [128, 64, 128], false))],
-            &[paired(idea(Cooperative, [64, 64, 128], true))],
+            &[abreast(tiling(Cooperative, [128, 192, 128], false))],
+            &[paired(tiling(Cooperative, [64, 256, 128], false))],
+            &[paired(tiling(Cooperative, [64, 192, 128], false))],
+            &[abreast(tiling(Cooperative, [128, 64, 128], false))],
+            &[paired(tiling(Cooperative, [64, 64, 128], true))],
             // For a small D with a long K.
-            &[idea(Multistage, [128, 64, 128], true)],
-            &[idea(Multistage, [32, 64, 256], true)],
+            &[tiling(Multistage, [128, 64, 128], true)],
+            &[tiling(Multistage, [32, 64, 256], true)],
             // For a few more rows than the GEMV takes.
-            &[idea(Cooperative, [32, 32, 256], true)],
-            &[idea(Skinny, [16, 32, 1024], true)],
+            &[tiling(Cooperative, [32, 32, 256], true)],
+            &[tiling(Skinny, [16, 32, 1024], true)],
         ]
     } else if !signature.uses_tensor_cores(arch) {
-        let depth = 8 * signature.dtype.bytes() as u32;
+        let depth = signature.format(Operand::A).bytes(8) as u32;
         &[
-            &[[128, 128, depth], [128, 64, depth]].map(|sides| idea(Multistage, sides, false)),
-            &[idea(Multistage, [64, 64, 2 * depth], true)],
-            &[idea(Multistage, [16, 128, 2 * depth], true)],
+            &[[128, 128, depth], [128, 64, depth]].map(|sides| tiling(Multistage, sides, false)),
+            &[tiling(Multistage, [64, 64, 2 * depth], true)],
+            &[tiling(Multistage, [16, 128, 2 * depth], true)],
         ]
     } else if signature.dtype == DType::F64 {
         &[
-            &[idea(Multistage, [128, 128, 128], false)],
-            &[idea(Multistage, [64, 64, 128], true)],
-            &[idea(Multistage, [16, 64, 256], true)],
+            &[tiling(Multistage, [128, 128, 128], false)],
+            &[tiling(Multistage, [64, 64, 128], true)],
+            &[tiling(Multistage, [16, 64, 256], true)],
             gemv,
         ]
     } else if signature.promotes() {
         &[
-            &[idea(Multistage, [128, 128, 128], false)],
-            &[idea(Multistage, [64, 64, 128], true)],
-            &[idea(Multistage, [16, 64, 128], true)],
+            &[tiling(Multistage, [128, 128, 128], false)],
+            &[tiling(Multistage, [64, 64, 128], true)],
+            &[tiling(Multistage, [16, 64, 128], true)],
             gemv,
         ]
     } else if arch == Arch::Sm75 {
         &[
-            &[idea(Multistage, [128, 256, 64], false)],
-            &[idea(Multistage, [128, 64, 64], true)],
-            &[idea(Multistage, [32, 64, 128], true)],
+            &[tiling(Multistage, [128, 256, 64], false)],
+            &[tiling(Multistage, [128, 64, 64], true)],
+            &[tiling(Multistage, [32, 64, 128], true)],
             gemv,
         ]
     } else {
         &[
-            &[idea(Multistage, [128, 256, 128], false)],
-            &[idea(Multistage, [128, 128, 64], false)],
-            &[idea(Multistage, [128, 64, 128], true)],
-            &[idea(Multistage, [32, 64, 256], true)],
+            &[tiling(Multistage, [128, 256, 128], false)],
+            &[tiling(Multistage, [128, 128, 64], false)],
+            &[tiling(Multistage, [128, 64, 128], true)],
+            &[tiling(Multistage, [32, 64, 256], true)],
             gemv,
         ]
     };
     // Two products share the columns that one would have.
-    let narrowed = |&idea: &Idea| {
-        let [m, n, depth_bytes] = idea.sides;
-        Idea { sides: [m, (n / signature.products()).max(16), depth_bytes], ..idea }
+    let narrowed = |&tiling: &Tiling| {
+        let [m, n, depth_bytes] = tiling.sides;
+        Tiling { sides: [m, (n / signature.products()).max(16), depth_bytes], ..tiling }
     };
-    let first_fit = |ideas: &[Idea]| {
-        ideas.iter().map(narrowed).find_map(|idea| idea.build(arch, signature, overrides))
+    let first_fit = |tilings: &[Tiling]| {
+        tilings.iter().map(narrowed).find_map(|tiling| tiling.build(arch, signature, overrides))
     };
     let mut schedules = Vec::new();
     for schedule in rows.iter().copied().filter_map(first_fit) {
-        // Overrides and narrowing can make two ideas into one.
+        // Overrides and narrowing can make two tilings into one.
         if !schedules.contains(&schedule) {
             schedules.push(schedule);
         }
@@ -137,13 +137,13 @@ pub(crate) fn for_shape(
             sides.iter().position(|&side| side >= most).map_or(sides.len(), |last| last + 1);
         sides[..count].to_vec()
     };
-    let mut ideas = Vec::new();
+    let mut tilings = Vec::new();
     let mut add = |form, ms: &[u32], ns: &[u32], depths_bytes: &[u32], clusters: &[[u32; 2]]| {
         for &m in &useful(ms, shape.m) {
             for &n in &useful(ns, shape.n) {
                 for &depth_bytes in depths_bytes {
                     let sides = [m, n, depth_bytes];
-                    ideas.extend(clusters.iter().map(|&cluster| Idea {
+                    tilings.extend(clusters.iter().map(|&cluster| Tiling {
                         form,
                         sides,
                         cluster,
@@ -189,9 +189,9 @@ pub(crate) fn for_shape(
 
     // Splitting takes registers, so it may not fit, or may cost a resident block.
     let mut schedules: Vec<Schedule> = Vec::new();
-    for idea in ideas {
-        let [splitting, plain] =
-            [true, false].map(|splits| Idea { splits, ..idea }.build(arch, signature, overrides));
+    for tiling in tilings {
+        let [splitting, plain] = [true, false]
+            .map(|splits| Tiling { splits, ..tiling }.build(arch, signature, overrides));
         let alike = |plain: &Schedule| {
             splitting.is_some_and(|other| Schedule { splits: plain.splits, ..other } == *plain)
         };

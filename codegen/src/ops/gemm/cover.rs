@@ -1,38 +1,18 @@
 //! Choosing a few kernels that together are near the best at every size of a declared shape.
 //!
-//! The judge is the selector's own cost model, on a GPU that stands for the architecture.
+//! They are ranked by the selector's own cost model, on a GPU that stands for the architecture.
 
-use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, split_search};
-use tilebake_dispatch::{Arch, Device, Form, Gemm, TileOrder};
+use tilebake_dispatch::internal::{Coverage, GemmConfig, Schedule, Shape, Signature, split_search};
+use tilebake_dispatch::{Arch, Form, Gemm, TileOrder};
 
 use super::candidates;
 use super::forms::{Overrides, fit, has_wgmma};
 
-const MOST_KERNELS: usize = 5;
-/// Hopper's tiles come in finer steps, and each suits fewer sizes.
-const MOST_FOR_HOPPER: usize = 8;
-/// sm90's own kernels are for later GPUs that the manifest has not named, and so get less room.
-const MOST_FOR_LATER_GPUS: usize = 2;
 /// One more kernel must cut the modelled time at some size by this factor.
 const WORTHWHILE: f64 = 1.04;
 const RAGGED_ROWS: [usize; 4] = [65, 129, 257, 513];
 /// The sizes that are tried. With several ranges, each gets its root of this.
 const MOST_SAMPLES: usize = 32;
-
-fn representative(arch: Arch) -> Device {
-    match arch {
-        Arch::Sm75 => Device::T4,
-        Arch::Sm86 => Device::RTX3090,
-        Arch::Sm87 => Device::ORIN,
-        Arch::Sm89 => Device::L4,
-        Arch::Sm90a => Device::H100,
-        // Hopper itself has sm90a's kernels; these are for what came after it.
-        Arch::Sm90 | Arch::Sm100 => Device::B200,
-        Arch::Sm120 => Device::RTX5090,
-        Arch::Sm121 => Device::SPARK,
-        _ => Device::A100,
-    }
-}
 
 /// The ends of a range, and the powers of two and their halfway points between, thinned to `most`.
 pub(crate) fn sample([least, greatest]: [u32; 2], most: usize) -> Vec<usize> {
@@ -70,7 +50,7 @@ fn samples(signature: Signature, shape: Shape, batch_invariant: bool) -> Vec<Gem
 }
 
 /// One kernel's modelled time at each sample, and whether it splits K there.
-struct Candidate {
+struct Modelled {
     schedule: Schedule,
     outcomes: Vec<(f64, bool)>,
 }
@@ -82,39 +62,35 @@ pub(crate) fn cover(
     overrides: &Overrides,
     batch_invariant: bool,
 ) -> Vec<Schedule> {
-    let (device, gemms) = (representative(arch), samples(signature, shape, batch_invariant));
-    // One family has to serve every m then, and it is the one that the selector will look for.
+    let Coverage { device, most_kernels } = Coverage::of(arch);
+    let gemms = samples(signature, shape, batch_invariant);
+    // One main loop has to serve every m then, and it is the one that the selector will look for.
     let wgmma = has_wgmma(arch, signature) && overrides.form != Some(Form::Multistage);
     let allowed = |schedule: &Schedule| {
         !batch_invariant
             || (schedule.form != Form::Skinny && schedule.form.facts().uses_wgmma() == wgmma)
     };
-    let judge = |schedule| {
+    let model = |schedule| {
         let config = GemmConfig { arch, signature, schedule, order, shape: Some(shape) };
         let outcome = |gemm| match split_search(&config, &device, gemm) {
             Ok(cost) => (cost.ranked_ns(), cost.parts() > 1),
             // Too many tiles for a grid. It is finite, so that the other sizes still count.
             Err(_) => (f64::from(f32::MAX), false),
         };
-        Candidate { schedule, outcomes: gemms.iter().map(outcome).collect() }
+        Modelled { schedule, outcomes: gemms.iter().map(outcome).collect() }
     };
     let candidates: Vec<_> = candidates::for_shape(arch, signature, shape, overrides)
         .into_iter()
         .filter(allowed)
-        .map(judge)
+        .map(model)
         .collect();
 
-    let most = match arch {
-        Arch::Sm90 => MOST_FOR_LATER_GPUS,
-        Arch::Sm90a => MOST_FOR_HOPPER,
-        _ => MOST_KERNELS,
-    };
     // Decoding is most of a model's time, however few of the sizes it is. The first sample has the
     // fewest rows.
     let decoders = candidates.iter().filter(|own| shape.m[0] <= 8 && own.schedule.tile.m == 8);
     let decoder = decoders.min_by(|a, b| a.outcomes[0].0.total_cmp(&b.outcomes[0].0));
-    let chosen = choose(&candidates, decoder, gemms.len(), most);
-    let finish = |candidate: &&Candidate| {
+    let chosen = choose(&candidates, decoder, gemms.len(), most_kernels);
+    let finish = |candidate: &&Modelled| {
         // Without the means to split, a kernel is shorter, and a GEMV can be unrolled.
         let wins_by_splitting = |sample: usize| {
             let (time, splits) = candidate.outcomes[sample];
@@ -143,22 +119,22 @@ pub(crate) fn cover(
     schedules
 }
 
-fn best_time(kernels: &[&Candidate], sample: usize) -> f64 {
+fn best_time(kernels: &[&Modelled], sample: usize) -> f64 {
     kernels.iter().map(|kernel| kernel.outcomes[sample].0).fold(f64::INFINITY, f64::min)
 }
 
 /// Adds whichever kernel helps most, for as long as one helps enough, and then drops those that the
 /// later ones have made needless. `required` comes first, and stays.
 fn choose<'a>(
-    candidates: &'a [Candidate],
-    required: Option<&'a Candidate>,
+    candidates: &'a [Modelled],
+    required: Option<&'a Modelled>,
     samples: usize,
     most: usize,
-) -> Vec<&'a Candidate> {
-    let times = |kernels: &[&Candidate]| -> Vec<f64> {
+) -> Vec<&'a Modelled> {
+    let times = |kernels: &[&Modelled]| -> Vec<f64> {
         (0..samples).map(|sample| best_time(kernels, sample)).collect()
     };
-    let helps = |kernel: &Candidate, times: &[f64]| {
+    let helps = |kernel: &Modelled, times: &[f64]| {
         kernel.outcomes.iter().zip(times).any(|(&(own, _), &time)| own * WORTHWHILE < time)
     };
     let ideal = times(&candidates.iter().collect::<Vec<_>>());
@@ -166,7 +142,7 @@ fn choose<'a>(
     while chosen.len() < most {
         let present = times(&chosen);
         // Only the four basic operations, which give the same bits on every machine.
-        let regret = |kernel: &&Candidate| -> f64 {
+        let regret = |kernel: &&Modelled| -> f64 {
             (0..samples)
                 .map(|sample| kernel.outcomes[sample].0.min(present[sample]) / ideal[sample])
                 .sum()

@@ -5,7 +5,7 @@ use tilebake_dispatch::{DType, Spmv, SpmvAlgorithm};
 
 use super::SpmvConfig;
 use crate::manifest::{Diagnostic, Entry, Fields, values};
-use crate::operation::{Declared, Plan, source};
+use crate::operation::{Declared, source};
 
 pub(super) const KEYS: &[&str] = &["name", "arch", "storage", "compute", "algorithm", "lanes"];
 
@@ -25,11 +25,7 @@ pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Spmv>) -> Resul
     for &arch in &entry.gpus {
         for &spmv in &pairs {
             for &method in &methods {
-                declared.add(Plan::new(&entry.name, SpmvConfig { arch, spmv, method }));
-                entry.check_count(
-                    declared.plans.len(),
-                    "such kernels, one for each arch, type and algorithm",
-                )?;
+                declared.add_for(entry, SpmvConfig { arch, spmv, method })?;
             }
         }
     }

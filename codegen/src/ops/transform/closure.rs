@@ -146,7 +146,8 @@ fn kind(written: &Type) -> Result<Input> {
             "expected the type of one item, such as `f32`, or `Scalar` or `Index`",
         ));
     };
-    let (name, is_plain) = (kind.0.ident.to_string(), kind.0.arguments.is_none());
+    let name = kind.0.ident.to_string();
+    let is_plain = kind.0.arguments.is_none();
     match (name.as_str(), DType::from_name(&name)) {
         ("Scalar", _) => Ok(Input::Given(Role::Scalar, kind.element(SCALARS)?)),
         ("PerRow", _) => Ok(Input::Given(Role::PerRow, kind.element(DType::ALL)?)),

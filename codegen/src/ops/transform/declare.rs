@@ -7,7 +7,7 @@ use super::closure::{Declaration, is_generic, types};
 use super::limits::{self, COUNTS, Misfit};
 use super::{TransformConfig, TransformWorkload, source};
 use crate::manifest::{Diagnostic, Entry, Fields, Node, closure, lacking, values};
-use crate::operation::{Declared, Plan};
+use crate::operation::Declared;
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -70,11 +70,7 @@ pub(super) fn declare(
                     transform,
                     &TransformOverrides { algorithm, ..overrides },
                 )?;
-                declared.add(Plan::new(name, TransformConfig { arch, transform, policy }));
-                entry.check_count(
-                    declared.plans.len(),
-                    "such kernels, one for each arch, type and algorithm",
-                )?;
+                declared.add_for(entry, TransformConfig { arch, transform, policy })?;
             }
         }
         let usual = [if transform.has_rows() {

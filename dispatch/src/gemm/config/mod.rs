@@ -1,11 +1,13 @@
 //! The choices that make one kernel differ from another.
 
+mod coverage;
 mod form;
 mod identity;
 mod record;
 
 use core::fmt;
 
+pub use self::coverage::Coverage;
 pub use self::form::{Form, FormFacts, Loader, Multiplier, Pipeline};
 use crate::gemm::problem::{Shape, Signature};
 use crate::hardware::Arch;

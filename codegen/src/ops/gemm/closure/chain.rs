@@ -23,7 +23,9 @@ const SECOND: &str = "second";
 
 /// The chain's name as it is usually spelt, and its closure.
 pub(crate) fn expand(chain: &str) -> Result<(String, String), String> {
-    let (mut words, mut parameters, mut body) = (Vec::new(), vec!["acc"], "acc".to_owned());
+    let mut words = Vec::new();
+    let mut parameters = vec!["acc"];
+    let mut body = "acc".to_owned();
     for written in chain.split('+').map(str::trim) {
         let matches = |word: &str| word.eq_ignore_ascii_case(&written.replace('-', "_"));
         let Some(&(word, parameter, form)) = WORDS.iter().find(|(word, ..)| matches(word)) else {

@@ -149,7 +149,7 @@ fn input(name: &Ident, written: Option<&Type>, earlier: &[Input]) -> Result<Inpu
             Input::Given(..) if name == "_" => {
                 refuse("a call gives this by its name, so it needs one".to_owned())
             }
-            input => Ok(input),
+            input @ (Input::Product | Input::Given(..) | Input::Row | Input::Column) => Ok(input),
         },
     }
 }
@@ -159,7 +159,8 @@ fn kind(written: &Type) -> Result<Input> {
     let Some(kind) = kind_of(written) else {
         return Err(Mistake::at(written, format!("expected one of {}", KINDS.join(", "))));
     };
-    let (segment, element) = (kind.0, |allowed| kind.element(allowed));
+    let segment = kind.0;
+    let element = |allowed| kind.element(allowed);
     match segment.ident.to_string().as_str() {
         "PerColumn" => Ok(Input::Given(Role::PerColumn, element(ELEMENTS)?)),
         "PerRow" => Ok(Input::Given(Role::PerRow, element(ELEMENTS)?)),

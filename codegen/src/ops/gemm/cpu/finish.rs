@@ -1,6 +1,7 @@
 //! An epilogue as safe Rust, which takes one row of sums to one row of D.
 
-use tilebake_dispatch::{DType, Epilogue, Role};
+use tilebake_dispatch::internal::Extent;
+use tilebake_dispatch::{DType, Epilogue};
 
 use crate::ops::gemm::closure::{Declaration, Input};
 
@@ -13,7 +14,8 @@ pub(super) fn function(epilogue: Epilogue, output: DType) -> String {
     let mirrored = epilogue.spec().column_major == Some(true);
     let mut parameters = epilogue.parameters().iter().enumerate();
 
-    let (mut setup, mut arguments) = (String::new(), Vec::new());
+    let mut setup = String::new();
+    let mut arguments = Vec::new();
     for (position, &input) in inputs.iter().enumerate() {
         let (value, element) = match input {
             Input::Product => (format!("row.sums::<{}>({position})", output.sum_type()), "[j]"),
@@ -23,10 +25,13 @@ pub(super) fn function(epilogue: Epilogue, output: DType) -> String {
             Input::Row | Input::Column => ("row.first_column()".to_owned(), " + j as i32"),
             Input::Given(role, _) => {
                 let Some((index, parameter)) = parameters.next() else { unreachable!() };
-                let (method, element) = match (role, mirrored) {
-                    (Role::Scalar, _) => ("scalar", ""),
-                    (Role::PerRow, false) | (Role::PerColumn, true) => ("value", ".widen()"),
-                    _ => ("values", "[j].widen()"),
+                let (method, element) = match (role.extent(), mirrored) {
+                    (Extent::One, _) => ("scalar", ""),
+                    (Extent::Rows, false) | (Extent::Columns, true) => ("value", ".widen()"),
+                    (Extent::Rows, true) | (Extent::Columns, false) | (Extent::Elements, _) => {
+                        ("values", "[j].widen()")
+                    }
+                    (Extent::Indexed, _) => unreachable!("an epilogue has no tables"),
                 };
                 (format!("row.{method}::<{}>({index})", parameter.dtype(output)), element)
             }

@@ -58,7 +58,8 @@ fn routines<I: Isa>(types: &BTreeSet<DType>) -> String {
             (1..=I::DOT_ROWS).map(|rows| routine::<I>(dtype, |k| kernels::dot(k, rows))).collect();
         let [copy, transpose] = [false, true]
             .map(|transposes| routine::<I>(dtype, |k| kernels::relocate(k, transposes)));
-        let (isa, lanes) = (I::NAME, I::new(dtype).lanes());
+        let isa = I::NAME;
+        let lanes = I::new(dtype).lanes();
         format!(
             "{{ {isa} {dtype:?} lanes: {lanes} tiles: [{tiles}] dots: [{dots}] copy: {copy} transpose: {transpose}}}\n"
         )

@@ -57,7 +57,7 @@ pub(super) fn parse(
 fn form_needs_nt(fields: &Fields<'_>, dtype: DType) -> Result<bool, Diagnostic> {
     let form = fields.parse("form", form)?;
     let is_wgmma = form.map_or(fields.get("cluster").is_some(), |form| form.facts().uses_wgmma());
-    Ok(form == Some(Form::Skinny) || (is_wgmma && dtype.bytes() != 2))
+    Ok(form == Some(Form::Skinny) || (is_wgmma && ![DType::F16, DType::Bf16].contains(&dtype)))
 }
 
 fn check_archs(node: &Node, dtype: DType, math: Math, archs: &[Arch]) -> Result<(), Diagnostic> {
@@ -98,29 +98,30 @@ fn output(node: &Node, input: DType, archs: &[Arch]) -> Result<DType, Diagnostic
 }
 
 fn math(node: &Node, (input, usual): (DType, Math), archs: &[Arch]) -> Result<Math, Diagnostic> {
-    let problem = match named(node, "math mode", Math::ALL, Math::name)? {
-        Math::Tf32 if input != DType::F32 => format!("tf32 math is for f32 inputs, not {input}"),
-        Math::FastAccumulation if !input.is_fp8() => {
-            format!("fast accumulation is for e4m3 and e5m2 inputs, not {input}")
-        }
-        Math::Full if usual == Math::Tf32 => {
-            "tf32 is f32 with tf32 math; for full math, use `dtype = \"f32\"`".to_owned()
-        }
-        math => return check_archs(node, input, math, archs).map(|()| math),
+    let math = named(node, "math mode", Math::ALL, Math::name)?;
+    let problem = if math == Math::Tf32 && input != DType::F32 {
+        format!("tf32 math is for f32 inputs, not {input}")
+    } else if math == Math::FastAccumulation && !input.is_fp8() {
+        format!("fast accumulation is for e4m3 and e5m2 inputs, not {input}")
+    } else if math == Math::Full && usual == Math::Tf32 {
+        "tf32 is f32 with tf32 math; for full math, use `dtype = \"f32\"`".to_owned()
+    } else {
+        return check_archs(node, input, math, archs).map(|()| math);
     };
     Err(node.error(problem))
 }
 
 fn scaling(node: &Node, [input, output]: [DType; 2], math: Math) -> Result<Scaling, Diagnostic> {
-    match named(node, "kind of scales", Scaling::ALL, Scaling::name)? {
-        scaling if !scaling.suits(input, output) => Err(node.error(format!(
-            "{input} with {output} output takes no {scaling} scales; {}",
-            Scaling::RULE
-        ))),
-        Scaling::Block if math == Math::FastAccumulation => Err(node.error(
+    let scaling = named(node, "kind of scales", Scaling::ALL, Scaling::name)?;
+    if !scaling.suits(input, output) {
+        let rule = Scaling::RULE;
+        Err(node.error(format!("{input} with {output} output takes no {scaling} scales; {rule}")))
+    } else if scaling == Scaling::Block && math == Math::FastAccumulation {
+        Err(node.error(
             "block scales are applied as the sums move to f32, which fast accumulation leaves out; \
              use `math = \"full\"`",
-        )),
-        scaling => Ok(scaling),
+        ))
+    } else {
+        Ok(scaling)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::internal::TransformArgs;
-use tilebake_dispatch::{DType, Role, Transform};
+use tilebake_dispatch::internal::{Extent, TransformArgs};
+use tilebake_dispatch::{DType, Transform};
 
 use crate::ops::transform::closure::{self, Input};
 use crate::ptx::{Builder, Cache, Global, Number, U32};
@@ -60,7 +60,8 @@ pub(super) fn arguments<'k>(
     inputs: &[Input],
     origin: Origin<'k>,
 ) -> Vec<Argument<'k>> {
-    let (zero, mut given) = (k.number(DType::I64, 0.0), transform.parameters().iter().enumerate());
+    let zero = k.number(DType::I64, 0.0);
+    let mut given = transform.parameters().iter().enumerate();
     let argument = |input: &Input| {
         let (nth, parameter) = match input {
             Input::Index => return Argument::Counter(origin.index),
@@ -68,23 +69,23 @@ pub(super) fn arguments<'k>(
             Input::Row => return Argument::Fixed(origin.row),
             Input::Given(..) => given.next().expect("each has a parameter"),
         };
-        let (dtype, slot) =
-            (transform.parameter_dtype(parameter), offset_of!(TransformArgs, parameters) + 8 * nth);
+        let dtype = transform.parameter_dtype(parameter);
+        let slot = offset_of!(TransformArgs, parameters) + 8 * nth;
         let whole = || Buffer { start: Global::new(k.argument(slot)), dtype };
-        match parameter.role() {
-            Role::Scalar => Argument::Fixed(k.number_argument(dtype, slot)),
-            Role::Table => Argument::Table(
+        match parameter.role().extent() {
+            Extent::One => Argument::Fixed(k.number_argument(dtype, slot)),
+            Extent::Indexed => Argument::Table(
                 whole(),
                 k.number_argument(DType::I64, offset_of!(TransformArgs, lengths) + 8 * nth),
             ),
-            Role::PerColumn => Argument::Input(whole()),
-            Role::PerRow => {
+            Extent::Columns => Argument::Input(whole()),
+            Extent::Rows => {
                 let own = buffer(k, slot, dtype, origin.row).start;
                 Argument::Fixed(
                     own.load_run(dtype, 1, Cache::ReadOnly, k.constant(true)).widen()[0],
                 )
             }
-            _ => Argument::Input(buffer(k, slot, dtype, origin.index)),
+            Extent::Elements => Argument::Input(buffer(k, slot, dtype, origin.index)),
         }
     };
     inputs.iter().map(argument).collect()

@@ -8,8 +8,8 @@ mod rows;
 mod staging;
 mod tile;
 
-use tilebake_dispatch::internal::{Policy, TransformArgs};
-use tilebake_dispatch::{Transform, TransformAlgorithm};
+use tilebake_dispatch::Transform;
+use tilebake_dispatch::internal::{Loads, Policy, TransformArgs};
 
 use self::tile::{Source, Sweep, Tile};
 use super::TransformConfig;
@@ -39,17 +39,18 @@ fn by_tiles<'k>(k: &'k Builder, tile: &Tile<'k>, policy: Policy, program: &Progr
         tile.store(Sweep { source: Source::Partial, width: 1, unroll }, program);
     };
     let edge = || item_by_item(EDGE_UNROLL.min(items));
-    match algorithm {
-        TransformAlgorithm::Prefetch => item_by_item(unroll),
-        TransformAlgorithm::Vector => {
+    match algorithm.loads() {
+        Loads::Items => item_by_item(unroll),
+        Loads::Vectors => {
             let by_vectors =
                 || tile.store(Sweep { source: Source::Whole, width: vector, unroll }, program);
             k.if_else(tile.is_whole() & tile.is_aligned(), by_vectors, edge);
         }
-        _ => {
+        Loads::Rows { .. } => unreachable!("a block of rows has no tile"),
+        Loads::Staged { in_bulk } => {
             // Copies are wide at any alignment. Only the way on from shared memory depends on it.
             let through_shared_memory = || {
-                let staged = staging::stage(k, tile, policy);
+                let staged = staging::stage(k, tile, policy, in_bulk);
                 let sweep = |width| {
                     tile.store(Sweep { source: Source::Staged(&staged), width, unroll }, program)
                 };
@@ -61,9 +62,10 @@ fn by_tiles<'k>(k: &'k Builder, tile: &Tile<'k>, policy: Policy, program: &Progr
 }
 
 pub(super) fn shared_bytes(transform: Transform, policy: Policy) -> u32 {
-    match policy.algorithm {
-        TransformAlgorithm::Block => rows::shared_bytes(&reread(transform).1.0),
-        _ => staging::shared_bytes(transform, policy),
+    match policy.algorithm.loads() {
+        Loads::Rows { across_warps: true } => rows::shared_bytes(&reread(transform).1.0),
+        Loads::Staged { in_bulk } => staging::shared_bytes(transform, policy, in_bulk),
+        Loads::Items | Loads::Vectors | Loads::Rows { across_warps: false } => 0,
     }
 }
 

@@ -161,7 +161,7 @@ fn combine<'k>(reduction: Reduction) -> impl Fn(Number<'k>, Number<'k>) -> Numbe
 fn identity(k: &Builder, reduction: Reduction, dtype: DType) -> Number<'_> {
     let constant = match reduction {
         Reduction::Sum | Reduction::Mean => 0.0,
-        _ if matches!(dtype, DType::F32 | DType::F64) => f64::NAN,
+        Reduction::Max | Reduction::Min if matches!(dtype, DType::F32 | DType::F64) => f64::NAN,
         Reduction::Max => f64::NEG_INFINITY,
         Reduction::Min => f64::INFINITY,
     };

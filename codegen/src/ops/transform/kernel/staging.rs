@@ -10,7 +10,7 @@
 //! ```
 
 use tilebake_dispatch::internal::Policy;
-use tilebake_dispatch::{DType, Transform, TransformAlgorithm};
+use tilebake_dispatch::{DType, Transform};
 
 use super::arguments::Buffer;
 use super::tile::Tile;
@@ -26,25 +26,27 @@ fn slot_bytes(policy: Policy, dtype: DType) -> u32 {
 }
 
 /// A slot for each input, and then any barrier.
-pub(super) fn shared_bytes(transform: Transform, policy: Policy) -> u32 {
-    let slots = || closure::inputs(transform).map(|dtype| slot_bytes(policy, dtype)).sum();
-    match policy.algorithm {
-        TransformAlgorithm::Async => slots(),
-        TransformAlgorithm::Bulk => slots() + Barrier::BYTES,
-        _ => 0,
-    }
+pub(super) fn shared_bytes(transform: Transform, policy: Policy, in_bulk: bool) -> u32 {
+    let slots: u32 = closure::inputs(transform).map(|dtype| slot_bytes(policy, dtype)).sum();
+    slots + if in_bulk { Barrier::BYTES } else { 0 }
 }
 
 /// Copies the inputs and waits for them. It gives the first item of each.
-pub(super) fn stage<'k>(k: &'k Builder, tile: &Tile<'k>, policy: Policy) -> Vec<Shared<'k>> {
-    let (mut copies, mut free) = (Vec::new(), k.shared_memory());
+pub(super) fn stage<'k>(
+    k: &'k Builder,
+    tile: &Tile<'k>,
+    policy: Policy,
+    in_bulk: bool,
+) -> Vec<Shared<'k>> {
+    let mut copies = Vec::new();
+    let mut free = k.shared_memory();
     for input in tile.inputs() {
         copies.push(Copy::new(input, free, policy));
         free = free.plus(slot_bytes(policy, input.dtype));
     }
     let copy_ends = || copies.iter().for_each(|copy| copy.ends(k));
 
-    if policy.algorithm == TransformAlgorithm::Bulk {
+    if in_bulk {
         let barrier = Barrier::at(free);
         k.when(k.uniform_warp_id().eq(0) & k.elect_one(), || {
             barrier.init(1);

@@ -31,7 +31,7 @@ impl<'k> Factor<'k> {
         is_wide: bool,
     ) -> Self {
         let cache = match (gemm.config.arch.is_at_least(Arch::Sm80), is_wide) {
-            (true, true) => Cache::Streaming(gemm.eviction_policy(operand)),
+            (true, true) => Cache::NoAllocate(gemm.eviction_policy(operand)),
             (true, false) => Cache::Hinted(gemm.eviction_policy(operand)),
             (false, true) => Cache::L2Only,
             (false, false) => Cache::Default,
