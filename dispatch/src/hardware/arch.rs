@@ -1,38 +1,38 @@
 //! The one table of architectures: their limits, rates and types.
 
-use core::fmt;
-
 use super::version::{Capability, PtxVersion};
+use crate::names::named_enum;
 use crate::types::{DType, Math};
 
-/// An architecture that kernels are baked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Arch {
-    /// Turing: T4, RTX 20.
-    Sm75,
-    /// Ampere: A100, A30.
-    Sm80,
-    /// Ampere: A10, RTX 30.
-    Sm86,
-    /// Jetson Orin.
-    Sm87,
-    /// Ada: L4, L40, RTX 40.
-    Sm89,
-    /// Hopper: H100, H200.
-    Sm90,
-    /// Hopper and nothing later.
-    Sm90a,
-    /// Blackwell: B200.
-    Sm100,
-    /// Blackwell: RTX 50.
-    Sm120,
-    /// Blackwell: DGX Spark.
-    Sm121,
+named_enum! {
+    /// An architecture that kernels are baked for. They are in order of age.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    #[non_exhaustive]
+    pub enum Arch {
+        /// Turing: T4, RTX 20.
+        Sm75 = "sm75",
+        /// Ampere: A100, A30.
+        Sm80 = "sm80",
+        /// Ampere: A10, RTX 30.
+        Sm86 = "sm86",
+        /// Jetson Orin.
+        Sm87 = "sm87",
+        /// Ada: L4, L40, RTX 40.
+        Sm89 = "sm89",
+        /// Hopper: H100, H200.
+        Sm90 = "sm90",
+        /// Hopper and nothing later.
+        Sm90a = "sm90a",
+        /// Blackwell: B200.
+        Sm100 = "sm100",
+        /// Blackwell: RTX 50.
+        Sm120 = "sm120",
+        /// Blackwell: DGX Spark.
+        Sm121 = "sm121",
+    }
 }
 
 struct Facts {
-    name: &'static str,
     capability: Capability,
     /// The PTX version that introduced the target.
     ptx: PtxVersion,
@@ -51,38 +51,24 @@ pub(crate) struct Rates {
 }
 
 impl Arch {
-    /// Every architecture, oldest first.
-    pub const ALL: &[Self] = &[
-        Self::Sm75,
-        Self::Sm80,
-        Self::Sm86,
-        Self::Sm87,
-        Self::Sm89,
-        Self::Sm90,
-        Self::Sm90a,
-        Self::Sm100,
-        Self::Sm120,
-        Self::Sm121,
-    ];
-
     const fn facts(self) -> Facts {
         // The GeForce parts, sm86 and sm120, accumulate in f32 at half rate. Hopper's `mma.sync` has
         // about 60% of the rate of its `wgmma`.
-        let (name, capability, ptx, shared_kib, threads_per_sm, [mma, f32, f64]) = match self {
-            Self::Sm75 => ("sm75", 75, (6, 3), 64, 1024, [512, 64, 2]),
-            Self::Sm80 => ("sm80", 80, (7, 0), 163, 2048, [1024, 64, 64]),
-            Self::Sm86 => ("sm86", 86, (7, 1), 99, 1536, [256, 128, 2]),
-            Self::Sm87 => ("sm87", 87, (7, 4), 163, 1536, [1024, 128, 2]),
-            Self::Sm89 => ("sm89", 89, (7, 8), 99, 1536, [512, 128, 2]),
-            Self::Sm90 => ("sm90", 90, (7, 8), 227, 2048, [1280, 128, 128]),
-            Self::Sm90a => ("sm90a", 90, (8, 0), 227, 2048, [1280, 128, 128]),
-            Self::Sm100 => ("sm100", 100, (8, 6), 227, 2048, [1024, 128, 64]),
-            Self::Sm120 => ("sm120", 120, (8, 7), 99, 1536, [256, 128, 2]),
-            Self::Sm121 => ("sm121", 121, (8, 8), 99, 1536, [256, 128, 2]),
+        let (capability, ptx, shared_kib, threads_per_sm, [mma, f32, f64]) = match self {
+            Self::Sm75 => (75, (6, 3), 64, 1024, [512, 64, 2]),
+            Self::Sm80 => (80, (7, 0), 163, 2048, [1024, 64, 64]),
+            Self::Sm86 => (86, (7, 1), 99, 1536, [256, 128, 2]),
+            Self::Sm87 => (87, (7, 4), 163, 1536, [1024, 128, 2]),
+            Self::Sm89 => (89, (7, 8), 99, 1536, [512, 128, 2]),
+            Self::Sm90 => (90, (7, 8), 227, 2048, [1280, 128, 128]),
+            Self::Sm90a => (90, (8, 0), 227, 2048, [1280, 128, 128]),
+            Self::Sm100 => (100, (8, 6), 227, 2048, [1024, 128, 64]),
+            Self::Sm120 => (120, (8, 7), 99, 1536, [256, 128, 2]),
+            Self::Sm121 => (121, (8, 8), 99, 1536, [256, 128, 2]),
         };
         let capability = Capability(capability);
         let ptx = PtxVersion::new(ptx.0, ptx.1);
-        Facts { name, capability, ptx, shared_kib, threads_per_sm, rates: Rates { mma, f32, f64 } }
+        Facts { capability, ptx, shared_kib, threads_per_sm, rates: Rates { mma, f32, f64 } }
     }
 
     /// The oldest architecture that multiplies this type. Every later one does too.
@@ -147,11 +133,6 @@ impl Arch {
         self.rates().f64 > 2
     }
 
-    /// The name in a manifest, such as `"sm80"`.
-    pub const fn name(self) -> &'static str {
-        self.facts().name
-    }
-
     /// The capability of the GPUs that have this architecture.
     pub const fn capability(self) -> Capability {
         self.facts().capability
@@ -190,11 +171,5 @@ impl Arch {
             index -= 1;
         }
         Self::ALL[index]
-    }
-}
-
-impl fmt::Display for Arch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }

@@ -1,7 +1,6 @@
 //! How an operand's values are stored.
 
 use super::dtype::DType;
-use super::operand::Operand;
 
 /// The stored form of one operand. Sizes in bytes come from here, since two operands need not agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,17 +10,6 @@ pub enum Format {
 }
 
 impl Format {
-    /// That of an operand, in a product of these types.
-    pub(crate) const fn of(operand: Operand, dtype: DType, output: DType) -> Self {
-        Self::Plain(match operand {
-            Operand::A | Operand::B | Operand::SecondB => dtype,
-            Operand::C | Operand::D => output,
-            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => DType::F32,
-            Operand::RowIndices => DType::I32,
-            Operand::Extra(parameter) => parameter.dtype(output),
-        })
-    }
-
     /// The type of its buffer's elements.
     pub const fn dtype(self) -> DType {
         match self {

@@ -1,24 +1,25 @@
 //! The forms of a GEMM kernel, and their properties as data.
 
-use core::fmt;
-
 use crate::hardware::Arch;
+use crate::names::named_enum;
 
-/// How a block's warps work together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Form {
-    /// Every warp both copies into a ring of stages and multiplies, with `mma.sync` or with FMAs.
-    Multistage,
-    /// For few rows or few columns: warps share K, and load straight into their `mma` operands.
-    Skinny,
-    /// Hopper: a producer feeds warpgroups that share the rows of each tile.
-    Cooperative,
-    /// Hopper: a producer feeds two warpgroups in turn, so that one stores while the other multiplies.
-    PingPong,
-    /// Hopper: as `Cooperative`, but the warpgroups share the columns of each tile. Its rows lie on
-    /// the flexible side of `wgmma`, so they can be any multiple of 16.
-    Swapped,
+named_enum! {
+    /// How a block's warps work together.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum Form {
+        /// Every warp both copies into a ring of stages and multiplies, with `mma.sync` or with FMAs.
+        Multistage = "multistage",
+        /// For few rows or few columns: warps share K, and load straight into their `mma` operands.
+        Skinny = "skinny",
+        /// Hopper: a producer feeds warpgroups that share the rows of each tile.
+        Cooperative = "cooperative",
+        /// Hopper: a producer feeds two warpgroups in turn, so that one stores while the other multiplies.
+        PingPong = "pingpong",
+        /// Hopper: as `Cooperative`, but the warpgroups share the columns of each tile. Its rows lie on
+        /// the flexible side of `wgmma`, so they can be any multiple of 16.
+        Swapped = "swapped",
+    }
 }
 
 /// The main loops that the generator can write. Several forms may share one.
@@ -54,7 +55,6 @@ pub enum Multiplier {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct FormFacts {
-    pub name: &'static str,
     /// Whether kernels' names have the form's, which those of a GPU's usual form leave out.
     pub is_in_names: bool,
     pub pipeline: Pipeline,
@@ -84,15 +84,10 @@ impl FormFacts {
 }
 
 impl Form {
-    /// Every form.
-    pub const ALL: &[Self] =
-        &[Self::Multistage, Self::Skinny, Self::Cooperative, Self::PingPong, Self::Swapped];
-
     #[doc(hidden)]
     #[inline(always)]
     pub const fn facts(self) -> FormFacts {
         const MULTISTAGE: FormFacts = FormFacts {
-            name: "multistage",
             is_in_names: false,
             pipeline: Pipeline::Multistage,
             loader: Loader::Threads,
@@ -104,7 +99,6 @@ impl Form {
             only_on: None,
         };
         const COOPERATIVE: FormFacts = FormFacts {
-            name: "cooperative",
             pipeline: Pipeline::Sm90,
             loader: Loader::Tma,
             multiplier: Multiplier::Warpgroup,
@@ -116,30 +110,14 @@ impl Form {
         match self {
             Self::Multistage => MULTISTAGE,
             Self::Skinny => FormFacts {
-                name: "skinny",
                 is_in_names: true,
                 pipeline: Pipeline::Skinny,
                 loader: Loader::Direct,
                 ..MULTISTAGE
             },
             Self::Cooperative => COOPERATIVE,
-            Self::PingPong => {
-                FormFacts { name: "pingpong", is_in_names: true, takes_turns: true, ..COOPERATIVE }
-            }
-            Self::Swapped => {
-                FormFacts { name: "swapped", is_in_names: true, swaps_factors: true, ..COOPERATIVE }
-            }
+            Self::PingPong => FormFacts { is_in_names: true, takes_turns: true, ..COOPERATIVE },
+            Self::Swapped => FormFacts { is_in_names: true, swaps_factors: true, ..COOPERATIVE },
         }
-    }
-
-    /// The name in a manifest, such as `"pingpong"`.
-    pub const fn name(self) -> &'static str {
-        self.facts().name
-    }
-}
-
-impl fmt::Display for Form {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }

@@ -21,7 +21,7 @@ pub use self::storage::Storage;
 pub use self::workload::{Workload, batch_bucket, m_bucket};
 use crate::estimate::Split;
 use crate::message::display_as_described;
-use crate::types::{DType, Layout, MAX_EXTENT, Math, Operand, Scaling, Size, Sizes};
+use crate::types::{DType, Layout, MAX_EXTENT, Operand, Scaling, Size, Sizes};
 
 /// A product D = alpha A B + beta C, where D is m x n and the sums run over k.
 ///
@@ -61,14 +61,8 @@ impl Gemm {
                 k,
                 batches: [1, 1],
                 unset: Sizes::NONE,
-                dtype,
-                output: dtype.outputs()[0],
-                layout,
+                signature: Signature::plain(dtype, layout),
                 column_major: false,
-                math: Math::Full,
-                scaling: Scaling::None,
-                epilogue: Epilogue::NONE,
-                indexed_rows: false,
             },
             spacings: [Spacing::DENSE; _],
             is_dense: true,
@@ -109,27 +103,27 @@ impl Gemm {
     /// follow it.
     pub const fn with_dtype(mut self, dtype: DType) -> Self {
         if self.output() as u8 == self.dtype().outputs()[0] as u8 {
-            self.outline.output = dtype.outputs()[0];
+            self.outline.signature.output = dtype.outputs()[0];
         }
-        self.outline.dtype = dtype;
+        self.outline.signature.dtype = dtype;
         self
     }
 
     /// Sets how A and B are stored. Pitches and strides that were not set follow it.
     pub const fn with_layout(mut self, layout: Layout) -> Self {
-        self.outline.layout = layout;
+        self.outline.signature.layout = layout;
         self
     }
 
     /// Sets the type of C and D.
     pub const fn with_output(mut self, output: DType) -> Self {
-        self.outline.output = output;
+        self.outline.signature.output = output;
         self
     }
 
     /// Multiplies 8-bit inputs by scales, which are passed with them.
     pub const fn with_scaling(mut self, scaling: Scaling) -> Self {
-        self.outline.scaling = scaling;
+        self.outline.signature.scaling = scaling;
         self
     }
 
@@ -142,14 +136,14 @@ impl Gemm {
 
     /// Applies a declared epilogue to alpha A B + beta C before D is rounded.
     pub const fn with_epilogue(mut self, epilogue: Epilogue) -> Self {
-        self.outline.epilogue = epilogue;
+        self.outline.signature.epilogue = epilogue;
         self
     }
 
     /// Gives C and D this many rows, of which a table that comes with each call picks one for each
     /// row of the product.
     pub const fn with_indexed_rows(mut self, rows: usize) -> Self {
-        (self.outline.indexed_rows, self.output_rows) = (true, Some(rows));
+        (self.outline.signature.indexed_rows, self.output_rows) = (true, Some(rows));
         self
     }
 
@@ -218,17 +212,17 @@ impl Gemm {
 
     /// The type of A and B.
     pub const fn dtype(&self) -> DType {
-        self.outline.dtype
+        self.outline.signature.dtype
     }
 
     /// The type of C and D.
     pub const fn output(&self) -> DType {
-        self.outline.output
+        self.outline.signature.output
     }
 
     /// How A and B are stored.
     pub const fn layout(&self) -> Layout {
-        self.outline.layout
+        self.outline.signature.layout
     }
 
     /// Whether its matrices are column-major.
@@ -238,20 +232,20 @@ impl Gemm {
 
     /// What is applied before D is rounded.
     pub const fn epilogue(&self) -> Epilogue {
-        self.outline.epilogue
+        self.outline.signature.epilogue
     }
 
     /// The rows of D, if they are written through a table.
     pub const fn indexed_rows(&self) -> Option<usize> {
         match self.output_rows {
-            None if self.outline.indexed_rows => Some(self.m()),
+            None if self.outline.signature.indexed_rows => Some(self.m()),
             rows => rows,
         }
     }
 
     /// How A and B are scaled.
     pub const fn scaling(&self) -> Scaling {
-        self.outline.scaling
+        self.outline.signature.scaling
     }
 
     /// The scale of A B.
@@ -274,14 +268,9 @@ impl Gemm {
     /// The same memory, described as the transposed product in the other order of storage.
     #[doc(hidden)]
     pub const fn mirrored(mut self) -> Self {
-        let Outline { m, n, unset, layout, column_major, .. } = self.outline;
-        self.outline = Outline {
-            m: n,
-            n: m,
-            layout: layout.mirrored(),
-            column_major: !column_major,
-            ..self.outline
-        };
+        let Outline { m, n, unset, signature, column_major, .. } = self.outline;
+        self.outline = Outline { m: n, n: m, column_major: !column_major, ..self.outline };
+        self.outline.signature.layout = signature.layout.mirrored();
         self.outline.unset.set(Size::M, unset.has(Size::N));
         self.outline.unset.set(Size::N, unset.has(Size::M));
         self.spacings.swap(Operand::A.index(), Operand::B.index());

@@ -72,15 +72,7 @@ impl<'a> Problem<'a> {
         } else {
             (gemm.m() as u64, gemm.n() as u64, gemm.layout(), [a, b])
         };
-        let signature = Signature {
-            dtype: gemm.dtype(),
-            output: gemm.output(),
-            layout,
-            math: gemm.math(),
-            scaling: gemm.scaling(),
-            epilogue: gemm.epilogue(),
-            indexed_rows: gemm.indexed_rows().is_some(),
-        };
+        let signature = Signature { layout, ..gemm.outline.signature };
         let k = gemm.k() as u64;
         let arch = Arch::newest_for(gpu.capability);
         let rated_bytes_per_ns = max(gpu.dram_gb_per_s as u64, 1) as f64;

@@ -1,8 +1,8 @@
 //! The part of a product that names it in a message.
 
-use super::epilogue::Epilogue;
+use super::signature::Signature;
 use crate::message::Message;
-use crate::types::{DType, Layout, Math, Operand, Scaling, Size, Sizes};
+use crate::types::{Math, Operand, Scaling, Size, Sizes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Outline {
@@ -12,14 +12,9 @@ pub(crate) struct Outline {
     pub(crate) batches: [usize; 2],
     /// The sizes that nobody has given. Each of them holds 0.
     pub(crate) unset: Sizes,
-    pub(crate) dtype: DType,
-    pub(crate) output: DType,
-    pub(crate) layout: Layout,
+    /// In the caller's terms, if it is column-major.
+    pub(crate) signature: Signature,
     pub(crate) column_major: bool,
-    pub(crate) math: Math,
-    pub(crate) scaling: Scaling,
-    pub(crate) epilogue: Epilogue,
-    pub(crate) indexed_rows: bool,
 }
 
 impl Outline {
@@ -33,12 +28,12 @@ impl Outline {
 
     /// The operand with this [`Operand::index`], if the product has one.
     pub(crate) const fn operand(&self, index: usize) -> Option<Operand> {
-        let parameters = self.epilogue.parameters();
+        let parameters = self.signature.epilogue.parameters();
         match index {
             0..6 => Some(Operand::PLAIN[index]),
-            6 if self.epilogue.products() > 1 => Some(Operand::SecondB),
-            7 if self.epilogue.products() > 1 => Some(Operand::SecondScaleB),
-            8 if self.indexed_rows => Some(Operand::RowIndices),
+            6 if self.signature.epilogue.products() > 1 => Some(Operand::SecondB),
+            7 if self.signature.epilogue.products() > 1 => Some(Operand::SecondScaleB),
+            8 if self.signature.indexed_rows => Some(Operand::RowIndices),
             Operand::FIRST_EXTRA.. if index - Operand::FIRST_EXTRA < parameters.len() => {
                 Some(Operand::Extra(&parameters[index - Operand::FIRST_EXTRA]))
             }
@@ -51,30 +46,32 @@ impl Outline {
     }
 
     pub(crate) const fn describe(&self, out: &mut Message) {
+        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } =
+            self.signature;
         if self.count() != 1 {
             self.write_size(out, Size::Batch, " of ");
         }
         self.write_size(out, Size::M, "x");
         self.write_size(out, Size::N, "x");
         self.write_size(out, Size::K, " ");
-        out.text(self.dtype.name_under(self.math));
-        if self.output as u8 != self.dtype as u8 {
-            out.text("->").text(self.output.name());
+        out.text(dtype.name_under(math));
+        if output as u8 != dtype as u8 {
+            out.text("->").text(output.name());
         }
-        out.text(" ").text(self.layout.name());
+        out.text(" ").text(layout.name());
         if self.column_major {
             out.text(", column-major");
         }
-        if !matches!(self.scaling, Scaling::None) {
-            out.text(", ").text(self.scaling.name()).text(" scales");
+        if !matches!(scaling, Scaling::None) {
+            out.text(", ").text(scaling.name()).text(" scales");
         }
-        if matches!(self.math, Math::FastAccumulation) {
+        if matches!(math, Math::FastAccumulation) {
             out.text(", fast sums");
         }
-        if !self.epilogue.is_none() {
-            out.text(", epilogue ").text(self.epilogue.name());
+        if !epilogue.is_none() {
+            out.text(", epilogue ").text(epilogue.name());
         }
-        if self.indexed_rows {
+        if indexed_rows {
             out.text(", indexed rows");
         }
     }

@@ -57,16 +57,20 @@ impl Signature {
     /// A dense product that has these sizes as the kernel sees it. It is row-major, unless the
     /// epilogue was declared for column-major ones.
     pub const fn product(self, [m, n, k]: [usize; 3]) -> Gemm {
-        let gemm = Gemm::new(m, n, k, self.dtype, self.layout).with_output(self.output);
-        let mut gemm =
-            gemm.with_math(self.math).with_scaling(self.scaling).with_epilogue(self.epilogue);
-        gemm.outline.indexed_rows = self.indexed_rows;
+        let mut gemm = Gemm::new(m, n, k, self.dtype, self.layout);
+        gemm.outline.signature = self;
         if matches!(self.epilogue.spec().column_major, Some(true)) { gemm.mirrored() } else { gemm }
     }
 
     /// How an operand's values are stored.
     pub const fn format(self, operand: Operand) -> Format {
-        Format::of(operand, self.dtype, self.output)
+        Format::Plain(match operand {
+            Operand::A | Operand::B | Operand::SecondB => self.dtype,
+            Operand::C | Operand::D => self.output,
+            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => DType::F32,
+            Operand::RowIndices => DType::I32,
+            Operand::Extra(parameter) => parameter.dtype(self.output),
+        })
     }
 
     /// The bytes of `depth` values of a row of A, and of a column of B.

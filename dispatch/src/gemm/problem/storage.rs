@@ -2,6 +2,7 @@
 
 use super::Gemm;
 use super::outline::Outline;
+use super::signature::Signature;
 use crate::types::{Format, Operand, Role, Scaling};
 
 /// What has been set of an operand's pitch, and of its outer and inner stride.
@@ -27,7 +28,7 @@ impl Spacing {
 impl Gemm {
     #[doc(hidden)]
     pub const fn format(&self, operand: Operand) -> Format {
-        Format::of(operand, self.dtype(), self.output())
+        self.outline.signature.format(operand)
     }
 
     #[doc(hidden)]
@@ -73,7 +74,7 @@ impl Gemm {
 
     /// The rows and columns of one matrix of an operand, as it is stored.
     const fn shape(&self, operand: Operand) -> (usize, usize) {
-        let Outline { m, n, k, layout, .. } = self.outline;
+        let Outline { m, n, k, signature: Signature { layout, .. }, .. } = self.outline;
         let output_rows = if let Some(rows) = self.indexed_rows() { rows } else { m };
         match operand {
             Operand::A => self.stored(layout.transposes_a(), m, k),

@@ -7,7 +7,7 @@ use crate::types::Math;
 impl Gemm {
     /// Allows kernels that give up this much precision.
     pub const fn with_math(mut self, math: Math) -> Self {
-        (self.outline.math, self.math_required) = (math, false);
+        (self.outline.signature.math, self.math_required) = (math, false);
         self
     }
 
@@ -48,7 +48,7 @@ impl Gemm {
 
     /// The precision that it may give up.
     pub const fn math(&self) -> Math {
-        self.outline.math
+        self.outline.signature.math
     }
 
     /// Whether a row's bits must not depend on m.

@@ -47,17 +47,17 @@ impl Gemm {
             _ if matches!(self.split, Split::Parts(0)) => InvalidGemm::Split,
             _ if splits && self.is_batch_invariant() => InvalidGemm::Split,
             _ if self.sm_limit == 0 => InvalidGemm::SmLimit,
-            _ if outline.epilogue.products() > 1 && self.reads_c() => InvalidGemm::Beta,
+            _ if outline.signature.epilogue.products() > 1 && self.reads_c() => InvalidGemm::Beta,
             _ if rows < self.m() => InvalidGemm::IndexedRows,
             (_, scaling)
                 if outline.column_major
                     && (matches!(scaling, Scaling::Block)
-                        || outline.epilogue.products() > 1
-                        || outline.indexed_rows) =>
+                        || outline.signature.epilogue.products() > 1
+                        || outline.signature.indexed_rows) =>
             {
                 InvalidGemm::ColumnMajor
             }
-            _ if matches!(outline.epilogue.spec().column_major, Some(own) if own != outline.column_major) => {
+            _ if matches!(outline.signature.epilogue.spec().column_major, Some(own) if own != outline.column_major) => {
                 InvalidGemm::Orientation
             }
             _ => return Ok(()),

@@ -2,7 +2,7 @@
 
 use super::shape_miss::ShapeMiss;
 use crate::gemm::Kernel;
-use crate::gemm::problem::Outline;
+use crate::gemm::problem::{Outline, Signature};
 use crate::hardware::{Arch, Capability};
 use crate::message::Message;
 use crate::mismatch::{Mismatch, declare};
@@ -34,7 +34,8 @@ impl NearestMiss {
 
     #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
     pub(crate) const fn advise(self, gemm: Outline, capability: Capability, out: &mut Message) {
-        let Outline { dtype, output, layout, math, scaling, epilogue, .. } = gemm;
+        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } =
+            gemm.signature;
         let mismatch = self.mismatch();
         let oldest = Arch::oldest_with(dtype, math);
         match mismatch {
@@ -65,7 +66,7 @@ impl NearestMiss {
                 _ = out
                     .text("declare these types and this layout in the entry that has the epilogue")
             }
-            Mismatch::IndexedRows if gemm.indexed_rows => {
+            Mismatch::IndexedRows if indexed_rows => {
                 _ = out.text("set `indexed_rows = true` where the kernels are declared")
             }
             Mismatch::IndexedRows => {
