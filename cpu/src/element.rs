@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use half::{bf16, f16};
 use tilebake_dispatch::DType;
+use tilebake_dispatch::internal::Contents;
 
 /// A type that the slices of a call can hold: `f32`, `f64`, `bf16` and `f16`, and for an epilogue's
 /// operands also `i32` and `i8`.
@@ -93,6 +94,16 @@ impl<'a> Slice<'a> {
             dtype: T::DTYPE,
             borrow: PhantomData,
         }
+    }
+
+    /// One whose `start` may be written through.
+    pub(crate) fn writable<T: Element>(slice: &'a mut [T]) -> Self {
+        let start = slice.as_mut_ptr().cast_const().cast();
+        Self { start, len: slice.len(), dtype: T::DTYPE, borrow: PhantomData }
+    }
+
+    pub(crate) fn contents(self) -> Contents {
+        Contents::Elements { dtype: self.dtype, len: self.len }
     }
 }
 

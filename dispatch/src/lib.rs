@@ -41,7 +41,7 @@ pub mod internal {
     };
     pub use crate::estimate::{COUNTER_BYTES, Constants, Partition};
     pub use crate::gemm::call::{
-        Binding, Bindings, CallError, Contents, Operands, check_row_indices,
+        Binding, Bindings, CallError, Contents, Operands, check_elements, check_row_indices,
     };
     pub use crate::gemm::config::{
         Coverage, FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule,

@@ -66,6 +66,9 @@ pub mod __private {
         Math, Parameter, PtxVersion, Role, Scaling, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile,
         TileOrder, Transform, TransformAlgorithm, TransformKernel,
     };
+
+    #[cfg(feature = "cuda")]
+    pub use crate::cuda::hooks::*;
 }
 
 /// Fills a module with the kernels that `tilebake_build::bake` baked in `build.rs`.

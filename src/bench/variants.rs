@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use tilebake::__private::Code;
+use tilebake::__private::{Code, split_of};
 use tilebake::{Arch, Choice, Device, Gemm, Kernel, Split};
 use tilebake_build::internal::{leak_kernel, parse_config};
 use tilebake_dispatch::internal::{GemmConfig, Quoted, Shape as Sizes, Workload};
@@ -76,7 +76,7 @@ impl Variants {
             kernel,
             split: Split::Auto,
         };
-        let mut variants = vec![Variant { split: pick.__split(), ..named(pick.kernel()) }];
+        let mut variants = vec![Variant { split: split_of(&pick), ..named(pick.kernel()) }];
         for request in self.requests.clone() {
             let tried: Vec<_> = match &request {
                 Request::Name(part) => {

@@ -10,6 +10,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use tilebake::__private::{Tables, split_of};
 use tilebake::{Choice, Device, Gemm, KernelSet, Mismatch, SelectError, Spmv, Transform};
 use tilebake_build::internal as build;
 use tilebake_dispatch::internal::{Signature, Workload};
@@ -49,7 +50,7 @@ pub struct Pick {
 impl Pick {
     /// The product, with any split that was tuned for it. Forcing the kernel on this repeats the pick.
     pub fn forced(&self) -> Gemm {
-        self.choice.gemm().with_split(self.choice.__split())
+        self.choice.gemm().with_split(split_of(&self.choice))
     }
 }
 
@@ -193,6 +194,10 @@ fn is_hopeless(error: &SelectError) -> bool {
 
 /// Generates every kernel for a GPU, as if it had been baked into this process.
 fn leak(plans: &build::KernelSet) -> KernelSet {
-    KernelSet::__from_table(plans.leak::<Gemm>())
-        .__with_shelves(plans.leak::<Transform>(), plans.leak::<Spmv>())
+    Tables {
+        gemms: plans.leak::<Gemm>(),
+        transforms: plans.leak::<Transform>(),
+        spmvs: plans.leak::<Spmv>(),
+    }
+    .into_set()
 }

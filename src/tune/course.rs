@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use cudarc::driver::{CudaGraph, CudaSlice, CudaStream, DevicePtr};
+use tilebake::__private::Tables;
 use tilebake::{
-    Csr, DType, Gpu, KernelSet, Parameter, RawArgument, Role, Spmv, SpmvKernel, SpmvPlan,
-    Transform, TransformKernel, Workspace,
+    Csr, DType, Gpu, Parameter, RawArgument, Role, Spmv, SpmvKernel, SpmvPlan, Transform,
+    TransformKernel, Workspace,
 };
 use tilebake_build::internal::{SpmvWorkload, TransformWorkload, leak_kernel, parse_config};
 
@@ -102,7 +103,7 @@ impl<'a> Course<'a> {
         Ok(Self {
             target,
             stream: Arc::clone(stream),
-            gpu: KernelSet::__new(&[]).load(&target.context)?,
+            gpu: Tables::EMPTY.into_set().load(&target.context)?,
             stopwatch: Stopwatch::new(stream, !target.is_emulated())?,
             subject,
             kernels: entrants.iter().map(kernel).collect::<Result<_>>()?,

@@ -4,7 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use cudarc::driver::CudaStream;
-use tilebake::{Gemm, Gpu, Kernel, KernelSet, Operand, Plan, Split};
+use tilebake::__private::Tables;
+use tilebake::{Gemm, Gpu, Kernel, Operand, Plan, Split};
 use tilebake_build::internal::parse_config;
 use tilebake_dispatch::internal::{GemmConfig, Workload};
 
@@ -118,7 +119,7 @@ impl<'a> Track<'a> {
             let config = parse_config::<Gemm>(kernel, &workload)?;
             Ok(Lane { config, split: parts.into(), fault, kernel: OnceLock::new() })
         };
-        let gpu = KernelSet::__new(&[]).load(&target.context)?;
+        let gpu = Tables::EMPTY.into_set().load(&target.context)?;
         let rigs = |supplies| Rigs::new(target, &gpu, stream, supplies, modelled_us);
         Ok(Self {
             target,

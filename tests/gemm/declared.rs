@@ -1,5 +1,6 @@
 //! Kernels that the generator chooses from declared shapes, and batch invariance.
 
+use tilebake::__private::{KernelTable, Tables};
 use tilebake::{DType, Device, Form, Gemm, Kernel, KernelSet, Layout, Math, Mismatch, Operand};
 use tilebake_cli::check::{self, Case, Fill};
 use tilebake_cli::stock;
@@ -164,9 +165,13 @@ fn a_column_major_product_keeps_its_rounding_at_every_m_and_n() {
             let shape = format!("{{ m = '{m}', n = '1..=64', k = 64 }}");
             format!("[[gemm]]\nname = 'e{nth}'\ndtype = 'tf32'\n{keys}\nshapes = [{shape}]\n")
         });
-        KernelSet::__new(
-            crate::generate(&(general.to_owned() + &entries.collect::<String>())).leak(),
-        )
+        Tables {
+            gemms: KernelTable::plain(
+                crate::generate(&(general.to_owned() + &entries.collect::<String>())).leak(),
+            ),
+            ..Tables::EMPTY
+        }
+        .into_set()
     };
     let gemm = Gemm::new(64, 64, 64, DType::F32, Layout::TN).with_math(Math::Tf32);
     let gemm = gemm.with_column_major(true).with_batch_invariance(true);

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use tilebake::__private::Tables;
 use tilebake::{DType, Device, Gemm, KernelSet};
 use tilebake_build::internal as build;
 
@@ -14,7 +15,11 @@ const LAYERS: [[usize; 2]; 5] =
 fn llama(arch: &str) -> KernelSet {
     let shapes = LAYERS.map(|[n, k]| format!("{{ m = '1..=8192', n = {n}, k = {k} }}")).join(", ");
     let manifest = format!("arch = '{arch}'\n[[gemm]]\ndtype = 'bf16'\nshapes = [{shapes}]");
-    KernelSet::__from_table(build::KernelSet::from_toml(&manifest, "").unwrap().leak::<Gemm>())
+    Tables {
+        gemms: build::KernelSet::from_toml(&manifest, "").unwrap().leak::<Gemm>(),
+        ..Tables::EMPTY
+    }
+    .into_set()
 }
 
 static HOPPER: LazyLock<KernelSet> = LazyLock::new(|| llama("sm90a"));

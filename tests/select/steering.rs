@@ -1,5 +1,6 @@
 //! Ranking, forcing and limiting.
 
+use tilebake::__private::Tables;
 use tilebake::{Basis, Choice, DType, Device, Gemm, Kernel, Layout, Math, Mismatch, Split};
 use tilebake_cli::stock;
 
@@ -73,7 +74,7 @@ fn a_user_s_own_knobs_compete_like_any_others() {
     let text = "arch = 'sm80'\n[[gemm]]\nlayouts = 'nt'\n[[gemm]]\nname = 'own'\nlayouts = 'nt'\n\
                 tiles = '48x96x64'\nstages = 5\nsplit = true\norder = 'serpentine'\nband = 4";
     let set = tilebake_build::internal::KernelSet::from_toml(text, "").unwrap();
-    let set = tilebake::KernelSet::__from_table(set.leak::<Gemm>());
+    let set = Tables { gemms: set.leak::<Gemm>(), ..Tables::EMPTY }.into_set();
     let wins = |m, n, k| {
         let pick = set.select(Device::A100, Gemm::new(m, n, k, DType::F16, Layout::NT)).unwrap();
         pick.kernel().name().starts_with("own_")

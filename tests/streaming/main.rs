@@ -8,6 +8,7 @@ mod spmv_selection;
 mod transform;
 mod transform_calls;
 
+use tilebake::__private::Tables;
 use tilebake::{Arch, Gpu, KernelSet, Spmv, Transform};
 use tilebake_cli::target::Target;
 use tilebake_emulator::{Device, Model};
@@ -32,7 +33,8 @@ fn model_for(arch: Arch) -> Model {
 fn try_bake(manifest: &str) -> Result<KernelSet, String> {
     let set = tilebake_build::internal::KernelSet::from_toml(manifest, "")
         .map_err(|error| error.to_string())?;
-    Ok(KernelSet::__new(&[]).__with_shelves(set.leak::<Transform>(), set.leak::<Spmv>()))
+    Ok(Tables { transforms: set.leak::<Transform>(), spmvs: set.leak::<Spmv>(), ..Tables::EMPTY }
+        .into_set())
 }
 
 fn message<T: std::fmt::Debug>(outcome: Result<T, impl ToString>) -> String {

@@ -176,7 +176,7 @@ fn a_wrong_call_is_an_error_before_any_launch() {
     for (outcome, expected) in [
         (
             plan.run(&stream, scratch, &x.slice(1..), &mut y),
-            "`x` has 2 elements, but the plan is for 3",
+            "`x` has 2 elements, but its shape and strides need 3",
         ),
         (plan.run(&stream, scratch, &x, &mut y.slice_mut(2..)), "`y` has 1 elements"),
         (plan.run(&stream, scratch, &wide, &mut wide_y), "`x` holds f64, but the plan is for f32"),

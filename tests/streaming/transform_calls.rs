@@ -110,7 +110,7 @@ fn a_wrong_call_is_an_error_before_any_launch() {
     for (outcome, expected) in [
         (
             plan.run(&stream, (1.0, &x.slice(1..), &x), &mut y),
-            "`x` has 7 elements, but the plan is for 8",
+            "`x` has 7 elements, but its shape and strides need 8",
         ),
         (plan.run(&stream, (1.0, &x, &x), &mut y.slice_mut(..2)), "`output 0` has 2 elements"),
         (plan.run(&stream, (1.0, &x, &wide), &mut y), "`y` holds f32, but the plan is for f16"),

@@ -8,6 +8,7 @@ mod regret;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
+use tilebake::__private::Tables;
 use tilebake::{Gemm, KernelSet, Spmv, Transform};
 use tilebake_build::internal::{self, Tuning};
 use tilebake_emulator::{Device, Model};
@@ -18,8 +19,12 @@ fn bake(manifest: &str, tuning: Option<&str>) -> KernelSet {
     if let Some(text) = tuning {
         set.tune(&Tuning::from_toml(text, "").unwrap(), "");
     }
-    KernelSet::__from_table(set.leak::<Gemm>())
-        .__with_shelves(set.leak::<Transform>(), set.leak::<Spmv>())
+    Tables {
+        gemms: set.leak::<Gemm>(),
+        transforms: set.leak::<Transform>(),
+        spmvs: set.leak::<Spmv>(),
+    }
+    .into_set()
 }
 
 /// An emulated A100 that no other test uses.

@@ -5,7 +5,7 @@ use std::thread;
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags_enum as Flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
-use tilebake::__private::Code;
+use tilebake::__private::{Code, KernelTable, Tables, with_simulated_clock};
 use tilebake::{
     Basis, DType, Gemm, Kernel, KernelSet, Layout, OnlineTuner, Plan, Pointers, Workspace, f16,
 };
@@ -23,7 +23,7 @@ fn clock(kernel: &Kernel) -> f64 {
 }
 
 fn tuner(set: KernelSet, context: &Arc<CudaContext>) -> OnlineTuner {
-    OnlineTuner::new(set.load(context).unwrap()).with_simulated_clock(clock)
+    with_simulated_clock(OnlineTuner::new(set.load(context).unwrap()), clock)
 }
 
 struct Caller {
@@ -130,7 +130,8 @@ fn a_kernel_that_cannot_be_compiled_or_launched_is_dropped() {
     let broken = [Code { ptx: "not PTX\0", ..code }, too_wide]
         // SAFETY: it runs only on the emulator, which checks every access.
         .map(|code| &*Box::leak(Box::new(unsafe { kernels[2].with_code(code) })));
-    let tuner = tuner(KernelSet::__new([&kernels[..2], &broken].concat().leak()), &context);
+    let gemms = KernelTable::plain([&kernels[..2], &broken].concat().leak());
+    let tuner = tuner(Tables { gemms, ..Tables::EMPTY }.into_set(), &context);
     let plan = tuner.plan(GEMM).unwrap();
     Caller::new(&tuner).call(&plan, 16);
     assert_eq!((tuner.unsettled(), plan.kernel().tile().m), (0, 32));

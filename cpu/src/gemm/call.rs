@@ -5,6 +5,7 @@ use tilebake_dispatch::{DType, Epilogue, Gemm, Operand, Role};
 
 use super::factor::{Factor, FactorLayout, Matrices};
 use super::inputs::Buffer;
+use crate::element::Slice;
 use crate::{Error, Inputs};
 
 /// One of the epilogue's parameters.
@@ -30,24 +31,17 @@ pub(crate) struct Call<'a> {
     pub(crate) parameters: [Parameter; Epilogue::MAX_PARAMETERS],
 }
 
-/// D, without its type.
-pub(crate) struct Output {
-    pub(crate) start: *mut u8,
-    pub(crate) len: usize,
-    pub(crate) dtype: DType,
-}
-
 impl<'a> Call<'a> {
-    /// `panel_width` is that of the weights that the plan packs.
+    /// `d` is from [`Slice::writable`]. `panel_width` is that of the weights that the plan packs.
     pub(crate) fn new(
         gemm: &Gemm,
         inputs: &Inputs<'a>,
-        d: Output,
+        d: Slice<'_>,
         panel_width: usize,
     ) -> Result<Self, Error> {
-        let output = Contents::Elements { dtype: d.dtype, len: d.len };
-        let operands =
-            inputs.0.check(gemm, output, |operand, buffer| contents(gemm, operand, buffer))?;
+        let operands = inputs
+            .0
+            .check(gemm, d.contents(), |operand, buffer| contents(gemm, operand, buffer))?;
 
         let factor = |operand| match operands.buffer(operand) {
             Some(Buffer::Slice(slice)) => Ok(Some(Factor::stored(gemm, operand, slice))),
@@ -101,7 +95,7 @@ fn contents(gemm: &Gemm, operand: Operand, buffer: Buffer<'_>) -> Contents {
         {
             Contents::Converted { len: slice.len }
         }
-        Buffer::Slice(slice) => Contents::Elements { dtype: slice.dtype, len: slice.len },
+        Buffer::Slice(slice) => slice.contents(),
         Buffer::Packed(packed) => Contents::Packed { dtype: packed.dtype },
         Buffer::Rows(table) => Contents::RowIndices { len: table.len(), rows: table.rows() },
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tilebake_dispatch::internal::{CallError, Contents};
+use tilebake_dispatch::internal::CallError;
 use tilebake_dispatch::{DType, Gemm, Operand};
 
 use super::factor::{Factor, FactorLayout, Matrices};
@@ -56,7 +56,7 @@ impl Packed {
         } else if !gemm.operands().any(|own| own == operand) {
             return Err(CallError::NeedlessOperand { operand }.into());
         }
-        Contents::Elements { dtype: b.dtype, len: b.len }.check(gemm, operand)?;
+        b.contents().check(gemm, operand)?;
         let source = Factor::stored(gemm, operand, b);
         let dtype = gemm.format(operand).dtype();
         let (n, k) = (gemm.n(), gemm.k());

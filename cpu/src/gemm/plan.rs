@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tilebake_dispatch::{Gemm, Operand};
 
-use super::call::{Call, Output};
+use super::call::Call;
 use super::job::{Context, Job, OnTile};
 use super::{Inputs, Packed, Problem, Schedule, ScheduleTuning, Tile, Weights};
 use crate::element::Slice;
@@ -111,7 +111,7 @@ impl Plan {
         inputs: Inputs<'_>,
         d: &mut [D],
     ) -> Result<(), Error> {
-        self.execute(scratch, &inputs, output(d), None)
+        self.execute(scratch, &inputs, Slice::writable(d), None)
     }
 
     /// As [`Self::run_with`], and calls `then` on each tile of D, on the thread that has finished it.
@@ -131,14 +131,19 @@ impl Plan {
         then: impl Fn(Tile<'_, D>) + Sync,
     ) -> Result<(), Error> {
         // SAFETY: the blocks are those of `d`.
-        self.execute(scratch, &inputs, output(d), Some(&|block| then(unsafe { Tile::new(block) })))
+        self.execute(
+            scratch,
+            &inputs,
+            Slice::writable(d),
+            Some(&|block| then(unsafe { Tile::new(block) })),
+        )
     }
 
     fn execute(
         &self,
         scratch: &mut Workspace,
         inputs: &Inputs<'_>,
-        d: Output,
+        d: Slice<'_>,
         then: Option<&OnTile<'_>>,
     ) -> Result<(), Error> {
         let call = Call::new(&self.context.gemm, inputs, d, self.panel_width())?;
@@ -155,8 +160,4 @@ impl Plan {
         }
         Ok(())
     }
-}
-
-fn output<D: Element>(d: &mut [D]) -> Output {
-    Output { start: d.as_mut_ptr().cast(), len: d.len(), dtype: D::DTYPE }
 }

@@ -63,6 +63,10 @@ macro_rules! baked_kernel {
     ($kernel:ident, Workload = $workload:ty) => {
         impl $crate::table::BakedKernel for $kernel {
             type Workload = $workload;
+
+            fn code(&self) -> $crate::table::Code {
+                self.code
+            }
         }
 
         impl $kernel {

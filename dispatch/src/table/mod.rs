@@ -20,6 +20,9 @@ use crate::hardware::{GpuKey, Hardware};
 pub trait BakedKernel: 'static {
     /// The problems that one timing stands for.
     type Workload: Copy + Debug;
+
+    /// What the driver loads.
+    fn code(&self) -> Code;
 }
 
 /// A hash of what a kernel takes, and the kernel's place in its table.

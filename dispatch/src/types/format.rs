@@ -17,6 +17,13 @@ impl Format {
         }
     }
 
+    /// The elements of its buffer that this many values take.
+    pub const fn elements(self, values: u64) -> u64 {
+        match self {
+            Self::Plain(_) => values,
+        }
+    }
+
     /// The bytes that this many values take.
     pub const fn bytes(self, values: u64) -> u64 {
         match self {

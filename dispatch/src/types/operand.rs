@@ -71,7 +71,8 @@ pub enum Operand {
     SecondScaleB,
     /// The row of D that each row of the product goes to.
     RowIndices,
-    /// A parameter of the epilogue, from [`Epilogue::operand`](crate::Epilogue::operand).
+    /// A parameter of the epilogue, from [`Epilogue::operand`](crate::Epilogue::operand). In an
+    /// error, it can also be a buffer of a transform or an SpMV.
     Extra(&'static Parameter),
 }
 

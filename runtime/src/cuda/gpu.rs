@@ -6,32 +6,37 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::Selection;
 
-use crate::cuda::driver;
-use crate::cuda::driver::module::{self, Function};
-use crate::cuda::gemm::launch::Runner;
-use crate::{Basis, Device, Error, Gemm, Kernel, KernelSet, Pattern, Plan, SpmvKernel, Workspace};
+use super::driver::{self, Function, LoadedKernel};
+use super::set::Tables;
+use crate::{
+    Basis, Device, Error, Kernel, KernelSet, Pattern, SpmvKernel, TransformKernel, Workspace,
+};
 
 /// A [`KernelSet`] on one context. It plans products and transforms, and can be shared between threads.
 #[derive(Debug)]
 pub struct Gpu {
-    pub(crate) set: KernelSet,
+    pub(crate) tables: Tables,
     context: Arc<CudaContext>,
     device: Device,
-    /// One for each kernel of the set, so that planning takes no lock.
+    /// One for each GEMM kernel of the set, so that planning takes no lock.
     functions: Box<[OnceLock<Function>]>,
 }
 
-impl Gpu {
-    pub(crate) fn new(set: KernelSet, context: &Arc<CudaContext>) -> Result<Self, Error> {
-        let functions = set.kernels().iter().map(|_| OnceLock::new()).collect();
-        Ok(Self {
-            set,
-            context: Arc::clone(context),
-            device: driver::describe(context)?,
-            functions,
-        })
+impl KernelSet {
+    /// Prepares the set for use on a context. Each kernel is compiled when a plan first needs it,
+    /// unless [`Gpu::preload`] has done so.
+    ///
+    /// # Errors
+    ///
+    /// If the driver is too old, or cannot describe the GPU.
+    pub fn load(&self, context: &Arc<CudaContext>) -> Result<Gpu, Error> {
+        let functions = self.0.gemms.kernels.iter().map(|_| OnceLock::new()).collect();
+        let device = driver::describe(context)?;
+        Ok(Gpu { tables: self.0, context: Arc::clone(context), device, functions })
     }
+}
 
+impl Gpu {
     /// The context that it was loaded on.
     pub fn context(&self) -> &Arc<CudaContext> {
         &self.context
@@ -48,26 +53,29 @@ impl Gpu {
     ///
     /// If the driver refuses a kernel, or the GPU can run none of them.
     pub fn preload(&self) -> Result<(), Error> {
-        let mut outcome = None;
-        let products = self
-            .set
-            .kernels()
-            .iter()
-            .map(|&kernel| self.plan_with(kernel, kernel.smallest_product()).map(drop));
-        let transforms = self.set.transform_kernels().iter().map(|&kernel| {
-            self.plan_transform_with(kernel, kernel.transform().with_len(1)).map(drop)
+        let Self { tables, context, device, .. } = self;
+        let gemms = tables.gemms.kernels.iter().map(|&kernel| {
+            self.load_gemm(Selection::forced(kernel, device, &kernel.smallest_product())?).map(drop)
         });
-        let spmvs = self.set.spmv_kernels().iter().map(|&kernel| {
-            Selection::<SpmvKernel>::new(
+        let transforms = tables.transforms.kernels.iter().map(|&kernel| {
+            let smallest = kernel.transform().with_len(1);
+            let selection =
+                Selection::<TransformKernel>::new(kernel, Basis::Forced, device, smallest)?;
+            LoadedKernel::new(context, selection).map(drop)
+        });
+        let spmvs = tables.spmvs.kernels.iter().map(|&kernel| {
+            let smallest = Pattern::new(1, 1, 1);
+            let selection = Selection::<SpmvKernel>::new(
                 kernel,
                 Basis::Forced,
-                &self.device,
+                device,
                 kernel.spmv(),
-                Pattern::new(1, 1, 1),
+                smallest,
             )?;
-            module::function(&self.context, kernel.code()).map(drop)
+            LoadedKernel::new(context, selection).map(drop)
         });
-        for loaded in products.chain(transforms).chain(spmvs) {
+        let mut outcome = None;
+        for loaded in gemms.chain(transforms).chain(spmvs) {
             match loaded {
                 Ok(()) => outcome = Some(Ok(())),
                 Err(unfit @ Error::NoKernel(_)) => _ = outcome.get_or_insert(Err(unfit)),
@@ -83,45 +91,26 @@ impl Gpu {
     ///
     /// If the stream belongs to another context or is being captured, or memory has run out.
     pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
-        Workspace::new(
-            &self.context,
-            stream,
-            self.set.workspace_bytes(self.device),
-            self.set.kernels(),
-        )
+        let bytes = self.tables.into_set().workspace_bytes(self.device);
+        let uses_tma = self.tables.gemms.kernels.iter().any(|own| own.form().facts().uses_tma());
+        Workspace::new(&self.context, stream, bytes, uses_tma)
     }
 
-    /// Selects a kernel for `gemm`, and compiles it if this is its first use on the context.
-    ///
-    /// # Errors
-    ///
-    /// If a size is unset, no kernel of the set can run it here, or the driver refuses the kernel.
-    pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
-        let pick = self.set.table.select(&self.device, &gemm)?;
-        Ok(Plan::new(&self.context, gemm, self.runner(pick)?))
-    }
-
-    /// Plans `gemm` on a kernel of the caller's choosing.
-    ///
-    /// # Errors
-    ///
-    /// If that kernel cannot run it here, or the driver refuses the kernel.
-    pub fn plan_with(&self, kernel: &'static Kernel, gemm: Gemm) -> Result<Plan, Error> {
-        let pick = Selection::forced(kernel, &self.device, &gemm)?;
-        Ok(Plan::new(&self.context, gemm, self.runner(pick)?))
-    }
-
-    /// Compiles the kernel if this is its first use on the context.
-    pub(crate) fn runner(&self, pick: Selection<Kernel>) -> Result<Runner, Error> {
-        let index = self.set.kernels().iter().position(|&own| ptr::eq(own, pick.kernel));
+    /// Compiles a GEMM kernel if this is its first use on the context.
+    pub(crate) fn load_gemm(
+        &self,
+        selection: Selection<Kernel>,
+    ) -> Result<LoadedKernel<Kernel>, Error> {
+        let index =
+            self.tables.gemms.kernels.iter().position(|&own| ptr::eq(own, selection.kernel));
         let cell = index.map(|index| &self.functions[index]);
-        let function = match cell.and_then(OnceLock::get) {
-            Some(&function) => function,
-            None => {
-                let function = module::function(&self.context, pick.kernel.code())?;
-                cell.map_or(function, |cell| *cell.get_or_init(|| function))
-            }
-        };
-        Ok(Runner { pick, function })
+        if let Some(&function) = cell.and_then(OnceLock::get) {
+            return Ok(LoadedKernel { selection, function });
+        }
+        let loaded = LoadedKernel::new(&self.context, selection)?;
+        if let Some(cell) = cell {
+            cell.get_or_init(|| loaded.function);
+        }
+        Ok(loaded)
     }
 }

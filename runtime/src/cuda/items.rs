@@ -12,7 +12,7 @@ macro_rules! __kernel_module {
         /// The dispatch table of the baked kernels.
         pub static SET: $crate::KernelSet = {
             use $crate::__private::*;
-            $crate::KernelSet::__from_table($gemms).__with_shelves($transforms, $spmvs)
+            Tables { gemms: $gemms, transforms: $transforms, spmvs: $spmvs }.into_set()
         };
 
         /// The best kernel for a product on a device, or what to declare if none fits.
@@ -70,9 +70,9 @@ macro_rules! __kernel_module {
         $crate::__kernel_module! {
             @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
             |_, gemm, transform, _, _| [
-                ::core::result::Result::Ok($crate::Choice::__placeholder(gemm)),
-                $crate::TransformChoice::__placeholder(transform),
-                $crate::SpmvChoice::__placeholder()
+                ::core::result::Result::Ok($crate::__private::gemm_placeholder(gemm)),
+                $crate::__private::transform_placeholder(transform),
+                $crate::__private::spmv_placeholder()
             ]
         }
     };

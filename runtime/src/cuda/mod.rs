@@ -3,10 +3,12 @@
 //! Each module uses only those before it: `error`, `driver`, `memory`, `set`, `gpu`, a folder for each
 //! operation, and `tuner`. An operation adds its own methods to [`KernelSet`] and [`Gpu`].
 
+mod accessors;
 mod driver;
 mod error;
 mod gemm;
 mod gpu;
+pub(crate) mod hooks;
 mod items;
 mod memory;
 mod set;

@@ -1,8 +1,9 @@
 //! What compiles as Rust has Rust's value, on a GPU and on the CPU.
 
 use fastrand::Rng;
+use tilebake::__private::Tables;
 use tilebake::cpu::Inputs;
-use tilebake::{Gemm, KernelSet, Spmv, Transform};
+use tilebake::{Gemm, Spmv, Transform};
 use tilebake_emulator::{Device, Model};
 
 struct Closure {
@@ -72,8 +73,12 @@ fn on_a_gpu() {
             Ok(baked) => baked,
             Err(error) => return Some(format!("{text}: {error}")),
         };
-        let set =
-            KernelSet::__new(&[]).__with_shelves(baked.leak::<Transform>(), baked.leak::<Spmv>());
+        let set = Tables {
+            transforms: baked.leak::<Transform>(),
+            spmvs: baked.leak::<Spmv>(),
+            ..Tables::EMPTY
+        }
+        .into_set();
         let transform = set.transform_kernels()[0].transform().with_len(LEN);
         let mut results = stream.alloc_zeros::<f64>(LEN).unwrap();
         let plan = set.load(&context).unwrap().plan_transform(transform).unwrap();

@@ -1,6 +1,7 @@
 //! Whether one buffer holds all of its operand.
 
 use super::CallError;
+use crate::types::Format;
 use crate::{DType, Gemm, Operand};
 
 /// What a buffer holds.
@@ -22,33 +23,36 @@ impl Contents {
     pub fn check(self, gemm: &Gemm, operand: Operand) -> Result<(), CallError> {
         let format = gemm.format(operand);
         let values = gemm.storage(operand).span();
-        let expected = format.dtype();
-        let check_type = |found| {
-            if found == expected {
-                Ok(())
-            } else {
-                Err(CallError::WrongType { operand, expected, found })
-            }
-        };
-        let check_len = |needed: u64, found: usize| {
-            if found as u64 >= needed {
-                Ok(())
-            } else {
-                Err(CallError::ShortBuffer { operand, needed, found })
-            }
-        };
         match self {
-            Self::Elements { dtype, len } => {
-                check_type(dtype)?;
-                check_len(format.bytes(values).div_ceil(dtype.bytes() as u64), len)
-            }
-            Self::Converted { len } => check_len(values, len),
-            Self::Packed { dtype } => check_type(dtype),
+            Self::Elements { dtype, len } => check_elements(operand, format, values, dtype, len),
+            Self::Converted { len } => check_len(operand, values, len),
+            Self::Packed { dtype } => check_type(operand, format.dtype(), dtype),
             Self::RowIndices { len, rows: table } => {
-                check_len(values, len)?;
+                check_len(operand, values, len)?;
                 let rows = gemm.indexed_rows().unwrap_or(0);
                 if table > rows { Err(CallError::RowsPastOutput { table, rows }) } else { Ok(()) }
             }
         }
     }
+}
+
+/// Whether `len` elements of `dtype` hold so many values in this format. It serves any operation.
+pub fn check_elements(
+    operand: Operand,
+    format: Format,
+    values: u64,
+    dtype: DType,
+    len: usize,
+) -> Result<(), CallError> {
+    check_type(operand, format.dtype(), dtype)?;
+    check_len(operand, format.elements(values), len)
+}
+
+fn check_type(operand: Operand, expected: DType, found: DType) -> Result<(), CallError> {
+    if found == expected { Ok(()) } else { Err(CallError::WrongType { operand, expected, found }) }
+}
+
+fn check_len(operand: Operand, needed: u64, found: usize) -> Result<(), CallError> {
+    let is_short = (found as u64) < needed;
+    if is_short { Err(CallError::ShortBuffer { operand, needed, found }) } else { Ok(()) }
 }

@@ -64,7 +64,7 @@ macro_rules! __call_errors {
                 /// The buffer's type.
                 found: $crate::DType,
             }
-            /// A buffer ends before its matrix does.
+            /// A buffer ends before its operand does.
             ShortBuffer {
                 /// Which buffer.
                 operand: $crate::Operand,

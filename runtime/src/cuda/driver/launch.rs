@@ -2,15 +2,15 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::{CudaStream, sys};
-use tilebake_dispatch::internal::Code;
+use cudarc::driver::{CudaContext, CudaStream, sys};
+use tilebake_dispatch::internal::{BakedKernel, Code, Selection};
 
-use crate::cuda::driver;
-use crate::cuda::driver::module::Function;
+use super::library;
+use super::module::{self, Function};
+use crate::Error;
 use crate::cuda::error::Doing;
-use crate::{Error, Estimate};
 
 /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
 const DEPENDENT_LAUNCH: c_uint = 6;
@@ -41,44 +41,48 @@ type LaunchKernelEx = unsafe extern "C" fn(
     *mut *mut c_void,
 ) -> sys::CUresult;
 
-/// A grid of one dimension, since y and z stop at 65535. A cluster's size is part of its PTX.
-pub(crate) struct Launch {
-    function: Function,
-    blocks: u32,
-    threads: u32,
-    shared_bytes: u32,
-    /// Whether the kernel may start before the one ahead of it has finished.
-    dependent: bool,
+/// A selected kernel that is on a context, ready to launch.
+#[derive(Debug)]
+pub(crate) struct LoadedKernel<K: 'static> {
+    pub(crate) selection: Selection<K>,
+    pub(crate) function: Function,
 }
 
-impl Launch {
-    pub(crate) fn new(function: Function, code: Code, blocks: u32, estimate: &Estimate) -> Self {
-        let Code { threads, shared_bytes, .. } = code;
-        Self { function, blocks, threads, shared_bytes, dependent: estimate.starts_early() }
+impl<K> Clone for LoadedKernel<K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K> Copy for LoadedKernel<K> {}
+
+impl<K: BakedKernel> LoadedKernel<K> {
+    /// Compiles the kernel if this is its first use on the context.
+    pub(crate) fn new(context: &Arc<CudaContext>, selection: Selection<K>) -> Result<Self, Error> {
+        Ok(Self { selection, function: module::function(context, selection.kernel.code())? })
     }
 
+    /// The grid has one dimension, since y and z stop at 65535. A cluster's size is part of its PTX.
+    ///
     /// # Safety
     ///
-    /// The function belongs to the stream's context, which is current. It takes the parameters that
-    /// these point to, and running it on them is sound.
+    /// It was loaded on the stream's context, which is current. It takes the parameters that these
+    /// point to, and running it on them is sound.
     pub(crate) unsafe fn enqueue(
         &self,
         stream: &CudaStream,
+        blocks: u32,
         parameters: &mut [*mut c_void],
     ) -> Result<(), Error> {
-        let Self {
-            function: Function { handle: function, .. },
-            blocks,
-            threads,
-            shared_bytes,
-            dependent,
-        } = *self;
-        let (stream, parameters, extra) =
-            (stream.cu_stream(), parameters.as_mut_ptr(), ptr::null_mut());
-        let status = if dependent {
+        let Code { threads, shared_bytes, .. } = self.selection.kernel.code();
+        let function = self.function.handle;
+        let stream = stream.cu_stream();
+        let parameters = parameters.as_mut_ptr();
+        let extra = ptr::null_mut();
+        let status = if self.selection.estimate.starts_early() {
             static LAUNCH: OnceLock<LaunchKernelEx> = OnceLock::new();
             // SAFETY: that is its signature since CUDA 11.8, which PTX for sm90 needs too.
-            let launch = unsafe { driver::function(&LAUNCH, c"cuLaunchKernelEx") }?;
+            let launch = unsafe { library::function(&LAUNCH, c"cuLaunchKernelEx") }?;
             let mut attribute = Attribute { id: DEPENDENT_LAUNCH, padding: 0, value: [0; _] };
             attribute.value[0] = 1;
             let config = LaunchConfig {

@@ -38,6 +38,10 @@ pub fn context(ordinal: usize) -> Result<Arc<CudaContext>, Error> {
     CudaContext::new(ordinal).doing("create a context")
 }
 
+pub(crate) fn make_current(context: &CudaContext) -> Result<(), Error> {
+    context.bind_to_thread().doing("make the context current")
+}
+
 /// Checks that there is a usable driver, before cudarc looks for one and panics.
 fn probe() -> Result<&'static Library, Error> {
     // A driver that was found stays loaded. A failure is not kept: the emulator may yet be installed.
@@ -114,7 +118,7 @@ fn version(_: &CudaContext) -> Result<CudaVersion, Error> {
 }
 
 /// A number that no other context of the process has had or will have, if the driver has such.
-pub(crate) fn context_id(context: &CudaContext) -> Result<Option<u64>, Error> {
+pub(super) fn context_id(context: &CudaContext) -> Result<Option<u64>, Error> {
     type GetId = unsafe extern "C" fn(sys::CUcontext, *mut u64) -> CUresult;
     static GET_ID: OnceLock<GetId> = OnceLock::new();
     if version(context)? < CudaVersion::new(12, 0) {

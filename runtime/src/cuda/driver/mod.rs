@@ -1,10 +1,12 @@
 //! The NVIDIA driver: finding it, loading kernels and launching them. It knows no operation.
 
 mod image;
-pub(super) mod launch;
+mod launch;
 mod library;
-pub(super) mod module;
+mod module;
 
 pub use self::image::Image;
+pub(super) use self::launch::LoadedKernel;
 pub use self::library::{context, describe};
-pub(super) use self::library::{context_id, function};
+pub(super) use self::library::{function, make_current};
+pub(super) use self::module::Function;

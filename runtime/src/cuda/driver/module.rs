@@ -8,22 +8,11 @@ use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option};
 use cudarc::driver::{CudaContext, DriverError};
 use tilebake_dispatch::internal::{Code, OlderPtx};
 
-use crate::cuda::driver;
+use super::library;
 use crate::cuda::error::Doing;
-use crate::{Arch, CudaVersion, Error, Image, PtxVersion};
+use crate::{CudaVersion, Error, Image};
 
 const JIT_LOG_BYTES: usize = 8192;
-
-/// For the kernels that stand in for those of a module whose declaration has a mistake.
-pub(crate) const PLACEHOLDER: Code = Code {
-    name: "",
-    ptx: "\0",
-    ptx_version: PtxVersion::new(7, 0),
-    cubins: &[],
-    arch: Arch::Sm80,
-    threads: 32,
-    shared_bytes: 0,
-};
 
 /// A kernel's entry point, valid for as long as its context.
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +89,7 @@ impl Owner {
             return Ok(Self::Handle(Arc::downgrade(context)));
         }
         let kept = || Life::Kept { _handle: Arc::clone(context) };
-        let life = driver::context_id(context)?.map_or_else(kept, Life::Numbered);
+        let life = library::context_id(context)?.map_or_else(kept, Life::Numbered);
         Ok(Self::Primary { ordinal: context.ordinal(), life })
     }
 
@@ -128,7 +117,7 @@ impl Owner {
 }
 
 fn load(context: &CudaContext, code: Code) -> Result<Function, Error> {
-    context.bind_to_thread().doing("make the context current")?;
+    library::make_current(context)?;
     let (module, image) = best_module(context, code)?;
     let handle = entry_point(module, code).inspect_err(|_| {
         // SAFETY: the module was loaded above, and no function of it has been handed out.
@@ -139,7 +128,7 @@ fn load(context: &CudaContext, code: Code) -> Result<Function, Error> {
 
 /// The first cubin that fits and that the driver takes, or else the PTX.
 fn best_module(context: &CudaContext, code: Code) -> Result<(sys::CUmodule, Image), Error> {
-    let device = driver::describe(context)?;
+    let device = library::describe(context)?;
     let mut image = Image::Ptx;
     for cubin in code.cubins.iter().filter(|cubin| cubin.fits(device.capability(), device.driver()))
     {

@@ -101,7 +101,7 @@ __call_errors! {
             /// The bytes that it has.
             found: u64,
         },
-        /// One argument of a transform or an SpMV is wrong.
+        /// An argument of a transform or an SpMV is of the wrong kind, or overlaps an output.
         #[non_exhaustive]
         Argument {
             /// Its name in the closure, or `output 0` and so on. An SpMV has `x` and `y`.
@@ -178,9 +178,11 @@ impl fmt::Display for Error {
                 f,
                 "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
             ),
-            Self::BadPointer { operand, address } => {
-                write!(f, "{operand} {}", ArgumentError::BadPointer(*address))
-            }
+            Self::BadPointer { operand, address } => write!(
+                f,
+                "{operand} cannot start at {address:#x}, which is null, not a multiple of its \
+                 element's size, or too near the end of memory"
+            ),
             Self::Overlap { operand } => {
                 write!(
                     f,
@@ -188,7 +190,7 @@ impl fmt::Display for Error {
                 )
             }
             Self::ForeignBuffer { operand } => {
-                write!(f, "{operand} {}", ArgumentError::Foreign)
+                write!(f, "{operand} belongs to another context than the plan")
             }
             Self::ForeignStream => {
                 f.write_str("the stream belongs to another context than the kernels")

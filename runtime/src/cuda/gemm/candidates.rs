@@ -5,7 +5,7 @@ use std::iter::FusedIterator;
 
 use tilebake_dispatch::internal::Ranking;
 
-use crate::{Choice, Gemm, Kernel, Mismatch};
+use crate::{Choice, Device, Gemm, Kernel, KernelSet, Mismatch, SelectError};
 
 /// The kernels that can run a product, best first: any that was tuned for it, and then the others by
 /// the cost model. It allocates nothing.
@@ -35,15 +35,25 @@ pub struct Candidates {
     gemm: Gemm,
 }
 
-impl Candidates {
-    pub(crate) const fn new(ranking: Ranking, gemm: Gemm) -> Self {
-        Self { ranking, gemm }
+impl KernelSet {
+    /// The kernels that can run `gemm` on `device`, from that of [`Self::select`] down.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::select`].
+    pub const fn candidates(&self, device: Device, gemm: Gemm) -> Result<Candidates, SelectError> {
+        match self.0.gemms.rank(&device, &gemm) {
+            Ok(ranking) => Ok(Candidates { ranking, gemm }),
+            Err(error) => Err(error),
+        }
     }
+}
 
+impl Candidates {
     /// The best of those that are left.
     pub const fn next_best(&mut self) -> Option<Choice> {
         match self.ranking.next_best() {
-            Some(pick) => Some(Choice::from_pick(pick, self.gemm)),
+            Some(selection) => Some(Choice { selection, gemm: self.gemm }),
             None => None,
         }
     }

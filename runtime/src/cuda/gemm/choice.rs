@@ -1,25 +1,22 @@
-//! The outcome of a selection.
+//! The selection of a product's kernel.
 
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake_dispatch::internal::{GemmConfig, Schedule, Selection, Signature};
+use tilebake_dispatch::internal::Selection;
 
-use crate::cuda::driver;
-use crate::cuda::driver::module;
-use crate::cuda::gemm::launch::Runner;
-use crate::{
-    Arch, Basis, DType, Device, Error, Estimate, Form, Gemm, Kernel, Layout, Plan, SelectError,
-    Split, Tile, TileOrder,
-};
+use super::Plan;
+use crate::cuda::accessors::choice_accessors;
+use crate::cuda::driver::{self, LoadedKernel};
+use crate::{Device, Error, Gemm, Gpu, Kernel, KernelSet, SelectError};
 
 /// A kernel that was selected for a product.
 ///
 /// In a constant, it is all that the program needs: the linker drops the rest of the set.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
-    pub(crate) pick: Selection<Kernel>,
-    gemm: Gemm,
+    pub(crate) selection: Selection<Kernel>,
+    pub(crate) gemm: Gemm,
 }
 
 impl Choice {
@@ -34,39 +31,16 @@ impl Choice {
         gemm: Gemm,
     ) -> Result<Self, SelectError> {
         match Selection::forced(kernel, &device, &gemm) {
-            Ok(pick) => Ok(Self { pick, gemm }),
+            Ok(selection) => Ok(Self { selection, gemm }),
             Err(error) => Err(error),
         }
     }
 
-    pub(crate) const fn from_pick(pick: Selection<Kernel>, gemm: Gemm) -> Self {
-        Self { pick, gemm }
-    }
-
-    /// The kernel.
-    pub const fn kernel(&self) -> &'static Kernel {
-        self.pick.kernel
-    }
+    choice_accessors!(Kernel);
 
     /// The product.
     pub const fn gemm(&self) -> Gemm {
         self.gemm
-    }
-
-    /// The cost model's account of it, on the device that it was selected for.
-    pub const fn estimate(&self) -> Estimate {
-        self.pick.estimate
-    }
-
-    /// What the choice rests on: the model, timings or the caller's word.
-    pub const fn basis(&self) -> Basis {
-        self.pick.basis
-    }
-
-    /// What to ask of the kernel, to have it share out the product as this choice does.
-    #[doc(hidden)]
-    pub const fn __split(&self) -> Split {
-        self.pick.split
     }
 
     /// Compiles the kernel on a context, unless it already is, and plans the product.
@@ -75,37 +49,76 @@ impl Choice {
     ///
     /// If the context's GPU or driver cannot run the kernel.
     pub fn load(&self, context: &Arc<CudaContext>) -> Result<Plan, Error> {
-        let (device, gemm) = (&driver::describe(context)?, &self.gemm);
+        let device = driver::describe(context)?;
         // A tuned split may not suit another GPU than the one that it was selected for.
-        let pick = self
-            .pick
-            .moved_to(device, gemm)
-            .or_else(|_| Selection::forced(self.kernel(), device, gemm))?;
-        let function = module::function(context, pick.kernel.code())?;
-        Ok(Plan::new(context, self.gemm, Runner { pick, function }))
+        let selection = (self.selection.moved_to(&device, &self.gemm))
+            .or_else(|_| Selection::forced(self.kernel(), &device, &self.gemm))?;
+        Ok(Plan::new(context, self.gemm, LoadedKernel::new(context, selection)?))
+    }
+}
+
+impl KernelSet {
+    /// Every GEMM kernel: in the order of declaration, and then those that `tuning` adds.
+    pub const fn kernels(&self) -> &'static [&'static Kernel] {
+        self.0.gemms.kernels
     }
 
-    /// What `select` returns in a module whose declaration has a mistake. That build fails, and
-    /// this keeps a constant from reporting the same mistake again.
-    #[doc(hidden)]
-    pub const fn __placeholder(gemm: Gemm) -> Self {
-        static NONE: Kernel = Kernel::without_code(GemmConfig {
-            arch: Arch::Sm80,
-            signature: Signature::plain(DType::F16, Layout::NN),
-            schedule: Schedule {
-                form: Form::Multistage,
-                tile: Tile { m: 16, n: 8, k: 16 },
-                warps: [1, 1],
-                cluster: [1, 1],
-                stages: 2,
-                splits: false,
-                threads: 32,
-                shared_bytes: 0,
-                blocks_per_sm: 1,
-            },
-            order: TileOrder::Rows,
-            shape: None,
-        });
-        Self { pick: Selection::placeholder(&NONE), gemm }
+    /// The kernel with this [`Kernel::name`].
+    pub const fn by_name(&self, name: &str) -> Option<&'static Kernel> {
+        let mut rest = self.kernels();
+        while let [kernel, others @ ..] = rest {
+            if kernel.is_named(name) {
+                return Some(kernel);
+            }
+            rest = others;
+        }
+        None
+    }
+
+    /// The kernel with this [`Kernel::id`].
+    pub const fn by_id(&self, id: u64) -> Option<&'static Kernel> {
+        let mut rest = self.kernels();
+        while let [kernel, others @ ..] = rest {
+            if kernel.id() == id {
+                return Some(kernel);
+            }
+            rest = others;
+        }
+        None
+    }
+
+    /// The kernel that was tuned for `gemm` on `device`, if there is one and it can run this call.
+    /// Otherwise, of those that can, the one that the cost model ranks first.
+    ///
+    /// # Errors
+    ///
+    /// If none can. The message says what to declare.
+    pub const fn select(&self, device: Device, gemm: Gemm) -> Result<Choice, SelectError> {
+        match self.0.gemms.select(&device, &gemm) {
+            Ok(selection) => Ok(Choice { selection, gemm }),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Gpu {
+    /// Selects a kernel for `gemm`, and compiles it if this is its first use on the context.
+    ///
+    /// # Errors
+    ///
+    /// If a size is unset, no kernel of the set can run it here, or the driver refuses the kernel.
+    pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
+        let selection = self.tables.gemms.select(&self.device(), &gemm)?;
+        Ok(Plan::new(self.context(), gemm, self.load_gemm(selection)?))
+    }
+
+    /// Plans `gemm` on a kernel of the caller's choosing.
+    ///
+    /// # Errors
+    ///
+    /// If that kernel cannot run it here, or the driver refuses the kernel.
+    pub fn plan_with(&self, kernel: &'static Kernel, gemm: Gemm) -> Result<Plan, Error> {
+        let selection = Selection::forced(kernel, &self.device(), &gemm)?;
+        Ok(Plan::new(self.context(), gemm, self.load_gemm(selection)?))
     }
 }

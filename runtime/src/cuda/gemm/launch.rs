@@ -7,24 +7,16 @@ use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Operands, Selection};
 
 use super::params::Params;
-use crate::cuda::driver::launch::Launch;
-use crate::cuda::driver::module::Function;
+use crate::cuda::driver::LoadedKernel;
 use crate::{Error, Gemm, Kernel, Workspace};
-
-/// A kernel that is compiled, with its share-out of one product.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Runner {
-    pub(crate) pick: Selection<Kernel>,
-    pub(crate) function: Function,
-}
 
 /// Several kernels for one product, of which something else picks one for each run. Behind this, a
 /// program that never tunes links none of the tuner.
 pub(crate) trait Alternatives: Send + Sync {
-    fn all(&self) -> &[Runner];
+    fn all(&self) -> &[LoadedKernel<Kernel>];
 
     /// The one that the plan reports as its kernel.
-    fn leader(&self) -> Runner;
+    fn leader(&self) -> LoadedKernel<Kernel>;
 
     /// Has exactly one of them enqueued, unless that fails.
     fn run(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error>;
@@ -37,7 +29,8 @@ impl fmt::Debug for dyn Alternatives {
 }
 
 /// [`enqueue`], with a call's own arguments filled in.
-pub(crate) type Enqueue<'a> = dyn FnMut(&Runner, &BeforeLaunch<'_>) -> Result<(), Error> + 'a;
+pub(crate) type Enqueue<'a> =
+    dyn FnMut(&LoadedKernel<Kernel>, &BeforeLaunch<'_>) -> Result<(), Error> + 'a;
 
 /// Called after all of the host's work for a launch, so that a timer can leave that out.
 pub(crate) type BeforeLaunch<'a> = dyn Fn() -> Result<(), Error> + 'a;
@@ -49,19 +42,19 @@ pub(crate) type BeforeLaunch<'a> = dyn Fn() -> Result<(), Error> + 'a;
 /// As for [`Plan::run_raw`](crate::Plan::run_raw). The kernel was selected for `gemm`, which is not
 /// empty. The workspace is large enough, and its context is the function's and is current.
 pub(super) unsafe fn enqueue(
-    runner: &Runner,
+    loaded: &LoadedKernel<Kernel>,
     gemm: &Gemm,
     workspace: &mut Workspace,
     addresses: &Operands<CUdeviceptr>,
     before_launch: &BeforeLaunch<'_>,
 ) -> Result<(), Error> {
-    let Selection { kernel, estimate, .. } = runner.pick;
+    let Selection { kernel, estimate, .. } = loaded.selection;
     let mut params = Params::new(kernel, gemm, &estimate, addresses, workspace)?;
     // Selection has checked that the count fits a grid.
-    let launch = Launch::new(runner.function, kernel.code(), estimate.blocks() as u32, &estimate);
+    let blocks = estimate.blocks() as u32;
     before_launch()?;
     // SAFETY: the function lives as long as its context, and takes these parameters. It touches only
     // the elements that they name, and the workspace, which is large enough and is freed in the order
     // of this stream.
-    unsafe { launch.enqueue(workspace.stream(), &mut params.parameters()) }
+    unsafe { loaded.enqueue(workspace.stream(), blocks, &mut params.parameters()) }
 }

@@ -7,29 +7,31 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::{Operands, Selection};
 
-use super::launch::{self, Alternatives, BeforeLaunch, Runner};
+use super::launch::{self, Alternatives, BeforeLaunch};
+use crate::cuda::accessors::plan_accessors;
+use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
 use crate::cuda::memory::order;
 use crate::{
-    Basis, Element, Error, Estimate, Factor, Gemm, Image, Input, Inputs, Kernel, Operand, Output,
-    Pointers, Workspace,
+    Element, Error, Factor, Gemm, Input, Inputs, Kernel, Operand, Output, Pointers, Workspace,
 };
 
 /// A product with its kernel selected and compiled. It borrows no buffer, and runs any number of
 /// times, from any thread.
 ///
-/// Running it only enqueues a kernel: nothing is allocated, and the host does not wait.
+/// Running it only enqueues a kernel: nothing is allocated, and the host does not wait. While it is
+/// being tuned online, it reports the cost model's first kernel as its own.
 #[derive(Clone, Debug)]
 pub struct Plan {
     context: Arc<CudaContext>,
     gemm: Gemm,
-    runners: Runners,
+    kernels: Kernels,
 }
 
 #[derive(Clone, Debug)]
-enum Runners {
-    One(Runner),
+enum Kernels {
+    One(LoadedKernel<Kernel>),
     /// The candidates of an online tuner.
     Several(Arc<dyn Alternatives>),
 }
@@ -44,21 +46,26 @@ impl Workspace {
         stream: &Arc<CudaStream>,
         plans: impl IntoIterator<Item = &'a Plan>,
     ) -> Result<Self, Error> {
-        let (mut bytes, mut kernels) = (0, Vec::new());
+        let mut bytes = 0;
+        let mut uses_tma = false;
         for plan in plans {
             if plan.context != *stream.context() {
                 return Err(Error::ForeignStream);
             }
             bytes = plan.workspace_bytes().max(bytes);
-            kernels.extend(plan.picks().map(|pick| pick.kernel));
+            uses_tma |= plan.selections().any(|own| own.kernel.form().facts().uses_tma());
         }
-        Self::new(stream.context(), stream, bytes, &kernels)
+        Self::new(stream.context(), stream, bytes, uses_tma)
     }
 }
 
 impl Plan {
-    pub(crate) fn new(context: &Arc<CudaContext>, gemm: Gemm, runner: Runner) -> Self {
-        Self { context: Arc::clone(context), gemm, runners: Runners::One(runner) }
+    pub(crate) fn new(
+        context: &Arc<CudaContext>,
+        gemm: Gemm,
+        loaded: LoadedKernel<Kernel>,
+    ) -> Self {
+        Self { context: Arc::clone(context), gemm, kernels: Kernels::One(loaded) }
     }
 
     pub(crate) fn with_alternatives(
@@ -66,7 +73,7 @@ impl Plan {
         gemm: Gemm,
         alternatives: Arc<dyn Alternatives>,
     ) -> Self {
-        Self { context: Arc::clone(context), gemm, runners: Runners::Several(alternatives) }
+        Self { context: Arc::clone(context), gemm, kernels: Kernels::Several(alternatives) }
     }
 
     /// The product.
@@ -74,51 +81,29 @@ impl Plan {
         self.gemm
     }
 
-    /// The kernel that runs it. While it is being tuned online, that is the cost model's first.
-    pub fn kernel(&self) -> &'static Kernel {
-        self.pick().kernel
-    }
+    plan_accessors!(Kernel, leader());
 
-    /// The cost model's account of it on this GPU.
-    pub fn estimate(&self) -> Estimate {
-        self.pick().estimate
-    }
-
-    /// What the choice of its kernel rests on: the model, timings or the caller's word.
-    pub fn basis(&self) -> Basis {
-        self.pick().basis
-    }
-
-    /// Whether [`Self::kernel`] was loaded as a cubin or as PTX.
-    pub fn image(&self) -> Image {
-        self.leader().function.image
-    }
-
-    fn pick(&self) -> Selection<Kernel> {
-        self.leader().pick
-    }
-
-    fn leader(&self) -> Runner {
-        match &self.runners {
-            Runners::One(runner) => *runner,
-            Runners::Several(alternatives) => alternatives.leader(),
+    fn leader(&self) -> LoadedKernel<Kernel> {
+        match &self.kernels {
+            Kernels::One(loaded) => *loaded,
+            Kernels::Several(alternatives) => alternatives.leader(),
         }
     }
 
     /// All that may run it.
-    fn picks(&self) -> impl Iterator<Item = &Selection<Kernel>> {
-        let runners = match &self.runners {
-            Runners::One(runner) => slice::from_ref(runner),
-            Runners::Several(alternatives) => alternatives.all(),
+    fn selections(&self) -> impl Iterator<Item = &Selection<Kernel>> {
+        let kernels = match &self.kernels {
+            Kernels::One(loaded) => slice::from_ref(loaded),
+            Kernels::Several(alternatives) => alternatives.all(),
         };
-        runners.iter().map(|runner| &runner.pick)
+        kernels.iter().map(|loaded| &loaded.selection)
     }
 
     fn workspace_bytes(&self) -> u64 {
-        self.picks().map(|pick| pick.estimate.workspace_bytes()).max().unwrap_or(0)
+        self.selections().map(|selection| selection.estimate.workspace_bytes()).max().unwrap_or(0)
     }
 
-    /// Scratch memory for this plan on `stream`, of [`Estimate::workspace_bytes`]. A plan of an
+    /// Scratch memory for this plan on `stream`, of [`Estimate::workspace_bytes`](crate::Estimate::workspace_bytes). A plan of an
     /// [`OnlineTuner`](crate::OnlineTuner) takes enough for each of its candidates.
     ///
     /// # Errors
@@ -258,17 +243,17 @@ impl Plan {
         workspace: &mut Workspace,
         addresses: &Operands<CUdeviceptr>,
     ) -> Result<(), Error> {
-        if self.picks().any(|pick| pick.estimate.blocks() == 0) {
+        if self.selections().any(|selection| selection.estimate.blocks() == 0) {
             return Ok(());
         }
-        self.context.bind_to_thread().doing("make the context current")?;
-        // SAFETY: the caller vouches for the operands, whichever runner takes them.
-        let mut enqueue = |runner: &Runner, before_launch: &BeforeLaunch<'_>| unsafe {
-            launch::enqueue(runner, &self.gemm, workspace, addresses, before_launch)
+        driver::make_current(&self.context)?;
+        // SAFETY: the caller vouches for the operands, whichever kernel takes them.
+        let mut enqueue = |loaded: &LoadedKernel<Kernel>, before_launch: &BeforeLaunch<'_>| unsafe {
+            launch::enqueue(loaded, &self.gemm, workspace, addresses, before_launch)
         };
-        match &self.runners {
-            Runners::One(runner) => enqueue(runner, &|| Ok(())),
-            Runners::Several(alternatives) => alternatives.run(stream, &mut enqueue),
+        match &self.kernels {
+            Kernels::One(loaded) => enqueue(loaded, &|| Ok(())),
+            Kernels::Several(alternatives) => alternatives.run(stream, &mut enqueue),
         }
     }
 }

@@ -2,33 +2,34 @@
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdeviceptr;
+use tilebake_dispatch::internal::{Format, check_elements};
 
 use crate::cuda::memory::buffer::sealed::Buffer;
-use crate::{ArgumentError, DType, Error};
+use crate::{ArgumentError, DType, Error, Operand, Parameter, Role};
+
+/// Stands in errors for a buffer that no closure names, such as an output.
+pub(crate) const fn named(name: &'static str) -> Parameter {
+    Parameter::new(0, name, Role::PerItem, None)
+}
 
 /// What a plan expects of one buffer.
 #[derive(Clone, Copy)]
 pub(crate) struct BufferSpec {
-    pub(crate) name: &'static str,
+    pub(crate) parameter: &'static Parameter,
     pub(crate) dtype: DType,
     pub(crate) len: usize,
 }
 
 impl BufferSpec {
     pub(crate) fn refuse<T>(self, cause: ArgumentError) -> Result<T, Error> {
-        Err(Error::Argument { name: self.name, cause })
+        Err(Error::Argument { name: self.parameter.name(), cause })
     }
 
     pub(crate) fn check(self, context: &CudaContext, buffer: &dyn Buffer) -> Result<(), Error> {
-        if buffer.dtype() != self.dtype {
-            self.refuse(ArgumentError::WrongType { expected: self.dtype, found: buffer.dtype() })
-        } else if buffer.elements() < self.len {
-            self.refuse(ArgumentError::Short { needed: self.len, found: buffer.elements() })
-        } else if buffer.context() != context {
-            self.refuse(ArgumentError::Foreign)
-        } else {
-            Ok(())
-        }
+        let operand = Operand::Extra(self.parameter);
+        let format = Format::Plain(self.dtype);
+        check_elements(operand, format, self.len as u64, buffer.dtype(), buffer.elements())?;
+        if buffer.context() == context { Ok(()) } else { Err(Error::ForeignBuffer { operand }) }
     }
 
     /// Refuses the addresses that can be seen to be wrong without knowing the allocation.
@@ -39,7 +40,7 @@ impl BufferSpec {
             Some(end) if self.len == 0 || address != 0 && address.is_multiple_of(size) => {
                 Ok(Span { spec: self, address, end })
             }
-            _ => self.refuse(ArgumentError::BadPointer(address)),
+            _ => Err(Error::BadPointer { operand: Operand::Extra(self.parameter), address }),
         }
     }
 }
@@ -55,7 +56,11 @@ pub(crate) struct Span {
 impl Span {
     pub(crate) fn check_apart(self, other: Self) -> Result<(), Error> {
         let overlaps = self.address.max(other.address) < self.end.min(other.end);
-        if overlaps { self.spec.refuse(ArgumentError::Overlap(other.spec.name)) } else { Ok(()) }
+        if overlaps {
+            self.spec.refuse(ArgumentError::Overlap(other.spec.parameter.name()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether each item of the one has the bytes of the same item of the other.

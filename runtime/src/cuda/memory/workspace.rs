@@ -7,10 +7,10 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 use tilebake_dispatch::internal::COUNTER_BYTES;
 
+use crate::Error;
 use crate::cuda::error::Doing;
 use crate::cuda::memory::order;
 use crate::cuda::memory::tensor_map::TensorMaps;
-use crate::{Error, Kernel};
 
 /// `CU_STREAM_PER_THREAD`: one handle that names another stream on each thread.
 const PER_THREAD_STREAM: usize = 2;
@@ -40,18 +40,18 @@ impl Workspace {
         context: &CudaContext,
         stream: &Arc<CudaStream>,
         bytes: u64,
-        kernels: &[&Kernel],
+        uses_tma: bool,
     ) -> Result<Self, Error> {
         if **stream.context() != *context {
             return Err(Error::ForeignStream);
         }
-        let mapped = kernels.iter().any(|kernel| kernel.form().facts().uses_tma());
+
         Ok(Self {
             stream: Arc::clone(stream),
             thread: (stream.cu_stream().addr() == PER_THREAD_STREAM)
                 .then(|| thread::current().id()),
             memory: (bytes > 0).then(|| allocate(stream, bytes)).transpose()?,
-            tensor_maps: TensorMaps::new(mapped),
+            tensor_maps: TensorMaps::new(uses_tma),
         })
     }
 

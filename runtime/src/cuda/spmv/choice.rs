@@ -3,37 +3,23 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
-use tilebake_dispatch::internal::{Method, Selection};
+use tilebake_dispatch::internal::Selection;
 
 use super::{Csr, CsrIndex, CsrValue, SpmvPlan};
+use crate::cuda::accessors::choice_accessors;
 use crate::cuda::driver;
-use crate::cuda::driver::module;
-use crate::{
-    Basis, DType, Device, Error, Estimate, Gpu, KernelSet, Pattern, SelectError, Spmv,
-    SpmvAlgorithm, SpmvKernel,
-};
+use crate::{Basis, Device, Error, Gpu, KernelSet, Pattern, SelectError, Spmv, SpmvKernel};
 
 /// A kernel that was selected for a kind of matrix. It runs any other too.
 ///
 /// In a constant, it is all that the program needs: the linker drops the rest of the set.
 #[derive(Clone, Copy, Debug)]
-pub struct SpmvChoice(Selection<SpmvKernel>);
+pub struct SpmvChoice {
+    pub(crate) selection: Selection<SpmvKernel>,
+}
 
 impl SpmvChoice {
-    /// The kernel.
-    pub const fn kernel(&self) -> &'static SpmvKernel {
-        self.0.kernel
-    }
-
-    /// The cost model's account of it, on the device and pattern that it was selected for.
-    pub const fn estimate(&self) -> Estimate {
-        self.0.estimate
-    }
-
-    /// What the choice rests on: the model or timings.
-    pub const fn basis(&self) -> Basis {
-        self.0.basis
-    }
+    choice_accessors!(SpmvKernel);
 
     /// Compiles the kernel on the stream's context, unless it already is, and plans the product.
     ///
@@ -45,36 +31,16 @@ impl SpmvChoice {
         stream: &Arc<CudaStream>,
         matrix: &Csr<'_, I, V>,
     ) -> Result<SpmvPlan, Error> {
-        let (kernel, device) = (self.kernel(), driver::describe(stream.context())?);
-        let picked = Selection::<SpmvKernel>::new(
-            kernel,
-            self.basis(),
-            &device,
-            kernel.spmv(),
-            matrix.pattern(),
-        )?;
-        SpmvPlan::new(picked, stream, matrix)
-    }
-
-    /// As [`Choice::__placeholder`](crate::Choice::__placeholder).
-    #[doc(hidden)]
-    pub const fn __placeholder() -> Self {
-        // SAFETY: there is no code to load.
-        static NONE: SpmvKernel = unsafe {
-            SpmvKernel::from_parts(
-                module::PLACEHOLDER,
-                Spmv::new(DType::F32, DType::F32),
-                Method { algorithm: SpmvAlgorithm::Balanced, lanes: None },
-            )
-        };
-        Self(Selection::placeholder(&NONE))
+        let device = driver::describe(stream.context())?;
+        let selection = checked(self.kernel(), self.basis(), &device, matrix.pattern())?;
+        SpmvPlan::new(selection, stream, matrix)
     }
 }
 
 impl KernelSet {
     /// Every SpMV kernel: in the order of declaration, and then those that `tuning` adds.
     pub const fn spmv_kernels(&self) -> &'static [&'static SpmvKernel] {
-        self.spmvs.kernels
+        self.0.spmvs.kernels
     }
 
     /// The kernel that was tuned for such a matrix on `device`, if there is one. Otherwise the one
@@ -89,8 +55,8 @@ impl KernelSet {
         spmv: Spmv,
         pattern: Pattern,
     ) -> Result<SpmvChoice, SelectError> {
-        match self.spmvs.select(&device, spmv, pattern) {
-            Ok(picked) => Ok(SpmvChoice(picked)),
+        match self.0.spmvs.select(&device, spmv, pattern) {
+            Ok(selection) => Ok(SpmvChoice { selection }),
             Err(error) => Err(error),
         }
     }
@@ -111,8 +77,8 @@ impl Gpu {
         stream: &Arc<CudaStream>,
         matrix: &Csr<'_, I, V>,
     ) -> Result<SpmvPlan, Error> {
-        let picked = self.set.spmvs.select(&self.device(), spmv, matrix.pattern())?;
-        SpmvPlan::new(picked, self.own(stream)?, matrix)
+        let selection = self.tables.spmvs.select(&self.device(), spmv, matrix.pattern())?;
+        SpmvPlan::new(selection, self.own(stream)?, matrix)
     }
 
     /// The same on a kernel of the caller's choosing.
@@ -126,17 +92,20 @@ impl Gpu {
         stream: &Arc<CudaStream>,
         matrix: &Csr<'_, I, V>,
     ) -> Result<SpmvPlan, Error> {
-        let picked = Selection::<SpmvKernel>::new(
-            kernel,
-            Basis::Forced,
-            &self.device(),
-            kernel.spmv(),
-            matrix.pattern(),
-        )?;
-        SpmvPlan::new(picked, self.own(stream)?, matrix)
+        let selection = checked(kernel, Basis::Forced, &self.device(), matrix.pattern())?;
+        SpmvPlan::new(selection, self.own(stream)?, matrix)
     }
 
     fn own<'a>(&self, stream: &'a Arc<CudaStream>) -> Result<&'a Arc<CudaStream>, Error> {
         if stream.context() == self.context() { Ok(stream) } else { Err(Error::ForeignStream) }
     }
+}
+
+fn checked(
+    kernel: &'static SpmvKernel,
+    basis: Basis,
+    device: &Device,
+    pattern: Pattern,
+) -> Result<Selection<SpmvKernel>, SelectError> {
+    Selection::<SpmvKernel>::new(kernel, basis, device, kernel.spmv(), pattern)
 }

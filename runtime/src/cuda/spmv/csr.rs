@@ -69,7 +69,8 @@ impl<'a, I: CsrIndex, V: CsrValue> Csr<'a, I, V> {
             .with_longest_row(lengths().max().unwrap_or(0))
             .with_empty_rows(lengths().filter(|&length| length == 0).count())
             .with_deviation((squares / rows.max(1) as f64).sqrt());
-        csr.pattern = csr.pattern.with_locality(steps::is_local(&csr));
+        let is_local = steps::is_local(&csr.pattern, csr.rows(), |entry| csr.column(entry));
+        csr.pattern = csr.pattern.with_locality(is_local);
         Ok(csr)
     }
 

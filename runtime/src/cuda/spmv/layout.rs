@@ -75,11 +75,12 @@ impl Encoded {
     pub(super) fn by_steps<I: CsrIndex, V: CsrValue>(csr: &Csr<'_, I, V>, storage: DType) -> Self {
         let pattern = csr.pattern();
         let mut own = Self::default();
-        let tasks = steps::partition(csr, |step| {
+        let tasks = steps::partition(&pattern, csr.rows(), |step| {
             let value =
                 |entry: Option<usize>| entry.map_or(0, |entry| narrow(storage, csr.value(entry)).0);
             own.values.push_step(step, storage.bytes(), value);
-            let windows = pattern.is_local().then(|| Windows::of(csr, step)).flatten();
+            let windows =
+                pattern.is_local().then(|| Windows::of(step, |entry| csr.column(entry))).flatten();
             let encode = |column| windows.as_ref().map_or(column, |windows| windows.encode(column));
             // In either form, 0 is some column of the matrix.
             let column =

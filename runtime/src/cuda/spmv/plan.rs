@@ -9,12 +9,12 @@ use tilebake_dispatch::internal::{Selection, SpmvArgs};
 use super::accuracy::Accuracy;
 use super::layout::{Encoded, Uploaded};
 use super::{Csr, CsrIndex, CsrValue};
-use crate::cuda::driver::launch::Launch;
-use crate::cuda::driver::module::{self, Function};
+use crate::cuda::accessors::plan_accessors;
+use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::order;
-use crate::cuda::memory::span::BufferSpec;
-use crate::{Basis, Element, Error, Estimate, Input, Output, Pattern, SpmvKernel, Workspace};
+use crate::cuda::memory::span::{BufferSpec, named};
+use crate::{Element, Error, Input, Output, Parameter, Pattern, SpmvKernel, Workspace};
 
 /// A sparse matrix on the device, with its kernel selected and compiled. It runs any number of times,
 /// from any thread, and gives the same bits every time.
@@ -43,8 +43,7 @@ use crate::{Basis, Element, Error, Estimate, Input, Output, Pattern, SpmvKernel,
 /// ```
 #[derive(Clone, Debug)]
 pub struct SpmvPlan {
-    picked: Selection<SpmvKernel>,
-    function: Function,
+    loaded: LoadedKernel<SpmvKernel>,
     pattern: Pattern,
     accuracy: Accuracy,
     matrix: Arc<Uploaded>,
@@ -53,26 +52,18 @@ pub struct SpmvPlan {
 }
 
 impl SpmvPlan {
-    /// `picked` is for this matrix on the stream's GPU.
+    /// `selection` is for this matrix on the stream's GPU.
     pub(super) fn new<I: CsrIndex, V: CsrValue>(
-        picked: Selection<SpmvKernel>,
+        selection: Selection<SpmvKernel>,
         stream: &Arc<CudaStream>,
         csr: &Csr<'_, I, V>,
     ) -> Result<Self, Error> {
-        let kernel = picked.kernel;
+        let kernel = selection.kernel;
         let accuracy = Accuracy::measure(kernel.spmv(), csr).map_err(Error::Matrix)?;
         let encode = if kernel.lanes().is_some() { Encoded::by_rows } else { Encoded::by_steps };
         let matrix = Arc::new(encode(csr, kernel.storage()).upload(stream)?);
-        let function = module::function(stream.context(), kernel.code())?;
-        Ok(Self {
-            picked,
-            function,
-            pattern: csr.pattern(),
-            accuracy,
-            matrix,
-            alpha: 1.0,
-            beta: 0.0,
-        })
+        let loaded = LoadedKernel::new(stream.context(), selection)?;
+        Ok(Self { loaded, pattern: csr.pattern(), accuracy, matrix, alpha: 1.0, beta: 0.0 })
     }
 
     /// The same matrix and kernel, for y = alpha A x + beta y. Both are rounded to the compute type.
@@ -84,29 +75,11 @@ impl SpmvPlan {
         Self { alpha, beta, ..self.clone() }
     }
 
-    /// The kernel that runs it.
-    pub fn kernel(&self) -> &'static SpmvKernel {
-        self.picked.kernel
-    }
-
-    /// Whether that was loaded as a cubin or as PTX.
-    pub fn image(&self) -> crate::Image {
-        self.function.image
-    }
+    plan_accessors!(SpmvKernel, loaded);
 
     /// The matrix's size, and how its entries are spread.
     pub fn pattern(&self) -> Pattern {
         self.pattern
-    }
-
-    /// The cost model's account of it on this GPU, with the roofline.
-    pub fn estimate(&self) -> Estimate {
-        self.picked.estimate
-    }
-
-    /// What the choice of its kernel rests on: the model, timings or the caller's word.
-    pub fn basis(&self) -> Basis {
-        self.picked.basis
     }
 
     /// The device memory of the matrix: values, indices and padding.
@@ -134,13 +107,13 @@ impl SpmvPlan {
         self.accuracy.bound(self.alpha, greatest_x, self.beta, greatest_y)
     }
 
-    /// Scratch memory for this plan on `stream`, of [`Estimate::workspace_bytes`].
+    /// Scratch memory for this plan on `stream`, of [`Estimate::workspace_bytes`](crate::Estimate::workspace_bytes).
     ///
     /// # Errors
     ///
     /// If the stream belongs to another context or is being captured, or memory has run out.
     pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
-        Workspace::new(&self.matrix.context, stream, self.estimate().workspace_bytes(), &[])
+        Workspace::new(&self.matrix.context, stream, self.estimate().workspace_bytes(), false)
     }
 
     /// Enqueues y = alpha A x + beta y.
@@ -159,7 +132,8 @@ impl SpmvPlan {
         x: &impl Input<T>,
         y: &mut impl Output<T>,
     ) -> Result<(), Error> {
-        let (context, [x_spec, y_spec]) = (&self.matrix.context, self.specs());
+        let context = &self.matrix.context;
+        let [x_spec, y_spec] = self.specs();
         workspace.claim(context, stream, self.estimate().workspace_bytes())?;
         x_spec.check(context, x)?;
         y_spec.check(context, y)?;
@@ -193,8 +167,9 @@ impl SpmvPlan {
         x: CUdeviceptr,
         y: CUdeviceptr,
     ) -> Result<(), Error> {
-        let (context, [x_spec, y_spec], kernel) =
-            (&self.matrix.context, self.specs(), self.kernel());
+        let context = &self.matrix.context;
+        let kernel = self.kernel();
+        let [x_spec, y_spec] = self.specs();
         workspace.claim(context, stream, self.estimate().workspace_bytes())?;
         y_spec.at(y)?.check_apart(x_spec.at(x)?)?;
         // The entries that stand in for empty rows read a first element of x, even if it has none.
@@ -207,18 +182,16 @@ impl SpmvPlan {
         if blocks == 0 {
             return Ok(());
         }
-        context.bind_to_thread().doing("make the context current")?;
-        let launch = Launch::new(self.function, kernel.code(), blocks, &self.estimate());
+        driver::make_current(context)?;
         // SAFETY: the function is this context's and takes these arguments. Every index of the matrix
         // was checked and cannot have changed, and the caller vouches for x and y.
-        unsafe { launch.enqueue(stream, &mut [(&raw mut args).cast()]) }
+        unsafe { self.loaded.enqueue(stream, blocks, &mut [(&raw mut args).cast()]) }
     }
 
     fn specs(&self) -> [BufferSpec; 2] {
-        [("x", self.pattern.columns()), ("y", self.pattern.rows())].map(|(name, len)| BufferSpec {
-            name,
-            dtype: self.kernel().compute(),
-            len,
-        })
+        static VECTORS: [Parameter; 2] = [named("x"), named("y")];
+        let dtype = self.kernel().compute();
+        let spec = |parameter, len| BufferSpec { parameter, dtype, len };
+        [spec(&VECTORS[0], self.pattern.columns()), spec(&VECTORS[1], self.pattern.rows())]
     }
 }

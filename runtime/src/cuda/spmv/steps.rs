@@ -1,12 +1,12 @@
 //! Dividing a matrix into the balanced kernel's steps and tasks, which `tilebake_dispatch` describes.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use tilebake_dispatch::internal::steps::{
     self, LANE_ENTRIES, PADDING_SHARE, STEP_ENTRIES, Task, WINDOW_BITS, WINDOWS,
 };
 
-use super::{Csr, CsrIndex, CsrValue};
+use crate::Pattern;
 
 const ENTRIES: usize = STEP_ENTRIES as usize;
 const WINDOW_WIDTH: u32 = 1 << WINDOW_BITS;
@@ -23,15 +23,16 @@ impl StepEntries {
     const EMPTY: Self = Self { entries: [None; _], row_ends: [0; _] };
 }
 
-/// Shows `take` each step in turn, and gives the tasks.
-pub(super) fn partition<I: CsrIndex, V: CsrValue>(
-    csr: &Csr<'_, I, V>,
+/// Shows `take` each step of these rows' entries in turn, and gives the tasks.
+pub(super) fn partition(
+    pattern: &Pattern,
+    rows: impl Iterator<Item = Range<usize>>,
     take: impl FnMut(&StepEntries) -> ControlFlow<()>,
 ) -> ControlFlow<(), Vec<Task>> {
-    let task_slots = steps::steps_per_task(&csr.pattern()) * u64::from(STEP_ENTRIES);
+    let task_slots = steps::steps_per_task(pattern) * u64::from(STEP_ENTRIES);
     let mut cursor = Cursor { step: StepEntries::EMPTY, slots: 0, take };
     let mut tasks = Vec::new();
-    for (row, entries) in (0..).zip(csr.rows()) {
+    for (row, entries) in (0..).zip(rows) {
         let (len, room) = (entries.len().max(1), task_slots - cursor.slots % task_slots);
         if len as u64 > room && room * PADDING_SHARE <= task_slots {
             cursor.pad_to(task_slots)?;
@@ -89,13 +90,10 @@ pub(super) struct Windows([u32; WINDOWS as usize]);
 
 impl Windows {
     /// Those that cover its columns, if so few can. Each starts at the least column that is left.
-    pub(super) fn of<I: CsrIndex, V: CsrValue>(
-        csr: &Csr<'_, I, V>,
-        step: &StepEntries,
-    ) -> Option<Self> {
+    pub(super) fn of(step: &StepEntries, column: impl Fn(usize) -> u32) -> Option<Self> {
         // No window ever reaches this.
         let columns =
-            step.entries.map(|entry| entry.map_or(u32::MAX, |entry| csr.column(entry as usize)));
+            step.entries.map(|entry| entry.map_or(u32::MAX, |entry| column(entry as usize)));
         let least_from = |from: u32| {
             columns
                 .iter()
@@ -127,14 +125,18 @@ impl Windows {
 }
 
 /// Whether every step has windows.
-pub(super) fn is_local<I: CsrIndex, V: CsrValue>(csr: &Csr<'_, I, V>) -> bool {
+pub(super) fn is_local(
+    pattern: &Pattern,
+    rows: impl Iterator<Item = Range<usize>>,
+    column: impl Fn(usize) -> u32,
+) -> bool {
     let has_windows = |step: &StepEntries| {
-        if Windows::of(csr, step).is_some() {
+        if Windows::of(step, &column).is_some() {
             ControlFlow::Continue(())
         } else {
             ControlFlow::Break(())
         }
     };
-    csr.pattern().columns() <= (WINDOWS * WINDOW_WIDTH) as usize
-        || partition(csr, has_windows).is_continue()
+    pattern.columns() <= (WINDOWS * WINDOW_WIDTH) as usize
+        || partition(pattern, rows, has_windows).is_continue()
 }

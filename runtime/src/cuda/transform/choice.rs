@@ -3,22 +3,20 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use tilebake_dispatch::internal::{Policy, Selection, TransformOverrides};
+use tilebake_dispatch::internal::Selection;
 
 use super::TransformPlan;
-use crate::cuda::driver;
-use crate::cuda::driver::module;
-use crate::{
-    Arch, Basis, Device, Error, Estimate, Gpu, KernelSet, SelectError, Transform, TransformKernel,
-};
+use crate::cuda::accessors::choice_accessors;
+use crate::cuda::driver::{self, LoadedKernel};
+use crate::{Basis, Device, Error, Gpu, KernelSet, SelectError, Transform, TransformKernel};
 
 /// A kernel that was selected for a transform.
 ///
 /// In a constant, it is all that the program needs: the linker drops the rest of the set.
 #[derive(Clone, Copy, Debug)]
 pub struct TransformChoice {
-    picked: Selection<TransformKernel>,
-    transform: Transform,
+    pub(crate) selection: Selection<TransformKernel>,
+    pub(crate) transform: Transform,
 }
 
 impl TransformChoice {
@@ -32,40 +30,25 @@ impl TransformChoice {
         device: Device,
         transform: Transform,
     ) -> Result<Self, SelectError> {
-        Self::of(
-            Selection::<TransformKernel>::new(kernel, Basis::Forced, &device, transform),
-            transform,
-        )
+        let forced = Selection::<TransformKernel>::new(kernel, Basis::Forced, &device, transform);
+        Self::of(forced, transform)
     }
 
     const fn of(
-        picked: Result<Selection<TransformKernel>, SelectError>,
+        selection: Result<Selection<TransformKernel>, SelectError>,
         transform: Transform,
     ) -> Result<Self, SelectError> {
-        match picked {
-            Ok(picked) => Ok(Self { picked, transform }),
+        match selection {
+            Ok(selection) => Ok(Self { selection, transform }),
             Err(error) => Err(error),
         }
     }
 
-    /// The kernel.
-    pub const fn kernel(&self) -> &'static TransformKernel {
-        self.picked.kernel
-    }
+    choice_accessors!(TransformKernel);
 
     /// The transform.
     pub const fn transform(&self) -> Transform {
         self.transform
-    }
-
-    /// The time of its traffic, on the device that it was selected for.
-    pub const fn estimate(&self) -> Estimate {
-        self.picked.estimate
-    }
-
-    /// What the choice rests on: the policy, timings or the caller's word.
-    pub const fn basis(&self) -> Basis {
-        self.picked.basis
     }
 
     /// The same kernel for another length, which a constant may not know.
@@ -87,40 +70,23 @@ impl TransformChoice {
     /// If the length is unset, or the context's GPU or driver cannot run the kernel.
     pub fn load(&self, context: &Arc<CudaContext>) -> Result<TransformPlan, Error> {
         let device = driver::describe(context)?;
-        let picked =
+        let selection =
             Selection::<TransformKernel>::new(self.kernel(), self.basis(), &device, self.transform);
-        Self::of(picked, self.transform)?.plan(context, &device)
+        Self::of(selection, self.transform)?.plan(context, &device)
     }
 
     /// It has been checked for the context's device.
     fn plan(self, context: &Arc<CudaContext>, device: &Device) -> Result<TransformPlan, Error> {
         self.transform.check_len(device)?;
-        Ok(TransformPlan::new(context, self, module::function(context, self.kernel().code())?))
-    }
-
-    /// As [`Choice::__placeholder`](crate::Choice::__placeholder).
-    #[doc(hidden)]
-    pub const fn __placeholder(transform: Transform) -> Self {
-        // SAFETY: there is no code to load.
-        static NONE: TransformKernel = unsafe {
-            TransformKernel::from_parts(
-                module::PLACEHOLDER,
-                Transform::PLACEHOLDER,
-                Policy::derive(
-                    Arch::Sm80,
-                    Transform::PLACEHOLDER.footprint(),
-                    &TransformOverrides::NONE,
-                ),
-            )
-        };
-        Self { picked: Selection::placeholder(&NONE), transform }
+        let loaded = LoadedKernel::new(context, self.selection)?;
+        Ok(TransformPlan { context: Arc::clone(context), transform: self.transform, loaded })
     }
 }
 
 impl KernelSet {
     /// Every kernel of a transform: in the order of declaration, and then those that `tuning` adds.
     pub const fn transform_kernels(&self) -> &'static [&'static TransformKernel] {
-        self.transforms.kernels
+        self.0.transforms.kernels
     }
 
     /// The kernel that was tuned for `transform` on `device`, if there is one. Otherwise, of those
@@ -134,7 +100,7 @@ impl KernelSet {
         device: Device,
         transform: Transform,
     ) -> Result<TransformChoice, SelectError> {
-        TransformChoice::of(self.transforms.select(&device, transform), transform)
+        TransformChoice::of(self.0.transforms.select(&device, transform), transform)
     }
 }
 
@@ -145,7 +111,8 @@ impl Gpu {
     ///
     /// If its length is unset, no kernel of the set can run it here, or the driver refuses the kernel.
     pub fn plan_transform(&self, transform: Transform) -> Result<TransformPlan, Error> {
-        self.set.select_transform(self.device(), transform)?.plan(self.context(), &self.device())
+        let choice = self.tables.into_set().select_transform(self.device(), transform)?;
+        choice.plan(self.context(), &self.device())
     }
 
     /// Plans `transform` on a kernel of the caller's choosing.

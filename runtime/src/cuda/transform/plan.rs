@@ -7,17 +7,17 @@ use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::TransformArgs;
 
 use super::arguments::sealed::Value;
-use super::{Arguments, Outputs, RawArgument, TransformChoice};
-use crate::cuda::driver::launch::Launch;
-use crate::cuda::driver::module::Function;
+use super::{Arguments, Outputs, RawArgument};
+use crate::cuda::accessors::plan_accessors;
+use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::buffer::sealed::BufferMut;
 use crate::cuda::memory::order;
-use crate::cuda::memory::span::{BufferSpec, Span};
-use crate::{ArgumentError, Basis, Error, Estimate, Parameter, Role, Transform, TransformKernel};
+use crate::cuda::memory::span::{BufferSpec, Span, named};
+use crate::{ArgumentError, Error, Parameter, Role, Transform, TransformKernel};
 
-const OUTPUT_NAMES: [&str; Transform::MAX_OUTPUTS] =
-    ["output 0", "output 1", "output 2", "output 3"];
+static OUTPUTS: [Parameter; Transform::MAX_OUTPUTS] =
+    [named("output 0"), named("output 1"), named("output 2"), named("output 3")];
 
 /// A transform with its kernel selected and compiled. It borrows no buffer, and runs any number of
 /// times, from any thread.
@@ -48,44 +48,18 @@ const OUTPUT_NAMES: [&str; Transform::MAX_OUTPUTS] =
 /// ```
 #[derive(Clone, Debug)]
 pub struct TransformPlan {
-    context: Arc<CudaContext>,
-    choice: TransformChoice,
-    function: Function,
+    pub(super) context: Arc<CudaContext>,
+    pub(super) transform: Transform,
+    pub(super) loaded: LoadedKernel<TransformKernel>,
 }
 
 impl TransformPlan {
-    pub(super) fn new(
-        context: &Arc<CudaContext>,
-        choice: TransformChoice,
-        function: Function,
-    ) -> Self {
-        Self { context: Arc::clone(context), choice, function }
-    }
-
     /// The transform.
     pub fn transform(&self) -> Transform {
-        self.choice.transform()
+        self.transform
     }
 
-    /// The kernel that runs it.
-    pub fn kernel(&self) -> &'static TransformKernel {
-        self.choice.kernel()
-    }
-
-    /// Whether that was loaded as a cubin or as PTX.
-    pub fn image(&self) -> crate::Image {
-        self.function.image
-    }
-
-    /// The time of its traffic on this GPU.
-    pub fn estimate(&self) -> Estimate {
-        self.choice.estimate()
-    }
-
-    /// What the choice of its kernel rests on: the policy, timings or the caller's word.
-    pub fn basis(&self) -> Basis {
-        self.choice.basis()
-    }
+    plan_accessors!(TransformKernel, loaded);
 
     /// Enqueues the transform on the first [`Transform::len`] items of each buffer, and all of each table.
     ///
@@ -201,12 +175,10 @@ impl TransformPlan {
             policy if policy.algorithm.is_for_rows() => self.estimate().blocks(),
             policy => (args.len + u64::from(args.shift)).div_ceil(policy.tile().into()),
         };
-        self.context.bind_to_thread().doing("make the context current")?;
-        let launch =
-            Launch::new(self.function, self.kernel().code(), blocks as u32, &self.estimate());
+        driver::make_current(&self.context)?;
         // SAFETY: the function is this context's and takes these arguments. The caller vouches for
         // the addresses.
-        unsafe { launch.enqueue(stream, &mut [(&raw mut args).cast()]) }
+        unsafe { self.loaded.enqueue(stream, blocks as u32, &mut [(&raw mut args).cast()]) }
     }
 
     fn check_call(
@@ -224,10 +196,10 @@ impl TransformPlan {
         }
     }
 
-    fn spec(&self, parameter: &Parameter) -> BufferSpec {
+    fn spec(&self, parameter: &'static Parameter) -> BufferSpec {
         let transform = self.transform();
         BufferSpec {
-            name: parameter.name(),
+            parameter,
             dtype: transform.parameter_dtype(parameter),
             len: transform.parameter_len(parameter),
         }
@@ -235,10 +207,14 @@ impl TransformPlan {
 
     fn outputs(&self) -> impl Iterator<Item = BufferSpec> {
         let transform = self.transform();
-        let spec = move |(number, name)| {
-            Some(BufferSpec { name, dtype: transform.output_dtype(number)?, len: transform.len() })
+        let spec = move |(number, parameter)| {
+            Some(BufferSpec {
+                parameter,
+                dtype: transform.output_dtype(number)?,
+                len: transform.len(),
+            })
         };
-        OUTPUT_NAMES.into_iter().enumerate().map_while(spec)
+        OUTPUTS.iter().enumerate().map_while(spec)
     }
 
     fn pack(
@@ -246,7 +222,8 @@ impl TransformPlan {
         arguments: &[RawArgument],
         outputs: &[CUdeviceptr],
     ) -> Result<TransformArgs, Error> {
-        let (kernel, transform) = (self.kernel(), self.transform());
+        let kernel = self.kernel();
+        let transform = self.transform;
         let mut args = TransformArgs { len: transform.len() as u64, ..TransformArgs::default() };
         let mut spans = [None::<Span>; Transform::MAX_OUTPUTS + Transform::MAX_PARAMETERS];
         let (written, read) = spans.split_at_mut(Transform::MAX_OUTPUTS);

@@ -57,7 +57,7 @@ const MAX_WORKLOADS: usize = 4096;
 pub struct OnlineTuner {
     gpu: Gpu,
     candidates: usize,
-    simulated_clock: Option<SimulatedClock>,
+    pub(super) simulated_clock: Option<SimulatedClock>,
     tunings: RwLock<HashMap<Workload, Arc<KernelTuning>>>,
 }
 
@@ -78,13 +78,6 @@ impl OnlineTuner {
         Self { candidates, ..self }
     }
 
-    /// For tests. Its winners are marked as simulated, here and in what is exported.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_simulated_clock(self, clock: SimulatedClock) -> Self {
-        Self { simulated_clock: Some(clock), ..self }
-    }
-
     /// The set on its context. Its own plans are not tuned.
     pub fn gpu(&self) -> &Gpu {
         &self.gpu
@@ -102,24 +95,24 @@ impl OnlineTuner {
     pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
         let gpu = &self.gpu;
         let device = &gpu.device();
-        let first = gpu.set.table.select(device, &gemm)?;
+        let first = gpu.tables.gemms.select(device, &gemm)?;
         let workload = Workload::of(device, &gemm).filter(|_| first.basis == Basis::Modelled);
         let tuning = match workload {
             Some(workload) => self.tuning(workload, &gemm)?,
             None => None,
         };
         // What suited the product that came first may not suit this one.
-        let runner = |kernel: &&'static Kernel| {
-            let pick = Selection::forced(kernel, device, &gemm).ok()?;
-            gpu.runner(Selection { basis: Basis::Modelled, ..pick }).ok()
+        let load = |kernel: &&'static Kernel| {
+            let selection = Selection::forced(kernel, device, &gemm).ok()?;
+            gpu.load_gemm(Selection { basis: Basis::Modelled, ..selection }).ok()
         };
         let turns = tuning.and_then(|tuning| {
-            let runners = tuning.kernels().iter().map(runner).collect::<Option<_>>()?;
-            Some(Turns::new(tuning, runners))
+            let kernels = tuning.kernels().iter().map(load).collect::<Option<_>>()?;
+            Some(Turns::new(tuning, kernels))
         });
         Ok(match turns {
             Some(turns) => Plan::with_alternatives(gpu.context(), gemm, Arc::new(turns)),
-            None => Plan::new(gpu.context(), gemm, gpu.runner(first)?),
+            None => Plan::new(gpu.context(), gemm, gpu.load_gemm(first)?),
         })
     }
 
@@ -131,8 +124,9 @@ impl OnlineTuner {
         }
         drop(tunings);
 
-        let candidates = self.gpu.set.candidates(self.gpu.device(), *gemm)?.take(self.candidates);
-        let compiled = candidates.filter(|choice| self.gpu.runner(choice.pick).is_ok());
+        let candidates =
+            self.gpu.tables.into_set().candidates(self.gpu.device(), *gemm)?.take(self.candidates);
+        let compiled = candidates.filter(|choice| self.gpu.load_gemm(choice.selection).is_ok());
         let kernels: Vec<_> = compiled.map(|choice| choice.kernel()).collect();
         if kernels.len() < 2 {
             return Ok(None);

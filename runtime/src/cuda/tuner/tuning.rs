@@ -4,14 +4,15 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as NOT_CAPTURING;
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::{Clock, Lane, Race, Selection};
+use tilebake_dispatch::internal::{Clock, Lane, Race};
 
 use super::stopwatch::Stopwatch;
-use crate::cuda::gemm::launch::{Alternatives, Enqueue, Runner};
+use crate::cuda::driver::LoadedKernel;
+use crate::cuda::gemm::launch::{Alternatives, Enqueue};
 use crate::{Error, Kernel};
 
 /// Stands in for the GPU's clock: the microseconds that a launch of the kernel is said to take.
-pub(super) type SimulatedClock = fn(&Kernel) -> f64;
+pub(crate) type SimulatedClock = fn(&Kernel) -> f64;
 
 /// The candidates for one workload, the model's first at the head.
 #[derive(Debug)]
@@ -92,12 +93,12 @@ impl KernelTuning {
 /// A workload's candidates, each made ready for one plan's product.
 pub(super) struct Turns {
     tuning: Arc<KernelTuning>,
-    runners: Vec<Runner>,
+    kernels: Vec<LoadedKernel<Kernel>>,
 }
 
 impl Turns {
-    pub(super) fn new(tuning: Arc<KernelTuning>, runners: Vec<Runner>) -> Self {
-        Self { tuning, runners }
+    pub(super) fn new(tuning: Arc<KernelTuning>, kernels: Vec<LoadedKernel<Kernel>>) -> Self {
+        Self { tuning, kernels }
     }
 
     fn whose_turn(&self, state: &mut State) -> Option<usize> {
@@ -107,15 +108,16 @@ impl Turns {
 }
 
 impl Alternatives for Turns {
-    fn all(&self) -> &[Runner] {
-        &self.runners
+    fn all(&self) -> &[LoadedKernel<Kernel>] {
+        &self.kernels
     }
 
     /// The winner, or until there is one the model's first.
-    fn leader(&self) -> Runner {
-        let Some(winner) = self.tuning.winner() else { return self.runners[0] };
-        let Runner { pick, function } = self.runners[winner];
-        Runner { pick: Selection { basis: self.tuning.clock().basis(), ..pick }, function }
+    fn leader(&self) -> LoadedKernel<Kernel> {
+        let Some(winner) = self.tuning.winner() else { return self.kernels[0] };
+        let mut leader = self.kernels[winner];
+        leader.selection.basis = self.tuning.clock().basis();
+        leader
     }
 
     /// The one whose turn it is, or else the leader.
@@ -128,10 +130,11 @@ impl Alternatives for Turns {
             && let Some(entrant) = self.whose_turn(&mut state)
         {
             let stopwatch = &tuning.stopwatches[entrant];
-            match enqueue(&self.runners[entrant], &|| stopwatch.start(stream)) {
+            match enqueue(&self.kernels[entrant], &|| stopwatch.start(stream)) {
                 // The products of a workload differ in size, so times count as multiples of a modelled one.
                 Ok(()) if stopwatch.stop(stream).is_ok() => {
-                    state.in_flight[entrant] = Some(self.runners[0].pick.estimate.microseconds());
+                    state.in_flight[entrant] =
+                        Some(self.kernels[0].selection.estimate.microseconds());
                     return Ok(());
                 }
                 Err(Error::Driver { .. }) if entrant > 0 => state.race.fail(entrant),
@@ -141,6 +144,6 @@ impl Alternatives for Turns {
                 }
             }
         }
-        enqueue(&self.runners[tuning.winner().unwrap_or(0)], &|| Ok(()))
+        enqueue(&self.kernels[tuning.winner().unwrap_or(0)], &|| Ok(()))
     }
 }
