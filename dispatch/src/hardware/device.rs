@@ -50,41 +50,41 @@ impl Hardware {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Device {
-    name: Option<&'static str>,
+    name: Option<&'static &'static str>,
     pub(crate) hardware: Hardware,
     pub(crate) driver: Option<CudaVersion>,
 }
 
 impl Device {
     /// Tesla T4.
-    pub const T4: Self = Self::described("t4", Arch::Sm75, [40, 4, 1590, 320]);
+    pub const T4: Self = Self::described(&"t4", Arch::Sm75, [40, 4, 1590, 320]);
     /// A100 SXM, 40 GB.
-    pub const A100: Self = Self::described("a100", Arch::Sm80, [108, 40, 1410, 1555]);
+    pub const A100: Self = Self::described(&"a100", Arch::Sm80, [108, 40, 1410, 1555]);
     /// GeForce RTX 3090.
-    pub const RTX3090: Self = Self::described("rtx3090", Arch::Sm86, [82, 6, 1695, 936]);
+    pub const RTX3090: Self = Self::described(&"rtx3090", Arch::Sm86, [82, 6, 1695, 936]);
     /// Jetson AGX Orin, 64 GB.
-    pub const ORIN: Self = Self::described("orin", Arch::Sm87, [16, 4, 1300, 204]);
+    pub const ORIN: Self = Self::described(&"orin", Arch::Sm87, [16, 4, 1300, 204]);
     /// Jetson Orin NX, 16 GB.
-    pub const ORIN_NX: Self = Self::described("orin-nx", Arch::Sm87, [8, 2, 918, 102]);
+    pub const ORIN_NX: Self = Self::described(&"orin-nx", Arch::Sm87, [8, 2, 918, 102]);
     /// Jetson Orin Nano, 8 GB, at the clocks of its Super mode.
-    pub const ORIN_NANO: Self = Self::described("orin-nano", Arch::Sm87, [8, 2, 1020, 102]);
+    pub const ORIN_NANO: Self = Self::described(&"orin-nano", Arch::Sm87, [8, 2, 1020, 102]);
     /// L4.
-    pub const L4: Self = Self::described("l4", Arch::Sm89, [58, 48, 2040, 300]);
+    pub const L4: Self = Self::described(&"l4", Arch::Sm89, [58, 48, 2040, 300]);
     /// GeForce RTX 4090.
-    pub const RTX4090: Self = Self::described("rtx4090", Arch::Sm89, [128, 72, 2520, 1008]);
+    pub const RTX4090: Self = Self::described(&"rtx4090", Arch::Sm89, [128, 72, 2520, 1008]);
     /// H20, 96 GB.
-    pub const H20: Self = Self::described("h20", Arch::Sm90, [78, 60, 1980, 4022]);
+    pub const H20: Self = Self::described(&"h20", Arch::Sm90, [78, 60, 1980, 4022]);
     /// H100 SXM.
-    pub const H100: Self = Self::described("h100", Arch::Sm90, [132, 50, 1980, 3352]);
+    pub const H100: Self = Self::described(&"h100", Arch::Sm90, [132, 50, 1980, 3352]);
     /// H200 SXM.
-    pub const H200: Self = Self::described("h200", Arch::Sm90, [132, 60, 1980, 4814]);
+    pub const H200: Self = Self::described(&"h200", Arch::Sm90, [132, 60, 1980, 4814]);
     /// B200.
-    pub const B200: Self = Self::described("b200", Arch::Sm100, [148, 126, 1965, 7672]);
+    pub const B200: Self = Self::described(&"b200", Arch::Sm100, [148, 126, 1965, 7672]);
     /// GeForce RTX 5090.
-    pub const RTX5090: Self = Self::described("rtx5090", Arch::Sm120, [170, 96, 2407, 1792]);
+    pub const RTX5090: Self = Self::described(&"rtx5090", Arch::Sm120, [170, 96, 2407, 1792]);
 
     /// DGX Spark.
-    pub const SPARK: Self = Self::described("spark", Arch::Sm121, [48, 24, 2418, 273]);
+    pub const SPARK: Self = Self::described(&"spark", Arch::Sm121, [48, 24, 2418, 273]);
 
     /// Whether its driver takes a dependent launch everywhere. Those before CUDA 12.3 cannot capture
     /// one in a graph.
@@ -112,7 +112,7 @@ impl Device {
     ];
 
     const fn described(
-        name: &'static str,
+        name: &'static &'static str,
         arch: Arch,
         [sms, l2_mib, clock_mhz, dram_gb_per_s]: [u32; 4],
     ) -> Self {
@@ -154,7 +154,7 @@ impl Device {
 
     /// The name of a described GPU.
     pub const fn name(&self) -> Option<&'static str> {
-        self.name
+        self.name.copied()
     }
 
     /// The compute capability.
@@ -188,7 +188,8 @@ impl Device {
 /// The part of a [`Device`] that names it in a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
-    name: Option<&'static str>,
+    /// A thin pointer, which keeps the runtime's `Error` under 128 bytes.
+    name: Option<&'static &'static str>,
     pub(crate) capability: Capability,
 }
 
