@@ -2,23 +2,20 @@
 
 #![doc(hidden)]
 
-pub mod bench;
-pub mod check;
 pub mod commands;
-pub mod cpu;
 pub mod files;
-mod graph;
+pub mod harness;
 pub mod kernels;
 pub mod measurements;
 mod memory;
-mod periodic;
+pub mod ops;
+pub mod peers;
 mod progress;
+pub mod reference;
 pub mod report;
 pub mod shapes;
 pub mod sparse;
 pub mod target;
-pub mod trials;
-pub mod tune;
 
 /// The stock set, baked from `kernels.toml`.
 pub mod stock {

@@ -8,8 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 use tilebake::cpu::Isa;
 use tilebake_build::internal::KernelSet;
-use tilebake_cli::check::{Case, Elements, Fill};
-use tilebake_cli::cpu;
+use tilebake_cli::ops::gemm::{Case, Elements, Fill, cpu};
 
 #[tilebake::gemm_kernels(manifest = "tests/cpu.toml")]
 mod kernels {}

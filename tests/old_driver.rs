@@ -1,7 +1,7 @@
 //! The driver's version belongs to the process, so this test has one to itself.
 
 use tilebake::{Arch, DType, Error, Gemm, Layout};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_emulator::{Model, set_driver_version};
 
 #[tilebake::gemm_kernels(arch = ["sm80", "sm120"], dtype = "bf16", layouts = "nt", tiles = [32x32x32])]
@@ -26,7 +26,7 @@ fn an_old_driver_gets_older_ptx_or_an_error_with_both_versions() {
         gpu.preload().unwrap();
         let kernel = gpu.plan(gemm).unwrap().kernel();
         assert_eq!(kernel.arch(), arch);
-        check::run(&gpu, kernel, &Case::new("old driver", gemm, Fill::Integers)).unwrap();
+        gemm::run(&gpu, kernel, &Case::new("old driver", gemm, Fill::Integers)).unwrap();
     }
 
     // Such a driver does not number its contexts, and still no handle loads a second copy.
@@ -35,7 +35,7 @@ fn an_old_driver_gets_older_ptx_or_an_error_with_both_versions() {
     for _ in 0..3 {
         let gpu = both::SET.load(&tilebake::context(device.ordinal()).unwrap()).unwrap();
         let kernel = gpu.plan(gemm).unwrap().kernel();
-        check::run(&gpu, kernel, &Case::new("new handle", gemm, Fill::Integers)).unwrap();
+        gemm::run(&gpu, kernel, &Case::new("new handle", gemm, Fill::Integers)).unwrap();
     }
     assert_eq!(device.take_counters().modules_loaded(), 1);
 

@@ -1,6 +1,6 @@
 //! The driver's version belongs to the process, so this test has one to itself.
 
-use tilebake_cli::check::transform::{self, Case};
+use tilebake_cli::ops::transform::{self, Case};
 use tilebake_cli::target::Target;
 use tilebake_emulator::{Device, Model, set_driver_version};
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use clap::Parser;
 use tempfile::TempDir;
 use tilebake::{Device, Kernel, Pattern};
-use tilebake_cli::bench::streaming::Workload;
 use tilebake_cli::commands::Cli;
+use tilebake_cli::harness::bench::figures::Workload;
 use tilebake_cli::measurements::{
     GemmRow, Origin, StreamingRow, folder_name, from_cell, ptx_hash, to_cell,
 };

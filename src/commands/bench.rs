@@ -7,14 +7,13 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::compare::Compare;
-use crate::bench;
-use crate::check::Scale;
+use crate::harness::bench;
 use crate::kernels::Kernels;
 use crate::measurements::{GemmRow, Origin};
+use crate::ops::gemm::{Scale, cpu};
 use crate::progress::Progress;
-use crate::shapes;
 use crate::target::{DeviceName, Target};
-use crate::{cpu, files};
+use crate::{files, shapes};
 
 /// Times GEMM kernels against cuBLASLt on a GPU, or OpenBLAS and the gemm crate on the CPU
 #[derive(Args)]

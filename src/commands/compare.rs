@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 
-use crate::bench::Bench;
-use crate::bench::comparison::Comparison;
-use crate::bench::variants::{Request, Variants};
+use crate::harness::bench::Bench;
+use crate::ops::gemm::bench::comparison::Comparison;
+use crate::ops::gemm::bench::variants::{Request, Variants};
 use crate::shapes::Shape;
 
 #[derive(Args)]

@@ -7,7 +7,7 @@ use std::iter;
 use anyhow::Result;
 use tilebake::{DType, Form, Gemm, Kernel, Layout, Math};
 
-use crate::check::{self, Case, Fill};
+use crate::ops::gemm::{self, Case, Fill};
 use crate::stock;
 use crate::target::{DeviceName, Target};
 
@@ -25,7 +25,7 @@ pub(super) fn run(device: Option<DeviceName>, out: &mut impl Write) -> Result<()
     let (kernel, blocks, sms) = (plan.kernel(), plan.estimate().blocks(), gpu.device().sms());
     writeln!(out, "Kernel   {}, {blocks} blocks on {sms} SMs", kernel.name())?;
 
-    let verdict = check::run(&gpu, kernel, &Case::new("projection", PROJECTION, Fill::Random))?;
+    let verdict = gemm::run(&gpu, kernel, &Case::new("projection", PROJECTION, Fill::Random))?;
     writeln!(
         out,
         "Check    passed: {} outputs match an f64 reference, with errors up to {:.3} ({:.0}% of the bound)",

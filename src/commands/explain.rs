@@ -85,7 +85,7 @@ impl Explain {
         let gemm = if self.indexed_rows { gemm.with_indexed_rows(m) } else { gemm };
         if let Some(DeviceName::Cpu) = device {
             ensure!(self.manifest.is_none(), "for the CPU, only the stock set can be explained");
-            return crate::cpu::explain(gemm, self.json, out);
+            return crate::ops::gemm::cpu::explain(gemm, self.json, out);
         }
         let (device, label) = target::describe(device)?;
         let ranking = Ranking::new(&kernels, device, label, gemm)?;

@@ -17,7 +17,6 @@ use std::io::Write;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-pub(crate) use self::work::planted;
 use crate::target::DeviceName;
 
 /// Inspects, verifies and times GPU kernels that were baked at compile time.
@@ -61,7 +60,7 @@ impl Cli {
             Some(Command::Spmv(spmv)) => spmv.run(self.device, out),
             Some(Command::Bench(bench)) => bench.run(self.device, out),
             Some(Command::Tune(tune)) => tune.run(self.device, out),
-            Some(Command::TuneWorker) => crate::tune::worker::serve(self.device, out),
+            Some(Command::TuneWorker) => crate::harness::tune::worker::serve(self.device, out),
             Some(Command::Report(report)) => report.run(self.device, out),
             Some(Command::Work(work)) => work.run(self.device, out),
         }

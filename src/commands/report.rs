@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use crate::files;
-use crate::report::{self, against::Against};
+use crate::report::against::Against;
 use crate::target::{self, DeviceName};
+use crate::{files, report};
 
 /// What stands between these lines of the page is replaced.
 const START: &str = "<!-- Written by `tilebake report --write` from here -->\n";

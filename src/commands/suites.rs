@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 
-use crate::bench::Bench;
-use crate::bench::streaming::{Suite, Workload};
-use crate::check::Scale;
 use crate::files;
+use crate::harness::bench::Bench;
+use crate::harness::bench::figures::{Suite, Workload};
 use crate::measurements::{Origin, StreamingRow};
+use crate::ops::gemm::Scale;
 use crate::progress::Progress;
 use crate::target::{DeviceName, Target};
 

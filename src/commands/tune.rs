@@ -12,14 +12,14 @@ use tilebake::{Device, Gemm, Spmv, Transform};
 use tilebake_build::internal::{KernelSet, Tuning, operation_names, read_untuned};
 use tilebake_dispatch::internal::Workload;
 
+use crate::harness::tune::log::Trial;
+use crate::harness::tune::problem::{MatrixSource, Problem, Task};
+use crate::harness::tune::store::Store;
+use crate::harness::tune::{SimulatedClock, Tuner, workload_of};
 use crate::kernels::Epilogues;
 use crate::shapes::{self, Shape};
 use crate::sparse::generate::Structure;
 use crate::target::DeviceName;
-use crate::tune::log::Trial;
-use crate::tune::problem::{MatrixSource, Problem, Task};
-use crate::tune::store::Store;
-use crate::tune::{SimulatedClock, Tuner, workload_of};
 
 /// Times candidate kernels for a manifest on a GPU, and writes the winners to tuning.toml
 #[derive(Args)]

@@ -8,12 +8,13 @@ use clap::Args;
 use tilebake::{Gpu, Mismatch, Pattern};
 use tilebake_emulator::Schedule;
 
-use crate::check::{self, Case, Fill, spmv, transform};
+use crate::harness::verify::AnyKernel;
 use crate::kernels::{Kernels, ON_THE_SPOT, Pick};
+use crate::ops::gemm::{self, Case, Fill};
+use crate::ops::{spmv, transform};
 use crate::progress::Progress;
 use crate::shapes::{self, Shape};
 use crate::target::{DeviceName, Target};
-use crate::trials::AnyKernel;
 
 /// Runs the stock kernels, or a manifest's, against a reference on the host
 #[derive(Args)]
@@ -36,7 +37,12 @@ impl Verify {
             self.shapes.as_deref().map(|path| shapes::read_with(path, kernels.epilogues()));
         let shapes = shapes.transpose()?;
         if let Some(DeviceName::Cpu) = device {
-            return crate::cpu::verify(&kernels, shapes.as_deref(), self.kernel.as_deref(), out);
+            return crate::ops::gemm::cpu::verify(
+                &kernels,
+                shapes.as_deref(),
+                self.kernel.as_deref(),
+                out,
+            );
         }
         let target = Target::open(device)?;
         writeln!(out, "Verifying on {target}")?;
@@ -88,10 +94,10 @@ impl<W: Write> Run<'_, W> {
                     name,
                     kernel
                         .estimate(device, kernel.smallest_product())
-                        .map(|_| check::battery_on(&self.target, kernel)),
+                        .map(|_| gemm::battery_on(&self.target, kernel)),
                     |case| format!("{} ({})", case.name, case.gemm),
                     |target, gpu, case| {
-                        Ok(check::run_on(target, gpu, kernel, case)?.sampled_blocks.is_some())
+                        Ok(gemm::run_on(target, gpu, kernel, case)?.sampled_blocks.is_some())
                     },
                 ),
                 AnyKernel::Spmv(kernel) => self.cases(
@@ -163,7 +169,7 @@ impl<W: Write> Run<'_, W> {
         let what = format!("{gemm} on {}", kernel.name());
         // Integers are compared exactly, where a bound for random inputs would grow with k.
         let case = Case::new("shape", gemm, Fill::Integers);
-        let verdict = match check::run_on(&self.target, &self.gpu, kernel, &case) {
+        let verdict = match gemm::run_on(&self.target, &self.gpu, kernel, &case) {
             Ok(verdict) => verdict,
             Err(error) => return self.fail(&format!("{name} ({what})"), &error),
         };

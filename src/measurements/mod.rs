@@ -2,7 +2,7 @@
 //!
 //! Each row says where it comes from, so that a later run can replace some rows and keep the rest.
 
-mod streaming;
+mod row;
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tilebake::{DType, Device, Kernel};
 
-pub use self::streaming::StreamingRow;
+pub use self::row::StreamingRow;
 use crate::shapes::Shape;
 use crate::target::Target;
 

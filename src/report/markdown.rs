@@ -7,7 +7,7 @@ use tilebake::Math;
 
 use super::targets::{Standing, State};
 use super::{Evidence, Report, Results};
-use crate::trials::AnyKernel;
+use crate::harness::verify::AnyKernel;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

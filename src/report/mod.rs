@@ -1,11 +1,11 @@
 //! What the measurements say about today's kernels.
 
 pub mod against;
+mod bandwidth;
 mod chart;
 mod fit;
 mod markdown;
 mod regret;
-mod streaming;
 mod subject;
 mod targets;
 
@@ -18,11 +18,11 @@ use anyhow::{Context, Result, ensure};
 use self::regret::Regret;
 pub use self::subject::Subject;
 use self::targets::{Figure, SpeedTarget, Standing};
-use crate::bench::streaming::{Suite, Workload};
-use crate::check::{Scale, Trial};
+use crate::harness::bench::figures::{Suite, Workload};
+use crate::harness::verify::AnyKernel;
 use crate::measurements::{self, CheckRow, EMULATED, GemmRow, Status, StreamingRow, hash};
+use crate::ops::gemm::{Scale, Trial};
 use crate::shapes::{self, Shape};
-use crate::trials::AnyKernel;
 
 /// What is timed, the targets, and the results of every device.
 pub struct Report {

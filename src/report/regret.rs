@@ -9,7 +9,7 @@ use tilebake::{Device, Estimate, Gemm};
 use tilebake_build::internal::parse_config;
 use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, estimate_launch};
 
-use crate::tune::log::{Log, Trial};
+use crate::harness::tune::log::{Log, Trial};
 
 /// The least share of the best speed that the pick should have, as a geometric mean.
 const TARGET: f64 = 0.95;

@@ -3,11 +3,11 @@
 use tilebake::Device;
 
 use super::Results;
-use crate::bench::benchable;
-use crate::bench::streaming::Workload;
+use crate::harness::bench::benchable;
+use crate::harness::bench::figures::Workload;
+use crate::harness::verify::AnyKernel;
 use crate::measurements::{GemmRow, StreamingRow, hash};
 use crate::shapes::Shape;
-use crate::trials::AnyKernel;
 
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {

@@ -13,7 +13,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tilebake::{DType, Device, Form, Gemm, Kernel, Layout, Math, Operand, Scaling};
-use tilebake_cli::{check, stock};
+use tilebake_cli::ops::gemm;
+use tilebake_cli::stock;
 
 /// Whether it succeeded, and all that it printed.
 fn tilebake(folder: &TempDir, arguments: &str) -> (bool, String) {
@@ -204,7 +205,7 @@ fn verify_runs_the_battery_and_samples_a_declared_shape() {
     };
 
     let general = kernels.iter().find(|own| own.form() == Form::Skinny && !own.is_specialised());
-    let (name, cases) = (general.unwrap().name(), check::battery(general.unwrap()).len());
+    let (name, cases) = (general.unwrap().name(), gemm::battery(general.unwrap()).len());
     let text = verify(name);
     assert!(text.contains(&format!("{name}: {cases} cases\n")) && text.ends_with(" 0 failed\n"));
 

@@ -1,8 +1,8 @@
 //! `--manifest`: the commands on a user's own kernels.
 
 use tilebake::{DType, Device, Gemm, Layout};
-use tilebake_cli::check::{self, spmv, transform};
 use tilebake_cli::kernels::Kernels;
+use tilebake_cli::ops::{gemm, spmv, transform};
 
 use crate::{folder, tilebake};
 
@@ -36,7 +36,7 @@ fn verify_runs_the_cases_of_every_operation() {
     let folder = folder(&[("own.toml", EVERY_OPERATION)]);
     let set = Kernels::open(Some(&folder.path().join("own.toml"))).unwrap().set();
     let gemm = set.kernels()[0];
-    let mut batteries = vec![(gemm.name(), check::battery(gemm).len())];
+    let mut batteries = vec![(gemm.name(), gemm::battery(gemm).len())];
     batteries.extend(set.spmv_kernels().iter().map(|own| (own.name(), spmv::battery(own).len())));
     batteries.extend(
         set.transform_kernels().iter().map(|own| (own.name(), transform::battery(own).len())),

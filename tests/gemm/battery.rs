@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tilebake::{Arch, Kernel, KernelSet, Operand, Split};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_cli::target::Target;
 use tilebake_emulator::{Model, Schedule};
@@ -52,11 +52,11 @@ pub fn pass_cases(
 ) {
     let (device, gpu) = emulate(&stock::SET, model);
     let target = Target::emulate(device.clone()).unwrap();
-    let cases = check::battery_on(&target, kernel);
+    let cases = gemm::battery_on(&target, kernel);
     for (turn, case) in cases.iter().enumerate().filter(|&(turn, case)| keep(turn, case)) {
         let (name, seed) = (kernel.name(), first_seed + turn as u64);
         device.set_schedule(Schedule::seeded(seed));
-        if let Err(error) = check::run_on(&target, &gpu, kernel, case) {
+        if let Err(error) = gemm::run_on(&target, &gpu, kernel, case) {
             panic!("{name}, {} ({}) on {model}, seed {seed}: {error:#}", case.name, case.gemm);
         }
     }
@@ -95,8 +95,8 @@ fn the_specialised_kernels_pass_at_full_size_on_sampled_blocks() {
         kernel.is_specialised() && kernel.smallest_product().elements(Operand::B) < 12 << 20
     };
     for kernel in stock::SET.kernels().iter().filter(quick) {
-        let case = &check::battery_on(&target, kernel)[0];
-        let verdict = check::run_on(&target, &gpu, kernel, case);
+        let case = &gemm::battery_on(&target, kernel)[0];
+        let verdict = gemm::run_on(&target, &gpu, kernel, case);
         assert!(
             verdict.unwrap_or_else(|error| panic!("{}: {error:#}", kernel.name())).compared > 0
         );
@@ -173,7 +173,7 @@ fn random_shapes_strides_offsets_and_splits_are_exact() {
                     case = case.pitch(operand, gemm.pitch(operand) + padding);
                 }
                 device.set_schedule(Schedule::seeded(seed));
-                let verdict = check::run(gpu, kernel, &case)
+                let verdict = gemm::run(gpu, kernel, &case)
                     .map_err(|error| TestCaseError::fail(format!("{error:#}")))?;
                 prop_assert_eq!(verdict.compared, m * n * batches[0] * batches[1]);
                 Ok(())

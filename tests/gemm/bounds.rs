@@ -1,7 +1,7 @@
 //! The error bounds hold for the worst inputs, and are not much wider than those need.
 
 use tilebake::{Kernel, Operand};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::Model;
 
@@ -16,12 +16,12 @@ fn unrounded(types: &str) -> &'static Kernel {
 #[track_caller]
 fn assert_uses_most_of_its_bound(model: Model, kernel: &'static Kernel, case: &Case) {
     let (_, gpu) = emulate(&stock::SET, model);
-    let share = check::run(&gpu, kernel, case).unwrap().largest_share;
+    let share = gemm::run(&gpu, kernel, case).unwrap().largest_share;
     assert!((0.5..=1.0).contains(&share), "{share} for {} on {model}", kernel.name());
 }
 
 fn from_battery(kernel: &Kernel, name: &str) -> Case {
-    check::battery(kernel).into_iter().find(|case| case.name == name).expect(name)
+    gemm::battery(kernel).into_iter().find(|case| case.name == name).expect(name)
 }
 
 const TYPES: [&str; 3] = ["dtype = 'f16'", "dtype = 'bf16'", "dtype = 'f32'\nmath = 'tf32'"];
@@ -49,6 +49,6 @@ fn ada_can_lose_half_an_instruction_to_the_sum_of_the_other_half() {
     let kernel = kernel_from("ada");
     let case = from_battery(kernel, "sixteen large products, then sixteen small");
     let (_, gpu) = emulate(&stock::SET, Model::L4);
-    let verdict = check::run(&gpu, kernel, &case).unwrap();
+    let verdict = gemm::run(&gpu, kernel, &case).unwrap();
     assert_eq!(verdict.largest_error, 16.0 * 0.4375 * 0.4375 * case.gemm.alpha());
 }

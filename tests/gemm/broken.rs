@@ -1,7 +1,8 @@
 //! The battery and the emulator catch our own kernel when it is broken on purpose.
 
 use tilebake::Kernel;
-use tilebake_cli::{check, stock};
+use tilebake_cli::ops::gemm;
+use tilebake_cli::stock;
 
 use crate::{edited, emulate, model_for};
 
@@ -11,7 +12,7 @@ mod sound {}
 /// What the emulator, or else the comparison, says of the first case that fails.
 pub fn first_failure(kernel: &'static Kernel) -> String {
     let (device, gpu) = emulate(&stock::SET, model_for(kernel.arch()));
-    let error = check::battery(kernel).iter().find_map(|case| check::run(&gpu, kernel, case).err());
+    let error = gemm::battery(kernel).iter().find_map(|case| gemm::run(&gpu, kernel, case).err());
     let error = error.expect("the broken kernel passed");
     device.fault().map_or_else(|| format!("{error:#}"), |fault| format!("{:?}", fault.kind()))
 }

@@ -5,7 +5,7 @@ use cudarc::driver::sys::CUresult::{self, *};
 use tilebake::__private::{Aligned, Code, Cubin};
 use tilebake::{Arch, Choice, CudaVersion, Device, Error, Image, Kernel, Mismatch};
 use tilebake_build::internal::KernelSet;
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_emulator::Model;
 
 use crate::{emulate, generate, model_for, variants};
@@ -72,7 +72,7 @@ fn a_refused_cubin_gives_way_to_ptx_that_computes() {
         let image = gpu.plan_with(kernel, gemm).unwrap().image();
         assert_eq!(fallback(image), Some((Arch::Sm87, status)));
         assert!(image.to_string().starts_with("PTX, as the driver refused the cubin for sm87: "));
-        check::run(&gpu, kernel, &Case::new("fallback", gemm, Fill::Integers)).unwrap();
+        gemm::run(&gpu, kernel, &Case::new("fallback", gemm, Fill::Integers)).unwrap();
 
         let error = gpu.plan_with(baked(&[cubin], false), gemm).unwrap_err();
         assert!(matches!(error, Error::Cubin { cause, .. } if cause.0 == status), "{error}");

@@ -2,7 +2,7 @@
 
 use tilebake::__private::{KernelTable, Tables};
 use tilebake::{DType, Device, Form, Gemm, Kernel, KernelSet, Layout, Math, Mismatch, Operand};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::Model;
 
@@ -68,7 +68,7 @@ fn a_call_outside_the_shapes_takes_a_general_kernel_or_says_how_to_get_one() {
     {
         let kernel = gpu.plan(gemm).unwrap().kernel();
         assert_eq!(kernel.is_specialised(), specialised, "{gemm}");
-        check::run(&gpu, kernel, &Case::new("either", gemm, Fill::Integers)).unwrap();
+        gemm::run(&gpu, kernel, &Case::new("either", gemm, Fill::Integers)).unwrap();
     }
 }
 
@@ -91,8 +91,7 @@ mod undeclared_skinny {}
 fn a_declared_shape_saves_instructions() {
     let (device, gpu) = emulate(&stock::SET, Model::A100);
     let instructions = |kernel: &'static Kernel, size| {
-        check::run(&gpu, kernel, &Case::sized(kernel, "whole tiles", size, Fill::Integers))
-            .unwrap();
+        gemm::run(&gpu, kernel, &Case::sized(kernel, "whole tiles", size, Fill::Integers)).unwrap();
         device.take_counters().instructions() as f64
     };
     for (declared, general, size) in [
@@ -117,7 +116,7 @@ fn first_rows(
         let case = Case::new("first row", gemm.with_m(m), Fill::Random)
             .holding(Operand::A, |row, k| ((row * 31 + k * 17) % 1021) as f64 / 1021.0 - 0.5);
         let kernel = gpu.plan(case.gemm).unwrap().kernel();
-        (check::output_bits(&gpu, kernel, &case).unwrap()[..gemm.n()].to_vec(), kernel)
+        (gemm::output_bits(&gpu, kernel, &case).unwrap()[..gemm.n()].to_vec(), kernel)
     };
     ms.iter().map(row).unzip()
 }
@@ -188,7 +187,7 @@ fn a_column_major_product_keeps_its_rounding_at_every_m_and_n() {
         let values = |line, k| ((line * 31 + k * 17) % 1021) as f64 / 1021.0 - 0.5;
         let case = Case::new("corner", gemm.with_m(m).with_n(n), Fill::Random);
         let case = case.holding(Operand::A, values).holding(Operand::B, values);
-        check::output_bits(&gpu, gpu.plan(case.gemm).unwrap().kernel(), &case).unwrap()[0]
+        gemm::output_bits(&gpu, gpu.plan(case.gemm).unwrap().kernel(), &case).unwrap()[0]
     });
     assert_eq!(corners, [corners[0]; 4]);
 }

@@ -1,7 +1,7 @@
 //! Which kernels run on which GPUs.
 
 use tilebake::{Arch, Capability, Choice, DType, Device, Error, Gemm, Layout, Mismatch};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::{shapes, stock};
 use tilebake_emulator::Model;
 
@@ -83,7 +83,7 @@ fn hopper_code_is_not_offered_to_later_gpus() {
         gpu.preload().unwrap();
         let kernel = gpu.plan(LARGE).unwrap().kernel();
         assert_eq!(kernel.arch(), arch, "{model}");
-        check::run(&gpu, kernel, &Case::new("square", SQUARE, Fill::Integers)).unwrap();
+        gemm::run(&gpu, kernel, &Case::new("square", SQUARE, Fill::Integers)).unwrap();
     }
 }
 
@@ -102,7 +102,7 @@ fn sm90_gives_hopper_its_own_kernels_and_later_gpus_portable_ones() {
             (arch, arch == Arch::Sm90a),
             "{model}"
         );
-        check::run(&gpu, kernel, &Case::new("square", SQUARE, Fill::Integers)).unwrap();
+        gemm::run(&gpu, kernel, &Case::new("square", SQUARE, Fill::Integers)).unwrap();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cudarc::driver::DevicePtr;
 use tilebake::{Arch, Inputs, Kernel, Operand, Pointers, Role, Scaling, Split};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{FaultKind, Model};
 
@@ -105,7 +105,7 @@ fn each_named_epilogue_means_what_it_says_even_at_the_extremes() {
             );
         }
         // The checker's bounds are much tighter.
-        check::run(&gpu, kernel, &Case::sized(kernel, "random", [33, 40, 50], Fill::Random))
+        gemm::run(&gpu, kernel, &Case::sized(kernel, "random", [33, 40, 50], Fill::Random))
             .unwrap();
     }
 }

@@ -1,7 +1,7 @@
 //! Random closures, compiled into kernels and compared with the checker's own evaluation of them.
 
 use fastrand::Rng;
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::Model;
 
@@ -162,7 +162,7 @@ fn check_random_closures(types: &str, working: Type, seeds: std::ops::Range<u64>
         // Whole numbers meet each other, zero and the ties. Random ones go everywhere else.
         for fill in [Fill::Integers, Fill::Random] {
             let verdict =
-                check::run(&gpu, kernel, &Case::sized(kernel, "random", [13, 24, 3], fill));
+                gemm::run(&gpu, kernel, &Case::sized(kernel, "random", [13, 24, 3], fill));
             let verdict =
                 verdict.unwrap_or_else(|error| panic!("seed {seed}, {fill:?}: {body}\n{error:#}"));
             (compared, vague) = (compared + verdict.compared, vague + verdict.vague);

@@ -4,7 +4,7 @@
 //! exact than a GPU's, so those are the errors of the formulas alone.
 
 use tilebake::{DType, Operand};
-use tilebake_cli::check::{self, Case, Elements, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Elements, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::Model;
 
@@ -145,7 +145,7 @@ fn check_every_function(dtype: DType) {
         let mut errors = Vec::new();
         for (name, x, y) in sweeps(dtype) {
             let case = Case::sized(kernel, name, [SIDE, SIDE, 0], Fill::Ones);
-            match check::output_bits(
+            match gemm::output_bits(
                 &gpu,
                 kernel,
                 &case.holding(operand("x"), x).holding(operand("y"), y),

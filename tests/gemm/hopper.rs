@@ -5,7 +5,7 @@ use tilebake::{
     DType, Error, F8E4M3, Form, Gemm, Kernel, Layout, Math, Operand, Pointers, Scaled, Scaling,
     bf16,
 };
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{FaultKind, Model, Schedule};
 
@@ -19,7 +19,7 @@ fn first_fault(broken: &'static Kernel) -> FaultKind {
     let (device, gpu) = emulate(&stock::SET, Model::H100);
     let error = (0..4).find_map(|seed| {
         device.set_schedule(Schedule::seeded(seed));
-        check::battery(broken).iter().find_map(|case| check::run(&gpu, broken, case).err())
+        gemm::battery(broken).iter().find_map(|case| gemm::run(&gpu, broken, case).err())
     });
     let error = error.expect("the broken kernel passed");
     device.fault().unwrap_or_else(|| panic!("only the comparison saw it: {error:#}")).kind()
@@ -104,7 +104,7 @@ fn fp8_sums_keep_their_small_terms_unless_fast_accumulation_is_asked_for() {
             .holding(Operand::A, |_, k| if k == 0 { 256.0 } else { 1.0 })
             .holding(Operand::B, |k, _| if k == 0 { 256.0 } else { 1.0 })
             .within(0.25);
-        f32::from_bits(check::output_bits(&gpu, kernel(name), &case).unwrap()[0] as u32)
+        f32::from_bits(gemm::output_bits(&gpu, kernel(name), &case).unwrap()[0] as u32)
     };
     let promoted = sum("fp8_turns_sm90a_e4m3_f32_nt_64x16x128_s3_pingpong");
     assert!((promoted / 81919.0 - 1.0).abs() < 0.002, "{promoted}");
@@ -199,7 +199,7 @@ fn what_tma_cannot_take_stays_on_wgmma() {
     let count = |size: [usize; 3]| {
         let case =
             Case::sized(kernel, "one tile", size, Fill::Integers).split(tilebake::Split::Parts(1));
-        check::run(&gpu, kernel, &case).unwrap();
+        gemm::run(&gpu, kernel, &case).unwrap();
         let counters = device.take_counters();
         (counters.matrix_instructions(), counters.bulk_bytes_read(), counters.bulk_bytes_written())
     };

@@ -8,7 +8,7 @@ use cudarc::driver::{CudaGraph, CudaSlice, CudaStream, DevicePtr};
 use tilebake::{
     DType, Device, Error, Gemm, Gpu, Layout, Operand, Plan, Pointers, Split, Workspace, f16,
 };
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{FaultKind, Model, Schedule};
 
@@ -204,7 +204,7 @@ fn whichever_block_is_last_the_bits_are_the_same() {
             assert!(gpu.plan_with(kernel, case.gemm).unwrap().estimate().parts() > 2, "{name}");
             let bits = |seed| {
                 device.set_schedule(Schedule::seeded(seed));
-                check::output_bits(&gpu, kernel, &case).unwrap()
+                gemm::output_bits(&gpu, kernel, &case).unwrap()
             };
             let first = bits(0);
             assert!((1..6).all(|seed| bits(seed) == first), "{name}, {split:?}");
@@ -218,7 +218,7 @@ fn with_edit(from: &str, to: &str) -> Option<FaultKind> {
     let broken =
         edited(kernel("pieces_sm80_f16_nt_16x16x32_s3_split"), |ptx| ptx.replace(from, to));
     let case = Case::sized(broken, "pieces", [16, 16, 512], Fill::Integers).split(Split::Parts(4));
-    check::run(&gpu, broken, &case.launched(check::Launch::Repeated(2)))
+    gemm::run(&gpu, broken, &case.launched(gemm::Launch::Repeated(2)))
         .expect_err("the broken kernel passed");
     device.fault().map(|fault| fault.kind())
 }

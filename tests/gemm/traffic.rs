@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cudarc::driver::DevicePtr;
 use tilebake::{DType, Form, Gemm, Kernel, Layout, Operand, Pointers, Split};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{Counters, Model};
 
@@ -20,7 +20,7 @@ fn count(kernel: &'static Kernel, adjust: impl FnOnce(Case) -> Case) -> Counters
     let (device, gpu) = emulate(&stock::SET, model_for(kernel.arch()));
     let [m, n, k] = [kernel.tile().m, kernel.tile().n, kernel.tile().k].map(|side| side as usize);
     let gemm = kernel.product([m, n, steps(kernel) * k]).with_split(Split::Parts(1));
-    check::run(&gpu, kernel, &adjust(Case::new("one tile", gemm, Fill::Integers))).unwrap();
+    gemm::run(&gpu, kernel, &adjust(Case::new("one tile", gemm, Fill::Integers))).unwrap();
     device.take_counters()
 }
 

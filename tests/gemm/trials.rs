@@ -1,7 +1,7 @@
 //! The trials for a GPU, as far as the emulator can run them: at full size, on chosen blocks.
 
 use tilebake::{DType, Device, Form, Kernel, Layout, Operand, Scaling, Split};
-use tilebake_cli::check::{self, Case, Fill, Launch, Scale, Trial};
+use tilebake_cli::ops::gemm::{self, Case, Fill, Launch, Scale, Trial};
 use tilebake_cli::stock;
 use tilebake_cli::target::Target;
 use tilebake_emulator::Model;
@@ -113,7 +113,7 @@ fn a_sample_of_a_split_product_finishes_the_tiles_that_the_partition_says() {
         let estimate = kernel.estimate(Device::H100, case.gemm).unwrap();
         assert!(estimate.parts() > 1 && estimate.partition().whole_tiles > 0, "{estimate:?}");
 
-        let verdict = check::run_on(&target, &gpu, kernel, &case).unwrap();
+        let verdict = gemm::run_on(&target, &gpu, kernel, &case).unwrap();
         let blocks = device.take_counters().blocks();
         assert!(verdict.sampled_blocks == Some(blocks as usize) && blocks < estimate.blocks());
     }
@@ -128,7 +128,7 @@ fn each_kernel_that_splits_gets_shares_that_span_two_tiles() {
         .collect();
     assert!(!kernels.is_empty());
     for kernel in kernels {
-        let cases = check::battery(kernel);
+        let cases = gemm::battery(kernel);
         let partitions =
             cases.iter().map(|case| kernel.estimate(Device::H100, case.gemm).unwrap().partition());
         let spanning = partitions.filter(|own| {
@@ -151,9 +151,9 @@ fn a_kernel_that_takes_a_scale_from_the_wrong_place_is_caught() {
         let kernel = smallest(|kernel| kernel.scaling() == scaling);
         let case = Case::sized(kernel, "scaled", [9, 9, 256], Fill::Integers).batches([2, 2]);
         let (_, gpu) = emulate(&stock::SET, Model::H100);
-        check::run(&gpu, kernel, &case).unwrap();
+        gemm::run(&gpu, kernel, &case).unwrap();
         let broken = edited(kernel, |ptx| ptx.replace(&right, &wrong));
-        let error = check::run(&gpu, broken, &case).expect_err(&right);
+        let error = gemm::run(&gpu, broken, &case).expect_err(&right);
         assert!(error.to_string().contains("but should be"), "{error:#}");
     }
 }
@@ -163,7 +163,7 @@ fn round_trips_show_a_launch_that_differs_from_the_rest() {
     let (_, gpu) = emulate(&stock::SET, Model::A100);
     let case = Case::sized(yardstick(), "races", [40, 40, 448], Fill::Signs).scaled(1.0, 1.0);
     let repeated = case.clone().launched(Launch::AfterRoundTrips(2));
-    check::run(&gpu, yardstick(), &repeated).unwrap();
+    gemm::run(&gpu, yardstick(), &repeated).unwrap();
 
     // Right whenever alpha is positive, so the last launch and any single one are.
     let unsigned = |line: &str| match line.strip_prefix("\tld.param.f32 ") {
@@ -171,7 +171,7 @@ fn round_trips_show_a_launch_that_differs_from_the_rest() {
         None => line.to_owned(),
     };
     let broken = edited(yardstick(), |ptx| ptx.split_inclusive('\n').map(unsigned).collect());
-    check::run(&gpu, broken, &case).unwrap();
-    let error = check::run(&gpu, broken, &repeated).unwrap_err();
+    gemm::run(&gpu, broken, &case).unwrap();
+    let error = gemm::run(&gpu, broken, &repeated).unwrap_err();
     assert_eq!(error.to_string(), "not all of 4 launches gave the same product");
 }

@@ -1,7 +1,7 @@
 //! The battery for every input type, on the GPU of each architecture.
 
 use tilebake::{DType, Gemm, Kernel, Layout, Math, Operand};
-use tilebake_cli::check::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::Model;
 
@@ -22,7 +22,7 @@ fn every_variant_of_32_and_64_bits_passes() {
 /// The first element of D.
 fn result(kernel: &'static Kernel, case: &Case) -> f32 {
     let (_, gpu) = emulate(&stock::SET, model_for(kernel.arch()));
-    f32::from_bits(check::output_bits(&gpu, kernel, case).unwrap()[0] as u32)
+    f32::from_bits(gemm::output_bits(&gpu, kernel, case).unwrap()[0] as u32)
 }
 
 /// One product of 256 x 256, and 16383 of 1 x 1.

@@ -15,7 +15,7 @@ pub const VARIANTS: [&str; 9] = [
     include_str!("../gemm/epilogues.toml"),
     include_str!("../gemm/families.toml"),
     include_str!("../gemm/inputs.toml"),
-    include_str!("../streaming/variants.toml"),
+    include_str!("../operations/variants.toml"),
     include_str!("../../examples/build-script/kernels.toml"),
     "arch = ['sm86', 'sm87', 'sm90', 'sm100', 'sm120']
      gemm = { dtype = 'bf16', layouts = 'nt' }

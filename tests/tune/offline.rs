@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 use tilebake::{Basis, DType, Gemm, Layout, Operand};
-use tilebake_cli::tune::log::{Log, Outcome};
+use tilebake_cli::harness::tune::log::{Log, Outcome};
 
 use crate::{a100, bake};
 

@@ -7,9 +7,9 @@ use tempfile::TempDir;
 use tilebake::{Device, Gemm};
 use tilebake_build::internal::{Candidate, KernelSet};
 use tilebake_cli::commands::Cli;
+use tilebake_cli::harness::tune::device_info::Site;
+use tilebake_cli::harness::tune::log::Log;
 use tilebake_cli::measurements::Origin;
-use tilebake_cli::tune::log::Log;
-use tilebake_cli::tune::site::Site;
 use tilebake_dispatch::internal::{Constants, Workload, estimate_launch};
 
 /// A checkout with a sweep of eight shapes, each contender of which took the time that `time` says.

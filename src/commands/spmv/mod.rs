@@ -12,9 +12,10 @@ use cudarc::driver::{CudaStream, DeviceRepr};
 use tilebake::{DType, Element, Spmv, SpmvAlgorithm, SpmvPlan};
 
 use self::summary::Summary;
-use crate::bench::Bench;
-use crate::check::number::round;
-use crate::check::{Scale, spmv};
+use crate::harness::bench::Bench;
+use crate::ops::gemm::Scale;
+use crate::ops::spmv;
+use crate::reference::number::round;
 use crate::sparse::{self, Matrix};
 use crate::target::{DeviceName, Target};
 use crate::{files, stock};

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tilebake::SpmvPlan;
 
 use super::greatest;
-use crate::bench::timing::Timing;
+use crate::harness::timing::Timing;
 use crate::sparse::{Matrix, traffic_bytes};
 use crate::target::Target;
 

@@ -5,7 +5,6 @@
 //! child that hangs, dies or has faulted its device.
 
 mod order;
-pub(crate) mod planted;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -17,13 +16,13 @@ use cudarc::driver::sys::CUresult;
 use serde_json::{Value, json};
 use tilebake::{Error, Form, Gpu, Kernel};
 
-use crate::bench::{Bench, benchable};
-use crate::check::{Scale, Trial};
+use crate::harness::bench::{Bench, benchable};
+use crate::harness::verify::{AnyKernel, Unavailable};
 use crate::measurements::{GemmRow, Origin, Status, StreamingRow, hash};
+use crate::ops::gemm::{Scale, Trial};
 use crate::report::{Report, Subject};
 use crate::stock;
 use crate::target::{DeviceName, Target};
-use crate::trials::{AnyKernel, Unavailable};
 
 #[derive(Args)]
 pub(super) struct Work {
@@ -87,7 +86,8 @@ impl Worker {
             let is_plain =
                 |kernel: &&Kernel| kernel.form() == Form::Multistage && !kernel.is_specialised();
             let plain = kernels.iter().filter_map(|kernel| kernel.as_gemm()).find(is_plain);
-            let planted = plain.into_iter().flat_map(planted::kernels).map(AnyKernel::Gemm);
+            let planted =
+                plain.into_iter().flat_map(crate::ops::gemm::planted::kernels).map(AnyKernel::Gemm);
             jobs.extend(planted.map(|kernel| Job::Trial(Trial::Battery, kernel)));
             kernels = order::rehearsed(&kernels);
         }

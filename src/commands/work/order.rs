@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use tilebake::{Arch, Kernel};
 
-use crate::check::Scale;
-use crate::trials::AnyKernel;
+use crate::harness::verify::AnyKernel;
+use crate::ops::gemm::Scale;
 
 /// Its kind and its main loop, which is where a kernel hangs.
 pub fn form(kernel: AnyKernel) -> String {

@@ -1,0 +1,249 @@
+//! `measurements/<device>/sweep/*.toml`: every contender of one problem, and what became of it.
+//! Transforms and SpMV have folders of their own beside that.
+//!
+//! A log has all that the cost model needs to be judged and fitted without the GPU. It is also what a
+//! later run resumes from.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tilebake::{Gemm, Split, Spmv, Transform};
+use tilebake_build::internal::{
+    Candidate, Operation, SpmvWorkload, TransformWorkload, Tuning, Winner, leak_kernel,
+    parse_config, parse_workload,
+};
+use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, Partition, TuningRecord, Workload};
+
+use super::device_info::Site;
+use super::problem::{Problem, Task};
+use crate::files;
+use crate::measurements::hash;
+
+/// A [`Split`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Parts {
+    Auto,
+    Stream,
+    #[serde(untagged)]
+    Count(u32),
+}
+
+impl From<Split> for Parts {
+    fn from(split: Split) -> Self {
+        match split {
+            Split::Parts(count) => Self::Count(count),
+            Split::Stream => Self::Stream,
+            _ => Self::Auto,
+        }
+    }
+}
+
+impl From<Parts> for Split {
+    fn from(parts: Parts) -> Self {
+        match parts {
+            Parts::Auto => Self::Auto,
+            Parts::Stream => Self::Stream,
+            Parts::Count(count) => Self::Parts(count),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Won,
+    /// It was timed to the end.
+    Lost,
+    /// It was far behind after its first timings.
+    Dropped,
+    /// It was wrong, hung, or could not run.
+    Failed,
+}
+
+/// One contender.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub name: String,
+    /// As in `tuning.toml`.
+    pub kernel: String,
+    pub parts: Parts,
+    /// The fields of the [`Partition`] that it ran with, if it is a GEMM.
+    pub partition: [u32; 10],
+    /// Whether the set offers it without tuning.
+    pub declared: bool,
+    pub modelled_us: f64,
+    pub outcome: Outcome,
+    /// In ascending order. A rehearsal has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub times_us: Vec<f64>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+}
+
+impl Trial {
+    fn new<O: Operation>(contender: &Candidate<O>) -> Self {
+        Self {
+            name: contender.name.clone(),
+            kernel: contender.config.to_string(),
+            parts: contender.split.into(),
+            partition: contender.estimate.partition().to_array(),
+            declared: contender.is_declared,
+            modelled_us: (contender.estimate.microseconds() * 1e3).round() / 1e3,
+            outcome: Outcome::Lost,
+            times_us: Vec::new(),
+            detail: String::new(),
+        }
+    }
+
+    /// The median of its timings.
+    pub fn microseconds(&self) -> Option<f64> {
+        self.times_us.get(self.times_us.len() / 2).copied()
+    }
+
+    pub fn partition(&self) -> Partition {
+        Partition::from_array(self.partition)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Log {
+    /// As in `tuning.toml`. Its largest product is the one that was timed.
+    pub problem: String,
+    pub generator: String,
+    /// Of the first contender's PTX, which shows a change of the generator within one version.
+    pub ptx_hash: String,
+    pub site: Site,
+    /// The set's own pick is the first.
+    #[serde(rename = "trial")]
+    pub trials: Vec<Trial>,
+}
+
+impl Log {
+    /// With nothing timed yet. There is at least one contender.
+    pub fn new<O: Operation>(
+        site: &Site,
+        workload: O::Workload,
+        contenders: &[Candidate<O>],
+    ) -> Self {
+        Self {
+            problem: workload.to_string(),
+            generator: GENERATOR.to_owned(),
+            ptx_hash: hash(
+                O::code(leak_kernel::<O>(contenders[0].config)).ptx.trim_end_matches('\0'),
+            ),
+            site: site.clone(),
+            trials: contenders.iter().map(Trial::new).collect(),
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || -> Result<Self> {
+            let log: Self = toml::from_str(&files::read_text(path)?)?;
+            ensure!(!log.trials.is_empty(), "it has no trials");
+            let mut times = log.trials.iter().flat_map(|trial| &trial.times_us);
+            ensure!(times.all(|time| time.is_normal() && *time > 0.0), "a time is not above 0");
+            Problem::parse(&log.problem, None)?;
+            log.site.hardware.device().map(|_| log)
+        };
+        read().with_context(|| format!("cannot read `{}`; restore or remove it", path.display()))
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        files::write(path, toml::to_string(self)?)
+    }
+
+    /// Its place under `measurements`. Runs on other problems or GPUs never share it.
+    pub fn path(&self, measurements: &Path) -> Result<PathBuf> {
+        let GpuKey { capability, sms, l2_mib } = self.gpu()?;
+        let digest = Sha256::digest(format!("{capability} {sms} {l2_mib} {}", self.problem));
+        let hash = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]);
+        let (folder, name) = match Problem::parse(&self.problem, None)? {
+            Problem::Product(workload) => {
+                let gemm = workload.largest();
+                (
+                    "sweep",
+                    format!(
+                        "{}x{}x{}-{}-{}",
+                        gemm.m(),
+                        gemm.n(),
+                        gemm.k(),
+                        gemm.dtype(),
+                        gemm.layout()
+                    ),
+                )
+            }
+            Problem::Task(Task::Transform(own), _) => {
+                ("transform-sweep", format!("{}-{}", own.len(), own.dtype()))
+            }
+            Problem::Task(Task::Spmv(own, pattern), _) => {
+                ("spmv-sweep", format!("{}-{}-{}", pattern.entries(), own.storage(), own.compute()))
+            }
+        };
+        Ok(measurements
+            .join(&self.site.folder)
+            .join(folder)
+            .join(format!("{name}-{hash:08x}.toml")))
+    }
+
+    pub fn workload(&self) -> Result<Workload> {
+        Ok(parse_workload::<Gemm>(&self.problem)?)
+    }
+
+    fn gpu(&self) -> Result<GpuKey> {
+        Ok(GpuKey::of(&self.site.hardware.device()?.hardware()))
+    }
+
+    pub fn winner(&self) -> Option<&Trial> {
+        self.trials.iter().find(|trial| trial.outcome == Outcome::Won)
+    }
+
+    /// Whether it has a winner among all the contenders of `blank`, from the same generator and GPU.
+    pub fn settles(&self, blank: &Self) -> bool {
+        let has = |wanted: &Trial| {
+            self.trials
+                .iter()
+                .any(|own| own.kernel == wanted.kernel && own.partition == wanted.partition)
+        };
+        let [own, wanted] = [self, blank].map(|log| [&log.generator, &log.ptx_hash, &log.site.gpu]);
+        own == wanted && self.winner().is_some() && blank.trials.iter().all(has)
+    }
+
+    /// The winner's entry for `tuning.toml`.
+    pub fn record(&self) -> Result<Option<Tuning>> {
+        self.winner().map(|winner| self.record_of(winner)).transpose()
+    }
+
+    /// The entry that a contender would have if it won.
+    pub fn record_of(&self, winner: &Trial) -> Result<Tuning> {
+        match Problem::parse(&self.problem, None)? {
+            Problem::Product(workload) => self.entry::<Gemm>(winner, workload),
+            Problem::Task(Task::Transform(own), _) => {
+                self.entry::<Transform>(winner, TransformWorkload(own))
+            }
+            Problem::Task(Task::Spmv(spmv, pattern), _) => {
+                self.entry::<Spmv>(winner, SpmvWorkload { spmv, pattern })
+            }
+        }
+    }
+
+    fn entry<O: Operation>(&self, winner: &Trial, workload: O::Workload) -> Result<Tuning> {
+        let kernel = Winner::<O>::new(parse_config::<O>(&winner.kernel, &workload)?);
+        let mut tuning = Tuning::default();
+        // Without a time, it was not measured, whatever else it says.
+        let microseconds = winner.microseconds().filter(|_| !self.site.is_rehearsal());
+        tuning.insert(TuningRecord {
+            gpu: self.gpu()?,
+            gpu_name: self.site.gpu.clone(),
+            workload,
+            kernel,
+            split: winner.parts.into(),
+            generator: self.generator.clone(),
+            clock: if microseconds.is_some() { Clock::Offline } else { Clock::Simulated },
+            microseconds,
+        });
+        Ok(tuning)
+    }
+}

@@ -1,0 +1,184 @@
+//! The CPU's kernels against the reference that GPUs are held to.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use tilebake::cpu::{Cpu, Element, Inputs, Isa, Plan, RowIndices};
+use tilebake::{DType, Gemm, Operand, bf16, f16};
+
+use crate::kernels::Kernels;
+use crate::ops::gemm::{Case, Fill, Verdict};
+use crate::progress::Progress;
+use crate::reference::gemm::host::HostMatrix;
+use crate::reference::gemm::operands::HostOperands;
+use crate::reference::gemm::{Reference, THOROUGH};
+use crate::shapes::Shape;
+use crate::stock;
+
+/// Evaluates `$body` with `$T` as the element of `$dtype`.
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_element!($dtype, $T => $body; F16 f16, Bf16 bf16, F32 f32, F64 f64, I32 i32, I8 i8)
+    };
+    ($dtype:expr, $T:ident => $body:expr; $($name:ident $type:ty),*) => {
+        match $dtype {
+            $(DType::$name => {
+                type $T = $type;
+                $body
+            })*
+            other => anyhow::bail!("the CPU has no {other}"),
+        }
+    };
+}
+
+fn elements<T: Element>(matrix: &HostMatrix) -> Result<&[T]> {
+    // SAFETY: any bits are a valid element.
+    let (before, elements, _) = unsafe { matrix.buffer[matrix.view.clone()].align_to() };
+    ensure!(before.is_empty(), "the allocator has not aligned a buffer to its elements");
+    Ok(elements)
+}
+
+/// Runs `case` on a plan for it, and compares the result.
+pub fn run(plan: &Plan, case: &Case) -> Result<Verdict> {
+    let (operands, gemm) = (HostOperands::new(case)?, case.gemm);
+    let table = operands.rows.as_ref().map(|rows| RowIndices::new(rows, rows.len())).transpose()?;
+    let factor = |operand| operands.matrix(operand);
+    let mut d = operands.d.with_buffer(operands.d.buffer.clone());
+    with_element!(gemm.dtype(), T => {
+        let b = elements::<T>(factor(Operand::B))?;
+        let second = operands.input(Operand::SecondB).map(elements::<T>).transpose()?;
+        let inputs = Inputs::new(elements::<T>(factor(Operand::A))?, b);
+        let inputs = second.map_or(inputs, |second| inputs.with_second(second));
+        let inputs = table.as_ref().map_or(inputs, |table| inputs.with_rows(table));
+        launch(plan, with_the_rest(inputs, &operands)?, &mut d)?;
+    });
+    operands.check_untouched(gemm.m(), &d)?;
+    Reference { case, operands: &operands, budget: THOROUGH }.compare(&d)
+}
+
+fn with_the_rest<'a>(mut inputs: Inputs<'a>, operands: &'a HostOperands) -> Result<Inputs<'a>> {
+    for (operand, matrix) in &operands.inputs {
+        inputs = with_element!(matrix.placement.dtype, T => match operand {
+            Operand::C => inputs.with_c(elements::<T>(matrix)?),
+            Operand::Extra(parameter) => inputs.with(parameter.name(), elements::<T>(matrix)?),
+            _ => inputs,
+        });
+    }
+    for &(operand, value) in &operands.scalars {
+        if let Operand::Extra(parameter) = operand {
+            inputs = inputs.with_scalar(parameter.name(), value);
+        }
+    }
+    Ok(inputs)
+}
+
+fn launch(plan: &Plan, inputs: Inputs<'_>, d: &mut HostMatrix) -> Result<()> {
+    with_element!(d.placement.dtype, T => {
+        elements::<T>(d)?;
+        // SAFETY: any bits are a valid element, and a valid byte.
+        let (_, d, _) = unsafe { d.buffer[d.view.clone()].align_to_mut::<T>() };
+        Ok(plan.run_with(&mut stock::CPU_SET.load().workspace(), inputs, d)?)
+    })
+}
+
+/// Sizes that reach each form, with ragged edges, and the ways in which operands can lie.
+fn battery(product: impl Fn([usize; 3]) -> Gemm) -> Vec<Case> {
+    let case = |name, size, fill| Case::new(name, product(size), fill);
+    vec![
+        case("one row", [1, 131, 203], Fill::Integers),
+        case("a few rows", [7, 67, 1031], Fill::Random),
+        case("ragged", [33, 65, 1001], Fill::Ones),
+        case("several blocks", [77, 150, 530], Fill::Random),
+        case("views", [19, 21, 70], Fill::Integers).padded(1, 3).offsets([1, 2, 3, 1]),
+        case("scaled", [18, 35, 41], Fill::Integers).scaled(0.5, -2.0),
+        case("a separate C", [5, 19, 9], Fill::Integers).scaled(2.0, 1.0).separate_c(),
+        case("no terms", [3, 3, 0], Fill::Integers).scaled(1.0, 2.0),
+        case("a batch", [9, 17, 33], Fill::Integers).batches([2, 3]).strides(Operand::A, [0, 0]),
+    ]
+}
+
+/// Checks the pick for each shape, or else every entry whose name has `filter` on the battery, with
+/// each instruction set and each candidate schedule.
+pub fn verify(
+    kernels: &Kernels,
+    shapes: Option<&[Shape]>,
+    filter: Option<&str>,
+    out: &mut impl Write,
+) -> Result<()> {
+    let (best, signatures) = (stock::CPU_SET.load(), kernels.cpu_signatures());
+    ensure!(!signatures.is_empty(), "{kernels} has no kernels for the CPU; add \"cpu\" to `arch`");
+    writeln!(out, "Verifying on {}", super::describe(&best))?;
+    let mut work: Vec<(String, Cpu, Vec<Case>)> = Vec::new();
+    for shape in shapes.unwrap_or_default() {
+        let case = Case::new("shape", shape.gemm(), Fill::Integers);
+        work.push((shape.name.clone(), best.clone(), vec![case]));
+    }
+    let mut cpus = vec![best.clone(), best.with_isa(Isa::Portable)?];
+    cpus.dedup_by_key(|cpu| cpu.isa());
+    for cpu in cpus.iter().filter(|_| shapes.is_none()) {
+        for own in &signatures {
+            let name = format!(
+                "{}_{}_{}_{}_{}",
+                cpu.isa(),
+                own.dtype,
+                own.output,
+                own.layout,
+                own.epilogue
+            );
+            if name.contains(filter.unwrap_or_default()) {
+                work.push((name, cpu.clone(), battery(|size| own.product(size))));
+            }
+        }
+    }
+    ensure!(!work.is_empty(), kernels.none_named(filter.unwrap_or_default()));
+
+    let (mut out, [mut passed, mut failed, mut skipped]) = (Progress::new(out), [0; 3]);
+    for (name, cpu, cases) in out.track(&work) {
+        if let Some(reason) = kernels.lacks_on_cpu(cases[0].gemm) {
+            skipped += 1;
+            writeln!(out, "skipped  {name}: {reason}")?;
+            continue;
+        }
+        let before = [passed, failed, skipped];
+        for case in cases {
+            let mut schedules = match cpu.candidates(case.gemm) {
+                Ok(schedules) => schedules,
+                Err(error @ tilebake::cpu::Error::NoKernel(_)) => {
+                    skipped += 1;
+                    writeln!(out, "skipped  {name}: {error}")?;
+                    continue;
+                }
+                Err(error) => {
+                    failed += 1;
+                    writeln!(out, "FAILED   {name}: {error}")?;
+                    continue;
+                }
+            };
+            schedules.truncate(if shapes.is_some() { 1 } else { usize::MAX });
+            for schedule in schedules {
+                if let Err(error) = run(&cpu.plan_with(schedule, case.gemm)?, case) {
+                    failed += 1;
+                    writeln!(
+                        out,
+                        "FAILED   {name}, {} ({}; {schedule}): {error:#}",
+                        case.name, case.gemm
+                    )?;
+                } else {
+                    passed += 1;
+                }
+            }
+        }
+        if [failed, skipped] == before[1..] {
+            let runs = passed - before[0];
+            writeln!(out, "ok       {name}: {runs} run{}", if runs == 1 { "" } else { "s" })?;
+        }
+    }
+    let out = out.finish();
+    if skipped > 0 {
+        writeln!(out, "{skipped} skipped")?;
+    }
+    writeln!(out, "{passed} passed, {failed} failed")?;
+    ensure!(failed == 0, "{failed} of the checks failed");
+    ensure!(passed > 0, "nothing could be checked");
+    Ok(())
+}

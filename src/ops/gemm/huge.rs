@@ -1,0 +1,142 @@
+//! Operands whose offsets do not fit in 32 bits.
+//!
+//! Their buffers are many gigabytes, which the host never holds whole. The emulator maps memory as
+//! it is touched, so it runs these at full size too.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use cudarc::driver::CudaStream;
+use tilebake::{Gemm, Gpu, Kernel, Operand, Split};
+
+use super::inputs::Inputs;
+use super::sample::{Sample, cluster_tile};
+use super::uploaded::Uploaded;
+use super::{Case, Fill};
+use crate::reference::gemm::host::{HostMatrix, Placement, span_bytes};
+use crate::reference::gemm::operands::HostOperands;
+use crate::reference::gemm::{Reference, THOROUGH};
+use crate::reference::number;
+use crate::target::Target;
+
+/// The side of a square with more than 2^31 elements.
+const SIDE: usize = 46400;
+/// A row of 16 bytes or more in every type.
+const DEPTH: usize = 16;
+/// The rows of that square that are downloaded at a time.
+const STRIP_ROWS: usize = 64;
+
+/// Spreads the rows of each operand in turn, and then the matrices of each, past 2^32 elements.
+pub fn far_apart(gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
+    let ([m, n], k) = (cluster_tile(kernel), kernel.tile().k as usize);
+    let case = |size| {
+        let case = Case::sized(kernel, "far apart", size, Fill::Integers);
+        case.scaled(1.0, 1.0).split(Split::Parts(1)).without_margins()
+    };
+    let rows = case([m + 8, n + 8, (kernel.stages() as usize + 2) * k]);
+    // With beta at 0, D can go through TMA.
+    let matrices = case([8, 8, k]).batches([1, 2]).scaled(1.0, 0.0);
+    for operand in rows.matrices() {
+        // The later half of the rows lie past 2^31 elements, and the last past 2^32.
+        let count = rows.gemm.storage(operand).rows;
+        let pitch = (1usize << 32).div_ceil(count - 1).next_multiple_of(16);
+        for pitch in [pitch, pitch + 1] {
+            run_spread(gpu, kernel, &rows, rows.gemm.with_pitch(operand, pitch))
+                .with_context(|| format!("{operand} with a pitch of {pitch}"))?;
+        }
+        let stride = (1 << 32) + (1 << 20);
+        run_spread(gpu, kernel, &matrices, matrices.gemm.with_stride(operand, stride))
+            .with_context(|| format!("{operand} with a stride of {stride}"))?;
+    }
+    Ok(())
+}
+
+/// Runs a small case with its operands laid out as `wide` has them.
+fn run_spread(gpu: &Gpu, kernel: &'static Kernel, case: &Case, wide: Gemm) -> Result<()> {
+    let (plan, stream) = (gpu.plan_with(kernel, wide)?, gpu.context().default_stream());
+    let operands = HostOperands::new(case)?;
+    let inputs = Inputs::new(&stream, &wide, &operands, |operand, host| {
+        spread(&stream, host, &wide, operand)
+    })?;
+    let mut output = spread(&stream, &operands.d, &wide, Operand::D)?;
+    inputs.launch(&plan, &mut plan.workspace(&stream)?, &mut output)?;
+
+    let mut d = operands.d.with_buffer(operands.d.buffer.clone());
+    let places = d.placement.rows().zip(Placement::new(&wide, Operand::D, 0).rows());
+    for ((.., near), (.., far)) in places {
+        stream.memcpy_dtoh(&output.device.slice(far), &mut d.buffer[near])?;
+    }
+    stream.synchronize()?;
+    Reference { case, operands: &operands, budget: THOROUGH }.compare(&d).map(drop)
+}
+
+fn spread<'a>(
+    stream: &Arc<CudaStream>,
+    host: &'a HostMatrix,
+    wide: &Gemm,
+    operand: Operand,
+) -> Result<Uploaded<'a>> {
+    let mut matrix = unfilled(stream, host, wide, operand)?;
+    let places = host.placement.rows().zip(Placement::new(wide, operand, 0).rows());
+    for ((.., near), (.., far)) in places {
+        stream.memcpy_htod(&host.buffer[near], &mut matrix.device.slice_mut(far))?;
+    }
+    Ok(matrix)
+}
+
+fn unfilled<'a>(
+    stream: &Arc<CudaStream>,
+    host: &'a HostMatrix,
+    wide: &Gemm,
+    operand: Operand,
+) -> Result<Uploaded<'a>> {
+    let bytes = span_bytes(wide, operand) as usize;
+    // SAFETY: any bits are a valid byte, and callers read only the rows that they fill.
+    Ok(Uploaded { host, device: unsafe { stream.alloc(bytes) }?, view: 0..bytes })
+}
+
+/// A dense D of more than 2^31 elements, with no epilogue or table.
+/// The emulator runs a sample of the blocks.
+pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
+    let case = Case::sized(kernel, "ones", [SIDE, SIDE, DEPTH], Fill::Ones);
+    let gemm = case.gemm.with_split(Split::Parts(1));
+    let (plan, stream) = (gpu.plan_with(kernel, gemm)?, gpu.context().default_stream());
+    let sample = target.emulated.as_ref().and_then(|_| Sample::new(kernel, &plan.estimate()));
+
+    // The host has the inputs of the whole square, and one element for its D.
+    let corner = HostOperands::new(&case.clone().with(|gemm| gemm.with_m(1).with_n(1)))?;
+    let operands = HostOperands::with_output(&case, corner.d)?;
+    let inputs = Inputs::upload(&stream, &gemm, &operands)?;
+    let mut d = unfilled(&stream, &operands.d, &gemm, Operand::D)?;
+    let tops = if sample.is_some() { SIDE - 1..SIDE } else { 0..SIDE };
+    let row_bytes = SIDE * gemm.output().bytes();
+    stream.memset_zeros(&mut d.device.slice_mut(tops.start * row_bytes..))?;
+    let mut scratch = plan.workspace(&stream)?;
+    let blocks = sample.as_ref().map(|sample| sample.blocks.clone());
+    target.on_blocks(blocks, || {
+        inputs.launch(&plan, &mut scratch, &mut d)?;
+        Ok(stream.synchronize()?)
+    })?;
+
+    let sum = number::to_bytes(gemm.output(), [DEPTH as f64].into_iter());
+    let right = sum.repeat(STRIP_ROWS * SIDE);
+    let mut buffer = vec![0; right.len()];
+    for top in tops.step_by(STRIP_ROWS) {
+        let bytes = top * row_bytes..(top + STRIP_ROWS).min(SIDE) * row_bytes;
+        let strip = &mut buffer[..bytes.len()];
+        stream.memcpy_dtoh(&d.device.slice(bytes), strip)?;
+        stream.synchronize()?;
+        let count = |element: &[u8]| strip.chunks(sum.len()).filter(|own| *own == element).count();
+        let complete = match sample {
+            Some(_) => count(&sum) > 0 && count(&sum) + count(&[0; 8][..sum.len()]) == SIDE,
+            None => *strip == right[..strip.len()],
+        };
+        ensure!(
+            complete,
+            "in {gemm}, of {} elements from row {top}, {} are {DEPTH}",
+            strip.len() / sum.len(),
+            count(&sum)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! The ways in which a case takes its plan through the runtime, as a user's program would.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use cudarc::driver::CudaStream;
+use tilebake::{DType, Error, Gpu, Operand, Plan, Pointers, RowIndices, Scaling, Workspace};
+
+use super::Launch;
+use super::gate::Gate;
+use super::inputs::Inputs;
+use super::uploaded::Uploaded;
+use crate::harness::timing::replay;
+use crate::reference::gemm::host::HostMatrix;
+use crate::reference::gemm::operands::HostOperands;
+
+/// A plan with its operands and workspace on one stream.
+pub struct Launcher<'a> {
+    gpu: &'a Gpu,
+    plan: &'a Plan,
+    host: &'a HostOperands,
+    stream: Arc<CudaStream>,
+    scratch: Workspace,
+    inputs: Inputs<'a>,
+    d: Uploaded<'a>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(
+        gpu: &'a Gpu,
+        plan: &'a Plan,
+        host: &'a HostOperands,
+        stream: Arc<CudaStream>,
+    ) -> Result<Self> {
+        let (inputs, d) =
+            (Inputs::upload(&stream, &plan.gemm(), host)?, Uploaded::new(&stream, &host.d)?);
+        Ok(Self { gpu, plan, host, scratch: plan.workspace(&stream)?, stream, inputs, d })
+    }
+
+    pub fn run(&mut self, launch: Launch) -> Result<()> {
+        match launch {
+            Launch::Direct => self.once(),
+            Launch::Elsewhere => self.elsewhere(),
+            Launch::Graph => self.replay(),
+            Launch::AfterRoundTrips(count) => self.round_trips(count),
+            Launch::Repeated(count) => self.repeat(count),
+            Launch::Chain => self.chain(),
+        }
+    }
+
+    pub fn once(&mut self) -> Result<()> {
+        Ok(self.inputs.launch(self.plan, &mut self.scratch, &mut self.d)?)
+    }
+
+    pub fn restore_output(&mut self) -> Result<()> {
+        self.d.restore(&self.stream)
+    }
+
+    pub fn output_is(&self, expected: &HostMatrix) -> Result<bool> {
+        self.d.holds(&self.stream, expected)
+    }
+
+    /// D, if nothing else has been written.
+    pub fn output(&mut self) -> Result<HostMatrix> {
+        self.inputs.check_unchanged(&self.stream)?;
+        let result = self.d.download(&self.stream)?;
+        self.host.check_untouched(self.plan.gemm().m(), &result)?;
+        Ok(result)
+    }
+
+    /// Checks that the launch is refused if any one operand lacks its last element.
+    pub fn check_short_buffers(&mut self) -> Result<()> {
+        let gemm = self.plan.gemm();
+        for short in gemm.operands() {
+            let Some(view) = self.view(short).filter(|view| view.start < view.end).cloned() else {
+                continue;
+            };
+            let end = view.end - gemm.format(short).dtype().bytes();
+            self.view(short).into_iter().for_each(|view| view.end = end);
+            self.check_refused(short)?;
+            self.view(short).into_iter().for_each(|short| short.end = view.end);
+        }
+        if let Some(rows) =
+            self.host.rows.as_ref().filter(|_| gemm.elements(Operand::RowIndices) > 0)
+        {
+            let short = RowIndices::new(&self.stream, &rows[..gemm.m() - 1], rows.len())?;
+            let whole = self.inputs.table.replace(short);
+            self.check_refused(Operand::RowIndices)?;
+            self.inputs.table = whole;
+        }
+        Ok(())
+    }
+
+    fn check_refused(&mut self, short: Operand) -> Result<()> {
+        match self.inputs.launch(self.plan, &mut self.scratch, &mut self.d) {
+            Err(Error::ShortBuffer { operand, .. }) if operand == short => Ok(()),
+            other => bail!("with {short} one element short, the launch gave {other:?}"),
+        }
+    }
+
+    fn view(&mut self, operand: Operand) -> Option<&mut Range<usize>> {
+        let matrix =
+            if operand == Operand::D { Some(&mut self.d) } else { self.inputs.get_mut(operand) };
+        matrix.map(|matrix| &mut matrix.view)
+    }
+
+    /// The plan that takes the product away again.
+    fn undo(&self) -> Result<Plan> {
+        let gemm = self.plan.gemm();
+        Ok(self.gpu.plan_with(self.plan.kernel(), gemm.with_alpha(-gemm.alpha()))?)
+    }
+
+    fn elsewhere(&mut self) -> Result<()> {
+        let (plan, other, d) = (self.plan, self.gpu.context().new_stream()?, &mut self.d);
+        // Fresh copies, so that the thread has something of its own to drop.
+        let fleeting = Inputs::upload(&self.stream, &self.plan.gemm(), self.host)?;
+        let launch = move || fleeting.launch(plan, &mut plan.workspace(&other)?, d);
+        let outcome = thread::scope(|scope| scope.spawn(launch).join());
+        Ok(outcome.map_err(|_| anyhow!("the launching thread panicked"))??)
+    }
+
+    fn replay(&mut self) -> Result<()> {
+        let (stream, pointers) = (&self.stream, self.inputs.pointers(&self.stream, &self.d));
+        stream.memset_zeros(&mut self.inputs.a_mut().device)?;
+        // SAFETY: the buffers have the product's sizes, and outlive the graph and the wait below.
+        let launch = || Ok(unsafe { self.plan.run_raw(stream, &mut self.scratch, pointers) }?);
+        let graph = replay::capture(stream, launch)?;
+        ensure!(self.d.is_unchanged(stream)?, "the kernel ran while it was being captured");
+        graph.launch()?;
+        self.inputs.a_mut().restore(stream)?;
+        self.d.restore(stream)?;
+        graph.launch()?;
+        Ok(stream.synchronize()?)
+    }
+
+    fn round_trips(&mut self, count: usize) -> Result<()> {
+        let (undo, launches) = (self.undo()?, 2 * count);
+        for plan in [self.plan, &undo].into_iter().cycle().take(launches) {
+            self.inputs.launch(plan, &mut self.scratch, &mut self.d)?;
+        }
+        let is_unchanged = self.d.is_unchanged(&self.stream)?;
+        ensure!(is_unchanged, "not all of {launches} launches gave the same product");
+        self.once()
+    }
+
+    fn repeat(&mut self, count: usize) -> Result<()> {
+        // What this leaves in the workspace is of no use to the launches after it.
+        self.stream.memset_zeros(&mut self.inputs.a_mut().device)?;
+        self.once()?;
+        self.inputs.a_mut().restore(&self.stream)?;
+        self.restore_output()?;
+        self.once()?;
+        let first = self.d.download(&self.stream)?;
+        for turn in 2..=count {
+            self.restore_output()?;
+            self.once()?;
+            ensure!(self.output_is(&first)?, "launch {turn} gave other bits than the first");
+        }
+        Ok(())
+    }
+
+    fn chain(&mut self) -> Result<()> {
+        let pointers = self.inputs.pointers(&self.stream, &self.d);
+        let mut links = Vec::new();
+        let originals = Inputs::upload(&self.stream, &self.plan.gemm(), self.host)?;
+        for operand in [Operand::A, Operand::B] {
+            if self.can_rewrite() {
+                let [original, input] = [&originals, &self.inputs].map(|all| all.factor(operand));
+                links.extend(self.rewrite(operand, original, input)?);
+            }
+            links.push((self.plan.clone(), pointers));
+        }
+        links.push((self.undo()?, pointers));
+        let mut gate = Gate::new(self.gpu.context())?;
+        gate.hold(&[&self.stream])?;
+        for (plan, pointers) in &links {
+            // SAFETY: each buffer has the size that its plan needs, and is freed in the order of
+            // this stream.
+            unsafe { plan.run_raw(&self.stream, &mut self.scratch, *pointers) }?;
+        }
+        Ok(self.stream.synchronize()?)
+    }
+
+    /// Whether the kernel takes an input's sizes, and copies any bytes of it as they are. Those of
+    /// -1 as an i8 would be a float's NaN.
+    fn can_rewrite(&self) -> bool {
+        let kernel = self.plan.kernel();
+        let keeps_bytes = kernel.dtype() != DType::I8 || kernel.output() == DType::I32;
+        keeps_bytes && !kernel.is_specialised() && !kernel.has_indexed_rows()
+    }
+
+    /// Two launches with nothing to sum, which take an input's rows for those of their D. The
+    /// first clears it, and the second copies the original back from C.
+    fn rewrite(
+        &self,
+        operand: Operand,
+        original: &Uploaded<'_>,
+        input: &Uploaded<'_>,
+    ) -> Result<[(Plan, Pointers); 2]> {
+        let (kernel, gemm) = (self.plan.kernel(), self.plan.gemm());
+        let (rows, output_bytes) = (gemm.storage(operand).rows, gemm.output().bytes());
+        ensure!(
+            input.view.len().is_multiple_of(rows * output_bytes),
+            "a chain needs dense inputs whose rows are a whole number of D's elements"
+        );
+        let clear = kernel.product([rows, input.view.len() / rows / output_bytes, 0]);
+        let clear = clear.with_dependent_launch(gemm.has_dependent_launch());
+        let (from, to) = (original.address(&self.stream), input.address(&self.stream));
+        let mut pointers = Pointers::new(from, from, to).with_c(from);
+        if gemm.scaling() != Scaling::None {
+            pointers = pointers.with_scales(from, from);
+        }
+        let link = |gemm| self.gpu.plan_with(kernel, gemm).map(|plan| (plan, pointers));
+        Ok([link(clear)?, link(clear.with_beta(1.0))?])
+    }
+}

@@ -1,0 +1,5 @@
+//! The operations.
+
+pub mod gemm;
+pub mod spmv;
+pub mod transform;

@@ -1,0 +1,89 @@
+//! What each element of D may be, from the operands as they were before the launch.
+
+use anyhow::Result;
+use tilebake::{Operand, Scaling};
+
+use super::element::{self, Line};
+use super::operands::HostOperands;
+use crate::ops::gemm::Case;
+use crate::reference::formula::{Formula, Input};
+use crate::reference::interval::Interval;
+use crate::reference::number;
+
+pub struct Expectation<'a> {
+    case: &'a Case,
+    operands: &'a HostOperands,
+    epilogue: Option<Formula>,
+}
+
+/// Row `i` of A.
+pub struct Row {
+    pub i: usize,
+    line: Line,
+}
+
+/// Column `j` of B, and of a second B.
+pub struct Column {
+    pub j: usize,
+    first: Line,
+    second: Option<Line>,
+}
+
+impl<'a> Expectation<'a> {
+    pub fn new(case: &'a Case, operands: &'a HostOperands) -> Result<Self> {
+        let epilogue = (!case.gemm.epilogue().is_none()).then(|| Formula::new(&case.gemm));
+        Ok(Self { case, operands, epilogue: epilogue.transpose()? })
+    }
+
+    pub fn row(&self, product: usize, i: usize) -> Row {
+        let values = self.operands.matrix(Operand::A).row(product, i);
+        Row { i, line: self.line(values, Operand::ScaleA, product, i) }
+    }
+
+    pub fn column(&self, product: usize, j: usize) -> Column {
+        let is_blocked = self.case.gemm.scaling() == Scaling::Block;
+        let scale_row = if is_blocked { j / Scaling::BLOCK as usize } else { j };
+        let line = |values, scales| {
+            Some(self.line(
+                self.operands.input(values)?.column(product, j),
+                scales,
+                product,
+                scale_row,
+            ))
+        };
+        let first = line(Operand::B, Operand::ScaleB).expect("every product has a B");
+        Column { j, first, second: line(Operand::SecondB, Operand::SecondScaleB) }
+    }
+
+    fn line(&self, values: Vec<f64>, scales: Operand, product: usize, scale_row: usize) -> Line {
+        let gemm = &self.case.gemm;
+        let row = if gemm.scaling() == Scaling::Tensor { 0 } else { scale_row };
+        let scales = self.operands.input(scales).map_or(vec![1.0], |all| all.row(product, row));
+        Line::new(gemm, values, scales)
+    }
+
+    /// The element where a row and a column meet, before it is rounded.
+    pub fn element(&self, product: usize, a: &Row, b: &Column) -> Result<Interval> {
+        let (operands, i, j) = (self.operands, a.i, b.j);
+        let c = operands.input(Operand::C).unwrap_or(&operands.d);
+        let sum =
+            |b| element::expected(self.case, &a.line, b, c.get(product, operands.output_row(i), j));
+        let Some(epilogue) = &self.epilogue else { return Ok(sum(&b.first)) };
+
+        let element = |operand, i, j| Interval::point(operands.matrix(operand).get(product, i, j));
+        epilogue.evaluate(|input| match input {
+            Input::Product(operand) => {
+                let second = b.second.as_ref().filter(|_| operand == Operand::SecondB);
+                let (sum, output) = (sum(second.unwrap_or(&b.first)), self.case.gemm.output());
+                if self.case.unfused { sum.rounded(|x| number::round(output, x)) } else { sum }
+            }
+            Input::PerRow(operand) => element(operand, 0, i),
+            Input::PerColumn(operand) => element(operand, 0, j),
+            Input::Matrix(operand) => element(operand, i, j),
+            Input::Scalar(operand) => Interval::point(operands.scalar(operand)),
+            Input::Row => Interval::point(i as f64),
+            Input::Column => Interval::point(j as f64),
+            Input::Argument(_) | Input::Index | Input::Element(..) => Interval::EMPTY,
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! All that a case gives a kernel, on the host.
+
+use anyhow::{Result, bail};
+use tilebake::{Operand, Pointers, Role, Scaling};
+
+use super::host::HostMatrix;
+use crate::ops::gemm::Case;
+use crate::reference::number;
+
+pub struct HostOperands {
+    /// Each buffer that the kernel may only read.
+    pub inputs: Vec<(Operand, HostMatrix)>,
+    pub d: HostMatrix,
+    /// The epilogue's, each as its type holds it.
+    pub scalars: Vec<(Operand, f64)>,
+    /// With indexed rows, every row of D in a random order. The first m are the table.
+    pub rows: Option<Vec<u32>>,
+}
+
+impl HostOperands {
+    pub fn new(case: &Case) -> Result<Self> {
+        super::footprint::ensure_room_for_product(case)?;
+        Self::with_output(case, HostMatrix::new(case, Operand::D)?)
+    }
+
+    /// The inputs of a case, beside a D of the caller's.
+    pub fn with_output(case: &Case, d: HostMatrix) -> Result<Self> {
+        let (gemm, mut inputs, mut scalars) = (&case.gemm, Vec::new(), Vec::new());
+        for operand in gemm.operands() {
+            match operand {
+                Operand::D | Operand::RowIndices => {}
+                Operand::C if !case.separate_c => {}
+                Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB
+                    if gemm.scaling() == Scaling::None => {}
+                Operand::Extra(parameter) if parameter.role() == Role::Scalar => {
+                    let dtype = gemm.format(operand).dtype();
+                    let given = case.elements[operand.index()].map(|given| given(0, 0));
+                    let value = given.unwrap_or(case.fill.scalar(operand, dtype));
+                    scalars.push((operand, number::round(dtype, value)));
+                }
+                _ => inputs.push((operand, HostMatrix::new(case, operand)?)),
+            }
+        }
+        let rows = gemm.indexed_rows().map(|count| {
+            let mut rows: Vec<_> = (0..count as u32).collect();
+            fastrand::Rng::with_seed(1).shuffle(&mut rows);
+            rows
+        });
+        Ok(Self { inputs, d, scalars, rows })
+    }
+
+    pub fn input(&self, operand: Operand) -> Option<&HostMatrix> {
+        self.inputs.iter().find(|(own, _)| *own == operand).map(|(_, matrix)| matrix)
+    }
+
+    /// An input that the product cannot be without.
+    pub fn matrix(&self, operand: Operand) -> &HostMatrix {
+        self.input(operand).expect("the case has that operand")
+    }
+
+    pub fn scalar(&self, operand: Operand) -> f64 {
+        self.scalars.iter().find(|(own, _)| *own == operand).expect("the case has that scalar").1
+    }
+
+    /// The arguments of a raw launch, given where the device has each buffer and the table of rows.
+    pub fn pointers(&self, of: impl Fn(Operand) -> u64) -> Pointers {
+        let mut pointers = Pointers::new(of(Operand::A), of(Operand::B), of(Operand::D));
+        for &(operand, _) in &self.inputs {
+            pointers = match operand {
+                Operand::ScaleA => pointers.with_scales(of(operand), of(Operand::ScaleB)),
+                Operand::SecondB => pointers.with_second(of(operand)),
+                Operand::SecondScaleB => pointers.with_second_scales(of(operand)),
+                Operand::Extra(parameter) => pointers.with(parameter.name(), of(operand)),
+                _ => pointers,
+            };
+        }
+        for &(operand, value) in &self.scalars {
+            if let Operand::Extra(parameter) = operand {
+                pointers = pointers.with_scalar(parameter.name(), value);
+            }
+        }
+        if self.rows.is_some() { pointers.with_rows(of(Operand::RowIndices)) } else { pointers }
+    }
+
+    /// The row of C and D that belongs to a row of the product.
+    pub fn output_row(&self, i: usize) -> usize {
+        self.rows.as_ref().map_or(i, |rows| rows[i] as usize)
+    }
+
+    /// Checks that a product of `m` rows has changed nothing of D's buffer but its own elements.
+    pub fn check_untouched(&self, m: usize, after: &HostMatrix) -> Result<()> {
+        if let Some(offset) = self.d.first_stray_write(after) {
+            bail!("element {offset} from the start of D was written, but is no part of it");
+        }
+        let Some(rows) = &self.rows else { return Ok(()) };
+        for (_, row, bytes) in self.d.placement.rows() {
+            if rows[m..].contains(&(row as u32))
+                && self.d.buffer[bytes.clone()] != after.buffer[bytes]
+            {
+                bail!("row {row} of D was written, but is not in the table");
+            }
+        }
+        Ok(())
+    }
+}
