@@ -13,7 +13,7 @@ use crate::gemm::portable::Sum;
 const AHEAD_BYTES: usize = 256;
 
 impl Job<'_> {
-    /// B must lie along k.
+    /// B must be stored along k.
     pub(super) unsafe fn dot(&self, task: &Task, b: &Factor, sums: Grid) {
         let (rows, bytes) = (task.band.rows.len(), self.problem.sum_bytes());
         let totals = Grid { pitch: DOT_COLUMNS * bytes, ..self.scratch.swapped(task.own) };

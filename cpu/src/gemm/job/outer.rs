@@ -120,7 +120,7 @@ impl Job<'_> {
     }
 
     /// X is B, and V is A, so the sums come out transposed. They are turned back at the end. B must
-    /// lie along k.
+    /// be stored along k.
     pub(super) unsafe fn swapped(&self, task: &Task, b: &Factor, sums: Grid) {
         let (Task { band, columns, .. }, routines) = (task, self.problem.routines);
         let swapped = self.scratch.swapped(task.own);

@@ -52,7 +52,7 @@ pub(crate) mod sealed {
 pub trait Element:
     sealed::Sealed + Copy + DeviceRepr + ValidAsZeroBits + Send + Sync + 'static
 {
-    /// Its name in a [`Gemm`].
+    /// Its name in a [`Gemm`](crate::Gemm).
     const DTYPE: DType;
 }
 

@@ -72,7 +72,7 @@ impl OnlineTuner {
         }
     }
 
-    /// Sets how many kernels are timed for each workload, at most. The default is 4; each has up to 7 turns.
+    /// Sets the most kernels that are timed for a workload. The default is 4; each has up to 7 turns.
     #[must_use]
     pub fn with_candidates(self, candidates: usize) -> Self {
         Self { candidates, ..self }
