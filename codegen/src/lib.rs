@@ -10,10 +10,12 @@
 mod bake;
 #[cfg(feature = "cpu")]
 mod cpu;
+#[allow(clippy::wildcard_enum_match_arm, reason = "it takes a small part of Rust's syntax")]
 mod expression;
 mod manifest;
 mod operation;
 mod ops;
+#[allow(clippy::wildcard_enum_match_arm, reason = "most instructions take a few of the types")]
 mod ptx;
 mod spelling;
 mod tiles;

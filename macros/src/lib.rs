@@ -9,6 +9,7 @@ mod root;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use proc_macro::TokenStream as RustcTokens;
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::parse::{ParseStream, Parser};
@@ -31,10 +32,7 @@ use crate::module::Module;
 /// A crate that has tilebake only through another, and has imported this attribute by name, adds the
 /// path to it: `crate = "engine::tilebake"`.
 #[proc_macro_attribute]
-pub fn gemm_kernels(
-    arguments: proc_macro::TokenStream,
-    item: proc_macro::TokenStream,
-) -> proc_macro::TokenStream {
+pub fn gemm_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcTokens {
     expand("gemm", arguments.into(), item.into()).into()
 }
 
@@ -44,10 +42,7 @@ pub fn gemm_kernels(
 /// The arguments are the keys of one `[[spmv]]` table, as in `arch = "sm80", storage = "f16"`.
 /// `tuning` and `manifest` are as for [`macro@gemm_kernels`].
 #[proc_macro_attribute]
-pub fn spmv_kernels(
-    arguments: proc_macro::TokenStream,
-    item: proc_macro::TokenStream,
-) -> proc_macro::TokenStream {
+pub fn spmv_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcTokens {
     expand("spmv", arguments.into(), item.into()).into()
 }
 
@@ -58,10 +53,7 @@ pub fn spmv_kernels(
 /// `arch = "sm80", dtype = "f32", expression = |a: Scalar, x, y| a * x + y`. `tuning` and `manifest`
 /// are as for [`macro@gemm_kernels`].
 #[proc_macro_attribute]
-pub fn transform_kernels(
-    arguments: proc_macro::TokenStream,
-    item: proc_macro::TokenStream,
-) -> proc_macro::TokenStream {
+pub fn transform_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcTokens {
     expand("transform", arguments.into(), item.into()).into()
 }
 

@@ -12,7 +12,7 @@ use tilebake_dispatch::{Capability, Split};
 use crate::Error;
 use crate::manifest::file::{self, Lines};
 use crate::manifest::values::{amount, count, named};
-use crate::manifest::{Diagnostic, Node, Table, Value};
+use crate::manifest::{Diagnostic, Fields, Node, Value};
 use crate::operation::Operation;
 
 /// What won for one workload on one GPU.
@@ -74,6 +74,26 @@ impl dyn AnyRecord {
     }
 }
 
+impl Ord for dyn AnyRecord {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.compare(other)
+    }
+}
+
+impl PartialOrd for dyn AnyRecord {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for dyn AnyRecord {
+    fn eq(&self, other: &Self) -> bool {
+        self.compare(other).is_eq()
+    }
+}
+
+impl Eq for dyn AnyRecord {}
+
 impl<O: Operation> AnyRecord for Record<O> {
     fn clock(&self) -> Clock {
         self.clock
@@ -102,28 +122,28 @@ impl<O: Operation> AnyRecord for Record<O> {
 
 pub(super) fn parse<O: Operation>(node: &Node, lines: &Lines) -> Result<Record<O>, Diagnostic> {
     let keys = ["device", "problem", "kernel", "parts", "generator", "clock", "time_us"];
-    let table = Table::new(node, &keys)?;
-    let device = Table::new(table.get("device")?, &["name", "capability", "sms", "l2_mib"])?;
+    let table = Fields::of(node, &keys)?;
+    let device = Fields::of(table.require("device")?, &["name", "capability", "sms", "l2_mib"])?;
     let gpu = GpuKey {
-        capability: capability(device.get("capability")?)?,
-        sms: count(device.get("sms")?, "sms", 1..=u32::MAX)?,
-        l2_mib: count(device.get("l2_mib")?, "l2_mib", 0..=u32::MAX)?,
+        capability: capability(device.require("capability")?)?,
+        sms: count(device.require("sms")?, "sms", 1..=u32::MAX)?,
+        l2_mib: count(device.require("l2_mib")?, "l2_mib", 0..=u32::MAX)?,
     };
-    let workload = O::parse_workload(table.get("problem")?)?;
-    let kernel = table.get("kernel")?;
-    if let Some(parts) = table.fields.get("parts").filter(|_| !O::SPLITS) {
+    let workload = O::parse_workload(table.require("problem")?)?;
+    let kernel = table.require("kernel")?;
+    if let Some(parts) = table.get("parts").filter(|_| !O::SPLITS) {
         return Err(parts.error("only a `[[gemm]]` has `parts`"));
     }
     let time = |node: &Node| amount(node, "`time_us` to be a number of microseconds");
     Ok(TuningRecord {
         gpu,
-        gpu_name: device.text("name")?,
+        gpu_name: device.require("name")?.text("a string")?.to_owned(),
         workload,
         kernel: Winner::parse(kernel, &workload, lines.number(kernel.place))?,
-        split: table.fields.parse("parts", parts)?.unwrap_or_default(),
-        generator: table.text("generator")?,
-        clock: named(table.get("clock")?, "clock", Clock::ALL, Clock::name)?,
-        microseconds: table.fields.parse("time_us", time)?,
+        split: table.parse("parts", parts)?.unwrap_or_default(),
+        generator: table.require("generator")?.text("a string")?.to_owned(),
+        clock: named(table.require("clock")?, "clock", Clock::ALL, Clock::name)?,
+        microseconds: table.parse("time_us", time)?,
     })
 }
 

@@ -1,6 +1,5 @@
 //! `tuning.toml`, which docs/tuning.md describes. Every release reads every earlier format.
 
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::ErrorKind;
@@ -18,31 +17,7 @@ use crate::operation::Operation;
 
 /// The entries of a file, one for each GPU and workload.
 #[derive(Clone, Debug, Default)]
-pub struct Tuning(BTreeSet<Keyed>);
-
-/// A record that compares by its operation, GPU and workload.
-#[derive(Clone, Debug)]
-struct Keyed(Arc<dyn AnyRecord>);
-
-impl Ord for Keyed {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.compare(&*other.0)
-    }
-}
-
-impl PartialOrd for Keyed {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Keyed {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Keyed {}
+pub struct Tuning(BTreeSet<Arc<dyn AnyRecord>>);
 
 impl Tuning {
     /// The most that a file may have: some tens of thousands of entries.
@@ -65,13 +40,13 @@ impl Tuning {
             check_format(fields)?;
             let keys: Vec<_> =
                 ["format"].into_iter().chain(operation_names()).chain(["end"]).collect();
-            let fields = Fields::new(fields, &keys)?;
+            let fields = Fields::new(fields, Place(0), &keys)?;
             check_end(fields.get("end"), Place(text.trim_end().len()))?;
             let lines = Lines::of(text);
             let mut tuning = Self::default();
             for operation in OPERATIONS {
                 for node in fields.items(operation.schema.name)? {
-                    tuning.put(Keyed((operation.parse_record)(node, &lines)?));
+                    tuning.put((operation.parse_record)(node, &lines)?);
                 }
             }
             Ok(tuning)
@@ -80,11 +55,11 @@ impl Tuning {
 
     /// Replaces the entry for the same GPU and workload, unless that was timed and this is simulated.
     pub fn insert<O: Operation>(&mut self, record: Record<O>) {
-        self.put(Keyed(Arc::new(record)));
+        self.put(Arc::new(record));
     }
 
-    fn put(&mut self, new: Keyed) {
-        let is_simulated = |record: &Keyed| record.0.clock() == Clock::Simulated;
+    fn put(&mut self, new: Arc<dyn AnyRecord>) {
+        let is_simulated = |record: &Arc<dyn AnyRecord>| record.clock() == Clock::Simulated;
         if !is_simulated(&new) || self.0.get(&new).is_none_or(is_simulated) {
             self.0.replace(new);
         }
@@ -116,7 +91,7 @@ impl Tuning {
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &dyn AnyRecord> {
-        self.0.iter().map(|record| &*record.0)
+        self.0.iter().map(|record| &**record)
     }
 
     /// The text of a file, in the present format.

@@ -62,7 +62,7 @@ impl<'a> Document<'a> {
         fields.iter().try_for_each(|field| check_top_level(field, schemas))?;
         let names = schemas.iter().map(|schema| schema.name);
         let keys: Vec<_> = ["arch", "tuning"].into_iter().chain(CUBIN_KEYS).chain(names).collect();
-        let settings = Fields::new(fields, &keys)?;
+        let settings = Fields::new(fields, Place(0), &keys)?;
         let defaults = settings.parse("arch", Targets::parse)?;
 
         let mut tables = Vec::new();
@@ -81,7 +81,7 @@ impl<'a> Document<'a> {
         let mut names = Names::default();
         let entry = |(schema, node): (Schema, &'a Node)| {
             let fields = table_fields(schema, node)?;
-            names.claim(Entry::parse(schema.name, fields, node.place, defaults.as_ref())?)
+            names.claim(Entry::parse(schema.name, fields, defaults.as_ref())?)
         };
         Ok(Self { tuning_file, settings, entries: tables.into_iter().map(entry).collect() })
     }
@@ -109,14 +109,14 @@ impl<'a> Document<'a> {
             return Err(Diagnostic::new(field.place, NOT_IN_AN_ATTRIBUTE));
         }
         // The macro has dealt with `manifest`, which is known here so that it can be suggested.
-        let fields = Fields::new(fields, &[schema.keys, &["tuning", "manifest"]].concat())?;
+        let fields = Fields::new(fields, place, &[schema.keys, &["tuning", "manifest"]].concat())?;
         if let Some(node) = fields.get("tuning") {
             let file = tuning_file(node)?;
             if *self.tuning_file.get_or_insert_with(|| file.clone()) != file {
                 return Err(node.error("a module has one `tuning` file; give it in one attribute"));
             }
         }
-        Entry::parse(operation, fields, place, None)
+        Entry::parse(operation, fields, None)
     }
 }
 
@@ -149,7 +149,7 @@ fn table_fields(Schema { name, keys }: Schema, node: &Node) -> Result<Fields<'_>
             format!("`{key}` is for the whole manifest; move it above the first `[[{name}]]` line");
         return Err(Diagnostic::new(*place, message));
     }
-    Fields::new(fields, keys)
+    Fields::new(fields, node.place, keys)
 }
 
 /// Those of the entries so far. Case is ignored, so that each can also stand as a Rust constant.
@@ -163,7 +163,7 @@ impl Names {
             return Ok(entry);
         }
         let message = format!("two entries are named `{name}`; give each a `name` of its own");
-        Err(entry.error("name", message))
+        Err(entry.fields.error("name", message))
     }
 }
 

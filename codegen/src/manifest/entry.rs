@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::Arch;
 
-use super::node::{Diagnostic, Fields, Place};
+use super::node::{Diagnostic, Fields};
 use super::targets::Targets;
 use super::{MAX_KERNELS, values};
 
@@ -10,7 +10,6 @@ use super::{MAX_KERNELS, values};
 pub struct Entry<'a> {
     pub(crate) operation: &'static str,
     pub(crate) fields: Fields<'a>,
-    pub(crate) place: Place,
     pub(crate) name: String,
     pub(crate) gpus: Vec<Arch>,
     pub(crate) cpu: bool,
@@ -21,7 +20,6 @@ impl<'a> Entry<'a> {
     pub(super) fn parse(
         operation: &'static str,
         fields: Fields<'a>,
-        place: Place,
         defaults: Option<&Targets>,
     ) -> Result<Self, Diagnostic> {
         let name = fields.parse("name", values::name)?.unwrap_or_else(|| operation.to_owned());
@@ -29,21 +27,16 @@ impl<'a> Entry<'a> {
             fields.parse("arch", Targets::parse)?.or_else(|| defaults.cloned())
         else {
             let message = "`arch` is missing; add `arch = \"sm80\"` for A100 and later GPUs";
-            return Err(Diagnostic::new(place, message));
+            return Err(fields.error("arch", message));
         };
-        Ok(Self { operation, fields, place, name, gpus, cpu })
-    }
-
-    /// A mistake in the value of `key`, or in the whole entry if that was not written.
-    pub(crate) fn error(&self, key: &str, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::new(self.fields.get(key).map_or(self.place, |node| node.place), message)
+        Ok(Self { operation, fields, name, gpus, cpu })
     }
 
     /// For an operation that has no kernels for the CPU.
     pub(crate) fn require_a_gpu(&self) -> Result<(), Diagnostic> {
         let message =
             format!("the CPU has no {} kernels; give this entry a GPU's `arch`", self.operation);
-        if self.gpus.is_empty() { Err(self.error("arch", message)) } else { Ok(()) }
+        if self.gpus.is_empty() { Err(self.fields.error("arch", message)) } else { Ok(()) }
     }
 
     /// Refuses to take the operation to `count` kernels, if that is too many. `rule` says how they multiply.
@@ -53,6 +46,6 @@ impl<'a> Entry<'a> {
         }
         let message =
             format!("this takes the set past {MAX_KERNELS} {rule}; list fewer, or split the set");
-        Err(Diagnostic::new(self.place, message))
+        Err(Diagnostic::new(self.fields.place, message))
     }
 }

@@ -13,8 +13,8 @@ pub(crate) mod values;
 pub use document::Attribute;
 pub(crate) use document::{Document, NOT_IN_AN_ATTRIBUTE, Schema};
 pub use entry::Entry;
+pub(crate) use node::Fields;
 pub use node::{Diagnostic, Field, Node, Place, Value};
-pub(crate) use node::{Fields, Table};
 pub(crate) use targets::lacking;
 
 /// Of each operation. Far above real use: a kernel is up to tens of kilobytes of PTX.

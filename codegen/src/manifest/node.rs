@@ -5,7 +5,7 @@ use proc_macro2::TokenStream;
 use crate::spelling;
 
 /// Where something was written. Its meaning belongs to the front end that made it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Place(pub usize);
 
 /// One mistake, and where it is.
@@ -132,12 +132,19 @@ impl Node {
     }
 }
 
-/// Fields whose keys are all known, and none repeated.
+/// A table whose keys are all known, and none repeated.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Fields<'a>(&'a [Field]);
+pub(crate) struct Fields<'a> {
+    all: &'a [Field],
+    pub(crate) place: Place,
+}
 
 impl<'a> Fields<'a> {
-    pub(crate) fn new(fields: &'a [Field], keys: &[&str]) -> Result<Self, Diagnostic> {
+    pub(crate) fn new(
+        fields: &'a [Field],
+        place: Place,
+        keys: &[&str],
+    ) -> Result<Self, Diagnostic> {
         for (index, Field { key, place, .. }) in fields.iter().enumerate() {
             if !keys.contains(&key.as_str()) {
                 return Err(Diagnostic::new(*place, spelling::unknown("key", key, keys)));
@@ -146,11 +153,27 @@ impl<'a> Fields<'a> {
                 return Err(Diagnostic::new(*place, format!("`{key}` is set twice; remove one")));
             }
         }
-        Ok(Self(fields))
+        Ok(Self { all: fields, place })
+    }
+
+    pub(crate) fn of(node: &'a Node, keys: &[&str]) -> Result<Self, Diagnostic> {
+        let Value::Table(fields) = &node.value else {
+            return Err(node.expected(&format!("a table with keys such as `{}`", keys[0])));
+        };
+        Self::new(fields, node.place, keys)
+    }
+
+    /// A mistake in the value of `key`, or in the whole table if that was not written.
+    pub(crate) fn error(&self, key: &str, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(self.get(key).map_or(self.place, |node| node.place), message)
+    }
+
+    pub(crate) fn require(&self, key: &str) -> Result<&'a Node, Diagnostic> {
+        self.get(key).ok_or_else(|| self.error(key, format!("`{key}` is missing here")))
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&'a Node> {
-        self.0.iter().find(|field| field.key == key).map(|field| &field.node)
+        self.all.iter().find(|field| field.key == key).map(|field| &field.node)
     }
 
     /// The items of a list, or none if it is left out.
@@ -180,29 +203,5 @@ impl<'a> Fields<'a> {
         parse: impl FnOnce(&Node) -> Result<T, Diagnostic>,
     ) -> Result<Option<T>, Diagnostic> {
         self.get(key).map(parse).transpose()
-    }
-}
-
-/// A table, some of whose keys must be there.
-#[derive(Clone, Copy)]
-pub(crate) struct Table<'a> {
-    node: &'a Node,
-    pub(crate) fields: Fields<'a>,
-}
-
-impl<'a> Table<'a> {
-    pub(crate) fn new(node: &'a Node, keys: &[&str]) -> Result<Self, Diagnostic> {
-        let Value::Table(fields) = &node.value else {
-            return Err(node.expected(&format!("a table with keys such as `{}`", keys[0])));
-        };
-        Ok(Self { node, fields: Fields::new(fields, keys)? })
-    }
-
-    pub(crate) fn get(self, key: &str) -> Result<&'a Node, Diagnostic> {
-        self.fields.get(key).ok_or_else(|| self.node.error(format!("`{key}` is missing here")))
-    }
-
-    pub(crate) fn text(self, key: &str) -> Result<String, Diagnostic> {
-        Ok(self.get(key)?.text("a string")?.to_owned())
     }
 }

@@ -7,7 +7,7 @@ mod tuning;
 use std::convert::Infallible;
 
 use tilebake_dispatch::internal::{Code, GpuKey, Method};
-use tilebake_dispatch::{Arch, Device, SelectError, Spmv, SpmvKernel};
+use tilebake_dispatch::{Arch, Device, SelectError, Spmv, SpmvAlgorithm, SpmvKernel};
 
 pub use self::tuning::SpmvWorkload;
 use crate::manifest::{Diagnostic, Entry, Node};
@@ -99,7 +99,13 @@ impl Operation for Spmv {
         workload: SpmvWorkload,
         count: usize,
     ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        tuning::candidates(declared, device, workload, count)
+        let SpmvWorkload { spmv, pattern } = workload;
+        let selection = declared.without_code().select(&device, spmv, pattern)?;
+        let selected = (selection.kernel.name(), selection.estimate);
+        Ok(Candidate::unranked(declared, device, workload, count, selected, |_, arch| {
+            let methods = SpmvAlgorithm::ALL.iter().copied().flat_map(Method::all);
+            methods.map(|method| SpmvConfig { arch, spmv, method }).collect()
+        }))
     }
 }
 

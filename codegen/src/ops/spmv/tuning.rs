@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use tilebake_dispatch::internal::{Method, Subject};
-use tilebake_dispatch::{Device, Pattern, SelectError, Spmv, SpmvAlgorithm};
+use tilebake_dispatch::internal::Subject;
+use tilebake_dispatch::{Pattern, Spmv};
 
 use super::{SpmvConfig, declare};
-use crate::manifest::{Diagnostic, Node, Table, values};
-use crate::operation::{Candidate, Declared, Operation};
+use crate::manifest::{Diagnostic, Fields, Node, values};
+use crate::operation::Operation;
 
 /// An SpMV on a kind of matrix.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,25 +52,26 @@ pub(super) fn parse_workload(node: &Node) -> Result<SpmvWorkload, Diagnostic> {
         "deviation",
         "local",
     ];
-    let problem = Table::new(node, &keys)?;
-    let storage = values::dtype(problem.get("storage")?, Spmv::STORAGE_TYPES)?;
-    let compute = values::dtype(problem.get("compute")?, Spmv::COMPUTE_TYPES)?;
-    let count =
-        |key| Ok(values::count(problem.get(key)?, key, 0..=Pattern::MAX_EXTENT as u32)? as usize);
+    let problem = Fields::of(node, &keys)?;
+    let storage = values::dtype(problem.require("storage")?, Spmv::STORAGE_TYPES)?;
+    let compute = values::dtype(problem.require("compute")?, Spmv::COMPUTE_TYPES)?;
+    let count = |key| {
+        Ok(values::count(problem.require(key)?, key, 0..=Pattern::MAX_EXTENT as u32)? as usize)
+    };
     let deviation = |node| values::amount(node, "`deviation` to be a number of entries");
     let pattern = Pattern::new(count("rows")?, count("columns")?, count("entries")?)
         .with_longest_row(count("longest_row")?)
         .with_empty_rows(count("empty_rows")?)
-        .with_deviation(deviation(problem.get("deviation")?)?)
-        .with_locality(problem.fields.flag("local")?);
+        .with_deviation(deviation(problem.require("deviation")?)?)
+        .with_locality(problem.flag("local")?);
     Ok(SpmvWorkload { spmv: Spmv::new(storage, compute), pattern })
 }
 
 pub(super) fn parse_config(node: &Node, spmv: Spmv) -> Result<SpmvConfig, Diagnostic> {
-    let kernel = Table::new(node, &["arch", "algorithm", "lanes"])?;
-    let arch = values::arch(kernel.get("arch")?)?;
-    kernel.get("algorithm")?;
-    match declare::methods(kernel.fields)?[..] {
+    let kernel = Fields::of(node, &["arch", "algorithm", "lanes"])?;
+    let arch = values::arch(kernel.require("arch")?)?;
+    kernel.require("algorithm")?;
+    match declare::methods(kernel)?[..] {
         [method] => Ok(SpmvConfig { arch, spmv, method }),
         _ => Err(node.error("`algorithm` and `lanes` must name one kernel")),
     }
@@ -83,19 +84,4 @@ impl Display for SpmvConfig {
         self.method.lanes.map_or(Ok(()), |lanes| write!(f, ", lanes = {lanes}"))?;
         f.write_str(" }")
     }
-}
-
-pub(super) fn candidates(
-    declared: &Declared<Spmv>,
-    device: Device,
-    workload: SpmvWorkload,
-    count: usize,
-) -> Result<Vec<Candidate<Spmv>>, SelectError> {
-    let SpmvWorkload { spmv, pattern } = workload;
-    let selection = declared.without_code().select(&device, spmv, pattern)?;
-    let selected = (selection.kernel.name(), selection.estimate);
-    Ok(Candidate::unranked(declared, device, workload, count, selected, |_, arch| {
-        let methods = SpmvAlgorithm::ALL.iter().copied().flat_map(Method::all);
-        methods.map(|method| SpmvConfig { arch, spmv, method }).collect()
-    }))
 }

@@ -4,7 +4,7 @@ use tilebake_dispatch::internal::{Policy, TransformOverrides};
 use tilebake_dispatch::{Arch, DType, Math, Transform, TransformAlgorithm};
 
 use super::closure::{Declaration, is_generic, types};
-use super::limits::{self, COUNTS, Misfit};
+use super::limits::{self, Misfit};
 use super::{TransformConfig, TransformWorkload, source};
 use crate::manifest::{Diagnostic, Entry, Fields, Node, closure, lacking, values};
 use crate::operation::Declared;
@@ -37,7 +37,7 @@ pub(super) fn declare(
     let Some(node) = fields.get("expression") else {
         let message =
             "`expression` is missing; add a closure such as `|x, y, a: Scalar| a * x + y`";
-        return Err(entry.error("expression", message));
+        return Err(fields.error("expression", message));
     };
     let dtypes = fields.list("dtype", &[DType::F16], |node| values::dtype(node, DType::ALL))?;
     let transforms = transforms(node, name, &dtypes)?;
@@ -130,25 +130,21 @@ pub(super) fn fit(
 
 /// All but the algorithm.
 pub(super) fn overrides(fields: Fields<'_>) -> Result<TransformOverrides, Diagnostic> {
-    let mut counts = [None; COUNTS.len()];
-    for (count, (key, range)) in counts.iter_mut().zip(COUNTS) {
-        *count = fields.parse(key, |node| values::count(node, key, range))?;
-    }
-    let [threads, vector, unroll, items, bytes_in_flight, prefetch_stride] = counts;
-    if let (Some(_), Some(node)) = (items, fields.get("bytes_in_flight")) {
-        return Err(
-            node.error("`bytes_in_flight` is only a way to choose `items`; leave out one of them")
-        );
-    }
-    Ok(TransformOverrides {
+    let count = |key, range| fields.parse(key, |node| values::count(node, key, range));
+    let overrides = TransformOverrides {
         algorithm: None,
-        threads,
-        vector,
-        unroll,
-        items,
-        bytes_in_flight,
-        prefetch_stride,
-    })
+        threads: count("threads", 32..=1024)?,
+        vector: count("vector", 1..=16)?,
+        unroll: count("unroll", 1..=16)?,
+        items: count("items", 1..=1024)?,
+        bytes_in_flight: count("bytes_in_flight", 1024..=1 << 20)?,
+        prefetch_stride: count("prefetch_stride", 32..=4096)?,
+    };
+    if overrides.items.and(overrides.bytes_in_flight).is_some() {
+        let message = "`bytes_in_flight` is only a way to choose `items`; leave out one of them";
+        return Err(fields.error("bytes_in_flight", message));
+    }
+    Ok(overrides)
 }
 
 /// Nothing, for `auto`.

@@ -1,23 +1,11 @@
 //! Whether a policy can be built.
 
-use std::ops::RangeInclusive;
-
 use tilebake_dispatch::internal::{Policy, TransformOverrides};
 use tilebake_dispatch::{Arch, Transform, TransformAlgorithm};
 
 use super::{closure, kernel};
 use crate::ptx::WARP_SIZE;
 
-/// The numeric keys, with what each can be.
-pub(super) const COUNTS: [(&str, RangeInclusive<u32>); 6] = [
-    ("threads", 32..=1024),
-    ("vector", 1..=16),
-    ("unroll", 1..=16),
-    ("items", 1..=MOST_ITEMS),
-    ("bytes_in_flight", 1024..=1 << 20),
-    ("prefetch_stride", 32..=4096),
-];
-const MOST_ITEMS: u32 = 1024;
 /// Each is a copy of the expression in the code.
 const MOST_UNROLLED_ITEMS: u32 = 64;
 /// For addresses, scalars and the expression's own values.
@@ -29,7 +17,8 @@ pub(super) struct Misfit {
     pub(super) message: String,
 }
 
-/// Makes the choices that `overrides` leaves open, and checks them all. Each count is within [`COUNTS`].
+/// Makes the choices that `overrides` leaves open, and checks them all. Each count is in its
+/// key's range.
 pub(super) fn fit(
     arch: Arch,
     transform: Transform,

@@ -106,6 +106,11 @@ impl Operation for Transform {
         workload: TransformWorkload,
         count: usize,
     ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        tuning::candidates(declared, device, workload, count)
+        let selection = declared.without_code().select(&device, workload.0)?;
+        let selected = (selection.kernel.name(), selection.estimate);
+        Ok(Candidate::unranked(declared, device, workload, count, selected, |own, arch| {
+            let config = |policy| TransformConfig { arch, policy, ..own };
+            tuning::policies(arch, own.transform).map(config).collect()
+        }))
     }
 }

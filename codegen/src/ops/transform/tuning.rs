@@ -3,11 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use tilebake_dispatch::internal::{Policy, Quoted, Subject, TransformOverrides};
-use tilebake_dispatch::{Arch, DType, Device, SelectError, Transform, TransformAlgorithm};
+use tilebake_dispatch::{Arch, DType, Transform, TransformAlgorithm};
 
 use super::{TransformConfig, declare, limits};
-use crate::manifest::{Diagnostic, Node, Table, values};
-use crate::operation::{Candidate, Declared, Operation};
+use crate::manifest::{Diagnostic, Fields, Node, values};
+use crate::operation::Operation;
 
 /// A transform at a length.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,24 +33,24 @@ impl Display for TransformWorkload {
 }
 
 pub(super) fn parse_workload(node: &Node) -> Result<TransformWorkload, Diagnostic> {
-    let problem = Table::new(node, &["expression", "dtype", "len"])?;
-    let dtype = values::dtype(problem.get("dtype")?, DType::ALL)?;
-    let transforms = declare::transforms(problem.get("expression")?, "tuned", &[dtype])?;
-    let [rows, columns] = declare::len(problem.get("len")?)?;
+    let problem = Fields::of(node, &["expression", "dtype", "len"])?;
+    let dtype = values::dtype(problem.require("dtype")?, DType::ALL)?;
+    let transforms = declare::transforms(problem.require("expression")?, "tuned", &[dtype])?;
+    let [rows, columns] = declare::len(problem.require("len")?)?;
     Ok(TransformWorkload(transforms[0].with_shape(rows, columns)))
 }
 
 pub(super) fn parse_config(node: &Node, own: Transform) -> Result<TransformConfig, Diagnostic> {
     let keys = ["arch", "algorithm", "threads", "vector", "unroll", "items", "prefetch_stride"];
-    let kernel = Table::new(node, &keys)?;
-    let arch = values::arch(kernel.get("arch")?)?;
-    let algorithm = kernel.get("algorithm")?;
+    let kernel = Fields::of(node, &keys)?;
+    let arch = values::arch(kernel.require("arch")?)?;
+    let algorithm = kernel.require("algorithm")?;
     declare::check_types(own, &[arch]).map_err(|problem| node.error(problem))?;
     let overrides = TransformOverrides {
         algorithm: declare::algorithm(algorithm)?,
-        ..declare::overrides(kernel.fields)?
+        ..declare::overrides(kernel)?
     };
-    let policy = declare::fit(kernel.fields, node, arch, own, &overrides)?;
+    let policy = declare::fit(kernel, node, arch, own, &overrides)?;
     Ok(TransformConfig { arch, transform: own.without_len(), policy })
 }
 
@@ -67,22 +67,8 @@ impl Display for TransformConfig {
     }
 }
 
-pub(super) fn candidates(
-    declared: &Declared<Transform>,
-    device: Device,
-    workload: TransformWorkload,
-    count: usize,
-) -> Result<Vec<Candidate<Transform>>, SelectError> {
-    let selection = declared.without_code().select(&device, workload.0)?;
-    let selected = (selection.kernel.name(), selection.estimate);
-    Ok(Candidate::unranked(declared, device, workload, count, selected, |own, arch| {
-        let config = |policy| TransformConfig { arch, policy, ..own };
-        policies(arch, own.transform).map(config).collect()
-    }))
-}
-
 /// Every combination of the settings that can be built, those that change the fewest first.
-fn policies(arch: Arch, transform: Transform) -> impl Iterator<Item = Policy> {
+pub(super) fn policies(arch: Arch, transform: Transform) -> impl Iterator<Item = Policy> {
     let usual = arch.bytes_in_flight();
     let widest = transform.footprint().widest_vector();
     // With how many settings each has changed.

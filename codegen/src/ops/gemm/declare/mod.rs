@@ -103,13 +103,13 @@ fn check_cpu(entry: &Entry<'_>, signatures: &[Signature]) -> Result<(), Diagnost
         && entry.gpus.is_empty()
     {
         let message = format!("`{key}` is for GPUs; the CPU's blocks follow from its caches");
-        return Err(entry.error(key, message));
+        return Err(entry.fields.error(key, message));
     }
     let refuse = |key, dtype: DType| {
         let message = format!(
             "cpu has no {dtype}; use f32, f64, bf16 or f16, or give it an entry whose `arch` has only GPUs"
         );
-        Err(entry.error(key, message))
+        Err(entry.fields.error(key, message))
     };
     for &Signature { dtype, output, epilogue, .. } in signatures {
         let mut given = epilogue.parameters().iter().map(|parameter| parameter.dtype(output));

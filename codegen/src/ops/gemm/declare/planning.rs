@@ -20,11 +20,12 @@ struct Purpose {
 
 impl GemmEntry<'_> {
     pub(super) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<(), Diagnostic> {
-        let Entry { name, gpus, cpu, place, .. } = self.entry;
+        let Entry { name, gpus, cpu, fields, .. } = self.entry;
         let shapes = (1..)
             .zip(&self.shapes)
             .map(|(number, &(shape, place))| (Some(number), Some(shape), place));
-        let shapes: Vec<_> = shapes.chain(self.general.then_some((None, None, *place))).collect();
+        let shapes: Vec<_> =
+            shapes.chain(self.general.then_some((None, None, fields.place))).collect();
         let lists = gpus.len() * self.signatures.len() * shapes.len();
         self.check_count(declared.plans.len() + lists * self.tiles.as_ref().map_or(1, Vec::len))?;
 
@@ -81,15 +82,11 @@ impl GemmEntry<'_> {
             (if runs_anywhere { arch } else { target }, schedule)
         };
 
-        let mut schedules = Vec::new();
         let Some(tiles) = &self.tiles else {
-            for &target in targets {
-                schedules.extend(
-                    self.choose(target, purpose)
-                        .into_iter()
-                        .map(|schedule| label(target, schedule)),
-                );
-            }
+            let chosen = |&target| {
+                self.choose(target, purpose).into_iter().map(move |own| label(target, own))
+            };
+            let schedules: Vec<_> = targets.iter().flat_map(chosen).collect();
             return if schedules.is_empty() {
                 Err(self.nothing_fits(arch, purpose))
             } else {
@@ -97,29 +94,20 @@ impl GemmEntry<'_> {
             };
         };
         // A tile that the user wrote must fit one of the targets.
+        let mut schedules = Vec::new();
         for &(tile, place) in tiles {
-            let fits = targets
-                .iter()
-                .map(|&target| (target, fit(target, purpose.signature, tile, &self.overrides)));
-            let (fitting, misfits): (Vec<_>, Vec<_>) =
-                fits.partition(|(_, outcome)| outcome.is_ok());
-            if fitting.is_empty()
-                && let Some((_, Err(misfit))) = misfits.into_iter().next()
-            {
-                return Err(self.blame(misfit, place));
+            let fit = |target| fit(target, purpose.signature, tile, &self.overrides);
+            let before = schedules.len();
+            schedules.extend(targets.iter().filter_map(|&own| Some(label(own, fit(own).ok()?))));
+            if schedules.len() == before {
+                fit(targets[0]).map_err(|misfit| self.blame(misfit, place))?;
             }
-            schedules.extend(
-                fitting
-                    .into_iter()
-                    .filter_map(|(target, outcome)| Some(label(target, outcome.ok()?))),
-            );
         }
-        match self.entry.fields.get("form") {
-            Some(node) if self.batch_invariant && self.overrides.form == Some(Form::Skinny) => {
-                Err(node.error("the skinny form is never batch-invariant; use another form"))
-            }
-            _ => Ok(schedules),
+        if self.batch_invariant && self.overrides.form == Some(Form::Skinny) {
+            let message = "the skinny form is never batch-invariant; use another form";
+            return Err(self.entry.fields.error("form", message));
         }
+        Ok(schedules)
     }
 
     /// The generator's own choices. Those that do not fit are left out.

@@ -20,7 +20,7 @@ pub(crate) fn shape(node: &Node) -> Result<Shape, Diagnostic> {
             batch: ONE,
         });
     };
-    let fields = Fields::new(fields, &["m", "n", "k", "batch"])?;
+    let fields = Fields::new(fields, node.place, &["m", "n", "k", "batch"])?;
     let optional =
         |key| fields.parse(key, |node| range(node, key, node.text("a size or a range of sizes")?));
     let required = |key| {

@@ -12,7 +12,7 @@ pub(super) use self::sweep::{candidates, workloads};
 use super::declare::{Fusion, settings, shapes};
 use super::forms::{Overrides, STAGES, fit};
 use crate::manifest::values::{self, named};
-use crate::manifest::{Diagnostic, Node, Table, lacking};
+use crate::manifest::{Diagnostic, Fields, Node, lacking};
 
 pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
     let keys = [
@@ -27,28 +27,28 @@ pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
         "batch_invariant",
         "shape",
     ];
-    let problem = Table::new(node, &keys)?;
-    let dtype = |key| named(problem.get(key)?, "type", DType::ALL, DType::name);
+    let problem = Fields::of(node, &keys)?;
+    let dtype = |key| named(problem.require(key)?, "type", DType::ALL, DType::name);
     let scales = |node: &Node| named(node, "kind of scales", Scaling::ALL, Scaling::name);
     let plain = Signature {
         output: dtype("output")?,
         math: math(problem)?,
-        scaling: problem.fields.parse("scales", scales)?.unwrap_or_default(),
-        ..Signature::plain(dtype("dtype")?, settings::layout(problem.get("layout")?)?)
+        scaling: problem.parse("scales", scales)?.unwrap_or_default(),
+        ..Signature::plain(dtype("dtype")?, settings::layout(problem.require("layout")?)?)
     };
-    let signature = Fusion::parse(problem.fields, "fused")?.apply(plain, &[])?;
+    let signature = Fusion::parse(problem, "fused")?.apply(plain, &[])?;
 
-    let node = problem.get("shape")?;
+    let node = problem.require("shape")?;
     let shape = shapes::shape(node)?;
     if shape.n[0] != shape.n[1] || shape.k[0] != shape.k[1] {
         let message = "a tuned problem has one n and one k; only m and batch can be ranges";
         return Err(node.error(message));
     }
-    Ok(Workload { signature, shape, batch_invariant: problem.fields.flag("batch_invariant")? })
+    Ok(Workload { signature, shape, batch_invariant: problem.flag("batch_invariant")? })
 }
 
-fn math(table: Table<'_>) -> Result<Math, Diagnostic> {
-    let math = table.fields.parse("math", |node| named(node, "math mode", Math::ALL, Math::name));
+fn math(table: Fields<'_>) -> Result<Math, Diagnostic> {
+    let math = table.parse("math", |node| named(node, "math mode", Math::ALL, Math::name));
     Ok(math?.unwrap_or_default())
 }
 
@@ -57,9 +57,8 @@ pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig, 
         "arch", "form", "tile", "math", "warps", "cluster", "stages", "split", "order", "band",
         "shape",
     ];
-    let kernel = Table::new(node, &keys)?;
-    let fields = kernel.fields;
-    let arch = values::arch(kernel.get("arch")?)?;
+    let kernel = Fields::of(node, &keys)?;
+    let arch = values::arch(kernel.require("arch")?)?;
     let math = math(kernel)?;
     if math != asked.math && math != Math::Full {
         return Err(node.error(format!("{math} math gives up precision that the problem does not")));
@@ -68,18 +67,19 @@ pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig, 
     }
     let signature = Signature { math, ..asked };
 
-    let pair = |key| fields.parse(key, |node| values::sides(node, "two numbers, such as 2x1"));
+    let pair = |key| kernel.parse(key, |node| values::sides(node, "two numbers, such as 2x1"));
     let overrides = Overrides {
-        form: Some(settings::form(kernel.get("form")?)?),
+        form: Some(settings::form(kernel.require("form")?)?),
         warps: pair("warps")?,
         cluster: pair("cluster")?,
-        stages: fields.parse("stages", |node| values::count(node, "stages", STAGES))?,
-        splits: Some(fields.flag("split")?),
+        stages: kernel.parse("stages", |node| values::count(node, "stages", STAGES))?,
+        splits: Some(kernel.flag("split")?),
     };
-    let schedule = fit(arch, signature, settings::tile(kernel.get("tile")?)?, &overrides)
+    let schedule = fit(arch, signature, settings::tile(kernel.require("tile")?)?, &overrides)
         .map_err(|misfit| node.error(settings::blame(misfit).1))?;
-    let order = settings::order(kernel.get("order")?, || settings::band(kernel.get("band")?))?;
-    let shape = fields.parse("shape", shapes::shape)?;
+    let order =
+        settings::order(kernel.require("order")?, || settings::band(kernel.require("band")?))?;
+    let shape = kernel.parse("shape", shapes::shape)?;
     Ok(GemmConfig { arch, signature, schedule, order, shape })
 }
 
