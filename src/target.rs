@@ -15,6 +15,19 @@ const FALLBACK: Model = Model::H100;
 const NOT_ON_CPU: &str =
     "this needs a GPU, real or emulated; on the CPU, `explain`, `verify` and `bench` take GEMMs";
 
+/// Whether work has its real size, or one that the emulator gets through quickly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scale {
+    Full,
+    Rehearsal,
+}
+
+impl Scale {
+    pub fn pick<T>(self, full: T, rehearsal: T) -> T {
+        if self == Self::Full { full } else { rehearsal }
+    }
+}
+
 /// The value of `--device`.
 #[derive(Clone, Copy, Debug)]
 pub enum DeviceName {

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use tilebake::Arch;
-use tilebake_cli::measurements::{self, GemmRow, StreamingRow};
+use tilebake_cli::measurements::{self, Row};
 use tilebake_cli::{shapes, stock};
 
 const LIST: &str = "suite,name,m,n,k,batch,dtype,layout\n\
@@ -50,7 +50,7 @@ impl Bench {
         Self { folder, command }
     }
 
-    fn rehearse(mut self) -> Vec<GemmRow> {
+    fn rehearse(mut self) -> Vec<Row> {
         let output = self.command.args(["--rehearse", "--out", "out.csv"]).output().unwrap();
         // In a pipe, nothing of ours goes to stderr.
         let quiet = String::from_utf8_lossy(&output.stderr)
@@ -258,7 +258,7 @@ fn the_peer_is_found_in_a_toolkit() {
 }
 
 /// Rehearses `bench spmv` or `bench transform`, with a variable set.
-fn streaming(suite: &str, only: &str, [variable, value]: [&str; 2]) -> Vec<StreamingRow> {
+fn rehearse_suite(suite: &str, only: &str, [variable, value]: [&str; 2]) -> Vec<Row> {
     let folder = TempDir::new().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_tilebake"));
     command.args([
@@ -281,7 +281,7 @@ fn streaming(suite: &str, only: &str, [variable, value]: [&str; 2]) -> Vec<Strea
 #[test]
 fn spmv_and_transforms_agree_with_the_reference_on_both_sides_and_nothing_is_timed() {
     let [spmvs, transforms] =
-        ["spmv", "transform"].map(|suite| streaming(suite, "", ["UNUSED", ""]));
+        ["spmv", "transform"].map(|suite| rehearse_suite(suite, "", ["UNUSED", ""]));
     assert_eq!((spmvs.len(), transforms.len()), (13, 8));
     for row in spmvs.iter().chain(&transforms) {
         // The stand-in for CUB has one benchmark.
@@ -314,7 +314,7 @@ fn their_peers_are_left_out_with_the_reason() {
         ("transform", ["TILEBAKE_CUB", "./absent.so"], "cannot load TILEBAKE_CUB", "our side"),
     ] {
         let only = if suite == "spmv" { "stencil-f16" } else { "triad-f32" };
-        let note = streaming(suite, only, setting).remove(0).note;
+        let note = rehearse_suite(suite, only, setting).remove(0).note;
         assert!(note.contains(reason) && note.ends_with(sides), "{setting:?}: {note}");
     }
 }

@@ -7,19 +7,18 @@ use clap::Parser;
 use tempfile::TempDir;
 use tilebake::{Device, Kernel, Pattern};
 use tilebake_cli::commands::Cli;
-use tilebake_cli::harness::bench::figures::Workload;
-use tilebake_cli::measurements::{
-    GemmRow, Origin, StreamingRow, folder_name, from_cell, ptx_hash, to_cell,
-};
+use tilebake_cli::files::{from_cell, to_cell};
+use tilebake_cli::harness::bench::Benchmark;
+use tilebake_cli::measurements::{Origin, Row, folder_name, hash};
 use tilebake_cli::report::Report;
-use tilebake_cli::{shapes, stock};
+use tilebake_cli::{ops, shapes, stock};
 
 const SHAPES: &str = "suite,name,m,n,k\nthin,a,8,64,64\nthin,b,16,64,64\nthick,=<c>&|,512,64,64\nthick,d,900,64,64\n";
 const TARGETS: &str = "
     [[target]]\nname = 'Thin'\ndevice = 'h100'\nrows = [{ suites = ['thin'] }]\ngeomean = 1.0
     [[target]]\nname = 'Thick'\ndevice = 'h100'\nrows = [{ m = [129, 600] }, { names = ['d'], weight_bytes = [8192, 8192] }]\ngeomean = 1.0\nfloor = 0.9
     [[target]]\nname = 'Elsewhere'\ndevice = 'a100'\nrows = [{ names = ['a'] }]\ngeomean = 1.0";
-const STREAMING_TARGETS: &str = "
+const BANDWIDTH_TARGETS: &str = "
     [[target]]\nname = 'Half'\ndevice = 'h100'\nrows = [{ suites = ['spmv'], dtypes = ['f16'] }]\ngeomean = 1.25
     [[target]]\nname = 'Skew'\ndevice = 'h100'\nrows = [{ suites = ['spmv'], names = ['full-row-f32'] }]\nfigure = 'even_share'\ngeomean = 0.8
     [[target]]\nname = 'Copy'\ndevice = 'h100'\nrows = [{ suites = ['transform'] }]\nfigure = 'copy_share'\ngeomean = 1.0";
@@ -29,7 +28,7 @@ struct Checkout(TempDir);
 
 impl Checkout {
     /// With a timing of each shape that has a speedup. `edit` sees each row first.
-    fn new(speedups: [Option<f64>; 4], edit: impl Fn(&mut GemmRow)) -> Self {
+    fn new(speedups: [Option<f64>; 4], edit: impl Fn(&mut Row)) -> Self {
         let checkout = Self(TempDir::new().unwrap());
         checkout.write("benchmarks/shapes.csv", SHAPES);
         checkout.write("benchmarks/targets.toml", TARGETS);
@@ -43,14 +42,14 @@ impl Checkout {
             .filter(|(_, speedup)| speedup.is_some())
         {
             let kernel = stock::select(Device::H100, shape.gemm()).kernel();
-            let mut row = GemmRow {
+            let mut row = Row {
                 time_us: Some(10.0),
                 spread: Some(0.02),
                 speedup,
                 kernel: kernel.name().into(),
-                ptx_hash: ptx_hash(kernel),
+                ptx_hash: hash(kernel.ptx()),
                 peer: "a peer".into(),
-                ..GemmRow::new(shape, &origin)
+                ..shape.row().on(&origin)
             };
             edit(&mut row);
             rows.serialize(row).unwrap();
@@ -107,8 +106,8 @@ fn targets_are_listed_worst_first() {
         ["Thick: missed by 10.0%", "Elsewhere: unmeasured", "Thin: met"]
     );
     assert!(checkout.report().unwrap().contains("| 1.20 on 2 of 2 rows | b, 0.72 |"));
-    let by_need = Report::read(checkout.0.path()).unwrap().subjects_by_need("h100");
-    assert_eq!(by_need[..5], [3, 2, 0, 1, 4]);
+    let by_priority = Report::read(checkout.0.path()).unwrap().benchmarks_by_priority("h100");
+    assert_eq!(by_priority[..5], [3, 2, 0, 1, 4]);
 
     let checkout = Checkout::new([Some(0.5), Some(0.5), Some(0.95), Some(0.95)], |_| {});
     assert_eq!(checkout.standings()[..2], ["Thin: missed by 50.0%", "Thick: missed by 5.0%"]);
@@ -125,14 +124,14 @@ fn a_target_is_not_met_on_part_of_its_rows() {
 
 #[test]
 fn a_timing_of_other_ptx_or_another_shape_does_not_count() {
-    let edits: [fn(&mut GemmRow); 4] = [
+    let edits: [fn(&mut Row); 4] = [
         |row| row.ptx_hash = "0".repeat(16),
         |row| row.k += 1,
         |row| row.math = "fast".into(),
         |row| {
             let other =
                 stock::SET.kernels().iter().find(|other| other.name() != row.kernel).unwrap();
-            (row.kernel, row.ptx_hash) = (other.name().into(), ptx_hash(other));
+            (row.kernel, row.ptx_hash) = (other.name().into(), hash(other.ptx()));
         },
     ];
     for edit in edits {
@@ -145,7 +144,7 @@ fn a_timing_of_other_ptx_or_another_shape_does_not_count() {
 #[test]
 fn a_row_that_the_peer_cannot_run_is_left_out_but_one_with_no_peer_is_wanting() {
     let without = |peer: &'static str| {
-        let edit = |row: &mut GemmRow| {
+        let edit = |row: &mut Row| {
             if row.name == "b" {
                 (row.speedup, row.peer) = (None, peer.into());
             }
@@ -158,17 +157,17 @@ fn a_row_that_the_peer_cannot_run_is_left_out_but_one_with_no_peer_is_wanting() 
 
 #[test]
 fn spmv_and_transforms_are_judged_by_their_own_figures_and_kernels() {
-    let with = |edit: fn(&mut StreamingRow)| {
+    let with = |edit: fn(&mut Row)| {
         let checkout = Checkout::new([None; 4], |_| {});
-        checkout.write("benchmarks/targets.toml", STREAMING_TARGETS);
+        checkout.write("benchmarks/targets.toml", BANDWIDTH_TARGETS);
         let origin = Origin { folder: "h100".into(), gpu: "Made-up".into(), driver: "0".into() };
         let (pattern, mut rows) =
             (Pattern::new(1 << 20, 1 << 20, 1 << 22), csv::Writer::from_writer(Vec::new()));
-        for workload in Workload::all() {
-            let mut row = StreamingRow::new(&workload, &origin);
-            let kernel = workload.pick(Device::H100, Some(pattern)).unwrap();
-            row.set_kernel(kernel.name(), kernel.ptx());
+        for benchmark in ops::ALL.iter().flat_map(|operation| operation.benchmarks()) {
+            let mut row = benchmark.row().on(&origin);
             row.set_pattern(pattern);
+            let kernel = benchmark.stock_kernel(Device::H100, &row).unwrap().facts();
+            row.set_kernel(kernel.name, kernel.ptx);
             (row.time_us, row.spread, row.peer) = (Some(10.0), Some(0.02), "a peer".into());
             (row.speedup, row.copy_share, row.even_share) = (Some(1.3), Some(0.9), Some(0.4));
             edit(&mut row);
@@ -189,7 +188,7 @@ fn spmv_and_transforms_are_judged_by_their_own_figures_and_kernels() {
             && report.contains("| transform triad-f32 | triad")
     );
 
-    let stale: [fn(&mut StreamingRow); 2] = [|row| row.ptx_hash = "0".into(), |row| row.size += 1];
+    let stale: [fn(&mut Row); 2] = [|row| row.ptx_hash = "0".into(), |row| row.size += 1];
     for edit in stale {
         assert!(with(edit).standings().iter().all(|standing| standing.ends_with("unmeasured")));
     }
@@ -209,8 +208,8 @@ fn each_kernel_is_confirmed_changed_failed_or_never_run() {
         stock::SET.kernels().iter().partition(|kernel| !kernel.is_specialised());
     kernels.retain(|kernel| kernel.can_split());
     kernels.insert(0, specialised[0]);
-    let line = |index: usize, check, status, hash: Option<&str>| {
-        let hash = hash.map_or_else(|| ptx_hash(kernels[index]), str::to_owned);
+    let line = |index: usize, check, status, given: Option<&str>| {
+        let hash = given.map_or_else(|| hash(kernels[index].ptx()), str::to_owned);
         format!("{},{check},{status},,{hash},Made-up,0\n", kernels[index].name())
     };
     let mut checks = "kernel,check,status,detail,ptx_hash,gpu,driver\n".to_owned();

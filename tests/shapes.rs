@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tilebake::{DType, Gemm, Layout, Math, Scaling};
-use tilebake_cli::kernels::Epilogues;
+use tilebake_cli::shapes::Epilogues;
 use tilebake_cli::shapes::{self, Shape};
 
 fn shape(name: &str, size: [usize; 3], dtype: &'static str, layout: Layout) -> Shape {

@@ -11,8 +11,8 @@ use tempfile::TempDir;
 use tilebake::{DType, Spmv};
 use tilebake_cli::commands::Cli;
 use tilebake_cli::harness::bench::Bench;
-use tilebake_cli::ops::gemm::Scale;
 use tilebake_cli::sparse::generate::Structure;
+use tilebake_cli::target::Scale;
 use tilebake_cli::target::Target;
 use tilebake_cli::{sparse, stock};
 use tilebake_emulator::{Device, Model};
@@ -139,8 +139,8 @@ fn the_timing_replays_the_product_and_reads_no_clock_in_a_rehearsal() {
     let (gpu, spmv) =
         (stock::SET.load(&target.context).unwrap(), Spmv::new(DType::F16, DType::F32));
     let plan = gpu.plan_spmv(spmv, &stream, &matrix.csr().unwrap()).unwrap();
-    let timing =
-        Bench::new(&target, Scale::Rehearsal).unwrap().time_spmv(&plan, &[1.0; 10]).unwrap();
+    let bench = Bench::new(&target, Scale::Rehearsal).unwrap();
+    let timing = tilebake_cli::ops::spmv::time(&bench, matrix.into(), &plan, &[1.0; 10]).unwrap();
     assert!(timing.microseconds.is_nan());
     // One to warm up, and a graph of two both untimed and timed.
     assert_eq!(target.emulated.unwrap().take_counters().launches(), 5);

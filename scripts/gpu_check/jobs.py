@@ -32,7 +32,7 @@ class Job:
     check: str
     kernel: str
     ptx_hash: str
-    family: str  # Empty for a kernel that was baked for a shape.
+    kernel_class: str  # Empty for a kernel that was baked for a shape.
     form: str  # Its main loop, such as `gemm skinny`. Where one kernel of a form hangs, many do.
     row: Json | None  # For a benchmark, its row with no figures,
     table: str | None  # and the name of that row's file, such as `gemm`.
@@ -50,9 +50,9 @@ class Job:
 
 
 def sanitizer_sample(jobs: list[Job]) -> list[Job]:
-    """The battery of the first general kernel of each family, under each tool."""
+    """The battery of the first general kernel of each class, under each tool."""
     firsts: dict[str, Job] = {}
     for job in jobs:
-        if job.check == "battery" and job.family and not job.kernel.startswith(PLANTED):
-            firsts.setdefault(job.family, job)
+        if job.check == "battery" and job.kernel_class and not job.kernel.startswith(PLANTED):
+            firsts.setdefault(job.kernel_class, job)
     return [replace(job, check=tool) for job in firsts.values() for tool in SANITIZER_TOOLS]

@@ -3,27 +3,29 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::compare::Compare;
-use crate::harness::bench;
+use crate::files::{self, CsvWriter};
+use crate::harness::Operation;
+use crate::harness::bench::{self, Benchmark, ResultsFile};
 use crate::kernels::Kernels;
-use crate::measurements::{GemmRow, Origin};
-use crate::ops::gemm::{Scale, cpu};
-use crate::progress::Progress;
-use crate::target::{DeviceName, Target};
-use crate::{files, shapes};
+use crate::ops::{self, gemm};
+use crate::shapes::{self, Shape};
+use crate::target::{DeviceName, Scale, Target};
 
-/// Times GEMM kernels against cuBLASLt on a GPU, or OpenBLAS and the gemm crate on the CPU
+/// Times kernels against their peers: GEMM on a list of shapes or a manifest's, or SpMV or transforms
 #[derive(Args)]
 pub(super) struct Bench {
+    /// Time the stock benchmarks of this operation on a GPU, instead of GEMMs: spmv or transform
+    #[arg(value_parser = ops::named, conflicts_with_all = ["threads", "kernel", "ptx", "once"])]
+    operation: Option<&'static dyn Operation>,
     /// The shapes to time [default: the manifest's]
-    // clap leaves the group of a struct that flattens another empty, and then never sees it as given.
-    #[arg(long, value_name = "CSV", group = "Bench", required_unless_present = "manifest")]
+    #[arg(long, value_name = "CSV", required_unless_present_any = ["manifest", "operation"])]
     shapes: Option<PathBuf>,
     /// Bake this manifest with its tuning, and time its kernels [default: the stock set]
-    #[arg(long, value_name = "FILE", group = "Bench")]
+    #[arg(long, value_name = "FILE")]
     manifest: Option<PathBuf>,
     /// Where to write the results, a row at a time
     #[arg(long, value_name = "CSV")]
@@ -43,11 +45,72 @@ pub(super) struct Bench {
 
 impl Bench {
     pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
+        if let Some(operation) = self.operation {
+            let benchmarks = self.stock_benchmarks(operation)?;
+            let (bench, file) = self.open(device, operation.results_file(), out)?;
+            return bench.run(&benchmarks, file, out);
+        }
+        let is_cpu = matches!(device, Some(DeviceName::Cpu));
         ensure!(
-            self.manifest.is_none() || !matches!(device, Some(DeviceName::Cpu)),
+            self.manifest.is_none() || !is_cpu,
             "for the CPU, only the stock set can be timed; give --shapes and no --manifest"
         );
         let kernels = Kernels::open(self.manifest.as_deref())?;
+        let shapes = self.shapes(&kernels)?;
+        if is_cpu {
+            ensure!(!self.compare.is_asked(), "--kernel, --ptx and --once are for a GPU");
+            let threads = self.threads.map(usize::from);
+            return gemm::cpu::bench(&shapes, threads, self.scale(), self.file()?, out);
+        }
+        ensure!(self.threads.is_none(), "--threads is for --device cpu");
+        let (mut bench, file) = self.open(device, &gemm::bench::RESULTS, out)?;
+        bench.kernels = kernels;
+        if self.compare.is_asked() {
+            return self.compare.run(&bench, &shapes, out);
+        }
+        bench.run(&Vec::from_iter(shapes.into_iter().map(|shape| Box::new(shape) as _)), file, out)
+    }
+
+    fn scale(&self) -> Scale {
+        if self.rehearse { Scale::Rehearsal } else { Scale::Full }
+    }
+
+    fn file(&self) -> Result<Option<CsvWriter>> {
+        self.out.as_deref().map(files::csv_writer).transpose()
+    }
+
+    /// Also says what runs against what.
+    fn open(
+        &self,
+        device: Option<DeviceName>,
+        results: &ResultsFile,
+        out: &mut impl Write,
+    ) -> Result<(bench::Bench, Option<CsvWriter>)> {
+        let target = Target::open(device)?;
+        let bench = bench::Bench::new(&target, self.scale())?;
+        let file = self.file()?;
+        match bench.peer(results) {
+            Ok(peer) => writeln!(out, "On {target}, against {peer}")?,
+            Err(reason) => writeln!(out, "On {target}, with no peer: {reason}")?,
+        }
+        Ok((bench, file))
+    }
+
+    fn stock_benchmarks(&self, operation: &dyn Operation) -> Result<Vec<Box<dyn Benchmark>>> {
+        let mut benchmarks = operation.benchmarks();
+        ensure!(
+            self.shapes.is_none() && self.manifest.is_none() && !benchmarks.is_empty(),
+            "give either --shapes or --manifest, or `spmv` or `transform` and then its options"
+        );
+        let names = Vec::from_iter(benchmarks.iter().map(|benchmark| benchmark.name())).join(", ");
+        let is_kept =
+            |name: &str| self.only.iter().any(|part| name.contains(&part.to_ascii_lowercase()));
+        benchmarks.retain(|benchmark| self.only.is_empty() || is_kept(benchmark.name()));
+        ensure!(!benchmarks.is_empty(), "--only matches none of {names}");
+        Ok(benchmarks)
+    }
+
+    fn shapes(&self, kernels: &Kernels) -> Result<Vec<Shape>> {
         let mut shapes = match &self.shapes {
             Some(path) => shapes::read_with(path, kernels.epilogues())?,
             None => kernels.declared_shapes(),
@@ -60,78 +123,6 @@ impl Bench {
             let overwrites = input.iter().zip(&self.out).any(|(a, b)| files::is_same(a, b));
             ensure!(!overwrites, "--out would overwrite the {what}");
         }
-        let scale = if self.rehearse { Scale::Rehearsal } else { Scale::Full };
-        if let Some(DeviceName::Cpu) = device {
-            ensure!(!self.compare.is_asked(), "--kernel, --ptx and --once are for a GPU");
-            let file = self.out.as_deref().map(files::csv_writer).transpose()?;
-            return cpu::bench(&shapes, self.threads.map(usize::from), scale, file, out);
-        }
-        ensure!(self.threads.is_none(), "--threads is for --device cpu");
-        let target = Target::open(device)?;
-        let bench = bench::Bench::new(&target, scale)?.with_kernels(kernels);
-        let mut file = self.out.as_deref().map(files::csv_writer).transpose()?;
-
-        let origin = Origin::of(&target)?;
-        match bench.peer() {
-            Ok(peer) => writeln!(out, "On {target}, against {peer}")?,
-            Err(reason) => writeln!(out, "On {target}, with no peer: {reason}")?,
-        }
-        if self.compare.is_asked() {
-            return self.compare.run(&bench, &shapes, out);
-        }
-        let width = shapes.iter().map(|shape| shape.name.chars().count()).fold(4, usize::max);
-        writeln!(
-            out,
-            "{:width$}         us  spread    peer us  speedup  vs first  TFLOP/s    GB/s  roofline  plain us",
-            "name"
-        )?;
-
-        let (mut out, mut failed) = (Progress::new(out), 0);
-        for shape in out.track(&shapes) {
-            let row = bench.measure(shape).unwrap_or_else(|error| {
-                failed += 1;
-                let mut row = GemmRow::new(shape, &origin);
-                row.add_note(&format!("FAILED: {error:#}"));
-                row
-            });
-            if let Some(file) = &mut file {
-                file.serialize(&row)?;
-                file.flush()?;
-            }
-            writeln!(out, "{:width$}  {}", shape.name, figures(&row))?;
-            target
-                .context
-                .synchronize()
-                .context("the device has faulted, so the other shapes cannot run")?;
-        }
-        out.finish();
-        ensure!(failed == 0, "{failed} of the shapes failed");
-        Ok(())
+        Ok(shapes)
     }
-}
-
-fn figures(row: &GemmRow) -> String {
-    if row.time_us.is_none() {
-        return row.note.clone();
-    }
-    let cell = |figure: Option<f64>, width: usize, places: usize| match figure {
-        Some(figure) => format!("{figure:width$.places$}"),
-        None => format!("{:>width$}", "-"),
-    };
-    let percent = |share: Option<f64>, width, places| {
-        cell(share.map(|share| 100.0 * share), width, places) + "%"
-    };
-    let cells = [
-        cell(row.time_us, 9, 1),
-        percent(row.spread, 5, 1),
-        cell(row.peer_us, 9, 1),
-        cell(row.speedup, 7, 2),
-        cell(row.speedup_first, 8, 2),
-        cell(row.tflops, 7, 1),
-        cell(row.gb_per_s, 6, 0),
-        percent(row.roofline_share, 7, 0),
-        cell(row.plain_us, 8, 1),
-        row.note.clone(),
-    ];
-    cells.join("  ").trim_end().to_owned()
 }

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 
 use crate::harness::bench::Bench;
-use crate::ops::gemm::bench::comparison::Comparison;
+use crate::ops::gemm::bench::comparison::{Comparison, compare, launch_once};
+use crate::ops::gemm::bench::pick;
 use crate::ops::gemm::bench::variants::{Request, Variants};
 use crate::shapes::Shape;
 
@@ -31,17 +32,19 @@ impl Compare {
     }
 
     pub(super) fn run(self, bench: &Bench, shapes: &[Shape], out: &mut impl Write) -> Result<()> {
-        let (mut variants, device) = (Variants::new(self.kernel, self.ptx), bench.gpu().device());
+        let mut variants = Variants::new(self.kernel, self.ptx);
+        let device = bench.gpu.device();
         for shape in shapes {
             let mut row = || {
-                let pick = bench.pick(shape)?.map_err(|reason| anyhow!(reason))?.choice;
-                let set = bench.kernels().source(device, shape.gemm())?.set;
+                let pick =
+                    pick(&bench.kernels, shape, device)?.map_err(|reason| anyhow!(reason))?.choice;
+                let set = bench.kernels.source(device, shape.gemm())?.set;
                 let variants = variants.of((shape, device), set.kernels(), pick)?;
                 writeln!(out, "\n{}: {}", shape.name, shape.gemm())?;
                 if !self.once {
-                    return print(out, &bench.compare(shape.gemm(), &variants)?);
+                    return print(out, &compare(bench, shape.gemm(), &variants)?);
                 }
-                let notes = bench.launch_once(shape.gemm(), &variants)?;
+                let notes = launch_once(bench, shape.gemm(), &variants)?;
                 let launched = variants.iter().map(|variant| format!("launched {}", variant.label));
                 launched.chain(notes).try_for_each(|line| Ok(writeln!(out, "  {line}")?))
             };

@@ -7,7 +7,6 @@ mod emit;
 mod explain;
 mod report;
 mod spmv;
-mod suites;
 mod tune;
 mod verify;
 mod work;
@@ -41,7 +40,7 @@ enum Command {
     Explain(explain::Explain),
     Verify(verify::Verify),
     Spmv(spmv::SpmvCommand),
-    Bench(suites::Suites),
+    Bench(bench::Bench),
     Tune(tune::Tune),
     Report(report::Report),
     #[command(hide = true)]
@@ -60,7 +59,7 @@ impl Cli {
             Some(Command::Spmv(spmv)) => spmv.run(self.device, out),
             Some(Command::Bench(bench)) => bench.run(self.device, out),
             Some(Command::Tune(tune)) => tune.run(self.device, out),
-            Some(Command::TuneWorker) => crate::harness::tune::worker::serve(self.device, out),
+            Some(Command::TuneWorker) => tune::serve(self.device, out),
             Some(Command::Report(report)) => report.run(self.device, out),
             Some(Command::Work(work)) => work.run(self.device, out),
         }

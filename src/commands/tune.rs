@@ -1,6 +1,5 @@
 //! `tilebake tune`.
 
-use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -8,16 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use sha2::{Digest, Sha256};
-use tilebake::{Device, Gemm, Spmv, Transform};
-use tilebake_build::internal::{KernelSet, Tuning, operation_names, read_untuned};
-use tilebake_dispatch::internal::Workload;
+use tilebake::Spmv;
+use tilebake_build::internal::{KernelSet, Tuning, read_untuned};
 
-use crate::harness::tune::log::Trial;
-use crate::harness::tune::problem::{MatrixSource, Problem, Task};
-use crate::harness::tune::store::Store;
-use crate::harness::tune::{SimulatedClock, Tuner, workload_of};
-use crate::kernels::Epilogues;
-use crate::shapes::{self, Shape};
+use crate::harness::Operation;
+use crate::harness::tune::log::Contender;
+use crate::harness::tune::{self, Problem, SimulatedClock, Store, Tuner};
+use crate::ops;
+use crate::ops::gemm::tune::listed_problems;
+use crate::shapes::{self, Epilogues};
+use crate::sparse::MatrixSource;
 use crate::sparse::generate::Structure;
 use crate::target::DeviceName;
 
@@ -37,8 +36,8 @@ pub(super) struct Tune {
     #[arg(long, value_name = "ENTRIES", value_parser = clap::value_parser!(u32).range(1..1 << 30))]
     generated: Option<u32>,
     /// Tune one kind of entry: gemm, spmv or transform
-    #[arg(long, value_name = "KIND", value_parser = parse_operation)]
-    only: Option<&'static str>,
+    #[arg(long, value_name = "KIND", value_parser = ops::named)]
+    only: Option<&'static dyn Operation>,
     /// Stop after this long, such as 90s, 8m or 2h; the same command goes on from there
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     budget: Option<Duration>,
@@ -89,12 +88,6 @@ fn parse_count(text: &str) -> Result<usize> {
     count.filter(|&count| count > 0).context("write a whole number from 1, or `all`")
 }
 
-fn parse_operation(text: &str) -> Result<&'static str> {
-    operation_names()
-        .find(|operation| operation.eq_ignore_ascii_case(text))
-        .context("write gemm, spmv or transform")
-}
-
 fn parse_shard(text: &str) -> Result<[usize; 2]> {
     let shard = text
         .split_once('/')
@@ -119,11 +112,10 @@ impl Tune {
         let epilogues = Epilogues::of(&set);
         let list = self.shapes.as_deref().map(|path| shapes::read_with(path, &epilogues));
         let list = list.transpose()?;
-        let declared =
-            if self.wants("gemm") { set.declared::<Gemm>().workloads() } else { Vec::new() };
-        let (tasks, is_baked) = (self.tasks(&set)?, set.tuning_file().is_some());
+        let declared = self.declared_problems(&set)?;
+        let is_baked = set.tuning_file().is_some();
         ensure!(
-            list.is_some() || !declared.is_empty() || !tasks.is_empty(),
+            list.is_some() || !declared.is_empty(),
             "there is nothing to tune: `{}` declares no `shapes` or transforms that are asked for; add them, \
              or give --shapes CSV, or for an SpMV --matrix FILE",
             self.manifest.display()
@@ -147,8 +139,9 @@ impl Tune {
             plant: self.plant,
         };
         let problems = |device| {
-            let products = list.as_deref().map_or(Ok(declared), |list| listed(list, device))?;
-            Ok(self.shard_of(products.into_iter().map(Problem::Product).chain(tasks)))
+            let all = list.as_deref().map_or(Ok(declared), |list| listed_problems(list, device))?;
+            let [shard, shards] = self.shard.unwrap_or([0, 1]);
+            Ok(all.into_iter().skip(shard % shards).step_by(shards).collect())
         };
         tuner.run(problems, out)?;
         if self.shard.is_none() && self.out.is_none() && !is_baked {
@@ -169,56 +162,24 @@ impl Tune {
         self.shard.map_or(path.clone(), |[i, n]| path.with_extension(format!("{i}-of-{n}.toml")))
     }
 
-    /// Those of transforms and SpMV, which no device has a say in.
-    fn tasks(&self, set: &KernelSet) -> Result<Vec<Problem>> {
-        let mut tasks: Vec<_> = set
-            .declared::<Transform>()
-            .workloads()
-            .into_iter()
-            .filter(|_| self.wants("transform"))
-            .map(|task| Problem::Task(Task::Transform(task.0), None))
-            .collect();
+    /// Those that the manifest and the matrices give, in which no device has a say.
+    fn declared_problems(&self, set: &KernelSet) -> Result<Vec<Box<dyn Problem>>> {
         let generated = self.generated.iter().flat_map(|&entries| {
             (0..Structure::ALL.len())
                 .map(move |structure| MatrixSource::Generated(structure, entries as usize))
         });
-        let sources: Vec<_> =
-            self.matrix.iter().cloned().map(MatrixSource::File).chain(generated).collect();
-        let types = Vec::from_iter(set.declared::<Spmv>().configs().map(|config| config.spmv));
+        let files = self.matrix.iter().cloned().map(MatrixSource::File);
+        let matrices = Vec::from_iter(files.chain(generated));
         ensure!(
-            sources.is_empty() || !types.is_empty(),
+            matrices.is_empty() || set.declared::<Spmv>().configs().next().is_some(),
             "`{}` has no `[[spmv]]` to tune on a matrix",
             self.manifest.display()
         );
-        for source in sources.into_iter().filter(|_| self.wants("spmv")) {
-            let pattern = source.pattern()?;
-            tasks.extend(
-                types
-                    .iter()
-                    .map(|&spmv| Problem::Task(Task::Spmv(spmv, pattern), Some(source.clone()))),
-            );
+        let mut problems = Vec::new();
+        for operation in self.only.as_ref().map_or(&ops::ALL[..], std::slice::from_ref) {
+            problems.extend(operation.problems(set, &matrices)?);
         }
-        // One entry serves them all, so the first stands for the rest.
-        let mut seen = HashSet::new();
-        tasks.retain(|problem| match *problem {
-            Problem::Task(Task::Transform(own), _) => {
-                seen.insert((own.source(), own.dtype(), own.class()))
-            }
-            Problem::Task(Task::Spmv(own, pattern), _) => {
-                seen.insert((own.storage().name(), own.compute(), pattern.class()))
-            }
-            Problem::Product(_) => true,
-        });
-        Ok(tasks)
-    }
-
-    fn wants(&self, operation: &str) -> bool {
-        self.only.or(self.shapes.as_ref().map(|_| "gemm")).is_none_or(|only| only == operation)
-    }
-
-    fn shard_of(&self, all: impl Iterator<Item = Problem>) -> Vec<Problem> {
-        let [i, n] = self.shard.unwrap_or([0, 1]);
-        all.skip(i % n).step_by(n).collect()
+        Ok(problems)
     }
 
     fn merge_into(&self, store: &Store, out: &mut impl Write) -> Result<()> {
@@ -233,25 +194,16 @@ impl Tune {
     }
 }
 
-/// In a fixed but scattered order, so that a budget that ends early has sampled the whole list.
-fn listed(list: &[Shape], device: Device) -> Result<Vec<Workload>> {
-    let workload = |shape: &Shape| {
-        workload_of(shape, device).with_context(|| {
-            format!("`{}` is empty or too large, so it cannot be tuned", shape.name)
-        })
-    };
-    let (mut workloads, mut seen) =
-        (list.iter().map(workload).collect::<Result<Vec<_>>>()?, HashSet::new());
-    workloads.retain(|&workload| seen.insert(workload));
-    workloads.sort_by_cached_key(|workload| Sha256::digest(workload.to_string())[0]);
-    Ok(workloads)
+/// The tuner's child process.
+pub(super) fn serve(device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
+    tune::serve(device, |worker, spec| ops::named(&spec.operation)?.prepare(worker, spec), out)
 }
 
 /// The model's time, off by up to a fifth in a way that depends on the kernel alone.
 fn simulated_clock(favour: Option<String>) -> SimulatedClock {
-    Box::new(move |trial: &Trial| {
-        let error = 0.8 + 0.4 * f64::from(Sha256::digest(&trial.kernel)[0]) / 255.0;
-        let is_favoured = favour.as_ref().is_some_and(|text| trial.name.contains(text));
-        trial.modelled_us * error * if is_favoured { 0.1 } else { 1.0 }
+    Box::new(move |contender: &Contender| {
+        let error = 0.8 + 0.4 * f64::from(Sha256::digest(&contender.kernel)[0]) / 255.0;
+        let is_favoured = favour.as_ref().is_some_and(|text| contender.name.contains(text));
+        contender.modelled_us * error * if is_favoured { 0.1 } else { 1.0 }
     })
 }

@@ -1,5 +1,6 @@
 //! How every command reads text and writes files.
 
+mod cells;
 mod draft;
 
 use std::fs::{self, File};
@@ -8,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tilebake_build::internal;
+
+pub use self::cells::{from_cell, to_cell};
 
 /// Far above real use, so that the wrong file is refused quickly.
 const MAX_MIB: u64 = 64;

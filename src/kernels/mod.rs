@@ -3,7 +3,6 @@
 //! The stock set stands for all that tilebake can do, so what it lacks is baked on the spot. A
 //! manifest stands for a user's program, so what it lacks is refused as that program would.
 
-mod epilogues;
 mod spot;
 
 use std::fmt;
@@ -15,8 +14,7 @@ use tilebake::{Choice, Device, Gemm, KernelSet, Mismatch, SelectError, Spmv, Tra
 use tilebake_build::internal as build;
 use tilebake_dispatch::internal::{Signature, Workload};
 
-pub use self::epilogues::Epilogues;
-use crate::shapes::Shape;
+use crate::shapes::{Epilogues, Shape};
 use crate::stock;
 
 /// How a line of results says that its kernel is not in the stock set.

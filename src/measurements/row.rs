@@ -1,40 +1,73 @@
-//! The results of SpMV and transforms.
+//! The result of one benchmark.
 
 use serde::{Deserialize, Serialize};
-use tilebake::Pattern;
+use tilebake::{DType, Pattern};
 
-use super::{Origin, add_note, hash};
-use crate::harness::bench::figures::Workload;
+use super::{Origin, hash};
+use crate::files::{from_cell, to_cell};
 
-/// A row of `spmv.csv` or `transform.csv`, with times and spreads as in `gemm.csv`.
+/// Each operation's file has those of the columns that it fills. Times are medians, and spreads are
+/// interquartile ranges over the median.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct StreamingRow {
+#[serde(default)]
+pub struct Row {
     pub suite: String,
     pub name: String,
     pub dtype: String,
+
+    // A GEMM, as in a list of shapes.
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub batch: usize,
+    pub math: String,
+    pub layout: String,
+    pub output: String,
+    pub scales: String,
+    pub epilogue: String,
+    pub column_major: String,
+    pub indexed_rows: String,
+    pub batch_invariant: String,
+
+    /// A transform's items, or about how many entries a sparse matrix has.
     pub size: usize,
-    pub time_us: Option<f64>,
-    pub spread: Option<f64>,
-    /// The fastest of the peer's variants, and its name.
-    pub peer_us: Option<f64>,
-    pub peer_spread: Option<f64>,
-    pub speedup: Option<f64>,
-    pub peer_variant: String,
-    pub gflops: Option<f64>,
-    pub gb_per_s: Option<f64>,
-    /// A device-to-device copy's bandwidth, and ours over that.
-    pub copy_gb_per_s: Option<f64>,
-    pub copy_share: Option<f64>,
-    /// Our time on an even matrix of the same size, and that over `time_us`.
-    pub even_us: Option<f64>,
-    pub even_share: Option<f64>,
-    /// What selection knew of the matrix, which is square and has no empty row.
+
+    // What selection knew of that matrix, which is square and has no empty row.
     pub rows: Option<usize>,
     pub entries: Option<usize>,
     pub longest_row: Option<usize>,
     pub deviation: Option<f64>,
     /// 1 or 0, which every program that rewrites the file spells alike.
     pub local: Option<u8>,
+
+    /// The faster of dependent and plain launches.
+    pub time_us: Option<f64>,
+    pub spread: Option<f64>,
+    /// The peer's fastest variant, which `peer_variant` describes.
+    pub peer_us: Option<f64>,
+    pub peer_spread: Option<f64>,
+    pub speedup: Option<f64>,
+    pub peer_variant: String,
+    /// The peer's first choice.
+    pub peer_first_us: Option<f64>,
+    pub speedup_first: Option<f64>,
+    /// Ours without dependent launch, and `peer_us` over that. No target counts them.
+    pub plain_us: Option<f64>,
+    pub speedup_plain: Option<f64>,
+    pub gflops: Option<f64>,
+    pub tflops: Option<f64>,
+    pub gb_per_s: Option<f64>,
+    pub roofline_share: Option<f64>,
+    pub peak_tflops: Option<f64>,
+    pub peak_gb_per_s: Option<f64>,
+    /// A device-to-device copy's bandwidth, and ours over that.
+    pub copy_gb_per_s: Option<f64>,
+    pub copy_share: Option<f64>,
+    /// Our time on an even problem of the same size, and that over `time_us`.
+    pub even_us: Option<f64>,
+    pub even_share: Option<f64>,
+
+    /// Why a figure is missing, and anything else that bears on the row.
     pub note: String,
     pub kernel: String,
     pub ptx_hash: String,
@@ -43,33 +76,39 @@ pub struct StreamingRow {
     pub peer: String,
 }
 
-impl StreamingRow {
-    /// A row with no figures.
-    pub fn new(workload: &Workload, origin: &Origin) -> Self {
-        Self {
-            suite: workload.suite().name().to_owned(),
-            name: workload.name.clone(),
-            dtype: workload.task.dtype().name().to_owned(),
-            size: workload.size,
-            gpu: origin.gpu.clone(),
-            driver: origin.driver.clone(),
-            ..Self::default()
-        }
+impl Row {
+    /// The columns that no file may lack, besides those that say which problem a row is of.
+    pub const REQUIRED: &str = "peer_variant note kernel ptx_hash gpu driver peer";
+
+    /// With that GPU and driver.
+    pub fn on(self, origin: &Origin) -> Self {
+        Self { gpu: origin.gpu.clone(), driver: origin.driver.clone(), ..self }
     }
 
-    pub fn is_for(&self, workload: &Workload) -> bool {
-        (self.suite.as_str(), &self.name, self.size)
-            == (workload.suite().name(), &workload.name, workload.size)
+    /// Whether both are of the very same problem, and not only of one with the same name.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let sizes = |row: &Self| [row.m, row.n, row.k, row.batch, row.size];
+        let words = |row: &Self| {
+            [&row.suite, &row.name, &row.dtype, &row.math, &row.layout].map(|word| from_cell(word))
+        };
+        // As in a list, the column may be empty.
+        let output = |row: &Self| {
+            let usual = DType::from_name(&row.dtype).unwrap_or(DType::F32).outputs().first();
+            DType::from_name(&row.output).or(usual.copied())
+        };
+        sizes(self) == sizes(other) && words(self) == words(other) && output(self) == output(other)
     }
 
     pub fn set_kernel(&mut self, name: &str, ptx: &str) {
-        (self.kernel, self.ptx_hash) = (name.to_owned(), hash(ptx));
+        self.kernel = name.to_owned();
+        self.ptx_hash = hash(ptx);
     }
 
     pub fn set_pattern(&mut self, pattern: Pattern) {
-        (self.rows, self.entries) = (Some(pattern.rows()), Some(pattern.entries()));
-        (self.longest_row, self.deviation) =
-            (Some(pattern.longest_row()), Some(pattern.deviation()));
+        self.rows = Some(pattern.rows());
+        self.entries = Some(pattern.entries());
+        self.longest_row = Some(pattern.longest_row());
+        self.deviation = Some(pattern.deviation());
         self.local = Some(pattern.is_local().into());
     }
 
@@ -80,6 +119,7 @@ impl StreamingRow {
     }
 
     pub fn add_note(&mut self, note: &str) {
-        add_note(&mut self.note, note);
+        let earlier = &self.note;
+        self.note = if earlier.is_empty() { to_cell(note) } else { format!("{earlier}; {note}") };
     }
 }

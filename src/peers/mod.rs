@@ -1,9 +1,54 @@
-//! The libraries that our kernels are timed against.
+//! The libraries that our kernels are timed against. All but the `gemm` crate are loaded at run time.
 
 pub mod cpu;
-pub mod cub;
+mod cub;
 pub mod cublaslt;
 pub mod cusparse;
-pub mod library;
+mod library;
 pub mod openblas;
 pub mod swiglu;
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use cudarc::driver::CudaStream;
+
+use self::cub::Cub;
+use self::cublaslt::CublasLt;
+use self::cusparse::Cusparse;
+
+/// The GPU's, on one stream. Each is looked for once, when it is first needed.
+pub struct Peers {
+    stream: Arc<CudaStream>,
+    cublaslt: OnceCell<Result<CublasLt>>,
+    cusparse: OnceCell<Result<Cusparse>>,
+    cub: OnceCell<Result<Cub>>,
+}
+
+impl Peers {
+    pub fn new(stream: &Arc<CudaStream>) -> Self {
+        Self {
+            stream: Arc::clone(stream),
+            cublaslt: OnceCell::new(),
+            cusparse: OnceCell::new(),
+            cub: OnceCell::new(),
+        }
+    }
+
+    pub fn cublaslt(&self) -> Result<&CublasLt> {
+        loaded(&self.cublaslt, || CublasLt::load(&self.stream))
+    }
+
+    pub fn cusparse(&self) -> Result<&Cusparse> {
+        loaded(&self.cusparse, || Cusparse::load(&self.stream))
+    }
+
+    pub fn cub(&self) -> Result<&Cub> {
+        loaded(&self.cub, Cub::load)
+    }
+}
+
+fn loaded<T>(cell: &OnceCell<Result<T>>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get_or_init(load).as_ref().map_err(|reason| anyhow!("{reason:#}"))
+}

@@ -12,7 +12,7 @@ use cudarc::driver::sys::{CUfunction, CUmodule};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, result};
 use tilebake::{DType, Gemm};
 
-use crate::reference::gemm::host::products;
+use crate::reference::gemm::products;
 
 const THREADS: u32 = 256;
 /// The elements in the 16 bytes that a thread writes.

@@ -1,8 +1,12 @@
 //! What a kernel should give, computed on the host. It shares no code with the generator.
 
-pub mod fill;
+mod fill;
+pub mod footprint;
 pub mod formula;
 pub mod gemm;
 pub mod interval;
 pub mod number;
 pub mod pages;
+pub mod spmv;
+
+pub use self::fill::Fill;

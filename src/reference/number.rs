@@ -78,6 +78,11 @@ pub fn to_bytes(dtype: DType, values: impl Iterator<Item = f64>) -> Vec<u8> {
     bytes
 }
 
+/// The values of the elements that these bytes hold.
+pub fn from_bytes(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = f64> {
+    bytes.chunks(dtype.bytes()).map(move |element| decode(dtype, bits(element)))
+}
+
 /// The bits of the element that these bytes make up.
 #[inline]
 pub fn bits(bytes: &[u8]) -> u64 {
@@ -128,6 +133,19 @@ pub fn rounding_error(output: DType, magnitude: f64) -> f64 {
         _ => f32::MANTISSA_DIGITS,
     };
     magnitude / (1u64 << digits) as f64 + decode(output, 1)
+}
+
+/// The sum of products as if in twice the precision of f64: what each product and each addition
+/// rounds away is found exactly, and summed on the side.
+pub fn compensated_sum(a: &[f64], b: &[f64]) -> f64 {
+    let (mut total, mut lost) = (0.0, 0.0);
+    for (&a, &b) in a.iter().zip(b) {
+        let (product, before) = (a * b, total);
+        total += product;
+        let added = total - before;
+        lost += a.mul_add(b, -product) + ((before - (total - added)) + (product - added));
+    }
+    if total.is_finite() { total + lost } else { total }
 }
 
 /// `function::<T>`, for the `T` that holds elements of a type.

@@ -6,15 +6,15 @@ use super::markdown::{figure, header, origins, row, text, time};
 use super::{Report, Results};
 
 impl Report {
-    pub(super) fn streaming(&self, f: &mut Formatter<'_>, results: &Results) -> fmt::Result {
+    pub(super) fn bandwidth(&self, f: &mut Formatter<'_>, results: &Results) -> fmt::Result {
         writeln!(f, "\n## SpMV and transforms on {}\n", text(&results.name))?;
-        let timed = results.streaming.iter().filter(|row| row.time_us.is_some());
+        let timed = results.others.iter().filter(|row| row.time_us.is_some());
         origins(f, timed.map(|row| [&row.gpu, &row.driver, &row.peer]))?;
         let columns = ["Benchmark", "Kernel", "Time, us", "Peer, us", "Speedup", "GFLOP/s", "GB/s"];
         header(f, &[&columns[..], &["Of a copy", "Of an even matrix"]].concat())?;
-        let current =
-            self.workloads.iter().filter_map(|workload| results.current_streaming(workload));
-        let mut missing = self.workloads.len();
+        let benchmarks = &self.benchmarks[self.shapes.len()..];
+        let current = benchmarks.iter().filter_map(|benchmark| results.current(&**benchmark));
+        let mut missing = benchmarks.len();
         for timed in current {
             missing -= 1;
             let cells = [
@@ -31,7 +31,7 @@ impl Report {
             row(f, &cells)?;
         }
         if missing > 0 {
-            let all = self.workloads.len();
+            let all = benchmarks.len();
             writeln!(
                 f,
                 "\n{missing} of {all} benchmarks have no timing of the kernel that runs them now."

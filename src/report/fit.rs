@@ -25,7 +25,7 @@ impl Regret {
     /// Starts from the present constants, and never looks at the held-out shapes.
     pub fn fit(&self) -> Result<Fit<'_>> {
         ensure!(
-            self.contests(false).next().is_some(),
+            self.sweeps(false).next().is_some(),
             "measurements/ has no sweep to fit to; run `tilebake tune` or scripts/gpu-check on a GPU, with more shapes"
         );
         // Regret alone moves in jumps, and says nothing where the pick is right. So the times come
@@ -35,7 +35,7 @@ impl Regret {
     }
 
     fn loss(&self, constants: Constants, weight_of_regret: f64) -> f64 {
-        let scores = self.contests(false).map(|contest| contest.score(&constants));
+        let scores = self.sweeps(false).map(|sweep| sweep.score(&constants));
         let misses = scores
             .map(|score| score.error - weight_of_regret * (score.declared * score.overall).ln());
         let moves = changes(constants).map(|(_, old, new)| (new / old).ln().abs());
@@ -87,11 +87,8 @@ impl Display for Fit<'_> {
         for (side, held_out) in [("held out", true), ("for fitting", false)] {
             for (which, constants) in [("present", Constants::CURRENT), ("fitted", self.constants)]
             {
-                let scores: Vec<_> = self
-                    .regret
-                    .contests(held_out)
-                    .map(|contest| contest.score(&constants))
-                    .collect();
+                let scores: Vec<_> =
+                    self.regret.sweeps(held_out).map(|sweep| sweep.score(&constants)).collect();
                 if !scores.is_empty() {
                     let declared = 100.0 * geomean(scores.iter().map(|score| score.declared));
                     let overall = 100.0 * geomean(scores.iter().map(|score| score.overall));

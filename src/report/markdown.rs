@@ -7,7 +7,7 @@ use tilebake::Math;
 
 use super::targets::{Standing, State};
 use super::{Evidence, Report, Results};
-use crate::harness::verify::AnyKernel;
+use crate::{ops, stock};
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -23,11 +23,11 @@ impl Display for Report {
         for standing in self.standings() {
             target_row(f, &standing)?;
         }
-        for results in self.devices.iter().filter(|results| !results.timings.is_empty()) {
+        for results in self.devices.iter().filter(|results| !results.products.is_empty()) {
             self.timings(f, results)?;
         }
-        for results in self.devices.iter().filter(|results| !results.streaming.is_empty()) {
-            self.streaming(f, results)?;
+        for results in self.devices.iter().filter(|results| !results.others.is_empty()) {
+            self.bandwidth(f, results)?;
         }
         self.regret.fmt(f)?;
         self.kernels(f)
@@ -37,7 +37,7 @@ impl Display for Report {
 impl Report {
     fn timings(&self, f: &mut Formatter<'_>, results: &Results) -> fmt::Result {
         writeln!(f, "\n## Timings on {}\n", text(&results.name))?;
-        let timed = results.timings.iter().filter(|row| row.time_us.is_some());
+        let timed = results.products.iter().filter(|row| row.time_us.is_some());
         origins(f, timed.map(|row| [&row.gpu, &row.driver, &row.peer]))?;
         let columns = [
             "Shape",
@@ -99,8 +99,8 @@ impl Report {
             columns.push("State");
         }
         header(f, &columns)?;
-        for kernel in AnyKernel::stock() {
-            let mut cells = vec![kernel.name().to_owned()];
+        for kernel in ops::kernels(stock::SET) {
+            let mut cells = vec![kernel.facts().name.to_owned()];
             cells.extend(self.devices.iter().map(|results| results.evidence(kernel).to_string()));
             cells.resize(columns.len(), Evidence::NeverRun.to_string());
             row(f, &cells)?;
@@ -140,7 +140,7 @@ fn target_row(f: &mut Formatter<'_>, standing: &Standing<'_>) -> fmt::Result {
             format!("{mean}{} of {rows} rows", measured.len()),
             measured
                 .first()
-                .map(|(subject, figure)| format!("{}, {figure:.2}", subject.name()))
+                .map(|(benchmark, figure)| format!("{}, {figure:.2}", benchmark.name()))
                 .unwrap_or_default(),
         ],
     )

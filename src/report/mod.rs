@@ -6,7 +6,6 @@ mod chart;
 mod fit;
 mod markdown;
 mod regret;
-mod subject;
 mod targets;
 
 use std::cell::LazyCell;
@@ -14,20 +13,22 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tilebake::Device;
 
 use self::regret::Regret;
-pub use self::subject::Subject;
 use self::targets::{Figure, SpeedTarget, Standing};
-use crate::harness::bench::figures::{Suite, Workload};
-use crate::harness::verify::AnyKernel;
-use crate::measurements::{self, CheckRow, EMULATED, GemmRow, Status, StreamingRow, hash};
-use crate::ops::gemm::{Scale, Trial};
+use crate::harness::bench::{Benchmark, ResultsFile};
+use crate::harness::verify::{AnyKernel, KernelFacts, Trial};
+use crate::measurements::{self, CheckRow, EMULATED, Row, Status, hash};
 use crate::shapes::{self, Shape};
+use crate::target::Scale;
+use crate::{ops, stock};
 
 /// What is timed, the targets, and the results of every device.
 pub struct Report {
     shapes: Vec<Shape>,
-    workloads: Vec<Workload>,
+    /// The shapes, and then those of each operation.
+    pub benchmarks: Vec<Box<dyn Benchmark>>,
     targets: Vec<SpeedTarget>,
     devices: Vec<Results>,
     pub regret: Regret,
@@ -36,8 +37,10 @@ pub struct Report {
 /// One folder of `measurements/`.
 struct Results {
     name: String,
-    timings: Vec<GemmRow>,
-    streaming: Vec<StreamingRow>,
+    /// Those of the shapes.
+    products: Vec<Row>,
+    /// Those of all other benchmarks.
+    others: Vec<Row>,
     checks: Vec<CheckRow>,
 }
 
@@ -45,9 +48,10 @@ impl Report {
     /// Reads `benchmarks/` and `measurements/` under `root`.
     pub fn read(root: &Path) -> Result<Self> {
         let shapes = shapes::read(&root.join("benchmarks/shapes.csv"))?;
-        let workloads = Workload::all();
-        let targets =
-            targets::read(&root.join("benchmarks/targets.toml"), &subjects(&shapes, &workloads))?;
+        let listed = shapes.iter().map(|shape| Box::new(shape.clone()) as _);
+        let benchmarks =
+            Vec::from_iter(listed.chain(ops::ALL.iter().flat_map(|own| own.benchmarks())));
+        let targets = targets::read(&root.join("benchmarks/targets.toml"), &benchmarks)?;
         let folder = root.join("measurements");
         let mut folders: Vec<PathBuf> = Vec::new();
         if folder.exists() {
@@ -61,12 +65,7 @@ impl Report {
         let devices = folders.iter().filter(|path| path.is_dir()).map(|path| Results::read(path));
         let mut devices = devices.collect::<Result<Vec<_>>>()?;
         devices.retain(|results| results.origins().next().is_some());
-        Ok(Self { shapes, workloads, targets, devices, regret: Regret::read(&folders)? })
-    }
-
-    /// The shapes, and then the workloads.
-    pub fn subjects(&self) -> Vec<Subject<'_>> {
-        subjects(&self.shapes, &self.workloads)
+        Ok(Self { shapes, benchmarks, targets, devices, regret: Regret::read(&folders)? })
     }
 
     fn results(&self, device: &str) -> Option<&Results> {
@@ -75,31 +74,27 @@ impl Report {
 
     /// Every target, worst first.
     fn standings(&self) -> Vec<Standing<'_>> {
-        let stand = |target| Standing::new(target, &self.subjects(), self.results(&target.device));
+        let stand = |target| Standing::new(target, &self.benchmarks, self.results(&target.device));
         let mut standings: Vec<_> = self.targets.iter().map(stand).collect();
         standings.sort_by(|a, b| a.state.cmp(&b.state).then(a.ratio().total_cmp(&b.ratio())));
         standings
     }
 
-    /// The indices of the subjects in the order to time them: by their worst target, and within one
+    /// The indices of the benchmarks in the order to time them: by their worst target, and within one
     /// the unmeasured and then the slowest first.
-    pub fn subjects_by_need(&self, device: &str) -> Vec<usize> {
-        let (standings, subjects) = (self.standings(), self.subjects());
-        let need = |&index: &usize| {
-            let subject = subjects[index];
-            let rank = standings.iter().position(|standing| standing.target.covers(subject));
+    pub fn benchmarks_by_priority(&self, device: &str) -> Vec<usize> {
+        let standings = self.standings();
+        let priority = |&index: &usize| {
+            let benchmark = &*self.benchmarks[index];
+            let rank = standings.iter().position(|standing| standing.target.covers(benchmark));
             let figure = rank.map_or(Figure::Speedup, |rank| standings[rank].target.figure);
-            let found = self.results(device).and_then(|results| figure.of(subject, results)?.0);
+            let found = self.results(device).and_then(|results| figure.of(benchmark, results)?.0);
             (rank.unwrap_or(usize::MAX), found.unwrap_or(0.0).to_bits())
         };
-        let mut indices: Vec<_> = (0..subjects.len()).collect();
-        indices.sort_by_cached_key(need);
+        let mut indices: Vec<_> = (0..self.benchmarks.len()).collect();
+        indices.sort_by_cached_key(priority);
         indices
     }
-}
-
-fn subjects<'a>(shapes: &'a [Shape], workloads: &'a [Workload]) -> Vec<Subject<'a>> {
-    shapes.iter().map(Subject::Gemm).chain(workloads.iter().map(Subject::Streaming)).collect()
 }
 
 /// What is known of a kernel on one GPU.
@@ -113,19 +108,23 @@ enum Evidence<'a> {
 
 impl Results {
     fn read(folder: &Path) -> Result<Self> {
-        let file =
-            |suite: Suite| measurements::read(&folder.join(suite.name()).with_extension("csv"));
+        let rows = |file: &ResultsFile| {
+            let path = folder.join(file.name).with_extension("csv");
+            measurements::read_with_columns(&path, &format!("{} {}", file.keys, Row::REQUIRED))
+        };
+        let listed = &ops::gemm::bench::RESULTS;
+        let others = ops::ALL.iter().map(|operation| operation.results_file());
+        let others = others.filter(|file| file.name != listed.name).map(rows);
         let results = Self {
             name: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            timings: measurements::read(&folder.join("gemm.csv"))?,
-            streaming: Suite::ALL.into_iter().map(file).collect::<Result<Vec<_>>>()?.concat(),
+            products: rows(listed)?,
+            others: others.collect::<Result<Vec<_>>>()?.concat(),
             checks: measurements::read(&folder.join("checks.csv"))?,
         };
         let emulated = results.origins().any(|(gpu, _)| gpu == EMULATED);
         ensure!(!emulated, "`{}` holds a rehearsal, which measures nothing", folder.display());
-        let speedups = results.timings.iter().map(|row| row.speedup);
-        let shares = |row: &StreamingRow| [row.speedup, row.copy_share, row.even_share];
-        for speedup in speedups.chain(results.streaming.iter().flat_map(shares)).flatten() {
+        let shares = |row: &Row| [row.speedup, row.copy_share, row.even_share];
+        for speedup in results.timings().flat_map(shares).flatten() {
             ensure!(
                 speedup.is_normal() && speedup > 0.0,
                 "`{}` has a speedup of {speedup}",
@@ -135,18 +134,35 @@ impl Results {
         Ok(results)
     }
 
-    /// The GPU and driver of each row.
-    fn origins(&self) -> impl Iterator<Item = (&str, &str)> {
-        let timings = self.timings.iter().map(|row| (&row.gpu, &row.driver));
-        let streaming = self.streaming.iter().map(|row| (&row.gpu, &row.driver));
-        let checks = self.checks.iter().map(|row| (&row.gpu, &row.driver));
-        timings.chain(streaming).chain(checks).map(|(gpu, driver)| (gpu.as_str(), driver.as_str()))
+    fn timings(&self) -> impl Iterator<Item = &Row> {
+        self.products.iter().chain(&self.others)
     }
 
-    fn evidence(&self, kernel: AnyKernel) -> Evidence<'_> {
-        let ran = |row: &&CheckRow| row.kernel == kernel.name() && row.status != Status::Skipped;
+    /// The GPU and driver of each row.
+    fn origins(&self) -> impl Iterator<Item = (&str, &str)> {
+        let timings = self.timings().map(|row| (&row.gpu, &row.driver));
+        let checks = self.checks.iter().map(|row| (&row.gpu, &row.driver));
+        timings.chain(checks).map(|(gpu, driver)| (gpu.as_str(), driver.as_str()))
+    }
+
+    /// The timing of a benchmark, if it is of the very PTX that would run it today.
+    fn current(&self, benchmark: &dyn Benchmark) -> Option<&Row> {
+        let blank = benchmark.row();
+        let row = self.timings().find(|row| row.time_us.is_some() && row.is_like(&blank))?;
+        // What a GPU with no description would select is not known, so there any stock kernel will do.
+        let kernel = match Device::from_name(&self.name) {
+            Some(device) => benchmark.stock_kernel(device, row),
+            None => ops::kernels(stock::SET).into_iter().find(|own| own.facts().name == row.kernel),
+        };
+        let KernelFacts { name, ptx, .. } = kernel?.facts();
+        (name == row.kernel && hash(ptx) == row.ptx_hash).then_some(row)
+    }
+
+    fn evidence(&self, kernel: &dyn AnyKernel) -> Evidence<'_> {
+        let KernelFacts { name, ptx, .. } = kernel.facts();
+        let ran = |row: &&CheckRow| row.kernel == name && row.status != Status::Skipped;
         // Most of a report's time would go to hashing kernels that have no rows.
-        let hash = LazyCell::new(|| hash(kernel.ptx()));
+        let hash = LazyCell::new(|| hash(ptx));
         let (current, stale): (Vec<_>, Vec<_>) =
             self.checks.iter().filter(ran).partition(|row| row.ptx_hash == *hash);
         let failed: Vec<_> = current
@@ -154,7 +170,7 @@ impl Results {
             .filter(|row| row.status == Status::Failed)
             .map(|row| row.check.as_str())
             .collect();
-        let trials = kernel.trials(Scale::Full).map(Trial::name);
+        let trials = Trial::of(kernel, Scale::Full).map(Trial::name);
         let missing: Vec<_> =
             trials.filter(|trial| current.iter().all(|row| row.check != *trial)).collect();
         if !failed.is_empty() {

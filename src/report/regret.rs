@@ -6,21 +6,21 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tilebake::{Device, Estimate, Gemm};
-use tilebake_build::internal::parse_config;
+use tilebake_build::internal::{parse_config, parse_workload};
 use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, estimate_launch};
 
-use crate::harness::tune::log::{Log, Trial};
+use crate::harness::tune::log::{Contender, Log};
 
 /// The least share of the best speed that the pick should have, as a geometric mean.
 const TARGET: f64 = 0.95;
 
 /// The sweeps of every device.
 pub struct Regret {
-    pub(super) devices: Vec<(String, Vec<Contest>)>,
+    pub(super) devices: Vec<(String, Vec<Sweep>)>,
 }
 
 /// One product's timed launches. At least one is of a declared kernel.
-pub(super) struct Contest {
+pub(super) struct Sweep {
     device: Device,
     gemm: Gemm,
     launches: Vec<Launch>,
@@ -35,7 +35,7 @@ struct Launch {
     microseconds: f64,
 }
 
-/// The model's showing in one contest.
+/// The model's showing in one sweep.
 pub(super) struct Score {
     /// The speed of its pick among the declared kernels, as a share of the best of all.
     pub(super) declared: f64,
@@ -60,47 +60,51 @@ impl Regret {
                 listing.with_context(|| format!("cannot list `{}`", folder.display()))?;
             paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
             paths.sort();
-            let mut contests = Vec::new();
+            let mut sweeps = Vec::new();
             for path in paths {
                 let log = Log::read(&path)?;
                 ensure!(
-                    !log.site.is_rehearsal(),
+                    !log.info.is_rehearsal(),
                     "`{}` holds a rehearsal, which measures nothing",
                     path.display()
                 );
-                contests.extend(Contest::new(&log)?);
+                sweeps.extend(
+                    Sweep::new(&log)
+                        .with_context(|| format!("cannot read `{}`", path.display()))?,
+                );
             }
             let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            devices.extend((!contests.is_empty()).then_some((name, contests)));
+            devices.extend((!sweeps.is_empty()).then_some((name, sweeps)));
         }
         Ok(Self { devices })
     }
 
-    pub(super) fn contests(&self, held_out: bool) -> impl Iterator<Item = &Contest> {
+    pub(super) fn sweeps(&self, held_out: bool) -> impl Iterator<Item = &Sweep> {
         self.devices
             .iter()
-            .flat_map(|(_, contests)| contests)
+            .flat_map(|(_, sweeps)| sweeps)
             .filter(move |own| own.is_held_out == held_out)
     }
 }
 
-impl Contest {
+impl Sweep {
     /// Kernels that the generator no longer builds are left out.
     fn new(log: &Log) -> Result<Option<Self>> {
-        let (workload, device) = (log.workload()?, log.site.hardware.device()?);
+        let workload = parse_workload::<Gemm>(&log.problem)?;
+        let device = log.info.hardware.device()?;
         let gemm = workload.largest();
-        let launch = |trial: &Trial| {
+        let launch = |contender: &Contender| {
             let (config, partition) =
-                (parse_config::<Gemm>(&trial.kernel, &workload).ok()?, trial.partition());
+                (parse_config::<Gemm>(&contender.kernel, &workload).ok()?, contender.partition());
             estimate_launch(&Constants::CURRENT, (&config, partition), &device, &gemm)?;
             Some(Launch {
                 config,
                 partition,
-                is_declared: trial.declared,
-                microseconds: trial.microseconds()?,
+                is_declared: contender.declared,
+                microseconds: contender.microseconds()?,
             })
         };
-        let launches: Vec<_> = log.trials.iter().filter_map(launch).collect();
+        let launches: Vec<_> = log.contenders.iter().filter_map(launch).collect();
         // By n and k alone, so that no layer is on both sides at different m.
         let is_held_out = Sha256::digest(format!("{}x{}", gemm.n(), gemm.k()))[0] % 2 == 1;
         let has_declared = launches.iter().any(|launch| launch.is_declared);
@@ -155,11 +159,11 @@ impl Display for Regret {
             "| Device | Shapes | Count | Selection of the declared kernels | Selection of all candidates | Worst | State |"
         )?;
         writeln!(f, "|---|---|---|---|---|---|---|")?;
-        for (device, contests) in &self.devices {
+        for (device, sweeps) in &self.devices {
             for (side, held_out) in [("held out", true), ("for fitting", false)] {
-                let own = contests.iter().filter(|contest| contest.is_held_out == held_out);
+                let own = sweeps.iter().filter(|sweep| sweep.is_held_out == held_out);
                 let scores: Vec<_> =
-                    own.map(|contest| (contest.gemm, contest.score(&Constants::CURRENT))).collect();
+                    own.map(|sweep| (sweep.gemm, sweep.score(&Constants::CURRENT))).collect();
                 let Some((gemm, worst)) =
                     scores.iter().min_by(|a, b| a.1.declared.total_cmp(&b.1.declared))
                 else {

@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Results, Subject};
+use super::Results;
+use crate::files::from_cell;
+use crate::harness::bench::{Benchmark, Extents};
 
 /// A figure that some of the timings should reach.
 #[derive(Clone, Debug, Deserialize)]
@@ -19,13 +21,13 @@ pub struct SpeedTarget {
     pub geomean: f64,
     /// The least for any one row.
     pub floor: Option<f64>,
-    /// It covers the subjects that pass any one of these.
+    /// It covers the benchmarks that pass any one of these.
     rows: Vec<Filter>,
 }
 
 impl SpeedTarget {
-    pub fn covers(&self, subject: Subject<'_>) -> bool {
-        self.rows.iter().any(|filter| filter.passes(subject))
+    pub fn covers(&self, benchmark: &dyn Benchmark) -> bool {
+        self.rows.iter().any(|filter| filter.passes(benchmark))
     }
 }
 
@@ -40,17 +42,19 @@ pub enum Figure {
 }
 
 impl Figure {
-    /// From a subject's current timing, if it has one, with whether a peer was there.
-    pub(super) fn of(self, subject: Subject<'_>, results: &Results) -> Option<(Option<f64>, bool)> {
-        let (figures, peer) = match subject {
-            Subject::Gemm(shape) => {
-                results.current(shape).map(|row| ([row.speedup, None, None], &row.peer))
-            }
-            Subject::Streaming(workload) => results
-                .current_streaming(workload)
-                .map(|row| ([row.speedup, row.copy_share, row.even_share], &row.peer)),
-        }?;
-        Some((figures[self as usize], !peer.is_empty()))
+    /// From a benchmark's current timing, if it has one, with whether a peer was there.
+    pub(super) fn of(
+        self,
+        benchmark: &dyn Benchmark,
+        results: &Results,
+    ) -> Option<(Option<f64>, bool)> {
+        let row = results.current(benchmark)?;
+        let figure = match self {
+            Self::Speedup => row.speedup,
+            Self::CopyShare => row.copy_share,
+            Self::EvenShare => row.even_share,
+        };
+        Some((figure, !row.peer.is_empty()))
     }
 }
 
@@ -70,33 +74,29 @@ struct Filter {
 }
 
 impl Filter {
-    fn passes(&self, subject: Subject<'_>) -> bool {
+    fn passes(&self, benchmark: &dyn Benchmark) -> bool {
         let listed = |list: &Option<Vec<String>>, word: &str| {
             list.as_ref().is_none_or(|list| list.iter().any(|item| item == word))
         };
         let within = |range: Option<[usize; 2]>, value| {
             range.is_none_or(|[low, high]| (low..=high).contains(&value))
         };
-        let shape = match subject {
-            Subject::Gemm(shape) => shape,
-            Subject::Streaming(workload) => {
-                return self.suites.is_some()
-                    && listed(&self.suites, workload.suite().name())
-                    && listed(&self.names, &workload.name)
-                    && listed(&self.dtypes, workload.task.dtype().name())
-                    && [self.m, self.weight_bytes, self.batch] == [None; 3];
+        let fits = match benchmark.extents() {
+            Some(Extents { m, weight_bytes, batch }) => {
+                within(self.m, m)
+                    && within(self.weight_bytes, weight_bytes)
+                    && within(self.batch, batch)
             }
+            None => self.suites.is_some() && [self.m, self.weight_bytes, self.batch] == [None; 3],
         };
-        listed(&self.suites, &shape.suite)
-            && listed(&self.names, &shape.name)
-            && listed(&self.dtypes, shape.dtype)
-            && within(self.m, shape.size[0])
-            && within(self.weight_bytes, shape.weight_bytes())
-            && within(self.batch, shape.batch)
+        let row = benchmark.row();
+        fits && listed(&self.suites, &from_cell(&row.suite))
+            && listed(&self.names, benchmark.name())
+            && listed(&self.dtypes, &row.dtype)
     }
 }
 
-pub fn read(path: &Path, subjects: &[Subject<'_>]) -> Result<Vec<SpeedTarget>> {
+pub fn read(path: &Path, benchmarks: &[Box<dyn Benchmark>]) -> Result<Vec<SpeedTarget>> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct File {
@@ -106,8 +106,8 @@ pub fn read(path: &Path, subjects: &[Subject<'_>]) -> Result<Vec<SpeedTarget>> {
     let parse = || -> Result<_> {
         let File { target: targets } = toml::from_str(&crate::files::read_text(path)?)?;
         for target @ SpeedTarget { name, .. } in &targets {
-            ensure!(subjects.iter().any(|&it| target.covers(it)), "`{name}` covers no shape");
-            let is_used = |filter: &Filter| subjects.iter().any(|&it| filter.passes(it));
+            ensure!(benchmarks.iter().any(|it| target.covers(&**it)), "`{name}` covers no shape");
+            let is_used = |filter: &Filter| benchmarks.iter().any(|it| filter.passes(&**it));
             ensure!(target.rows.iter().all(is_used), "one of the `rows` of `{name}` fits no shape");
             let positive =
                 [target.geomean].into_iter().chain(target.floor).all(|speedup| speedup > 0.0);
@@ -132,19 +132,21 @@ pub struct Standing<'a> {
     /// The rows that it covers, apart from those that the peer cannot run.
     pub rows: usize,
     /// Those with a current measurement, slowest first.
-    pub measured: Vec<(Subject<'a>, f64)>,
+    pub measured: Vec<(&'a dyn Benchmark, f64)>,
 }
 
 impl<'a> Standing<'a> {
     pub fn new(
         target: &'a SpeedTarget,
-        subjects: &[Subject<'a>],
+        benchmarks: &'a [Box<dyn Benchmark>],
         results: Option<&Results>,
     ) -> Self {
         let (mut rows, mut measured) = (0, Vec::new());
-        for &subject in subjects.iter().filter(|&&subject| target.covers(subject)) {
-            match results.and_then(|results| target.figure.of(subject, results)) {
-                Some((Some(figure), _)) => measured.push((subject, figure)),
+        for benchmark in
+            benchmarks.iter().map(Box::as_ref).filter(|&benchmark| target.covers(benchmark))
+        {
+            match results.and_then(|results| target.figure.of(benchmark, results)) {
+                Some((Some(figure), _)) => measured.push((benchmark, figure)),
                 Some((None, true)) if target.figure == Figure::Speedup => continue,
                 _ => {}
             }

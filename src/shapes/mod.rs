@@ -1,5 +1,6 @@
 //! Lists of shapes, as CSV files that people and spreadsheets save.
 
+mod epilogues;
 mod header;
 mod values;
 
@@ -7,16 +8,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
-use tilebake::{DType, Epilogue, Gemm, Layout, Math, Scaling};
+use tilebake::{DType, Epilogue, Gemm, Layout, Math, Operand, Scaling};
 
+pub use self::epilogues::Epilogues;
 use self::header::Header;
 pub use self::values::{
     both_maths, parse_dtype, parse_input, parse_layout, parse_math, parse_scaling,
 };
 use self::values::{parse_count, parse_flag, parse_output};
-use crate::files;
-use crate::kernels::Epilogues;
-use crate::measurements::from_cell;
+use crate::files::{self, from_cell};
 
 /// One row of a list.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,8 +77,8 @@ impl Shape {
 
     /// The size of one product's B.
     pub fn weight_bytes(&self) -> usize {
-        let element = self.gemm().dtype().bytes();
-        self.size[1].saturating_mul(self.size[2]).saturating_mul(element)
+        let values = self.size[1].saturating_mul(self.size[2]).min(usize::MAX / 8);
+        self.gemm().format(Operand::B).bytes(values as u64) as usize
     }
 }
 

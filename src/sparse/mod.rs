@@ -4,12 +4,14 @@ mod file;
 pub mod generate;
 mod market;
 mod product;
+mod source;
 
 use anyhow::Result;
 
 pub use self::file::{is_stdin, read, write_vector};
 pub use self::market::{MAX_SIDE, parse};
 pub use self::product::traffic_bytes;
+pub use self::source::MatrixSource;
 
 /// Checks that the host can hold such a matrix while it is read, laid out, multiplied and checked, on a
 /// device that may share its memory.

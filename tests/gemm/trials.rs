@@ -1,9 +1,10 @@
 //! The trials for a GPU, as far as the emulator can run them: at full size, on chosen blocks.
 
 use tilebake::{DType, Device, Form, Kernel, Layout, Operand, Scaling, Split};
-use tilebake_cli::ops::gemm::{self, Case, Fill, Launch, Scale, Trial};
+use tilebake_cli::harness::verify::Trial;
+use tilebake_cli::ops::gemm::{self, Case, Fill, Launch};
 use tilebake_cli::stock;
-use tilebake_cli::target::Target;
+use tilebake_cli::target::{Scale, Target};
 use tilebake_emulator::Model;
 
 use crate::{edited, emulate, field_offset, kernel_from, yardstick};
@@ -80,9 +81,7 @@ fn every_trial_takes_kernels_that_cannot_undo_their_product() {
         ["roles_hopper", "roles_mirrored", "two", "table", "quantised_skinny", "dmma_hopper"]
     {
         let kernel = kernel_from(entry);
-        for trial in
-            Trial::ALL.into_iter().skip(1).filter(|own| own.suits(kernel, Scale::Rehearsal))
-        {
+        for trial in Trial::of(kernel, Scale::Rehearsal).filter(|&own| own != Trial::Cubin) {
             assert_eq!(
                 try_on_emulator(trial, kernel, Scale::Rehearsal),
                 Ok(()),

@@ -4,7 +4,7 @@ use cudarc::driver::DevicePtr;
 use tilebake::{
     Csr, DType, Device, Error, InvalidCsr, Pattern, Spmv, SpmvAlgorithm, SpmvChoice, f16,
 };
-use tilebake_cli::ops::spmv::expected;
+use tilebake_cli::reference::spmv::expected;
 use tilebake_cli::sparse::Matrix;
 use tilebake_cli::stock;
 use tilebake_emulator::Model;

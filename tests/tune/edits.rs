@@ -3,7 +3,7 @@
 use std::fs;
 
 use tilebake_build::internal::Tuning;
-use tilebake_cli::harness::tune::store::Store;
+use tilebake_cli::harness::tune::Store;
 
 use crate::offline::Folder;
 

@@ -102,14 +102,14 @@ fn candidates_that_hang_fault_or_are_fast_but_wrong_are_dropped() {
     assert!(text.contains("planted_hang failed: no result in 0.4 s"), "{text}");
     assert!(text.contains("planted_wrong failed: D["), "{text}");
     let log = Log::read(&folder.list("target/rehearsal/sweep")[0]).unwrap();
-    for trial in &log.trials {
+    for trial in &log.contenders {
         assert_eq!(
             trial.outcome == Outcome::Failed,
             trial.name.starts_with("planted_"),
             "{trial:?}"
         );
     }
-    assert!(log.trials.len() == 6 && log.winner().is_some());
+    assert!(log.contenders.len() == 6 && log.winner().is_some());
 }
 
 #[test]

@@ -7,8 +7,8 @@ use tempfile::TempDir;
 use tilebake::{Device, Gemm};
 use tilebake_build::internal::{Candidate, KernelSet};
 use tilebake_cli::commands::Cli;
-use tilebake_cli::harness::tune::device_info::Site;
 use tilebake_cli::harness::tune::log::Log;
+use tilebake_cli::harness::tune::{DeviceInfo, problem};
 use tilebake_cli::measurements::Origin;
 use tilebake_dispatch::internal::{Constants, Workload, estimate_launch};
 
@@ -30,17 +30,22 @@ fn checkout(time: impl Fn(&Workload, &Candidate<Gemm>) -> f64) -> TempDir {
     );
     let set = KernelSet::from_toml(&manifest, "").unwrap();
     let sweep = set.declared::<Gemm>();
-    let site = Site::new(
+    let info = DeviceInfo::new(
         Origin { folder: "a100".into(), gpu: "Made-up".into(), driver: "0".into() },
         Device::A100,
     );
     for workload in sweep.workloads() {
         let contenders = sweep.candidates(Device::A100, workload, 24).unwrap();
-        let mut log = Log::new(&site, workload, &contenders);
-        for (trial, contender) in log.trials.iter_mut().zip(&contenders) {
+        let mut log = Log::new(&info, workload, &contenders);
+        for (trial, contender) in log.contenders.iter_mut().zip(&contenders) {
             trial.times_us = vec![time(&workload, contender)];
         }
-        log.write(&log.path(&folder.path().join("measurements")).unwrap()).unwrap();
+        log.write(
+            &problem::<Gemm>(workload, None)
+                .log_path(&log, &folder.path().join("measurements"))
+                .unwrap(),
+        )
+        .unwrap();
     }
     folder
 }

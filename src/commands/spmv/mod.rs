@@ -13,11 +13,11 @@ use tilebake::{DType, Element, Spmv, SpmvAlgorithm, SpmvPlan};
 
 use self::summary::Summary;
 use crate::harness::bench::Bench;
-use crate::ops::gemm::Scale;
 use crate::ops::spmv;
 use crate::reference::number::round;
+use crate::reference::spmv::expected;
 use crate::sparse::{self, Matrix};
-use crate::target::{DeviceName, Target};
+use crate::target::{DeviceName, Scale, Target};
 use crate::{files, stock};
 
 /// Multiplies a Matrix Market matrix by a vector, checks the result, and on a GPU times it
@@ -69,7 +69,7 @@ impl SpmvCommand {
         self.check_files()?;
         // Opening it may start the command afresh, which must find standard input unread.
         let target = Target::open(device)?;
-        let matrix = sparse::read(&self.file)?;
+        let matrix = Arc::new(sparse::read(&self.file)?);
         let x = self.x(&matrix, spmv.compute())?;
         let stream = target.context.new_stream()?;
         let plan = stock::SET.load(&target.context)?.plan_spmv(spmv, &stream, &matrix.csr()?)?;
@@ -79,9 +79,11 @@ impl SpmvCommand {
         };
 
         let bound = plan.error_bound(greatest(&x), 0.0);
-        let error = largest_error(&plan, &y, &spmv::expected(&matrix, 1.0, &x, 0.0, &[]), bound)?;
+        let error = largest_error(&plan, &y, &expected(&matrix, 1.0, &x, 0.0, &[]), bound)?;
         let is_timed = !target.is_emulated() && matrix.rows > 0;
-        let timing = is_timed.then(|| Bench::new(&target, Scale::Full)?.time_spmv(&plan, &x));
+        let timing = is_timed.then(|| {
+            spmv::time(&Bench::new(&target, Scale::Full)?, Arc::clone(&matrix), &plan, &x)
+        });
         if let Some(path) = &self.out {
             sparse::write_vector(path, &y)?;
         }

@@ -16,13 +16,14 @@ use cudarc::driver::sys::CUresult;
 use serde_json::{Value, json};
 use tilebake::{Error, Form, Gpu, Kernel};
 
-use crate::harness::bench::{Bench, benchable};
-use crate::harness::verify::{AnyKernel, Unavailable};
-use crate::measurements::{GemmRow, Origin, Status, StreamingRow, hash};
-use crate::ops::gemm::{Scale, Trial};
-use crate::report::{Report, Subject};
+use crate::harness::bench::{Bench, Benchmark};
+use crate::harness::verify::{AnyKernel, Trial, Unavailable};
+use crate::measurements::{Origin, Status, hash};
+use crate::ops;
+use crate::ops::gemm::planted;
+use crate::report::Report;
 use crate::stock;
-use crate::target::{DeviceName, Target};
+use crate::target::{DeviceName, Scale, Target};
 
 #[derive(Args)]
 pub(super) struct Work {
@@ -35,8 +36,8 @@ pub(super) struct Work {
 }
 
 enum Job<'a> {
-    Trial(Trial, AnyKernel),
-    Bench(Subject<'a>),
+    Trial(Trial, &'static dyn AnyKernel),
+    Bench(&'a dyn Benchmark),
 }
 
 struct Worker {
@@ -58,12 +59,11 @@ impl Work {
         let mut worker = Worker { target, gpu, origin, scale, bench: None };
 
         // Numbered without regard to the measurements, which change while the script runs.
-        let subjects = report.subjects();
-        let jobs = worker.jobs(&subjects);
-        let first_bench = jobs.len() - subjects.len();
-        let by_need = report.subjects_by_need(&worker.origin.folder);
+        let jobs = worker.jobs(&report.benchmarks);
+        let first_bench = jobs.len() - report.benchmarks.len();
+        let by_priority = report.benchmarks_by_priority(&worker.origin.folder);
         let listing: Vec<_> = (0..first_bench)
-            .chain(by_need.into_iter().map(|index| first_bench + index))
+            .chain(by_priority.into_iter().map(|index| first_bench + index))
             .map(|number| worker.describe(number, &jobs[number]))
             .collect();
         writeln!(out, "{}", json!({ "origin": worker.origin, "jobs": listing }))?;
@@ -78,47 +78,50 @@ impl Work {
 }
 
 impl Worker {
-    fn jobs<'a>(&self, subjects: &[Subject<'a>]) -> Vec<Job<'a>> {
-        let mut kernels: Vec<_> =
-            AnyKernel::stock().filter(|kernel| kernel.runs_on(self.gpu.device())).collect();
+    fn jobs<'a>(&self, benchmarks: &'a [Box<dyn Benchmark>]) -> Vec<Job<'a>> {
+        let device = self.gpu.device();
+        let mut kernels = ops::kernels(stock::SET);
+        kernels.retain(|kernel| kernel.runs_on(device).is_ok());
         let mut jobs = Vec::new();
         if self.scale == Scale::Rehearsal {
-            let is_plain =
-                |kernel: &&Kernel| kernel.form() == Form::Multistage && !kernel.is_specialised();
-            let plain = kernels.iter().filter_map(|kernel| kernel.as_gemm()).find(is_plain);
-            let planted =
-                plain.into_iter().flat_map(crate::ops::gemm::planted::kernels).map(AnyKernel::Gemm);
+            let is_plain = |kernel: &&Kernel| {
+                kernel.form() == Form::Multistage
+                    && !kernel.is_specialised()
+                    && kernel.runs_on(device).is_ok()
+            };
+            let plain = stock::SET.kernels().iter().copied().find(is_plain);
+            let planted = plain.into_iter().flat_map(planted::kernels);
             jobs.extend(planted.map(|kernel| Job::Trial(Trial::Battery, kernel)));
-            kernels = order::rehearsed(&kernels);
+            // A rehearsal is of the run and not of the kernels, so it takes a few.
+            kernels =
+                ops::ALL.iter().flat_map(|own| own.rehearsed_kernels(stock::SET, device)).collect();
         }
         for kernel in order::most_telling_first(kernels) {
-            jobs.extend(kernel.trials(self.scale).map(|trial| Job::Trial(trial, kernel)));
+            jobs.extend(Trial::of(kernel, self.scale).map(|trial| Job::Trial(trial, kernel)));
         }
-        jobs.extend(subjects.iter().copied().map(Job::Bench));
+        jobs.extend(benchmarks.iter().map(|benchmark| Job::Bench(&**benchmark)));
         jobs
     }
 
     fn describe(&self, number: usize, job: &Job<'_>) -> Value {
-        let (device, origin) = (self.gpu.device(), &self.origin);
         let (check, kernel, table, row) = match *job {
-            Job::Trial(trial, kernel) => (trial.name(), Some(kernel), None, Value::Null),
-            Job::Bench(Subject::Gemm(shape)) => {
-                let choice = benchable(shape, device).ok().and_then(Result::ok);
-                let kernel = choice.map(|choice| AnyKernel::Gemm(choice.kernel()));
-                ("bench", kernel, Some("gemm"), json!(GemmRow::new(shape, origin)))
-            }
-            Job::Bench(Subject::Streaming(workload)) => {
-                let (kernel, table) = (workload.pick(device, None), workload.suite().name());
-                ("bench", kernel, Some(table), json!(StreamingRow::new(workload, origin)))
+            Job::Trial(trial, kernel) => (trial.name(), Some(kernel), None, None),
+            Job::Bench(benchmark) => {
+                let row = benchmark.row().on(&self.origin);
+                let file = benchmark.results_file();
+                let kernel = benchmark.stock_kernel(self.gpu.device(), &row);
+                ("bench", kernel, Some(file.name), Some(file.fields(&row)))
             }
         };
+        let facts = kernel.map(AnyKernel::facts);
+        let facts = facts.as_ref();
         json!({
             "number": number,
             "check": check,
-            "kernel": kernel.map_or("", AnyKernel::name),
-            "ptx_hash": kernel.map(|kernel| hash(kernel.ptx())).unwrap_or_default(),
-            "family": kernel.filter(|kernel| !kernel.is_specialised()).map(order::family).unwrap_or_default(),
-            "form": kernel.map(order::form).unwrap_or_default(),
+            "kernel": facts.map_or("", |facts| facts.name),
+            "ptx_hash": facts.map(|facts| hash(facts.ptx)).unwrap_or_default(),
+            "kernel_class": facts.filter(|facts| !facts.is_specialised).map_or("", |facts| &facts.class),
+            "form": facts.map_or("", |facts| &facts.form),
             "row": row,
             "table": table,
         })
@@ -127,9 +130,9 @@ impl Worker {
     fn run(&mut self, job: &Job<'_>) -> Value {
         let outcome = match *job {
             Job::Trial(trial, kernel) => {
-                kernel.run(trial, &self.target, &self.gpu, self.scale).map(|()| Value::Null)
+                trial.run(&self.target, &self.gpu, kernel, self.scale).map(|()| Value::Null)
             }
-            Job::Bench(subject) => self.measure(subject),
+            Job::Bench(benchmark) => self.measure(benchmark),
         };
         match outcome {
             Ok(row) if row["kernel"] == "" => {
@@ -149,14 +152,11 @@ impl Worker {
         }
     }
 
-    fn measure(&mut self, subject: Subject<'_>) -> Result<Value> {
+    fn measure(&mut self, benchmark: &dyn Benchmark) -> Result<Value> {
         let bench = match &mut self.bench {
             Some(bench) => bench,
             none => none.insert(Bench::new(&self.target, self.scale)?),
         };
-        Ok(match subject {
-            Subject::Gemm(shape) => json!(bench.measure(shape)?),
-            Subject::Streaming(workload) => json!(bench.measure_streaming(workload)?),
-        })
+        Ok(benchmark.results_file().fields(&bench.measure(benchmark)?).into())
     }
 }

@@ -1,122 +1,113 @@
-//! What is timed.
+//! What is timed, and how its results are written.
 
-use tilebake::{DType, Device, Pattern, Spmv, Transform};
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+use tilebake::Device;
 
+use super::Bench;
 use crate::harness::verify::AnyKernel;
-use crate::sparse::generate::Structure;
-use crate::stock;
+use crate::measurements::Row;
+use crate::peers::Peers;
 
-/// At the 4 bytes that an entry takes at the least, that is four times an H100's L2.
-const ENTRIES: usize = 3 << 24;
-/// A million rows.
-const FULL_ROW_ENTRIES: usize = 4_000_000;
-const ITEMS: usize = 1 << 28;
+/// One problem to time.
+pub trait Benchmark {
+    fn name(&self) -> &str;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Suite {
-    Spmv,
-    Transform,
-}
+    fn results_file(&self) -> &'static ResultsFile;
 
-impl Suite {
-    pub const ALL: [Self; 2] = [Self::Spmv, Self::Transform];
+    /// With only the columns that say which problem it is.
+    fn row(&self) -> Row;
 
-    /// Also that of its file of results.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Spmv => "spmv",
-            Self::Transform => "transform",
-        }
+    /// Nothing, if it has no such sizes.
+    fn extents(&self) -> Option<Extents> {
+        None
     }
+
+    /// The stock set's kernel for it. Where that depends on the data, `row` has what is known of them.
+    fn stock_kernel(&self, device: Device, row: &Row) -> Option<&'static dyn AnyKernel>;
+
+    /// Names its kernel in the row, and passes its fixture to [`Bench::time`].
+    fn measure(&self, bench: &Bench, row: &mut Row) -> Result<()>;
 }
 
-/// An output from the closure's arguments, in their order.
-pub type Formula = fn(&[f64]) -> f64;
-
+/// The sizes by which a speed target can choose benchmarks.
 #[derive(Clone, Copy)]
-pub enum Task {
-    Spmv(Structure, Spmv),
-    Transform(Transform, Formula),
+pub struct Extents {
+    pub m: usize,
+    /// The size of one product's B.
+    pub weight_bytes: usize,
+    pub batch: usize,
 }
 
-#[derive(Clone)]
-pub struct Workload {
-    pub name: String,
-    /// The items, or about how many entries.
-    pub size: usize,
-    pub task: Task,
+/// One operation's CSV file, which has some of the columns of a [`Row`].
+pub struct ResultsFile {
+    /// Without `.csv`.
+    pub name: &'static str,
+    /// The first columns, which no file may lack, with spaces between them.
+    pub keys: &'static str,
+    /// The other columns, likewise.
+    pub others: &'static str,
+    /// What a terminal shows.
+    pub shown: &'static [Column],
+    /// The name and version of the peer, or why there is none.
+    pub peer: fn(&Peers) -> Result<String>,
 }
 
-impl Workload {
-    pub fn all() -> Vec<Self> {
-        use DType::{Bf16, F16, F32, F64};
+impl ResultsFile {
+    pub fn columns(&self) -> impl Iterator<Item = &'static str> {
+        self.keys.split_whitespace().chain(self.others.split_whitespace())
+    }
 
-        let mut tasks = Vec::new();
-        for structure in [Structure::Stencil, Structure::Banded, Structure::PowerLaw] {
-            let types = [
-                Spmv::new(F32, F32),
-                Spmv::new(F64, F64),
-                Spmv::new(F16, F32),
-                Spmv::new(Bf16, F32),
-            ];
-            tasks.extend(types.map(|spmv| (ENTRIES, Task::Spmv(structure, spmv))));
-        }
-        tasks.push((FULL_ROW_ENTRIES, Task::Spmv(Structure::FullRow, Spmv::new(F32, F32))));
+    /// The values in its columns, by name.
+    pub fn fields(&self, row: &Row) -> Map<String, Value> {
+        let mut all = json!(row);
+        self.columns().map(|column| (column.to_owned(), all[column].take())).collect()
+    }
 
-        let transforms: [(_, Formula); _] = [
-            (stock::FILL.with_dtype(F32), |of| of[0]),
-            (stock::COPY, |of| of[0]),
-            (stock::CAST, |of| of[0]),
-            (stock::TRIAD.with_dtype(F32), |of| of[0] + of[2] * of[1]),
-            (stock::TRIAD.with_dtype(Bf16), |of| of[0] + of[2] * of[1]),
-            (stock::AXPY.with_dtype(F64), |of| of[0] * of[1] + of[2]),
-            (stock::GELU.with_dtype(Bf16), |of| gelu(of[0])),
-            (stock::SILU_MUL, |of| of[0] / (1.0 + (-of[0]).exp()) * of[1]),
-        ];
-        tasks.extend(transforms.map(|(transform, of)| (ITEMS, Task::Transform(transform, of))));
-        let named = |(size, task): (_, Task)| {
-            let kind = match task {
-                Task::Spmv(structure, _) => structure.name(),
-                Task::Transform(transform, _) => transform.name(),
-            };
-            Self { name: format!("{kind}-{}", task.dtype()), size, task }
+    pub fn record(&self, row: &Row) -> Vec<String> {
+        let text = |value: &Value| match value.as_str() {
+            Some(text) => text.to_owned(),
+            None if value.is_null() => String::new(),
+            None => value.to_string(),
         };
-        tasks.into_iter().map(named).collect()
-    }
-
-    /// The stock set's kernel for it. That for a matrix depends on a pattern, which is known only
-    /// once it has been generated.
-    pub fn pick(&self, device: Device, pattern: Option<Pattern>) -> Option<AnyKernel> {
-        Some(match self.task {
-            Task::Spmv(_, spmv) => {
-                AnyKernel::Spmv(stock::SET.select_spmv(device, spmv, pattern?).ok()?.kernel())
-            }
-            Task::Transform(transform, _) => {
-                let choice = stock::SET.select_transform(device, transform.with_len(self.size));
-                AnyKernel::Transform(choice.ok()?.kernel())
-            }
-        })
-    }
-
-    pub fn suite(&self) -> Suite {
-        match self.task {
-            Task::Spmv(..) => Suite::Spmv,
-            Task::Transform(..) => Suite::Transform,
-        }
+        self.fields(row).values().map(text).collect()
     }
 }
 
-impl Task {
-    /// That of a matrix's values, or of a transform's output.
-    pub fn dtype(self) -> DType {
-        match self {
-            Self::Spmv(_, spmv) => spmv.storage(),
-            Self::Transform(transform, _) => transform.output_dtype(0).unwrap_or(transform.dtype()),
-        }
-    }
+/// A figure on a terminal.
+pub struct Column {
+    title: &'static str,
+    decimals: usize,
+    figure: fn(&Row) -> Option<f64>,
 }
 
-fn gelu(x: f64) -> f64 {
-    let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
-    0.5 * x * (1.0 + inner.tanh())
+impl Column {
+    pub const TIME: Self = Self::new("us", 1, |row| row.time_us);
+    pub const SPREAD: Self = Self::new("spread %", 1, |row| Some(100.0 * row.spread?));
+    pub const PEER: Self = Self::new("peer us", 1, |row| row.peer_us);
+    pub const SPEEDUP: Self = Self::new("speedup", 2, |row| row.speedup);
+    pub const BANDWIDTH: Self = Self::new("GB/s", 0, |row| row.gb_per_s);
+    pub const COPY_SHARE: Self = Self::new("of a copy", 2, |row| row.copy_share);
+
+    pub const fn new(
+        title: &'static str,
+        decimals: usize,
+        figure: fn(&Row) -> Option<f64>,
+    ) -> Self {
+        Self { title, decimals, figure }
+    }
+
+    pub(super) fn titles(columns: &[Self]) -> String {
+        columns.iter().map(|column| format!("{:>11}", column.title)).collect()
+    }
+
+    /// A row with no time has only its note.
+    pub(super) fn cells(columns: &[Self], row: &Row) -> String {
+        let cell = |&Self { decimals, figure, .. }: &Self| match figure(row) {
+            Some(figure) => format!("{figure:11.decimals$}"),
+            None => format!("{:>11}", "-"),
+        };
+        let cells: String = columns.iter().filter(|_| row.time_us.is_some()).map(cell).collect();
+        format!("{cells}  {}", row.note).trim_end().to_owned()
+    }
 }

@@ -1,89 +1,72 @@
 //! Timing our kernels against their peers. docs/benchmarks.md gives the method and its reasons.
 
-pub mod benchmark;
-pub mod contest;
-pub mod copy;
-pub mod figures;
+mod benchmark;
+mod contest;
+mod copy;
+mod figures;
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{CudaGraph, CudaStream};
-use tilebake::Gpu;
+use cudarc::driver::CudaStream;
+use tilebake::{Error, Gpu};
 
-use super::timing::{Stopwatch, Timing, replay};
+pub use self::benchmark::{Benchmark, Column, Extents, ResultsFile};
+pub use self::contest::{Contest, PeerTimes};
+use self::copy::DeviceCopy;
+use self::figures::Times;
+pub use self::figures::{Roofline, Work};
+use super::Fixture;
+use super::timing::{Rotation, Stopwatch, Timing, copies_past_l2, race};
+use crate::files::CsvWriter;
 use crate::kernels::Kernels;
-use crate::measurements::Origin;
-use crate::ops::gemm::Scale;
-pub use crate::ops::gemm::bench::benchable;
-use crate::ops::gemm::bench::roofline::Ceilings;
-use crate::peers::cub::Cub;
-use crate::peers::cublaslt::CublasLt;
-use crate::peers::cusparse::Cusparse;
+use crate::measurements::{Origin, Row};
+use crate::peers::Peers;
+use crate::progress::Progress;
 use crate::stock;
-use crate::target::Target;
+use crate::target::{Scale, Target};
 
 /// A replay this long makes the cost of starting it, and the events' resolution, negligible.
 pub const REPLAY_MICROSECONDS: f64 = 2000.0;
-pub const MAX_LAUNCHES: usize = 4096;
-/// Between two uses of a copy, this many times the size of L2 passes through it.
-pub const L2_TURNOVERS: f64 = 3.0;
-
-/// How many copies of the operands there are, and how many launches one replay holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rotation {
-    pub copies: usize,
-    pub launches: usize,
-}
-
-impl Rotation {
-    pub const PAIR: Self = Self { copies: 2, launches: 2 };
-
-    /// From the floor and not from either contender's time, so that it is the same for both.
-    pub fn new(bytes: f64, floor_us: f64, l2_bytes: u32) -> Self {
-        let others = (L2_TURNOVERS * f64::from(l2_bytes) / bytes).ceil() as usize;
-        Self::of_copies(others.saturating_add(1).min(MAX_LAUNCHES), floor_us)
-    }
-
-    pub fn of_copies(copies: usize, floor_us: f64) -> Self {
-        // No launch takes much under 2 us.
-        let wanted = (REPLAY_MICROSECONDS / (floor_us + 2.0)) as usize;
-        Self { copies, launches: (wanted / copies).max(1) * copies }
-    }
-}
-
-/// A peer's library or why there is none, found out on first use.
-struct Loaded<T>(OnceCell<Result<T, String>>);
-
-impl<T> Loaded<T> {
-    pub fn get(&self, load: impl FnOnce() -> Result<T>) -> Result<&T, &str> {
-        let loaded = self.0.get_or_init(|| load().map_err(|error| format!("{error:#}")));
-        loaded.as_ref().map_err(String::as_str)
-    }
-}
+pub const MOST_COPIES: usize = 4096;
 
 pub struct Bench {
+    /// With the stock set.
     pub gpu: Gpu,
-    /// Those that GEMM rows pick from.
+    /// Those that the rows of a list select from.
     pub kernels: Kernels,
-    pub origin: Origin,
     pub stream: Arc<CudaStream>,
-    pub stopwatch: Stopwatch,
-    cublaslt: Loaded<CublasLt>,
-    cusparse: Loaded<Cusparse>,
-    cub: Loaded<Cub>,
-    pub rounds: usize,
     pub scale: Scale,
-    pub ceilings: Ceilings,
+    origin: Origin,
+    stopwatch: Stopwatch,
+    peers: Peers,
+    /// The rates that have been measured so far, by name.
+    ceilings: RefCell<HashMap<String, f64>>,
+}
+
+/// A benchmark that is ready to be timed.
+pub struct Setup<F: Fixture> {
+    pub fixture: F,
+    pub rotation: Rotation,
+    pub plain: F::Variant,
+    /// The same launches, each of which may start while the one before is ending.
+    pub dependent: Option<F::Variant>,
+    /// An even problem of the same size, to set a skewed one against.
+    pub even: Option<(F, F::Variant)>,
+    pub work: Work,
+    /// Without one, the yardstick is a copy of as many bytes, in the same rounds.
+    pub roofline: Option<Roofline>,
 }
 
 impl Bench {
     /// A rehearsal goes through every step at small sizes and reads no clock.
     pub fn new(target: &Target, scale: Scale) -> Result<Self> {
-        let timed = scale == Scale::Full;
+        let is_timed = scale == Scale::Full;
         ensure!(
-            !timed || !target.is_emulated(),
+            !is_timed || !target.is_emulated(),
             "`bench` needs a GPU, and the emulator says nothing about speed"
         );
         let stream = target.context.new_stream()?;
@@ -91,73 +74,169 @@ impl Bench {
             gpu: stock::SET.load(&target.context)?,
             kernels: Kernels::stock(),
             origin: Origin::of(target)?,
-            stopwatch: Stopwatch::new(&stream, timed)?,
-            cublaslt: Loaded(OnceCell::new()),
-            cusparse: Loaded(OnceCell::new()),
-            cub: Loaded(OnceCell::new()),
+            stopwatch: Stopwatch::new(&stream, is_timed)?,
+            peers: Peers::new(&stream),
             stream,
-            rounds: if timed { 20 } else { 1 },
             scale,
-            ceilings: Ceilings::default(),
+            ceilings: RefCell::default(),
         })
     }
 
-    pub fn with_kernels(self, kernels: Kernels) -> Self {
-        Self { kernels, ..self }
+    /// The name and version of the peer for these results, or why there is none.
+    pub fn peer(&self, results: &ResultsFile) -> Result<String> {
+        (results.peer)(&self.peers)
     }
 
-    pub fn kernels(&self) -> &Kernels {
-        &self.kernels
-    }
-
-    pub fn gpu(&self) -> &Gpu {
-        &self.gpu
-    }
-
-    pub fn cublaslt(&self) -> Result<&CublasLt, &str> {
-        self.cublaslt.get(|| CublasLt::load(&self.stream))
-    }
-
-    pub fn cusparse(&self) -> Result<&Cusparse, &str> {
-        self.cusparse.get(|| Cusparse::load(&self.stream))
-    }
-
-    pub fn cub(&self) -> Result<&Cub, &str> {
-        self.cub.get(Cub::load)
-    }
-
-    /// A graph of this many launches, each of which is given its turn.
-    pub fn capture(
+    /// Prints a line for each benchmark, and writes its row. All have the same file of results.
+    pub fn run(
         &self,
-        launches: usize,
-        mut launch: impl FnMut(usize) -> Result<()>,
-    ) -> Result<CudaGraph> {
-        // Whatever is set up on first use must happen outside the capture.
-        launch(0)?;
-        self.stream.synchronize()?;
-        replay::capture(&self.stream, || (0..launches).try_for_each(launch))
+        benchmarks: &[Box<dyn Benchmark>],
+        mut file: Option<CsvWriter>,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let Some(results) = benchmarks.first().map(|first| first.results_file()) else {
+            return Ok(());
+        };
+        let width = benchmarks.iter().map(|own| own.name().chars().count()).fold(4, usize::max);
+        writeln!(out, "{:width$}{}", "name", Column::titles(results.shown))?;
+        if let Some(file) = &mut file {
+            file.write_record(results.columns())?;
+        }
+        let mut out = Progress::new(out);
+        let mut failed = 0;
+        for benchmark in out.track(benchmarks) {
+            let row = self.measure(&**benchmark).unwrap_or_else(|error| {
+                failed += 1;
+                let mut row = benchmark.row().on(&self.origin);
+                row.add_note(&format!("FAILED: {error:#}"));
+                row
+            });
+            if let Some(file) = &mut file {
+                file.write_record(results.record(&row))?;
+                file.flush()?;
+            }
+            writeln!(out, "{:width$}{}", benchmark.name(), Column::cells(results.shown, &row))?;
+            let context = self.stream.context();
+            context.synchronize().context("the device has faulted, so no more can run")?;
+        }
+        out.finish();
+        ensure!(failed == 0, "{failed} of the benchmarks failed");
+        Ok(())
     }
 
-    /// The time of one launch in each graph.
+    /// The row for a benchmark. One that we have no kernel for is no error: its row says so.
+    pub fn measure(&self, benchmark: &dyn Benchmark) -> Result<Row> {
+        let mut row = benchmark.row().on(&self.origin);
+        row.peer = self.peer(benchmark.results_file()).unwrap_or_default();
+        match benchmark.measure(self, &mut row) {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::NoKernel(_))) => {
+                row.add_note(&error.to_string());
+            }
+            outcome => outcome?,
+        }
+        Ok(row)
+    }
+
+    /// Checks our variants and the peer's, times them in the same rounds, and fills in the row, which
+    /// already names our kernel.
+    pub fn time<F: Fixture>(&self, setup: Setup<F>, row: &mut Row) -> Result<()> {
+        let Setup { fixture, rotation, plain, dependent, even, work, roofline } = setup;
+        if rotation.copies == MOST_COPIES {
+            row.add_note("the operands are too small to keep out of L2");
+        }
+        let mut contest = Contest::new(self, fixture, rotation);
+        let kernel = &row.kernel;
+        let mut ours = vec![contest.enter_checked(&plain).context(format!("{kernel} fails"))?];
+        if let Some(variant) = &dependent {
+            let entered = contest.enter_checked(variant);
+            ours.push(entered.context(format!("{kernel} fails with dependent launch"))?);
+        }
+        let even = even.map(|(fixture, variant)| {
+            let mut contest = Contest::new(self, fixture, rotation);
+            let entrant = contest.enter_checked(&variant).context("the even problem fails")?;
+            anyhow::Ok(move || contest.replay(entrant))
+        });
+        let even = even.transpose()?;
+        contest.enter_peers()?.iter().for_each(|note| row.add_note(note));
+
+        let copy = roofline.is_none().then(|| DeviceCopy::new(&self.stream, work.bytes, rotation));
+        let copy = copy.transpose()?;
+        let run_copy = copy.as_ref().map(|copy| move || copy.enqueue());
+        let mut yardsticks: Vec<&dyn Fn() -> Result<()>> = Vec::new();
+        yardsticks.extend(even.as_ref().map(|run| run as &dyn Fn() -> _));
+        yardsticks.extend(run_copy.as_ref().map(|run| run as &dyn Fn() -> _));
+        let (timings, peer) = contest.decide(&ours, &yardsticks)?;
+
+        if self.scale == Scale::Rehearsal {
+            if dependent.is_some() {
+                row.add_note("with dependent launch too");
+            }
+            let sides = if peer.best.is_some() { "both sides" } else { "our side" };
+            row.add_note(&format!("rehearsed on {sides}"));
+            return Ok(());
+        }
+        let (own, others) = timings.split_at(ours.len());
+        let copy = copy.as_ref().zip(others.last());
+        let times = Times {
+            plain: own[0],
+            dependent: own.get(1).copied(),
+            peer,
+            even: even.is_some().then(|| others[0]),
+            copy_bytes_per_us: copy.map(|(copy, time)| copy.traffic_bytes() / time.microseconds),
+        };
+        times.record(row, work, roofline);
+        Ok(())
+    }
+
+    /// `floor_us` is the least that a launch could take, and no contender's time, so that all get the
+    /// same rotation.
+    pub fn rotation(&self, copies: usize, floor_us: f64) -> Rotation {
+        self.scale.pick(full_rotation(copies, floor_us), Rotation::PAIR)
+    }
+
+    /// For launches that do little but pass over this many bytes.
+    pub fn rotation_for_pass(&self, bytes: f64) -> Rotation {
+        let device = self.gpu.device();
+        let floor_us = bytes / (1e3 * f64::from(device.hardware().dram_gb_per_s.max(1)));
+        self.rotation(copies_past_l2(bytes, device), floor_us)
+    }
+
+    /// A rate of this GPU, which is measured when it is first needed.
+    pub fn ceiling(&self, name: &str, measure: impl FnOnce() -> Result<f64>) -> Result<f64> {
+        let known = self.ceilings.borrow().get(name).copied();
+        let rate = known.map_or_else(measure, Ok)?;
+        self.ceilings.borrow_mut().insert(name.to_owned(), rate);
+        Ok(rate)
+    }
+
+    /// The bytes that a large copy reads and writes in a microsecond.
+    pub fn bandwidth(&self) -> Result<f64> {
+        self.ceiling("bandwidth", || {
+            let bytes = self.scale.pick(1 << 30, 8192);
+            let copy = DeviceCopy::new(&self.stream, f64::from(bytes), Rotation::ONCE)?;
+            let timings = self.race(&[&|| copy.enqueue()], Rotation::ONCE, self.rounds())?;
+            Ok(copy.traffic_bytes() / timings[0].microseconds)
+        })
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.scale.pick(20, 1)
+    }
+
+    /// The time of one launch of each contender, which enqueues all the launches of a rotation.
     pub fn race(
         &self,
-        graphs: &[&CudaGraph],
-        launches: usize,
+        contenders: &[&dyn Fn() -> Result<()>],
+        rotation: Rotation,
         rounds: usize,
     ) -> Result<Vec<Timing>> {
-        let time = |index: usize| Ok(self.stopwatch.time(graphs[index])? / launches as f64);
-        super::timing::race(graphs.len(), rounds, time)
-    }
-
-    /// The note that says why a peer is left out. If it faulted the device, nothing more can be timed.
-    pub fn leave_out(&self, name: &str, error: &anyhow::Error) -> Result<String> {
-        let note = format!("{name} is left out: {error:#}");
-        self.stream.synchronize().context(note.clone())?;
-        Ok(note)
+        race(contenders.len(), 0..rounds, |index| {
+            Ok(self.stopwatch.time(contenders[index])? / rotation.launches as f64)
+        })
     }
 }
 
-/// A figure as a row holds it.
-pub fn rounded(figure: f64) -> Option<f64> {
-    Some((figure * 1e4).round() / 1e4)
+pub fn full_rotation(copies: usize, floor_us: f64) -> Rotation {
+    // No launch takes much under 2 us.
+    Rotation::new(copies.min(MOST_COPIES), floor_us + 2.0, REPLAY_MICROSECONDS)
 }

@@ -1,18 +1,24 @@
 //! Timing several contenders so that none is favoured by its turn.
 
-pub mod replay;
+mod replay;
+mod rotation;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use cudarc::driver::sys::CUevent_flags;
-use cudarc::driver::{CudaEvent, CudaGraph, CudaStream};
+use cudarc::driver::{CudaEvent, CudaStream};
+
+pub use self::replay::{Enqueue, Replay, run_once};
+pub use self::rotation::{Rotation, cold_copies, copies_past_l2};
 
 /// The median of some times, and their interquartile range as a share of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timing {
     pub microseconds: f64,
     pub spread: f64,
+    /// The least, which other work on the machine has disturbed least.
+    pub best_us: f64,
 }
 
 impl Timing {
@@ -24,21 +30,22 @@ impl Timing {
             below + (above - below) * at.fract()
         };
         let median = quantile(0.5);
-        Self { microseconds: median, spread: (quantile(0.75) - quantile(0.25)) / median }
+        let spread = (quantile(0.75) - quantile(0.25)) / median;
+        Self { microseconds: median, spread, best_us: samples[0] }
     }
 }
 
-/// Times each contender once in each round.
+/// Times each contender once in each round. Rounds are numbered from 0, and there is at least one.
 ///
 /// Clocks sink as a GPU warms, so the order turns round after each round, and starts one further
 /// on after each pair of rounds.
 pub fn race(
     contenders: usize,
-    rounds: usize,
+    rounds: impl Iterator<Item = usize>,
     mut time: impl FnMut(usize) -> Result<f64>,
 ) -> Result<Vec<Timing>> {
     let mut samples = vec![Vec::new(); contenders];
-    for round in 0..rounds {
+    for round in rounds {
         for turn in 0..contenders {
             let place = if round % 2 == 0 { turn } else { contenders - 1 - turn };
             let contender = (place + round / 2) % contenders;
@@ -63,16 +70,11 @@ impl Stopwatch {
         Ok(Self { stream: Arc::clone(stream), start: event()?, end: event()?, reads })
     }
 
-    /// The microseconds of one replay, or NaN in a rehearsal.
+    /// The microseconds of what `enqueue` puts on the stream, or NaN in a rehearsal.
     ///
     /// An untimed replay goes first. The GPU is then busy while the timed one is submitted, and in
     /// the state that this contender leaves it in.
-    pub fn time(&self, graph: &CudaGraph) -> Result<f64> {
-        self.time_work(|| Ok(graph.launch()?))
-    }
-
-    /// The same for whatever `enqueue` puts on the stream.
-    pub fn time_work(&self, enqueue: impl Fn() -> Result<()>) -> Result<f64> {
+    pub fn time(&self, enqueue: impl Fn() -> Result<()>) -> Result<f64> {
         enqueue()?;
         self.start.record(&self.stream)?;
         enqueue()?;
@@ -94,7 +96,7 @@ mod tests {
     fn a_drifting_clock_favours_nobody() {
         for contenders in 2..=5 {
             let mut now = 100.0;
-            let timings = race(contenders, 20, |_| {
+            let timings = race(contenders, 0..20, |_| {
                 now += 0.01;
                 Ok(now)
             });
@@ -107,7 +109,7 @@ mod tests {
     #[test]
     fn each_contender_takes_each_place_equally_often() {
         let mut order = Vec::new();
-        race(3, 6, |contender| {
+        race(3, 0..6, |contender| {
             order.push(contender);
             Ok(1.0)
         })
@@ -118,6 +120,6 @@ mod tests {
     #[test]
     fn an_outlier_moves_neither_median_nor_spread() {
         let timing = Timing::of(vec![11.0, 9.0, 500.0, 10.0, 8.0]);
-        assert_eq!(timing, Timing { microseconds: 10.0, spread: 0.2 });
+        assert_eq!(timing, Timing { microseconds: 10.0, spread: 0.2, best_us: 8.0 });
     }
 }

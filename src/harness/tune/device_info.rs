@@ -9,7 +9,7 @@ use crate::measurements::{EMULATED, Origin, REHEARSAL};
 
 /// Where a sweep ran.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Site {
+pub struct DeviceInfo {
     /// Its folder in `measurements/`.
     pub folder: String,
     pub gpu: String,
@@ -17,7 +17,7 @@ pub struct Site {
     pub hardware: Hardware,
 }
 
-impl Site {
+impl DeviceInfo {
     pub fn new(Origin { folder, gpu, driver }: Origin, device: Device) -> Self {
         Self { folder, gpu, driver, hardware: Hardware::of(device) }
     }

@@ -9,15 +9,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tilebake::{Gemm, Split, Spmv, Transform};
+use tilebake::Split;
 use tilebake_build::internal::{
-    Candidate, Operation, SpmvWorkload, TransformWorkload, Tuning, Winner, leak_kernel,
-    parse_config, parse_workload,
+    Candidate, Operation, Tuning, Winner, leak_kernel, parse_config, parse_workload,
 };
-use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, Partition, TuningRecord, Workload};
+use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, Partition, TuningRecord};
 
-use super::device_info::Site;
-use super::problem::{Problem, Task};
+use super::device_info::DeviceInfo;
 use crate::files;
 use crate::measurements::hash;
 
@@ -65,7 +63,7 @@ pub enum Outcome {
 
 /// One contender.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Trial {
+pub struct Contender {
     pub name: String,
     /// As in `tuning.toml`.
     pub kernel: String,
@@ -83,7 +81,7 @@ pub struct Trial {
     pub detail: String,
 }
 
-impl Trial {
+impl Contender {
     fn new<O: Operation>(contender: &Candidate<O>) -> Self {
         Self {
             name: contender.name.clone(),
@@ -115,16 +113,17 @@ pub struct Log {
     pub generator: String,
     /// Of the first contender's PTX, which shows a change of the generator within one version.
     pub ptx_hash: String,
-    pub site: Site,
+    #[serde(rename = "site")]
+    pub info: DeviceInfo,
     /// The set's own pick is the first.
     #[serde(rename = "trial")]
-    pub trials: Vec<Trial>,
+    pub contenders: Vec<Contender>,
 }
 
 impl Log {
     /// With nothing timed yet. There is at least one contender.
     pub fn new<O: Operation>(
-        site: &Site,
+        info: &DeviceInfo,
         workload: O::Workload,
         contenders: &[Candidate<O>],
     ) -> Self {
@@ -134,19 +133,18 @@ impl Log {
             ptx_hash: hash(
                 O::code(leak_kernel::<O>(contenders[0].config)).ptx.trim_end_matches('\0'),
             ),
-            site: site.clone(),
-            trials: contenders.iter().map(Trial::new).collect(),
+            info: info.clone(),
+            contenders: contenders.iter().map(Contender::new).collect(),
         }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
         let read = || -> Result<Self> {
             let log: Self = toml::from_str(&files::read_text(path)?)?;
-            ensure!(!log.trials.is_empty(), "it has no trials");
-            let mut times = log.trials.iter().flat_map(|trial| &trial.times_us);
+            ensure!(!log.contenders.is_empty(), "it has no trials");
+            let mut times = log.contenders.iter().flat_map(|contender| &contender.times_us);
             ensure!(times.all(|time| time.is_normal() && *time > 0.0), "a time is not above 0");
-            Problem::parse(&log.problem, None)?;
-            log.site.hardware.device().map(|_| log)
+            log.info.hardware.device().map(|_| log)
         };
         read().with_context(|| format!("cannot read `{}`; restore or remove it", path.display()))
     }
@@ -156,87 +154,46 @@ impl Log {
     }
 
     /// Its place under `measurements`. Runs on other problems or GPUs never share it.
-    pub fn path(&self, measurements: &Path) -> Result<PathBuf> {
+    pub fn path(&self, measurements: &Path, folder: &str, name: &str) -> Result<PathBuf> {
         let GpuKey { capability, sms, l2_mib } = self.gpu()?;
         let digest = Sha256::digest(format!("{capability} {sms} {l2_mib} {}", self.problem));
         let hash = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]);
-        let (folder, name) = match Problem::parse(&self.problem, None)? {
-            Problem::Product(workload) => {
-                let gemm = workload.largest();
-                (
-                    "sweep",
-                    format!(
-                        "{}x{}x{}-{}-{}",
-                        gemm.m(),
-                        gemm.n(),
-                        gemm.k(),
-                        gemm.dtype(),
-                        gemm.layout()
-                    ),
-                )
-            }
-            Problem::Task(Task::Transform(own), _) => {
-                ("transform-sweep", format!("{}-{}", own.len(), own.dtype()))
-            }
-            Problem::Task(Task::Spmv(own, pattern), _) => {
-                ("spmv-sweep", format!("{}-{}-{}", pattern.entries(), own.storage(), own.compute()))
-            }
-        };
         Ok(measurements
-            .join(&self.site.folder)
+            .join(&self.info.folder)
             .join(folder)
             .join(format!("{name}-{hash:08x}.toml")))
     }
 
-    pub fn workload(&self) -> Result<Workload> {
-        Ok(parse_workload::<Gemm>(&self.problem)?)
-    }
-
     fn gpu(&self) -> Result<GpuKey> {
-        Ok(GpuKey::of(&self.site.hardware.device()?.hardware()))
+        Ok(GpuKey::of(&self.info.hardware.device()?.hardware()))
     }
 
-    pub fn winner(&self) -> Option<&Trial> {
-        self.trials.iter().find(|trial| trial.outcome == Outcome::Won)
+    pub fn winner(&self) -> Option<&Contender> {
+        self.contenders.iter().find(|contender| contender.outcome == Outcome::Won)
     }
 
     /// Whether it has a winner among all the contenders of `blank`, from the same generator and GPU.
     pub fn settles(&self, blank: &Self) -> bool {
-        let has = |wanted: &Trial| {
-            self.trials
+        let has = |wanted: &Contender| {
+            self.contenders
                 .iter()
                 .any(|own| own.kernel == wanted.kernel && own.partition == wanted.partition)
         };
-        let [own, wanted] = [self, blank].map(|log| [&log.generator, &log.ptx_hash, &log.site.gpu]);
-        own == wanted && self.winner().is_some() && blank.trials.iter().all(has)
+        let [own, wanted] =
+            [self, blank].map(|log| [&log.problem, &log.generator, &log.ptx_hash, &log.info.gpu]);
+        own == wanted && self.winner().is_some() && blank.contenders.iter().all(has)
     }
 
-    /// The winner's entry for `tuning.toml`.
-    pub fn record(&self) -> Result<Option<Tuning>> {
-        self.winner().map(|winner| self.record_of(winner)).transpose()
-    }
-
-    /// The entry that a contender would have if it won.
-    pub fn record_of(&self, winner: &Trial) -> Result<Tuning> {
-        match Problem::parse(&self.problem, None)? {
-            Problem::Product(workload) => self.entry::<Gemm>(winner, workload),
-            Problem::Task(Task::Transform(own), _) => {
-                self.entry::<Transform>(winner, TransformWorkload(own))
-            }
-            Problem::Task(Task::Spmv(spmv, pattern), _) => {
-                self.entry::<Spmv>(winner, SpmvWorkload { spmv, pattern })
-            }
-        }
-    }
-
-    fn entry<O: Operation>(&self, winner: &Trial, workload: O::Workload) -> Result<Tuning> {
+    /// The entry for `tuning.toml` that a contender would have if it won.
+    pub fn entry<O: Operation>(&self, winner: &Contender) -> Result<Tuning> {
+        let workload = parse_workload::<O>(&self.problem)?;
         let kernel = Winner::<O>::new(parse_config::<O>(&winner.kernel, &workload)?);
         let mut tuning = Tuning::default();
         // Without a time, it was not measured, whatever else it says.
-        let microseconds = winner.microseconds().filter(|_| !self.site.is_rehearsal());
+        let microseconds = winner.microseconds().filter(|_| !self.info.is_rehearsal());
         tuning.insert(TuningRecord {
             gpu: self.gpu()?,
-            gpu_name: self.site.gpu.clone(),
+            gpu_name: self.info.gpu.clone(),
             workload,
             kernel,
             split: winner.parts.into(),

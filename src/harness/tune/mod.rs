@@ -3,39 +3,38 @@
 //! This process decides whose turn it is and keeps the files. A child process does all that touches
 //! the GPU, so that a contender that hangs or faults costs only that child.
 
-pub mod child;
-pub mod comments;
-pub mod contest;
-pub mod course;
-pub mod device_info;
+mod child;
+mod comments;
+mod device_info;
 pub mod log;
-pub mod problem;
-pub mod protocol;
-pub mod rig;
-pub mod store;
-pub mod worker;
+mod problem;
+mod protocol;
+mod store;
+mod supervisor;
+mod worker;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use tilebake::{Device, Gemm, SelectError, Spmv, Transform};
-use tilebake_build::internal::{KernelSet, Operation, SpmvWorkload, TransformWorkload, Tuning};
-use tilebake_dispatch::internal::{Clock, GENERATOR, Workload, m_bucket};
+use tilebake::{Device, SelectError};
+use tilebake_build::internal::{KernelSet, Tuning};
+use tilebake_dispatch::internal::{Clock, GENERATOR};
 
 use self::child::Child;
-use self::contest::{Contest, OutOfTime, card};
-use self::device_info::Site;
-use self::log::{Log, Outcome, Trial};
-use self::problem::{Problem, Task};
-use self::store::Store;
+pub use self::device_info::DeviceInfo;
+use self::log::{Contender, Log, Outcome};
+pub use self::problem::{Problem, Tunable, distinct_problems, prepare, problem};
+pub use self::protocol::ProblemSpec;
+pub use self::store::Store;
+use self::supervisor::{OutOfTime, Supervisor, spec};
+pub use self::worker::{Contenders, Entrant, Loader, Worker, serve};
 use crate::files;
 use crate::progress::Progress;
-use crate::shapes::Shape;
 
 /// Stands in for the GPU's clock: the microseconds that a contender is said to take.
-pub type SimulatedClock = Box<dyn Fn(&Trial) -> f64>;
+pub type SimulatedClock = Box<dyn Fn(&Contender) -> f64>;
 
 /// One run of the tuner.
 pub struct Tuner {
@@ -69,22 +68,22 @@ struct Tally {
 }
 
 /// What is to be done about a problem.
-enum Need {
+enum Action {
     /// Nothing, since it has no contenders.
-    Nothing(SelectError),
+    Skip(SelectError),
     /// Nothing, since someone has edited its entry or brought it from elsewhere.
     Keep,
     /// The log of an earlier run settles it.
     Record(Log),
-    /// With a trial for each contender.
-    Contest(Log),
+    /// With its contenders, none of which has been timed.
+    Race(Log),
 }
 
 impl Tuner {
     /// Tunes the problems that `choose` gives for the device, writing each result as it comes.
     pub fn run(
         &self,
-        choose: impl FnOnce(Device) -> Result<Vec<Problem>>,
+        choose: impl FnOnce(Device) -> Result<Vec<Box<dyn Problem>>>,
         out: &mut impl Write,
     ) -> Result<()> {
         // A file that is damaged or cannot be written should be found before the GPU's time is spent.
@@ -93,45 +92,49 @@ impl Tuner {
         let (mut child, hello) = Child::start(&self.worker_arguments)?;
         let is_rehearsal = self.simulated_clock.is_some();
         ensure!(
-            is_rehearsal || !hello.site.is_rehearsal(),
+            is_rehearsal || !hello.info.is_rehearsal(),
             "`tune` needs a GPU, and this is {}, which says nothing about speed; --rehearse goes through the steps with a simulated clock",
             hello.label
         );
-        let site = if is_rehearsal { hello.site.rehearsed() } else { hello.site };
-        let device = site.hardware.device()?;
+        let info = if is_rehearsal { hello.info.rehearsed() } else { hello.info };
+        let device = info.hardware.device()?;
         let problems = choose(device)?;
         let clock =
             if is_rehearsal { ", with a simulated clock that measures nothing" } else { "" };
         writeln!(out, "Tuning {} problems on {}{clock}", problems.len(), hello.label)?;
 
         let (mut out, mut tally) = (Progress::new(out), Tally::default());
-        let needs =
-            problems.iter().map(|problem| (problem, self.need(&site, device, problem, &stored)));
-        let mut needs = needs.peekable();
+        let actions = problems
+            .iter()
+            .map(Box::as_ref)
+            .map(|problem| (problem, self.action(&info, device, problem, &stored)));
+        let mut actions = actions.peekable();
         for _ in out.track(&problems) {
-            let Some((problem, need)) = needs.next() else { break };
-            match need? {
-                Need::Nothing(error) => {
+            let Some((problem, action)) = actions.next() else { break };
+            match action? {
+                Action::Skip(error) => {
                     tally.skipped += 1;
                     writeln!(out, "skipped: {error}")?;
                 }
-                Need::Keep => (tally.resumed, tally.kept) = (tally.resumed + 1, tally.kept + 1),
-                Need::Record(log) => {
-                    tally.has_written |= self.enter(&log, &stored)?;
+                Action::Keep => (tally.resumed, tally.kept) = (tally.resumed + 1, tally.kept + 1),
+                Action::Record(log) => {
+                    tally.has_written |= self.enter(problem, &log, &stored)?;
                     tally.resumed += 1;
                 }
-                Need::Contest(blank) => {
-                    let next = match needs.peek() {
-                        Some((problem, Ok(Need::Contest(blank)))) => Some(card(blank, problem)),
+                Action::Race(blank) => {
+                    let next = match actions.peek() {
+                        Some((problem, Ok(Action::Race(blank)))) => {
+                            Some(spec(self, blank, *problem))
+                        }
                         _ => None,
                     };
-                    let log = match Contest::new(self, &mut child, blank, problem).run(next) {
+                    let log = match Supervisor::new(self, &mut child, blank, problem).run(next) {
                         Err(error) if error.is::<OutOfTime>() => break,
                         log => log?,
                     };
                     // The timings are saved even if the entry cannot be.
-                    let entered = self.enter(&log, &stored);
-                    log.write(&log.path(&self.measurements)?)?;
+                    let entered = self.enter(problem, &log, &stored);
+                    log.write(&problem.log_path(&log, &self.measurements)?)?;
                     describe(&mut out, problem, &log)?;
                     tally.has_written |= entered?;
                     *(if log.winner().is_some() { &mut tally.tuned } else { &mut tally.failed }) +=
@@ -143,64 +146,38 @@ impl Tuner {
     }
 
     /// Adds a log's winner to the file, which held `stored` at the start. Tells whether that changed it.
-    fn enter(&self, log: &Log, stored: &Tuning) -> Result<bool> {
-        log.record()?.map_or(Ok(false), |entry| self.store.add_if_unchanged(entry, stored))
+    fn enter(&self, problem: &dyn Problem, log: &Log, stored: &Tuning) -> Result<bool> {
+        let Some(winner) = log.winner() else { return Ok(false) };
+        self.store.add_if_unchanged(problem.entry(log, winner)?, stored)
     }
 
-    fn blank_log(
+    fn action(
         &self,
-        site: &Site,
+        info: &DeviceInfo,
         device: Device,
-        problem: &Problem,
-    ) -> Result<Log, SelectError> {
-        match *problem {
-            Problem::Product(workload) => self.log_of::<Gemm>(site, device, workload),
-            Problem::Task(Task::Transform(own), _) => {
-                self.log_of::<Transform>(site, device, TransformWorkload(own))
-            }
-            Problem::Task(Task::Spmv(spmv, pattern), _) => {
-                self.log_of::<Spmv>(site, device, SpmvWorkload { spmv, pattern })
-            }
-        }
-    }
-
-    fn log_of<O: Operation>(
-        &self,
-        site: &Site,
-        device: Device,
-        workload: O::Workload,
-    ) -> Result<Log, SelectError> {
-        let candidates = self.set.declared::<O>().candidates(device, workload, self.contenders)?;
-        Ok(Log::new(site, workload, &candidates))
-    }
-
-    fn need(
-        &self,
-        site: &Site,
-        device: Device,
-        problem: &Problem,
+        problem: &dyn Problem,
         stored: &Tuning,
-    ) -> Result<Need> {
-        let blank = match self.blank_log(site, device, problem) {
+    ) -> Result<Action> {
+        let blank = match problem.blank_log(&self.set, info, device, self.contenders) {
             Ok(blank) => blank,
-            Err(error) => return Ok(Need::Nothing(error)),
+            Err(error) => return Ok(Action::Skip(error)),
         };
-        let path = blank.path(&self.measurements)?;
+        let path = problem.log_path(&blank, &self.measurements)?;
         if !self.fresh {
             let earlier = path.exists().then(|| Log::read(&path)).transpose()?;
-            let entry = stored.counterparts(&blank.record_of(&blank.trials[0])?);
+            let entry = stored.counterparts(&problem.entry(&blank, &blank.contenders[0])?);
             let is_current = entry.origins().any(|(generator, clock)| {
-                generator == GENERATOR && (clock == Clock::Simulated) == site.is_rehearsal()
+                generator == GENERATOR && (clock == Clock::Simulated) == info.is_rehearsal()
             });
-            let own = earlier.as_ref().and_then(|log| log.record().ok()?);
+            let own = earlier.as_ref().and_then(|log| problem.entry(log, log.winner()?).ok());
             if is_current && own.is_none_or(|own| own.to_toml() != entry.to_toml()) {
-                return Ok(Need::Keep);
+                return Ok(Action::Keep);
             } else if let Some(earlier) = earlier.filter(|log| log.settles(&blank)) {
-                return Ok(Need::Record(earlier));
+                return Ok(Action::Record(earlier));
             }
         }
         files::ensure_writable(&path)?;
-        Ok(Need::Contest(blank))
+        Ok(Action::Race(blank))
     }
 
     fn conclude(&self, out: &mut impl Write, tally: &Tally, total: usize) -> Result<()> {
@@ -241,9 +218,9 @@ impl Tuner {
     }
 }
 
-fn describe(out: &mut impl Write, problem: &Problem, log: &Log) -> Result<()> {
+fn describe(out: &mut impl Write, problem: &dyn Problem, log: &Log) -> Result<()> {
     let failed: Vec<_> =
-        log.trials.iter().filter(|trial| trial.outcome == Outcome::Failed).collect();
+        log.contenders.iter().filter(|contender| contender.outcome == Outcome::Failed).collect();
     for alike in failed.chunk_by(|a, b| a.detail == b.detail) {
         let others =
             if alike.len() > 1 { format!(" and {} more", alike.len() - 1) } else { String::new() };
@@ -251,19 +228,9 @@ fn describe(out: &mut impl Write, problem: &Problem, log: &Log) -> Result<()> {
     }
     write!(out, "{problem}: ")?;
     let Some(winner) = log.winner() else { return Ok(writeln!(out, "no contender passed")?) };
-    write!(out, "{}, of {}", winner.name, log.trials.len())?;
-    if let Some((time, untuned)) = winner.microseconds().zip(log.trials[0].microseconds()) {
+    write!(out, "{}, of {}", winner.name, log.contenders.len())?;
+    if let Some((time, untuned)) = winner.microseconds().zip(log.contenders[0].microseconds()) {
         write!(out, "; {time:.1} us, {:.2} times as fast as the model's pick", untuned / time)?;
     }
     Ok(writeln!(out)?)
-}
-
-/// A row of a list is timed at its own sizes, and stands for those below them in their buckets.
-pub fn workload_of(shape: &Shape, device: Device) -> Option<Workload> {
-    let gemm = shape.gemm();
-    let is_in_range = shape.size.iter().all(|&side| side <= tilebake::Gemm::MAX_EXTENT);
-    let mut workload = is_in_range.then(|| Workload::of(&device, &gemm))??;
-    let m = gemm.row_major().m() as u32;
-    (workload.shape.m, workload.shape.batch[1]) = ([m_bucket(m)[0], m], shape.batch as u32);
-    Some(workload)
 }

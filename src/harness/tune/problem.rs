@@ -1,90 +1,136 @@
-//! What one contest is about.
+//! What the tuner asks of an operation.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
-use tilebake::{Csr, Gemm, Pattern, Spmv, Transform};
-use tilebake_build::internal::{SpmvWorkload, TransformWorkload, parse_workload};
-use tilebake_dispatch::internal::Workload;
+use anyhow::Result;
+use tilebake::{Device, SelectError};
+use tilebake_build::internal::{self as build, KernelSet, Tuning, parse_config, parse_workload};
+use tilebake_dispatch::internal::GpuKey;
 
-use crate::sparse::generate::Structure;
-use crate::sparse::{self, Matrix};
+use super::device_info::DeviceInfo;
+use super::log::{Contender, Log};
+use super::protocol::{ContenderSpec, ProblemSpec};
+use super::worker::{Entrant, Loader, Worker};
+use crate::sparse::MatrixSource;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Task {
-    Transform(Transform),
-    Spmv(Spmv, Pattern),
+/// It is implemented for the type that describes a call, beside the generator's own trait.
+pub trait Tunable: build::Operation {
+    /// The folder of its logs, within a device's.
+    const SWEEP_FOLDER: &str;
+    /// Whether a rehearsal can add contenders that are broken on purpose.
+    const HAS_PLANTED_FAULTS: bool = false;
+
+    /// For a person to read.
+    fn describe(workload: Self::Workload) -> String;
+
+    /// How the name of its log starts.
+    fn log_name(workload: Self::Workload) -> String;
+
+    /// Starts on what the host can do for a problem while the GPU is busy with another. None of that
+    /// may call the driver, which could hold up a launch that is being timed.
+    fn prepare(
+        worker: &Worker,
+        workload: Self::Workload,
+        matrix: Option<MatrixSource>,
+        entrants: Vec<Entrant<Self::Config>>,
+    ) -> Result<Loader<'_>>;
 }
 
-#[derive(Clone, Debug)]
-pub enum Problem {
-    Product(Workload),
-    /// That of an SpMV comes with a matrix of its pattern.
-    Task(Task, Option<MatrixSource>),
+/// [`Tunable::prepare`], for a problem as the tuner sends it.
+pub fn prepare<'a, O: Tunable>(worker: &'a Worker, spec: &ProblemSpec) -> Result<Loader<'a>> {
+    let workload = parse_workload::<O>(&spec.workload)?;
+    let entrant = |&ContenderSpec { ref kernel, parts, fault }: &ContenderSpec| {
+        Ok(Entrant { config: parse_config::<O>(kernel, &workload)?, split: parts.into(), fault })
+    };
+    let entrants = spec.contenders.iter().map(entrant).collect::<Result<_>>()?;
+    O::prepare(worker, workload, spec.matrix.clone(), entrants)
 }
 
-impl Problem {
-    /// From its text in `tuning.toml`.
-    pub fn parse(text: &str, matrix: Option<MatrixSource>) -> Result<Self> {
-        let spmv = |SpmvWorkload { spmv, pattern }| Task::Spmv(spmv, pattern);
-        let transform = |TransformWorkload(transform)| Task::Transform(transform);
-        Ok(parse_workload::<Spmv>(text)
-            .map(spmv)
-            .or_else(|_| parse_workload::<Transform>(text).map(transform))
-            .map(|task| Self::Task(task, matrix))
-            .or_else(|_| parse_workload::<Gemm>(text).map(Self::Product))?)
+/// A workload of any operation.
+pub trait Problem: Display {
+    fn operation(&self) -> &'static str;
+
+    /// A matrix of its pattern, if its time depends on one.
+    fn matrix(&self) -> Option<&MatrixSource>;
+
+    fn has_planted_faults(&self) -> bool;
+
+    /// With up to `count` contenders, and nothing timed yet.
+    fn blank_log(
+        &self,
+        set: &KernelSet,
+        info: &DeviceInfo,
+        device: Device,
+        count: usize,
+    ) -> Result<Log, SelectError>;
+
+    fn log_path(&self, log: &Log, measurements: &Path) -> Result<PathBuf>;
+
+    /// The entry for `tuning.toml` that a contender would have if it won.
+    fn entry(&self, log: &Log, winner: &Contender) -> Result<Tuning>;
+}
+
+pub fn problem<O: Tunable>(
+    workload: O::Workload,
+    matrix: Option<MatrixSource>,
+) -> Box<dyn Problem> {
+    Box::new(ProblemOf::<O> { workload, matrix })
+}
+
+/// Where one entry would serve several of the workloads, the first stands for the rest.
+pub fn distinct_problems<O: Tunable>(
+    workloads: impl IntoIterator<Item = (O::Workload, Option<MatrixSource>)>,
+) -> Vec<Box<dyn Problem>> {
+    // Which GPU it is changes no comparison.
+    let gpu = GpuKey::of(&Device::H100.hardware());
+    let mut keys = BTreeSet::new();
+    let firsts =
+        workloads.into_iter().filter(|&(workload, _)| keys.insert(O::record_key(gpu, workload)));
+    firsts.map(|(workload, matrix)| problem::<O>(workload, matrix)).collect()
+}
+
+struct ProblemOf<O: Tunable> {
+    workload: O::Workload,
+    matrix: Option<MatrixSource>,
+}
+
+impl<O: Tunable> Problem for ProblemOf<O> {
+    fn operation(&self) -> &'static str {
+        O::NAME
     }
 
-    pub fn matrix(&self) -> Option<&MatrixSource> {
-        if let Self::Task(_, source) = self { source.as_ref() } else { None }
+    fn matrix(&self) -> Option<&MatrixSource> {
+        self.matrix.as_ref()
+    }
+
+    fn has_planted_faults(&self) -> bool {
+        O::HAS_PLANTED_FAULTS
+    }
+
+    fn blank_log(
+        &self,
+        set: &KernelSet,
+        info: &DeviceInfo,
+        device: Device,
+        count: usize,
+    ) -> Result<Log, SelectError> {
+        let candidates = set.declared::<O>().candidates(device, self.workload, count)?;
+        Ok(Log::new(info, self.workload, &candidates))
+    }
+
+    fn log_path(&self, log: &Log, measurements: &Path) -> Result<PathBuf> {
+        log.path(measurements, O::SWEEP_FOLDER, &O::log_name(self.workload))
+    }
+
+    fn entry(&self, log: &Log, winner: &Contender) -> Result<Tuning> {
+        log.entry::<O>(winner)
     }
 }
 
-/// For a person to read.
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Product(workload) => workload.largest().fmt(f),
-            Self::Task(Task::Transform(transform), _) => transform.fmt(f),
-            Self::Task(Task::Spmv(spmv, pattern), _) => {
-                write!(f, "{spmv}, on {} rows with {} entries", pattern.rows(), pattern.entries())
-            }
-        }
-    }
-}
-
-/// A matrix that the tuner and its child can each come by.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum MatrixSource {
-    File(PathBuf),
-    /// A structure by its place in [`Structure::ALL`], and about how many entries it has.
-    Generated(usize, usize),
-}
-
-impl MatrixSource {
-    pub fn load(&self) -> Result<Matrix> {
-        match *self {
-            Self::File(ref path) => {
-                ensure!(
-                    !sparse::is_stdin(path)
-                        && path.metadata().map_or(true, |found| found.is_file()),
-                    "`tune` reads a matrix more than once, so `{}` must be a file",
-                    path.display()
-                );
-                sparse::read(path)
-            }
-            Self::Generated(structure, entries) => {
-                let structure = Structure::ALL[structure];
-                sparse::ensure_room(structure.side(entries), structure.side(entries), entries)?;
-                Ok(structure.generate(entries, 0))
-            }
-        }
-    }
-
-    pub fn pattern(&self) -> Result<Pattern> {
-        let Matrix { rows, columns, offsets, indices, values } = self.load()?;
-        Ok(Csr::new(rows, columns, &offsets, &indices, &values)?.pattern())
+impl<O: Tunable> Display for ProblemOf<O> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&O::describe(self.workload))
     }
 }

@@ -2,21 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::device_info::Site;
+use super::device_info::DeviceInfo;
 use super::log::Parts;
-use super::problem::MatrixSource;
+use crate::sparse::MatrixSource;
 
 /// The child's first line.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     /// The device, for a person to read.
     pub label: String,
-    pub site: Site,
+    pub info: DeviceInfo,
 }
 
 /// A contender in the words of `tuning.toml`, so that what is timed is what a build will make.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Entrant {
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ContenderSpec {
     pub kernel: String,
     pub parts: Parts,
     /// Which of the planted faults it is to have.
@@ -24,22 +24,24 @@ pub struct Entrant {
 }
 
 /// A problem and its contenders.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Card {
-    pub problem: String,
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProblemSpec {
+    pub operation: String,
+    /// As in `tuning.toml`.
+    pub workload: String,
     pub matrix: Option<MatrixSource>,
-    pub entrants: Vec<Entrant>,
+    pub contenders: Vec<ContenderSpec>,
     /// About what one launch takes.
     pub modelled_us: f64,
 }
 
-/// All but the first two are about the entrants of the last `Load`.
+/// All but the first two are about the contenders of the last `Load`.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
     /// Puts a problem's operands on the device.
-    Load(Card),
+    Load(ProblemSpec),
     /// Starts on the operands and kernels of the next problem, on other threads, and answers at once.
-    Prepare(Card),
+    Prepare(ProblemSpec),
     /// Compiles all the kernels side by side, which the other requests would do one at a time.
     Compile,
     /// Compares the problem that is timed with the reference.

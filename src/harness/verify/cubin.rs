@@ -4,12 +4,11 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail};
 use cudarc::driver::sys::CUresult;
-use tilebake::__private::{Aligned, Code, Cubin};
-use tilebake::{Arch, Device, Error, Gpu, SpmvKernel, TransformKernel};
+use tilebake::__private::{Aligned, Cubin};
+use tilebake::{Arch, Device, Error, Gpu};
 use tilebake_build::internal::Ptxas;
 
 use super::AnyKernel;
-use crate::ops::gemm::{Scale, Trial};
 use crate::target::Target;
 
 /// The trial cannot be made on this machine, which is no fault of the kernel's.
@@ -24,26 +23,17 @@ impl fmt::Display for Unavailable {
 
 impl std::error::Error for Unavailable {}
 
-/// The battery, on a copy of the kernel that has no PTX to fall back on.
-pub fn run(kernel: AnyKernel, target: &Target, gpu: &Gpu, scale: Scale) -> Result<()> {
+/// Runs `checks` on a copy of the kernel that has no PTX to fall back on.
+pub fn run(
+    kernel: &dyn AnyKernel,
+    target: &Target,
+    gpu: &Gpu,
+    checks: impl FnOnce(&'static dyn AnyKernel) -> Result<()>,
+) -> Result<()> {
     let ptxas = Ptxas::find().map_err(|error| Unavailable(error.to_string()))?;
-    let cubins = &*vec![assemble(&ptxas, kernel, gpu.device())?].leak();
-    let bare = |code| Code { ptx: "", cubins, ..code };
-    let copy = match kernel {
-        AnyKernel::Gemm(own) => {
-            // SAFETY: the cubin was assembled from the kernel's own PTX.
-            AnyKernel::Gemm(leak(unsafe { own.with_code(bare(own.code())) }))
-        }
-        // SAFETY: the cubin was assembled from the kernel's own PTX.
-        AnyKernel::Spmv(own) => AnyKernel::Spmv(leak(unsafe {
-            SpmvKernel::from_parts(bare(own.code()), own.spmv(), own.method())
-        })),
-        // SAFETY: the cubin was assembled from the kernel's own PTX.
-        AnyKernel::Transform(own) => AnyKernel::Transform(leak(unsafe {
-            TransformKernel::from_parts(bare(own.code()), own.transform(), own.policy())
-        })),
-    };
-    let outcome = copy.run(Trial::Battery, target, gpu, scale);
+    let cubins = vec![assemble(&ptxas, kernel, gpu.device())?].leak();
+    // SAFETY: the cubin was assembled from the kernel's own PTX.
+    let outcome = checks(unsafe { kernel.with_only(cubins) });
     if !target.is_emulated() {
         return outcome;
     }
@@ -58,15 +48,16 @@ pub fn run(kernel: AnyKernel, target: &Target, gpu: &Gpu, scale: Scale) -> Resul
 }
 
 /// The kernel's machine code for this very GPU, which this process keeps for good.
-pub fn assemble(ptxas: &Ptxas, kernel: AnyKernel, device: Device) -> Result<Cubin> {
+pub fn assemble(ptxas: &Ptxas, kernel: &dyn AnyKernel, device: Device) -> Result<Cubin> {
+    let kernel = kernel.facts();
     let (capability, driver) = (device.capability(), device.driver());
-    let mut archs = [kernel.arch()].into_iter().chain(Arch::ALL.iter().copied());
+    let mut archs = [kernel.arch].into_iter().chain(Arch::ALL.iter().copied());
     let arch = archs.find(|arch| arch.capability() == capability);
     let arch = arch.ok_or_else(|| Unavailable(format!("no arch has capability {capability}")))?;
 
     let folder = tempfile::tempdir().context("cannot make a folder for ptxas")?;
-    let [ptx, cubin] = ["ptx", "cubin"].map(|kind| format!("{}.{kind}", kernel.name()));
-    fs::write(folder.path().join(&ptx), kernel.ptx())?;
+    let [ptx, cubin] = ["ptx", "cubin"].map(|kind| format!("{}.{kind}", kernel.name));
+    fs::write(folder.path().join(&ptx), kernel.ptx)?;
     ptxas.run(folder.path(), &ptx, arch, &cubin)?;
     let cubin = Cubin {
         arch,
@@ -87,8 +78,4 @@ fn aligned(bytes: &[u8]) -> &'static Aligned<[u8]> {
     let image = unsafe { &mut *(own as *mut Aligned<[u8]>) };
     image.0.copy_from_slice(bytes);
     image
-}
-
-fn leak<T>(value: T) -> &'static T {
-    Box::leak(Box::new(value))
 }

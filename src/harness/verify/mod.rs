@@ -1,93 +1,76 @@
-//! A kernel of any kind, and the trials that it goes through on a GPU.
+//! Runs kernels, and compares their numbers with a reference that is more exact than they are.
 
-pub mod cubin;
+mod cubin;
+mod kernel;
+mod tally;
+mod trial;
+
+use std::io::Write;
 
 use anyhow::{Result, ensure};
-use tilebake::{Arch, Device, Gpu, Kernel, KernelSet, Pattern, SpmvKernel, TransformKernel};
+use tilebake::Gpu;
+use tilebake_emulator::Schedule;
 
 pub use self::cubin::{Unavailable, assemble};
-use crate::ops::gemm::{Scale, Trial};
-use crate::stock;
-use crate::target::Target;
+pub use self::kernel::{AnyKernel, Check, Coverage, KernelFacts};
+pub use self::tally::Tally;
+pub use self::trial::Trial;
+use crate::target::{Scale, Target};
 
-#[derive(Clone, Copy, Debug)]
-pub enum AnyKernel {
-    Gemm(&'static Kernel),
-    Spmv(&'static SpmvKernel),
-    Transform(&'static TransformKernel),
+/// One run of `verify` on a GPU.
+pub struct Verifier<'a, W> {
+    pub target: Target,
+    pub gpu: Gpu,
+    pub tally: Tally<'a, W>,
 }
 
-/// The same expression for each kind.
-macro_rules! of_any {
-    ($any:expr, $kernel:ident => $value:expr) => {
-        match $any {
-            Self::Gemm($kernel) => $value,
-            Self::Spmv($kernel) => $value,
-            Self::Transform($kernel) => $value,
+impl<W: Write> Verifier<'_, W> {
+    pub fn batteries(&mut self, kernels: Vec<&'static dyn AnyKernel>) -> Result<()> {
+        self.tally.out.track(kernels).try_for_each(|kernel| self.battery(kernel))
+    }
+
+    fn battery(&mut self, kernel: &'static dyn AnyKernel) -> Result<()> {
+        let name = kernel.facts().name;
+        if let Err(mismatch) = kernel.runs_on(self.gpu.device()) {
+            return self.tally.skip(name, format_args!("it {mismatch}"));
         }
-    };
-}
-
-impl AnyKernel {
-    pub fn stock() -> impl Iterator<Item = Self> {
-        Self::all(stock::SET)
-    }
-
-    pub fn all(set: KernelSet) -> impl Iterator<Item = Self> {
-        let gemms = set.kernels().iter().copied().map(Self::Gemm);
-        let spmvs = set.spmv_kernels().iter().copied().map(Self::Spmv);
-        gemms.chain(spmvs).chain(set.transform_kernels().iter().copied().map(Self::Transform))
-    }
-
-    pub fn name(self) -> &'static str {
-        of_any!(self, kernel => kernel.name())
-    }
-
-    pub fn ptx(self) -> &'static str {
-        of_any!(self, kernel => kernel.ptx())
-    }
-
-    pub fn arch(self) -> Arch {
-        of_any!(self, kernel => kernel.arch())
-    }
-
-    pub fn as_gemm(self) -> Option<&'static Kernel> {
-        if let Self::Gemm(kernel) = self { Some(kernel) } else { None }
-    }
-
-    /// Whether it was baked for a shape.
-    pub fn is_specialised(self) -> bool {
-        self.as_gemm().is_some_and(Kernel::is_specialised)
-    }
-
-    pub fn runs_on(self, device: Device) -> bool {
-        let estimate = match self {
-            Self::Gemm(kernel) => kernel.estimate(device, kernel.smallest_product()),
-            Self::Spmv(kernel) => kernel.estimate(device, kernel.spmv(), Pattern::new(1, 1, 1)),
-            Self::Transform(kernel) => kernel.estimate(device, kernel.transform()),
-        };
-        estimate.is_ok()
-    }
-
-    /// The most telling first.
-    pub fn trials(self, scale: Scale) -> impl Iterator<Item = Trial> {
-        Trial::ALL.into_iter().filter(move |&trial| match self {
-            Self::Gemm(kernel) => trial.suits(kernel, scale),
-            Self::Spmv(kernel) => crate::ops::spmv::trials::suits(trial, kernel),
-            Self::Transform(kernel) => crate::ops::transform::trials::suits(trial, kernel),
-        })
-    }
-
-    pub fn run(self, trial: Trial, target: &Target, gpu: &Gpu, scale: Scale) -> Result<()> {
-        let suits = self.trials(scale).any(|own| own == trial);
-        ensure!(suits, "{} cannot take `{}`", self.name(), trial.name());
-        match self {
-            _ if trial == Trial::Cubin => cubin::run(self, target, gpu, scale),
-            Self::Gemm(kernel) => trial.run(target, gpu, kernel, scale),
-            Self::Spmv(kernel) => crate::ops::spmv::trials::run(trial, target, gpu, kernel, scale),
-            Self::Transform(kernel) => {
-                crate::ops::transform::trials::run(trial, target, gpu, kernel, scale)
+        let checks = kernel.checks(Trial::Battery, &self.target, Scale::Full);
+        let failed_before = self.tally.failed;
+        let mut sampled = 0;
+        for Check { label, run } in &checks {
+            if let Some(device) = &self.target.emulated {
+                let count = self.tally.passed + self.tally.failed;
+                device.set_schedule(Schedule::seeded(count as u64));
+            }
+            match run(&self.target, &self.gpu) {
+                Ok(coverage) => {
+                    self.tally.passed += 1;
+                    sampled += usize::from(coverage == Coverage::SampledBlocks);
+                }
+                Err(error) => {
+                    let case = label.as_ref().map(|label| format!(", {label}")).unwrap_or_default();
+                    self.fail(&format!("{name}{case}"), &error)?;
+                }
             }
         }
+        if self.tally.failed > failed_before {
+            return Ok(());
+        }
+        let mut summary =
+            format!("{} case{}", checks.len(), if checks.len() == 1 { "" } else { "s" });
+        if sampled > 0 {
+            summary += &format!(", {sampled} on a sample of the blocks");
+        }
+        self.tally.ok(name, summary)
+    }
+
+    /// Counts a failure. It is an error if nothing more can run after it.
+    pub fn fail(&mut self, name: &str, error: &anyhow::Error) -> Result<()> {
+        self.tally.fail(name, error)?;
+        ensure!(
+            self.target.context.synchronize().is_ok(),
+            "the device has faulted, so the remaining checks cannot run"
+        );
+        Ok(())
     }
 }

@@ -1,150 +1,178 @@
-//! The data that the contenders multiply: several copies, so that none is still in L2 when its turn
-//! comes again.
+//! A product's operands, on the host and on the device.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
-use tilebake::{DType, Gemm, Math, Operand, Pointers, RowIndices, Scaling};
+use cudarc::driver::CudaStream;
+use tilebake::{DType, Gemm, Gpu, Kernel, Math, Operand, Plan, Pointers, Scaling, Split};
 
-use super::{Case, Fill};
-use crate::reference::gemm::Reference;
-use crate::reference::gemm::operands::HostOperands;
+use super::inputs::Inputs;
+use super::uploaded::Uploaded;
+use super::{Case, Fill, Verdict, peer};
+use crate::harness::timing::Enqueue;
+use crate::harness::{Fixture, PeerVariant, Side};
+use crate::peers::Peers;
+use crate::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH};
 use crate::stock;
 
-/// What cuBLASLt's heuristic assumes of every pointer.
-const ALIGNMENT_BYTES: usize = 256;
-/// The multiplies that one check spends on the host.
+/// The multiplies that the check of a timed graph spends on the host.
 const CHECK_BUDGET: usize = 1 << 25;
 
-/// One copy of the operands.
+pub struct GemmFixture {
+    pub case: Case,
+    pub host: HostOperands,
+    pub inputs: Inputs,
+    pub d: Uploaded,
+}
+
+/// A kernel, and how it is to be launched.
 #[derive(Clone, Copy)]
-pub struct Addresses {
-    pub a: u64,
-    pub b: u64,
-    /// A second B, directly after the first.
-    pub second: Option<u64>,
-    pub d: u64,
+pub struct Variant {
+    pub kernel: &'static Kernel,
+    pub split: Split,
+    pub is_dependent: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    Ours,
-    Peer,
-}
-
-/// The copies of one operand, end to end.
-pub struct Arena {
-    pub device: CudaSlice<u8>,
-    address: u64,
-    stride_bytes: usize,
-}
-
-impl Arena {
-    pub fn new(stream: &Arc<CudaStream>, bytes: &[u8], copies: usize) -> Result<Self> {
-        let stride = bytes.len().max(1).next_multiple_of(ALIGNMENT_BYTES);
-        let mut device = stream.alloc_zeros(stride * copies)?;
-        stream.memcpy_htod(bytes, &mut device)?;
-        let (first, mut others) = device.split_at_mut(stride);
-        for copy in 0..copies - 1 {
-            stream
-                .memcpy_dtod(&first, &mut others.slice_mut(copy * stride..(copy + 1) * stride))?;
-        }
-        let address = device.device_ptr(stream).0;
-        Ok(Self { device, address, stride_bytes: stride })
+impl Variant {
+    pub fn plain(kernel: &'static Kernel, split: Split) -> Self {
+        Self { kernel, split, is_dependent: false }
     }
 
-    pub fn address(&self, copy: usize) -> u64 {
-        self.address + (copy * self.stride_bytes) as u64
+    /// The same with dependent launch, if the kernel and the GPU have it.
+    pub fn dependent(self, gpu: &Gpu) -> Option<Self> {
+        let has_it = self.kernel.arch().can_start_early() && gpu.device().has_dependent_launch();
+        has_it.then_some(Self { is_dependent: true, ..self })
     }
 
-    /// Sets the last copy to `before`, and returns what it holds after `run`.
-    pub fn last_after(
-        &mut self,
-        before: &[u8],
-        run: impl FnOnce() -> Result<()>,
-    ) -> Result<Vec<u8>> {
-        let stream = Arc::clone(self.device.stream());
-        let start = self.device.len() - self.stride_bytes;
-        let last = start..start + before.len();
-        stream.memcpy_htod(before, &mut self.device.slice_mut(last.clone()))?;
-        run()?;
-        let after = stream.clone_dtoh(&self.device.slice(last))?;
-        stream.synchronize()?;
-        Ok(after)
+    pub fn plan(self, gpu: &Gpu, gemm: Gemm) -> Result<Plan> {
+        let gemm = gemm.with_split(self.split).with_dependent_launch(self.is_dependent);
+        Ok(gpu.plan_with(self.kernel, gemm)?)
     }
 }
 
-pub struct Operands {
-    case: Case,
-    host: HostOperands,
-    copies: usize,
-    a: Arena,
-    b: Arena,
-    d: Arena,
-    /// Scales and the epilogue's buffers, which the peer never takes.
-    others: Vec<(Operand, Arena)>,
-    /// With its address, taken once: asking again would break a capture.
-    table: Option<(RowIndices, u64)>,
+/// Aligned operands, with data that draws the power that real data does.
+pub fn timed_case(gemm: Gemm) -> Case {
+    Case::new("timed", gemm, Fill::Normal).without_margins()
 }
 
-impl Operands {
-    pub fn new(stream: &Arc<CudaStream>, gemm: Gemm, copies: usize) -> Result<Self> {
-        let case = Case::new("benchmark", gemm, Fill::Normal).without_margins();
-        let host = HostOperands::new(&case)?;
-        let b = &host.matrix(Operand::B).buffer;
-        let stacked = host.input(Operand::SecondB).map(|second| [&b[..], &second.buffer].concat());
-        let is_factor = |operand| matches!(operand, Operand::A | Operand::B | Operand::SecondB);
-        let others = host.inputs.iter().filter(|&&(operand, _)| !is_factor(operand));
-        let others =
-            others.map(|(operand, own)| Ok((*operand, Arena::new(stream, &own.buffer, copies)?)));
-        let table = |rows: &Vec<u32>| {
-            let table = RowIndices::new(stream, &rows[..gemm.m()], rows.len())?;
-            let address = table.address(stream);
-            anyhow::Ok((table, address))
-        };
-        Ok(Self {
-            others: others.collect::<Result<_>>()?,
-            table: host.rows.as_ref().map(table).transpose()?,
-            a: Arena::new(stream, &host.matrix(Operand::A).buffer, copies)?,
-            b: Arena::new(stream, stacked.as_ref().unwrap_or(b), copies)?,
-            d: Arena::new(stream, &host.d.buffer, copies)?,
-            case,
-            host,
-            copies,
-        })
+impl GemmFixture {
+    pub fn new(stream: &Arc<CudaStream>, case: &Case, copies: usize) -> Result<Self> {
+        Self::of_host(stream, case, HostOperands::new(case)?, copies)
     }
 
-    /// The copy that launch number `turn` takes.
-    pub fn addresses(&self, turn: usize) -> Addresses {
-        let copy = turn % self.copies;
-        let [a, b, d] = [&self.a, &self.b, &self.d].map(|arena| arena.address(copy));
-        let second = self.host.input(Operand::SecondB).map(|second| b + second.buffer.len() as u64);
-        Addresses { a, b, second, d }
+    pub fn of_host(
+        stream: &Arc<CudaStream>,
+        case: &Case,
+        host: HostOperands,
+        copies: usize,
+    ) -> Result<Self> {
+        Self::with_upload(stream, case, host, |_, matrix| Uploaded::new(stream, matrix, copies))
     }
 
-    /// The same with all else that our kernel takes.
+    /// With each buffer put on the device by `upload`.
+    pub fn with_upload(
+        stream: &Arc<CudaStream>,
+        case: &Case,
+        host: HostOperands,
+        upload: impl Fn(Operand, &HostMatrix) -> Result<Uploaded>,
+    ) -> Result<Self> {
+        let inputs = Inputs::new(stream, case.gemm.m(), &host, &upload)?;
+        Ok(Self { case: case.clone(), inputs, d: upload(Operand::D, &host.d)?, host })
+    }
+
+    pub fn stream(&self) -> Arc<CudaStream> {
+        self.d.buffer.stream()
+    }
+
+    /// Another upload of its inputs.
+    pub fn fresh_inputs(&self) -> Result<Inputs> {
+        let stream = &self.stream();
+        Inputs::new(stream, self.case.gemm.m(), &self.host, |_, own| Uploaded::new(stream, own, 1))
+    }
+
+    /// The arguments of a raw launch in this turn.
     pub fn pointers(&self, turn: usize) -> Pointers {
-        let of = |operand| match operand {
-            Operand::A => self.addresses(turn).a,
-            Operand::B => self.addresses(turn).b,
-            Operand::SecondB => self.addresses(turn).second.unwrap_or_default(),
-            Operand::D => self.addresses(turn).d,
-            Operand::RowIndices => self.table.as_ref().map_or(0, |&(_, address)| address),
-            _ => {
-                let found = self.others.iter().find(|(own, _)| *own == operand);
-                found.map_or(0, |(_, arena)| arena.address(turn % self.copies))
-            }
-        };
-        self.host.pointers(of)
+        self.inputs.pointers(turn, self.d.address(turn))
     }
 
-    /// Fills the last D with poison, has `run` compute every copy, and checks that one.
-    pub fn check(&mut self, side: Side, run: impl FnOnce() -> Result<()>) -> Result<()> {
-        let buffer = self.d.last_after(&self.host.d.buffer, run)?;
+    /// # Safety
+    ///
+    /// As for [`Fixture::ours`]. The plan reaches no further than the operands' buffers.
+    pub unsafe fn enqueue(&self, plan: Plan) -> Result<Enqueue<'static>> {
+        let stream = self.stream();
+        let mut workspace = plan.workspace(&stream)?;
+        let pointers = Vec::from_iter((0..self.d.buffer.copies()).map(|turn| self.pointers(turn)));
+        Ok(Box::new(move |turn| {
+            // SAFETY: the caller vouches for the operands, and the workspace is the plan's own.
+            Ok(unsafe { plan.run_raw(&stream, &mut workspace, pointers[turn % pointers.len()]) }?)
+        }))
+    }
+
+    pub fn clear_a(&mut self) -> Result<()> {
+        Ok(self.stream().memset_zeros(&mut self.inputs.a_mut().buffer.device)?)
+    }
+
+    /// Puts back what A and D first held.
+    pub fn restore(&mut self) -> Result<()> {
+        self.inputs.a_mut().buffer.write(0, &self.host.matrix(Operand::A).buffer)?;
+        self.restore_output()
+    }
+
+    pub fn restore_output(&mut self) -> Result<()> {
+        self.d.buffer.write(0, &self.host.d.buffer)
+    }
+
+    pub fn output_is(&self, expected: &HostMatrix) -> Result<bool> {
+        self.d.buffer.holds(&expected.buffer)
+    }
+
+    /// D, if no other part of its buffer has been written.
+    pub fn output(&self) -> Result<HostMatrix> {
+        let d = self.host.d.with_buffer(self.d.buffer.read(0..self.host.d.buffer.len())?);
+        self.host.check_untouched(self.case.gemm.m(), &d)?;
+        Ok(d)
+    }
+
+    pub fn check_inputs_unchanged(&self) -> Result<()> {
+        for (operand, host) in &self.host.inputs {
+            ensure!(
+                self.inputs.matrix(*operand).buffer.holds(&host.buffer)?,
+                "{operand} was written"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn reference(&self, budget: usize) -> Reference<'_> {
+        Reference { case: &self.case, operands: &self.host, budget }
+    }
+
+    pub fn compare(&self, d: &HostMatrix) -> Result<Verdict> {
+        self.reference(THOROUGH).compare(d)
+    }
+}
+
+impl Fixture for GemmFixture {
+    type Variant = Variant;
+
+    unsafe fn ours(&self, gpu: &Gpu, variant: &Variant) -> Result<Enqueue<'static>> {
+        // SAFETY: the plan is of the fixture's own product, and the caller vouches for the rest.
+        unsafe { self.enqueue(variant.plan(gpu, self.case.gemm)?) }
+    }
+
+    unsafe fn peers<'a>(&self, peers: &'a Peers) -> Result<Vec<PeerVariant<'a>>> {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            peer::variants(peers.cublaslt()?, self.case.gemm, &self.host, &self.inputs, &self.d)
+        }
+    }
+
+    fn check(&mut self, side: Side, run: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.restore_output()?;
+        run()?;
         let case = &Case { unfused: side == Side::Peer, ..self.case.clone() };
-        let reference = Reference { case, operands: &self.host, budget: CHECK_BUDGET };
-        let error = reference.compare(&self.host.d.with_buffer(buffer))?.largest_error;
+        let reference = Reference { case, ..self.reference(CHECK_BUDGET) };
+        let error = reference.compare(&self.output()?)?.largest_error;
         let Some((typical, share)) = typical_output(&case.gemm) else { return Ok(()) };
         ensure!(
             error <= typical * share,
@@ -159,15 +187,22 @@ impl Operands {
 /// The worst-case bound grows with k squared. For a deep product it would pass anything, such as
 /// tf32 in place of f32. It is all that there is where the size of an output is not known.
 fn typical_output(gemm: &Gemm) -> Option<(f64, f64)> {
-    let (sum, epilogue) = ((gemm.k() as f64).sqrt(), gemm.epilogue());
-    Some(match (gemm.dtype(), gemm.math()) {
-        _ if gemm.scaling() != Scaling::None || gemm.output().bytes() == 1 => return None,
-        (DType::I8, _) if gemm.output() != DType::I32 => return None,
-        _ if epilogue == stock::SWIGLU.epilogue() => (sum * sum, 0.5),
-        _ if !epilogue.is_none() => return None,
-        // Each of k additions moves a partial sum by a random share of an ulp.
-        (DType::F64, _) => (sum, 16.0 * sum * f64::EPSILON),
-        (DType::F32, Math::Full) => (sum, 16.0 * sum * f64::from(f32::EPSILON)),
-        _ => (sum, 0.1),
-    })
+    let sum = (gemm.k() as f64).sqrt();
+    let is_rescaled = gemm.scaling() != Scaling::None
+        || gemm.output().bytes() == 1
+        || (gemm.dtype() == DType::I8 && gemm.output() != DType::I32);
+    if is_rescaled {
+        return None;
+    } else if !gemm.epilogue().is_none() {
+        return (gemm.epilogue() == stock::SWIGLU.epilogue()).then_some((sum * sum, 0.5));
+    }
+    // Each of k additions moves a partial sum by a random share of an ulp.
+    let share = if gemm.dtype() == DType::F64 {
+        16.0 * sum * f64::EPSILON
+    } else if gemm.dtype() == DType::F32 && gemm.math() == Math::Full {
+        16.0 * sum * f64::from(f32::EPSILON)
+    } else {
+        0.1
+    };
+    Some((sum, share))
 }

@@ -3,19 +3,19 @@
 //! Their buffers are many gigabytes, which the host never holds whole. The emulator maps memory as
 //! it is touched, so it runs these at full size too.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{Gemm, Gpu, Kernel, Operand, Split};
 
-use super::inputs::Inputs;
-use super::sample::{Sample, cluster_tile};
+use super::fixture::GemmFixture;
+use super::sample::{self, cluster_tile};
 use super::uploaded::Uploaded;
 use super::{Case, Fill};
-use crate::reference::gemm::host::{HostMatrix, Placement, span_bytes};
-use crate::reference::gemm::operands::HostOperands;
-use crate::reference::gemm::{Reference, THOROUGH};
+use crate::harness::Buffer;
+use crate::reference::gemm::{HostMatrix, HostOperands, Placement, span_bytes};
 use crate::reference::number;
 use crate::target::Target;
 
@@ -53,46 +53,40 @@ pub fn far_apart(gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
 
 /// Runs a small case with its operands laid out as `wide` has them.
 fn run_spread(gpu: &Gpu, kernel: &'static Kernel, case: &Case, wide: Gemm) -> Result<()> {
-    let (plan, stream) = (gpu.plan_with(kernel, wide)?, gpu.context().default_stream());
-    let operands = HostOperands::new(case)?;
-    let inputs = Inputs::new(&stream, &wide, &operands, |operand, host| {
-        spread(&stream, host, &wide, operand)
-    })?;
-    let mut output = spread(&stream, &operands.d, &wide, Operand::D)?;
-    inputs.launch(&plan, &mut plan.workspace(&stream)?, &mut output)?;
+    let plan = gpu.plan_with(kernel, wide)?;
+    let stream = &gpu.context().default_stream();
+    let upload = |operand, host: &HostMatrix| {
+        let mut matrix = unfilled(stream, &wide, operand)?;
+        for (near, far) in row_places(host, &wide, operand) {
+            matrix.buffer.write(far, &host.buffer[near])?;
+        }
+        Ok(matrix)
+    };
+    let mut fixture = GemmFixture::with_upload(stream, case, HostOperands::new(case)?, upload)?;
+    fixture.inputs.launch(&plan, &mut plan.workspace(stream)?, &mut fixture.d)?;
 
-    let mut d = operands.d.with_buffer(operands.d.buffer.clone());
-    let places = d.placement.rows().zip(Placement::new(&wide, Operand::D, 0).rows());
-    for ((.., near), (.., far)) in places {
-        stream.memcpy_dtoh(&output.device.slice(far), &mut d.buffer[near])?;
+    let host = &fixture.host.d;
+    let mut d = host.with_buffer(host.buffer.clone());
+    for (near, far) in row_places(host, &wide, Operand::D) {
+        fixture.d.buffer.read_into(far, &mut d.buffer[near])?;
     }
-    stream.synchronize()?;
-    Reference { case, operands: &operands, budget: THOROUGH }.compare(&d).map(drop)
+    fixture.compare(&d).map(drop)
 }
 
-fn spread<'a>(
-    stream: &Arc<CudaStream>,
-    host: &'a HostMatrix,
+/// The bytes of each row on the host, and where it starts on the device.
+fn row_places(
+    host: &HostMatrix,
     wide: &Gemm,
     operand: Operand,
-) -> Result<Uploaded<'a>> {
-    let mut matrix = unfilled(stream, host, wide, operand)?;
+) -> impl Iterator<Item = (Range<usize>, usize)> {
     let places = host.placement.rows().zip(Placement::new(wide, operand, 0).rows());
-    for ((.., near), (.., far)) in places {
-        stream.memcpy_htod(&host.buffer[near], &mut matrix.device.slice_mut(far))?;
-    }
-    Ok(matrix)
+    places.map(|((.., near), (.., far))| (near, far.start))
 }
 
-fn unfilled<'a>(
-    stream: &Arc<CudaStream>,
-    host: &'a HostMatrix,
-    wide: &Gemm,
-    operand: Operand,
-) -> Result<Uploaded<'a>> {
+fn unfilled(stream: &Arc<CudaStream>, wide: &Gemm, operand: Operand) -> Result<Uploaded> {
     let bytes = span_bytes(wide, operand) as usize;
-    // SAFETY: any bits are a valid byte, and callers read only the rows that they fill.
-    Ok(Uploaded { host, device: unsafe { stream.alloc(bytes) }?, view: 0..bytes })
+    let dtype = wide.format(operand).dtype();
+    Ok(Uploaded { buffer: Buffer::unfilled(stream, bytes, 1)?, dtype, view: 0..bytes })
 }
 
 /// A dense D of more than 2^31 elements, with no epilogue or table.
@@ -101,16 +95,20 @@ pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Re
     let case = Case::sized(kernel, "ones", [SIDE, SIDE, DEPTH], Fill::Ones);
     let gemm = case.gemm.with_split(Split::Parts(1));
     let (plan, stream) = (gpu.plan_with(kernel, gemm)?, gpu.context().default_stream());
-    let sample = target.emulated.as_ref().and_then(|_| Sample::new(kernel, &plan.estimate()));
+    let sample = target.emulated.as_ref().and_then(|_| sample::choose(kernel, &plan.estimate()));
 
     // The host has the inputs of the whole square, and one element for its D.
     let corner = HostOperands::new(&case.clone().with(|gemm| gemm.with_m(1).with_n(1)))?;
     let operands = HostOperands::with_output(&case, corner.d)?;
-    let inputs = Inputs::upload(&stream, &gemm, &operands)?;
-    let mut d = unfilled(&stream, &operands.d, &gemm, Operand::D)?;
+    let upload = |operand, host: &HostMatrix| match operand == Operand::D {
+        true => unfilled(&stream, &gemm, operand),
+        false => Uploaded::new(&stream, host, 1),
+    };
+    let GemmFixture { inputs, mut d, .. } =
+        GemmFixture::with_upload(&stream, &case, operands, upload)?;
     let tops = if sample.is_some() { SIDE - 1..SIDE } else { 0..SIDE };
     let row_bytes = SIDE * gemm.output().bytes();
-    stream.memset_zeros(&mut d.device.slice_mut(tops.start * row_bytes..))?;
+    stream.memset_zeros(&mut d.buffer.device.slice_mut(tops.start * row_bytes..))?;
     let mut scratch = plan.workspace(&stream)?;
     let blocks = sample.as_ref().map(|sample| sample.blocks.clone());
     target.on_blocks(blocks, || {
@@ -124,8 +122,7 @@ pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Re
     for top in tops.step_by(STRIP_ROWS) {
         let bytes = top * row_bytes..(top + STRIP_ROWS).min(SIDE) * row_bytes;
         let strip = &mut buffer[..bytes.len()];
-        stream.memcpy_dtoh(&d.device.slice(bytes), strip)?;
-        stream.synchronize()?;
+        d.buffer.read_into(bytes.start, strip)?;
         let count = |element: &[u8]| strip.chunks(sum.len()).filter(|own| *own == element).count();
         let complete = match sample {
             Some(_) => count(&sum) > 0 && count(&sum) + count(&[0; 8][..sum.len()]) == SIDE,

@@ -2,73 +2,73 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cudarc::driver::CudaStream;
-use tilebake::{Element, Error, Gemm, Operand, Plan, Pointers, RowIndices, Scaled, Workspace};
+use tilebake::{Element, Error, Operand, Plan, Pointers, RowIndices, Scaled, Workspace};
 
 use super::uploaded::Uploaded;
-use crate::reference::gemm::host::HostMatrix;
-use crate::reference::gemm::operands::HostOperands;
+use crate::reference::gemm::HostMatrix;
+use crate::reference::gemm::HostOperands;
 use crate::reference::number::for_type;
 
 /// All that a kernel may only read.
-pub struct Inputs<'a> {
-    host: &'a HostOperands,
-    buffers: Vec<(Operand, Uploaded<'a>)>,
+pub struct Inputs {
+    buffers: Vec<(Operand, Uploaded)>,
+    /// The epilogue's, by name.
+    scalars: Vec<(&'static str, f64)>,
     pub table: Option<RowIndices>,
+    /// Taken once: asking again would break a capture.
+    table_address: Option<u64>,
 }
 
-impl<'a> Inputs<'a> {
-    /// With each buffer put on the device by `upload`.
+impl Inputs {
+    /// For a product of `m` rows, with each buffer put on the device by `upload`.
     pub fn new(
         stream: &Arc<CudaStream>,
-        gemm: &Gemm,
-        host: &'a HostOperands,
-        upload: impl Fn(Operand, &'a HostMatrix) -> Result<Uploaded<'a>>,
+        m: usize,
+        host: &HostOperands,
+        upload: impl Fn(Operand, &HostMatrix) -> Result<Uploaded>,
     ) -> Result<Self> {
         let buffers = host.inputs.iter().map(|(own, matrix)| Ok((*own, upload(*own, matrix)?)));
-        let table = |rows: &Vec<u32>| RowIndices::new(stream, &rows[..gemm.m()], rows.len());
+        let scalars = host.scalars.iter().filter_map(|&(operand, value)| {
+            if let Operand::Extra(parameter) = operand {
+                Some((parameter.name(), value))
+            } else {
+                None
+            }
+        });
+        let table = host.rows.as_ref().map(|rows| RowIndices::new(stream, &rows[..m], rows.len()));
+        let table = table.transpose()?;
         Ok(Self {
-            host,
             buffers: buffers.collect::<Result<_>>()?,
-            table: host.rows.as_ref().map(table).transpose()?,
+            scalars: scalars.collect(),
+            table_address: table.as_ref().map(|table| table.address(stream)),
+            table,
         })
     }
 
-    pub fn upload(stream: &Arc<CudaStream>, gemm: &Gemm, host: &'a HostOperands) -> Result<Self> {
-        Self::new(stream, gemm, host, |_, matrix| Uploaded::new(stream, matrix))
-    }
-
     /// That input, if it has a buffer.
-    pub fn get(&self, operand: Operand) -> Option<&Uploaded<'a>> {
+    pub fn get(&self, operand: Operand) -> Option<&Uploaded> {
         self.buffers.iter().find(|(own, _)| *own == operand).map(|(_, buffer)| buffer)
     }
 
-    pub fn get_mut(&mut self, operand: Operand) -> Option<&mut Uploaded<'a>> {
+    pub fn get_mut(&mut self, operand: Operand) -> Option<&mut Uploaded> {
         self.buffers.iter_mut().find(|(own, _)| *own == operand).map(|(_, buffer)| buffer)
     }
 
-    /// A or B.
-    pub fn factor(&self, operand: Operand) -> &Uploaded<'a> {
-        self.get(operand).expect("every product has its factors")
+    /// An input that the product cannot be without.
+    pub fn matrix(&self, operand: Operand) -> &Uploaded {
+        self.get(operand).expect("the case has that operand")
     }
 
-    pub fn a_mut(&mut self) -> &mut Uploaded<'a> {
+    pub fn a_mut(&mut self) -> &mut Uploaded {
         self.get_mut(Operand::A).expect("every product has an A")
     }
 
-    pub fn check_unchanged(&self, stream: &Arc<CudaStream>) -> Result<()> {
-        for (operand, input) in &self.buffers {
-            ensure!(input.is_unchanged(stream)?, "{operand} was written");
-        }
-        Ok(())
-    }
-
-    /// For the raw call. The stream waits for whatever has been done with the buffers so far.
-    pub fn pointers(&self, stream: &CudaStream, d: &Uploaded<'_>) -> Pointers {
-        let address = |operand| self.factor(operand).address(stream);
-        let mut pointers =
-            Pointers::new(address(Operand::A), address(Operand::B), d.address(stream));
+    /// For the raw call, on the copies that this turn takes.
+    pub fn pointers(&self, turn: usize, d: u64) -> Pointers {
+        let address = |operand| self.matrix(operand).address(turn);
+        let mut pointers = Pointers::new(address(Operand::A), address(Operand::B), d);
         for &(operand, _) in &self.buffers {
             let own = address(operand);
             pointers = match operand {
@@ -77,11 +77,15 @@ impl<'a> Inputs<'a> {
                 Operand::SecondB => pointers.with_second(own),
                 Operand::SecondScaleB => pointers.with_second_scales(own),
                 Operand::Extra(parameter) => pointers.with(parameter.name(), own),
-                _ => pointers,
+                Operand::A | Operand::B | Operand::ScaleB | Operand::D | Operand::RowIndices => {
+                    pointers
+                }
+                other => unreachable!("{other} is missing from the fixture"),
             };
         }
-        let pointers = self.scalars().fold(pointers, |all, (name, x)| all.with_scalar(name, x));
-        self.table.as_ref().map_or(pointers, |table| pointers.with_rows(table.address(stream)))
+        let pointers =
+            self.scalars.iter().fold(pointers, |all, &(name, x)| all.with_scalar(name, x));
+        self.table_address.map_or(pointers, |address| pointers.with_rows(address))
     }
 
     /// The safe call, on the workspace's stream.
@@ -89,21 +93,15 @@ impl<'a> Inputs<'a> {
         &self,
         plan: &Plan,
         scratch: &mut Workspace,
-        d: &mut Uploaded<'_>,
+        d: &mut Uploaded,
     ) -> Result<(), Error> {
         let gemm = plan.gemm();
         let run = for_type!(gemm.output(), run);
         for_type!(gemm.dtype(), with_factors)(self, &mut |inputs| {
-            let inputs = self.scalars().fold(inputs, |all, (name, x)| all.with_scalar(name, x));
+            let inputs =
+                self.scalars.iter().fold(inputs, |all, &(name, x)| all.with_scalar(name, x));
             let inputs = self.table.as_ref().map_or(inputs, |table| inputs.with_rows(table));
             with_others(&self.buffers, inputs, &mut |inputs| run(plan, scratch, inputs, d))
-        })
-    }
-
-    fn scalars(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        self.host.scalars.iter().filter_map(|&(operand, value)| match operand {
-            Operand::Extra(parameter) => Some((parameter.name(), value)),
-            _ => None,
         })
     }
 }
@@ -112,8 +110,8 @@ impl<'a> Inputs<'a> {
 type Then<'a> = &'a mut dyn FnMut(tilebake::Inputs<'_>) -> Result<(), Error>;
 
 /// Gives A and each B, with their scales.
-fn with_factors<T: Element>(own: &Inputs<'_>, then: Then<'_>) -> Result<(), Error> {
-    let (a, b) = (&own.factor(Operand::A).typed::<T>(), &own.factor(Operand::B).typed::<T>());
+fn with_factors<T: Element>(own: &Inputs, then: Then<'_>) -> Result<(), Error> {
+    let (a, b) = (&own.matrix(Operand::A).typed::<T>(), &own.matrix(Operand::B).typed::<T>());
     let second = own.get(Operand::SecondB).map(Uploaded::typed::<T>);
     let scales = [Operand::ScaleA, Operand::ScaleB, Operand::SecondScaleB]
         .map(|operand| own.get(operand).map(Uploaded::typed::<f32>));
@@ -129,25 +127,27 @@ fn with_factors<T: Element>(own: &Inputs<'_>, then: Then<'_>) -> Result<(), Erro
 
 /// Gives C and the epilogue's buffers, each of which has a type of its own.
 fn with_others(
-    buffers: &[(Operand, Uploaded<'_>)],
+    buffers: &[(Operand, Uploaded)],
     inputs: tilebake::Inputs<'_>,
     then: Then<'_>,
 ) -> Result<(), Error> {
     let [(operand, buffer), rest @ ..] = buffers else { return then(inputs) };
-    let give = for_type!(buffer.host.placement.dtype, with_other);
+    let give = for_type!(buffer.dtype, with_other);
     give(*operand, buffer, inputs, &mut |inputs| with_others(rest, inputs, then))
 }
 
 fn with_other<T: Element>(
     operand: Operand,
-    buffer: &Uploaded<'_>,
+    buffer: &Uploaded,
     inputs: tilebake::Inputs<'_>,
     then: Then<'_>,
 ) -> Result<(), Error> {
-    match operand {
-        Operand::C => then(inputs.with_c(&buffer.typed::<T>())),
-        Operand::Extra(parameter) => then(inputs.with(parameter.name(), &buffer.typed::<T>())),
-        _ => then(inputs),
+    if let Operand::Extra(parameter) = operand {
+        then(inputs.with(parameter.name(), &buffer.typed::<T>()))
+    } else if operand == Operand::C {
+        then(inputs.with_c(&buffer.typed::<T>()))
+    } else {
+        then(inputs)
     }
 }
 
@@ -155,7 +155,7 @@ fn run<T: Element>(
     plan: &Plan,
     scratch: &mut Workspace,
     inputs: tilebake::Inputs<'_>,
-    d: &mut Uploaded<'_>,
+    d: &mut Uploaded,
 ) -> Result<(), Error> {
     let stream = &Arc::clone(scratch.stream());
     d.with_typed_mut::<T, _>(|d| plan.run_with(stream, scratch, inputs, d))

@@ -8,35 +8,37 @@ use anyhow::{Result, anyhow, bail, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{DType, Error, Gpu, Operand, Plan, Pointers, RowIndices, Scaling, Workspace};
 
-use super::Launch;
+use super::fixture::GemmFixture;
 use super::gate::Gate;
-use super::inputs::Inputs;
 use super::uploaded::Uploaded;
-use crate::harness::timing::replay;
-use crate::reference::gemm::host::HostMatrix;
-use crate::reference::gemm::operands::HostOperands;
+use super::{Case, Launch};
+use crate::harness::timing::Replay;
 
 /// A plan with its operands and workspace on one stream.
 pub struct Launcher<'a> {
     gpu: &'a Gpu,
     plan: &'a Plan,
-    host: &'a HostOperands,
     stream: Arc<CudaStream>,
     scratch: Workspace,
-    inputs: Inputs<'a>,
-    d: Uploaded<'a>,
+    pub fixture: GemmFixture,
 }
 
 impl<'a> Launcher<'a> {
+    /// The plan is for the case's product.
     pub fn new(
         gpu: &'a Gpu,
         plan: &'a Plan,
-        host: &'a HostOperands,
-        stream: Arc<CudaStream>,
+        case: &Case,
+        stream: &Arc<CudaStream>,
     ) -> Result<Self> {
-        let (inputs, d) =
-            (Inputs::upload(&stream, &plan.gemm(), host)?, Uploaded::new(&stream, &host.d)?);
-        Ok(Self { gpu, plan, host, scratch: plan.workspace(&stream)?, stream, inputs, d })
+        let fixture = GemmFixture::new(stream, case, 1)?;
+        Ok(Self {
+            gpu,
+            plan,
+            stream: Arc::clone(stream),
+            scratch: plan.workspace(stream)?,
+            fixture,
+        })
     }
 
     pub fn run(&mut self, launch: Launch) -> Result<()> {
@@ -51,23 +53,11 @@ impl<'a> Launcher<'a> {
     }
 
     pub fn once(&mut self) -> Result<()> {
-        Ok(self.inputs.launch(self.plan, &mut self.scratch, &mut self.d)?)
+        Ok(self.launch(self.plan)?)
     }
 
-    pub fn restore_output(&mut self) -> Result<()> {
-        self.d.restore(&self.stream)
-    }
-
-    pub fn output_is(&self, expected: &HostMatrix) -> Result<bool> {
-        self.d.holds(&self.stream, expected)
-    }
-
-    /// D, if nothing else has been written.
-    pub fn output(&mut self) -> Result<HostMatrix> {
-        self.inputs.check_unchanged(&self.stream)?;
-        let result = self.d.download(&self.stream)?;
-        self.host.check_untouched(self.plan.gemm().m(), &result)?;
-        Ok(result)
+    fn launch(&mut self, plan: &Plan) -> Result<(), Error> {
+        self.fixture.inputs.launch(plan, &mut self.scratch, &mut self.fixture.d)
     }
 
     /// Checks that the launch is refused if any one operand lacks its last element.
@@ -83,26 +73,29 @@ impl<'a> Launcher<'a> {
             self.view(short).into_iter().for_each(|short| short.end = view.end);
         }
         if let Some(rows) =
-            self.host.rows.as_ref().filter(|_| gemm.elements(Operand::RowIndices) > 0)
+            self.fixture.host.rows.as_ref().filter(|_| gemm.elements(Operand::RowIndices) > 0)
         {
             let short = RowIndices::new(&self.stream, &rows[..gemm.m() - 1], rows.len())?;
-            let whole = self.inputs.table.replace(short);
+            let whole = self.fixture.inputs.table.replace(short);
             self.check_refused(Operand::RowIndices)?;
-            self.inputs.table = whole;
+            self.fixture.inputs.table = whole;
         }
         Ok(())
     }
 
     fn check_refused(&mut self, short: Operand) -> Result<()> {
-        match self.inputs.launch(self.plan, &mut self.scratch, &mut self.d) {
+        match self.launch(self.plan) {
             Err(Error::ShortBuffer { operand, .. }) if operand == short => Ok(()),
             other => bail!("with {short} one element short, the launch gave {other:?}"),
         }
     }
 
     fn view(&mut self, operand: Operand) -> Option<&mut Range<usize>> {
-        let matrix =
-            if operand == Operand::D { Some(&mut self.d) } else { self.inputs.get_mut(operand) };
+        let matrix = if operand == Operand::D {
+            Some(&mut self.fixture.d)
+        } else {
+            self.fixture.inputs.get_mut(operand)
+        };
         matrix.map(|matrix| &mut matrix.view)
     }
 
@@ -113,61 +106,65 @@ impl<'a> Launcher<'a> {
     }
 
     fn elsewhere(&mut self) -> Result<()> {
-        let (plan, other, d) = (self.plan, self.gpu.context().new_stream()?, &mut self.d);
         // Fresh copies, so that the thread has something of its own to drop.
-        let fleeting = Inputs::upload(&self.stream, &self.plan.gemm(), self.host)?;
+        let fleeting = self.fixture.fresh_inputs()?;
+        let plan = self.plan;
+        let other = self.gpu.context().new_stream()?;
+        let d = &mut self.fixture.d;
         let launch = move || fleeting.launch(plan, &mut plan.workspace(&other)?, d);
         let outcome = thread::scope(|scope| scope.spawn(launch).join());
         Ok(outcome.map_err(|_| anyhow!("the launching thread panicked"))??)
     }
 
     fn replay(&mut self) -> Result<()> {
-        let (stream, pointers) = (&self.stream, self.inputs.pointers(&self.stream, &self.d));
-        stream.memset_zeros(&mut self.inputs.a_mut().device)?;
-        // SAFETY: the buffers have the product's sizes, and outlive the graph and the wait below.
-        let launch = || Ok(unsafe { self.plan.run_raw(stream, &mut self.scratch, pointers) }?);
-        let graph = replay::capture(stream, launch)?;
-        ensure!(self.d.is_unchanged(stream)?, "the kernel ran while it was being captured");
+        let fixture = &mut self.fixture;
+        fixture.clear_a()?;
+        // SAFETY: the plan is for the fixture's product, and the graph goes with this call.
+        let graph = Replay::new(&self.stream, 1, unsafe { fixture.enqueue(self.plan.clone()) }?)?;
+        ensure!(fixture.output_is(&fixture.host.d)?, "the kernel ran while it was being captured");
         graph.launch()?;
-        self.inputs.a_mut().restore(stream)?;
-        self.d.restore(stream)?;
+        fixture.restore()?;
         graph.launch()?;
-        Ok(stream.synchronize()?)
+        Ok(self.stream.synchronize()?)
     }
 
     fn round_trips(&mut self, count: usize) -> Result<()> {
-        let (undo, launches) = (self.undo()?, 2 * count);
+        let undo = self.undo()?;
+        let launches = 2 * count;
         for plan in [self.plan, &undo].into_iter().cycle().take(launches) {
-            self.inputs.launch(plan, &mut self.scratch, &mut self.d)?;
+            self.launch(plan)?;
         }
-        let is_unchanged = self.d.is_unchanged(&self.stream)?;
+        let is_unchanged = self.fixture.output_is(&self.fixture.host.d)?;
         ensure!(is_unchanged, "not all of {launches} launches gave the same product");
         self.once()
     }
 
     fn repeat(&mut self, count: usize) -> Result<()> {
         // What this leaves in the workspace is of no use to the launches after it.
-        self.stream.memset_zeros(&mut self.inputs.a_mut().device)?;
+        self.fixture.clear_a()?;
         self.once()?;
-        self.inputs.a_mut().restore(&self.stream)?;
-        self.restore_output()?;
+        self.fixture.restore()?;
         self.once()?;
-        let first = self.d.download(&self.stream)?;
+        let first = self.fixture.output()?;
         for turn in 2..=count {
-            self.restore_output()?;
+            self.fixture.restore_output()?;
             self.once()?;
-            ensure!(self.output_is(&first)?, "launch {turn} gave other bits than the first");
+            ensure!(
+                self.fixture.output_is(&first)?,
+                "launch {turn} gave other bits than the first"
+            );
         }
         Ok(())
     }
 
     fn chain(&mut self) -> Result<()> {
-        let pointers = self.inputs.pointers(&self.stream, &self.d);
+        let pointers = self.fixture.pointers(0);
         let mut links = Vec::new();
-        let originals = Inputs::upload(&self.stream, &self.plan.gemm(), self.host)?;
+        let originals = self.fixture.fresh_inputs()?;
         for operand in [Operand::A, Operand::B] {
             if self.can_rewrite() {
-                let [original, input] = [&originals, &self.inputs].map(|all| all.factor(operand));
+                let [original, input] =
+                    [&originals, &self.fixture.inputs].map(|all| all.matrix(operand));
                 links.extend(self.rewrite(operand, original, input)?);
             }
             links.push((self.plan.clone(), pointers));
@@ -196,8 +193,8 @@ impl<'a> Launcher<'a> {
     fn rewrite(
         &self,
         operand: Operand,
-        original: &Uploaded<'_>,
-        input: &Uploaded<'_>,
+        original: &Uploaded,
+        input: &Uploaded,
     ) -> Result<[(Plan, Pointers); 2]> {
         let (kernel, gemm) = (self.plan.kernel(), self.plan.gemm());
         let (rows, output_bytes) = (gemm.storage(operand).rows, gemm.output().bytes());
@@ -207,7 +204,7 @@ impl<'a> Launcher<'a> {
         );
         let clear = kernel.product([rows, input.view.len() / rows / output_bytes, 0]);
         let clear = clear.with_dependent_launch(gemm.has_dependent_launch());
-        let (from, to) = (original.address(&self.stream), input.address(&self.stream));
+        let (from, to) = (original.address(0), input.address(0));
         let mut pointers = Pointers::new(from, from, to).with_c(from);
         if gemm.scaling() != Scaling::None {
             pointers = pointers.with_scales(from, from);

@@ -1,25 +1,81 @@
-//! Runs kernels and compares their numbers with a reference that is more exact than they are.
+//! GEMM.
 
-pub mod battery;
+mod battery;
 pub mod bench;
 pub mod cpu;
-pub mod fixture;
-pub mod gate;
-pub mod huge;
-pub mod inputs;
-pub mod launch;
-pub mod peer;
+mod fixture;
+mod gate;
+mod huge;
+mod inputs;
+mod launch;
+mod peer;
 pub mod planted;
-pub mod run;
-pub mod sample;
-pub mod streams;
-pub mod trials;
+mod run;
+mod sample;
+mod streams;
+mod trials;
 pub mod tune;
-pub mod uploaded;
+mod uploaded;
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use tilebake::{Device, Gemm, KernelSet, Operand};
+use tilebake_build::internal::KernelSet as Manifest;
 
 pub use self::battery::{battery, battery_on};
-pub use self::run::{output_bits, run, run_on};
-pub use self::trials::{Scale, Trial};
-pub use crate::reference::fill::Fill;
-pub use crate::reference::gemm::Verdict;
-pub use crate::reference::gemm::case::{Case, Elements, Launch};
+pub use self::run::{output_bits, run, run_on, verify_shape};
+use crate::harness::Operation;
+use crate::harness::bench::{Benchmark, ResultsFile};
+use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare, problem};
+use crate::harness::verify::AnyKernel;
+pub use crate::reference::Fill;
+pub use crate::reference::gemm::{Case, Elements, Launch, Verdict};
+use crate::sparse::MatrixSource;
+
+pub struct GemmOperation;
+
+impl Operation for GemmOperation {
+    fn name(&self) -> &'static str {
+        "gemm"
+    }
+
+    fn kernels(&self, set: KernelSet) -> Vec<&'static dyn AnyKernel> {
+        set.kernels().iter().map(|&kernel| kernel as _).collect()
+    }
+
+    /// The smallest general kernel of each form and input size, and the smallest with a shape.
+    fn rehearsed_kernels(&self, set: KernelSet, device: Device) -> Vec<&'static dyn AnyKernel> {
+        let mut kernels = set.kernels().to_vec();
+        kernels.retain(|&kernel| AnyKernel::runs_on(kernel, device).is_ok());
+        kernels.sort_by_key(|kernel| {
+            let least = kernel.smallest_product();
+            let [rows, columns] = sample::cluster_tile(kernel);
+            (least.n() * least.k(), least.m(), rows * columns)
+        });
+        let mut seen = HashSet::new();
+        kernels.retain(|kernel| {
+            let sizes = [Operand::A, Operand::B].map(|factor| trials::bits(kernel, factor));
+            seen.insert((!kernel.is_specialised()).then(|| (kernel.form(), sizes)))
+        });
+        kernels.into_iter().map(|kernel| kernel as _).collect()
+    }
+
+    /// It has none of its own: each row of a list of shapes is one.
+    fn benchmarks(&self) -> Vec<Box<dyn Benchmark>> {
+        Vec::new()
+    }
+
+    fn results_file(&self) -> &'static ResultsFile {
+        &bench::RESULTS
+    }
+
+    fn problems(&self, manifest: &Manifest, _: &[MatrixSource]) -> Result<Vec<Box<dyn Problem>>> {
+        let workloads = manifest.declared::<Gemm>().workloads();
+        Ok(workloads.into_iter().map(|workload| problem::<Gemm>(workload, None)).collect())
+    }
+
+    fn prepare<'a>(&self, worker: &'a Worker, spec: &ProblemSpec) -> Result<Loader<'a>> {
+        prepare::<Gemm>(worker, spec)
+    }
+}

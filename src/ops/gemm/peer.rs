@@ -1,54 +1,84 @@
 //! What a program does with cuBLASLt in place of our kernel: one call, or for SwiGLU one call on the
 //! stacked weights and then a pass over its output.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::CudaStream;
-use tilebake::{Epilogue, Gemm};
+use tilebake::{Epilogue, Gemm, Operand};
 
-use super::fixture::Addresses;
-use crate::peers::cublaslt::{Algorithm, CublasLt, Matmul};
+use super::inputs::Inputs;
+use super::uploaded::Uploaded;
+use crate::harness::{Buffer, PeerVariant};
+use crate::peers::cublaslt::{Addresses, Algorithm, CublasLt, Matmul};
 use crate::peers::swiglu::SwigluPass;
+use crate::reference::gemm::HostOperands;
 
-pub struct Peer<'a> {
+struct Peer<'a> {
     matmul: Matmul<'a>,
-    pass: Option<SwigluPass>,
-    /// Whether A and B change places, as they do in the row-major form of a column-major product.
-    is_mirrored: bool,
+    /// With both weight matrices, one directly after the other.
+    swiglu: Option<(SwigluPass, Buffer)>,
+    /// For each turn.
+    addresses: Vec<Addresses>,
 }
 
-impl<'a> Peer<'a> {
-    pub fn new(library: &'a CublasLt, stream: &Arc<CudaStream>, gemm: Gemm) -> Result<Self> {
-        ensure!(gemm.indexed_rows().is_none(), "the peer has no indexed rows");
-        let is_mirrored = gemm.is_column_major();
-        if gemm.epilogue().is_none() {
-            return Ok(Self {
-                matmul: library.prepare(gemm.row_major())?,
-                pass: None,
-                is_mirrored,
-            });
-        }
+/// One for each algorithm that the library's heuristic offers.
+///
+/// # Safety
+///
+/// The operands are those of a dense `gemm`, and outlive the launches.
+pub unsafe fn variants<'a>(
+    library: &'a CublasLt,
+    gemm: Gemm,
+    host: &HostOperands,
+    inputs: &Inputs,
+    d: &Uploaded,
+) -> Result<Vec<PeerVariant<'a>>> {
+    ensure!(gemm.indexed_rows().is_none(), "the peer has no indexed rows");
+    let stream = &d.buffer.stream();
+    let copies = d.buffer.copies();
+    let (product, swiglu) = if gemm.epilogue().is_none() {
+        (gemm.row_major(), None)
+    } else {
         let pass = SwigluPass::new(stream, &gemm)?;
-        let stacked = gemm.with_epilogue(Epilogue::NONE).with_n(2 * gemm.n());
-        Ok(Self { matmul: library.prepare(stacked)?, pass: Some(pass), is_mirrored })
-    }
+        let weights = [Operand::B, Operand::SecondB].map(|own| &host.matrix(own).buffer[..]);
+        let stacked = Buffer::new(stream, &weights.concat(), copies)?;
+        (gemm.with_epilogue(Epilogue::NONE).with_n(2 * gemm.n()), Some((pass, stacked)))
+    };
+    let of_turn = |turn| {
+        let [a, b] = [Operand::A, Operand::B].map(|factor| inputs.matrix(factor).address(turn));
+        let b = swiglu.as_ref().map_or(b, |(_, stacked)| stacked.address(turn));
+        // They change places in the row-major form of a column-major product.
+        let [a, b] = if gemm.is_column_major() { [b, a] } else { [a, b] };
+        Addresses { a, b, d: d.address(turn) }
+    };
+    let addresses = (0..copies).map(of_turn).collect();
+    let peer = Rc::new(Peer { matmul: library.prepare(product)?, swiglu, addresses });
 
-    pub fn algorithms(&self) -> Result<Vec<Algorithm>> {
-        self.matmul.algorithms()
-    }
+    let variant = |(place, algorithm): (usize, Algorithm)| {
+        let peer = Rc::clone(&peer);
+        Ok(PeerVariant {
+            name: format!("cuBLASLt's algorithm {}", place + 1),
+            description: library.describe(&algorithm)?,
+            // SAFETY: the caller vouches for the operands.
+            enqueue: Ok(Box::new(move |turn| unsafe { peer.launch(&algorithm, turn) })),
+        })
+    };
+    peer.matmul.algorithms()?.into_iter().enumerate().map(variant).collect()
+}
 
+impl Peer<'_> {
     /// # Safety
     ///
-    /// As for [`Matmul::launch`]. A second B lies directly after the first.
-    pub unsafe fn launch(&self, algorithm: &Algorithm, addresses: Addresses) -> Result<()> {
-        let d = self.pass.as_ref().map_or(addresses.d, |pass| pass.both_address);
-        let Addresses { a, b, .. } = addresses;
-        let [a, b] = if self.is_mirrored { [b, a] } else { [a, b] };
-        // SAFETY: the caller vouches for the operands, and a pass has room for both products.
+    /// The operands are live.
+    unsafe fn launch(&self, algorithm: &Algorithm, turn: usize) -> Result<()> {
+        let addresses = self.addresses[turn % self.addresses.len()];
+        let pass = self.swiglu.as_ref().map(|(pass, _)| pass);
+        let d = pass.map_or(addresses.d, |pass| pass.both_address);
+        // SAFETY: the operands are sized and aligned for the product, and a pass has room for both
+        // of its halves.
         unsafe {
-            self.matmul.launch(algorithm, Addresses { a, b, d, ..addresses })?;
-            self.pass.as_ref().map_or(Ok(()), |pass| pass.launch(addresses.d))
+            self.matmul.launch(algorithm, Addresses { d, ..addresses })?;
+            pass.map_or(Ok(()), |pass| pass.launch(addresses.d))
         }
     }
 }

@@ -6,6 +6,8 @@ use std::ops::Range;
 use tilebake::__private::Partition;
 use tilebake::{Estimate, Kernel};
 
+use crate::reference::gemm::Sample;
+
 /// Beyond these, more tiles show nothing new.
 const MOST_CHOSEN: u64 = 32;
 /// What loading an element costs the emulator, in multiply-adds. Narrow tiles do little else.
@@ -14,20 +16,10 @@ const LOAD_WORK: usize = 16;
 const WHOLE_WORK: u64 = 1 << 29;
 const SAMPLE_WORK: u64 = 1 << 27;
 
-/// Some blocks of a launch, and what they finish between them.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Sample {
-    pub blocks: Vec<u64>,
-    /// The rows and columns of a whole cluster's tile.
-    pub tile: [usize; 2],
-    /// The product that each finished tile belongs to, in order.
-    pub products: Vec<usize>,
-}
-
 /// The multiply-adds and loads of a whole launch, counting those that a tile wastes outside D.
 pub fn work(kernel: &Kernel, estimate: &Estimate) -> u64 {
-    let deal = Deal::new(kernel, estimate);
-    (deal.tiles() * deal.steps).saturating_mul(step_work(kernel))
+    let assignment = Assignment::new(kernel, estimate);
+    (assignment.tiles() * assignment.steps).saturating_mul(step_work(kernel))
 }
 
 /// The rows and columns of D that a cluster computes.
@@ -42,29 +34,28 @@ fn step_work(kernel: &Kernel) -> u64 {
     (rows * columns + LOAD_WORK * (rows + columns)) as u64 * u64::from(kernel.tile().k)
 }
 
-impl Sample {
-    /// The blocks that finish the last tile, and if there is time, the first and some between.
-    /// Nothing, if the launch is small enough to run whole.
-    pub fn new(kernel: &Kernel, estimate: &Estimate) -> Option<Self> {
-        if work(kernel, estimate) <= WHOLE_WORK {
-            return None;
-        }
-        let (deal, partition) = (Deal::new(kernel, estimate), estimate.partition());
-        let workers = deal.choose(SAMPLE_WORK / step_work(kernel));
-        let size = u64::from(kernel.config().schedule.cluster_size());
-        let per_product = u64::from(partition.down) * u64::from(partition.across);
-        let products =
-            deal.finished(&workers).into_iter().map(|tile| (tile / per_product) as usize);
-        ((workers.len() as u64) < deal.workers).then(|| Self {
-            blocks: workers.iter().flat_map(|worker| worker * size..(worker + 1) * size).collect(),
-            tile: cluster_tile(kernel),
-            products: products.collect(),
-        })
+/// The blocks that finish the last tile, and if there is time, the first and some between.
+/// Nothing, if the launch is small enough to run whole.
+pub fn choose(kernel: &Kernel, estimate: &Estimate) -> Option<Sample> {
+    if work(kernel, estimate) <= WHOLE_WORK {
+        return None;
     }
+    let assignment = Assignment::new(kernel, estimate);
+    let partition = estimate.partition();
+    let workers = assignment.choose(SAMPLE_WORK / step_work(kernel));
+    let size = u64::from(kernel.config().schedule.cluster_size());
+    let per_product = u64::from(partition.down) * u64::from(partition.across);
+    let products =
+        assignment.finished(&workers).into_iter().map(|tile| (tile / per_product) as usize);
+    ((workers.len() as u64) < assignment.workers).then(|| Sample {
+        blocks: workers.iter().flat_map(|worker| worker * size..(worker + 1) * size).collect(),
+        tile: cluster_tile(kernel),
+        products: products.collect(),
+    })
 }
 
 /// Who does what under a partition.
-struct Deal {
+struct Assignment {
     persistent: bool,
     workers: u64,
     whole_tiles: u64,
@@ -74,7 +65,7 @@ struct Deal {
     partition: Partition,
 }
 
-impl Deal {
+impl Assignment {
     fn new(kernel: &Kernel, estimate: &Estimate) -> Self {
         let partition = estimate.partition();
         Self {
@@ -156,7 +147,7 @@ mod tests {
     use super::*;
 
     /// Six whole tiles of three steps, and two that three sharers take two steps of each.
-    fn stream(persistent: bool, workers: u64) -> Deal {
+    fn stream(persistent: bool, workers: u64) -> Assignment {
         let partition = Partition {
             down: 1,
             across: 8,
@@ -169,11 +160,19 @@ mod tests {
             sharers: 3,
             workers: workers as u32,
         };
-        Deal { persistent, workers, whole_tiles: 6, shared_tiles: 2, steps: 3, span: 3, partition }
+        Assignment {
+            persistent,
+            workers,
+            whole_tiles: 6,
+            shared_tiles: 2,
+            steps: 3,
+            span: 3,
+            partition,
+        }
     }
 
-    fn finished(deal: &Deal, workers: &[u64]) -> Vec<u64> {
-        deal.finished(&workers.iter().copied().collect()).into_iter().collect()
+    fn finished(assignment: &Assignment, workers: &[u64]) -> Vec<u64> {
+        assignment.finished(&workers.iter().copied().collect()).into_iter().collect()
     }
 
     #[test]

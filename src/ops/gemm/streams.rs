@@ -1,15 +1,11 @@
 //! Two streams that run split products at once, with one plan and a workspace each.
 
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
 use tilebake::{DType, Gpu, Kernel, Operand, Split};
 
 use super::gate::Gate;
 use super::launch::Launcher;
 use super::{Case, Fill};
-use crate::reference::gemm::operands::HostOperands;
-use crate::reference::gemm::{Reference, THOROUGH};
 
 /// So short that even fast accumulation sums a piece exactly.
 const PIECE: usize = 2048;
@@ -24,22 +20,22 @@ pub fn run(gpu: &Gpu, kernel: &'static Kernel, size: [usize; 3], rounds: usize) 
     let plan = gpu.plan_with(kernel, cases[0].gemm)?;
     ensure!(plan.estimate().parts() > 1, "{} is too shallow to be split", plan.gemm());
 
-    let hosts = [HostOperands::new(&cases[0])?, HostOperands::new(&cases[1])?];
     let streams = [gpu.context().new_stream()?, gpu.context().new_stream()?];
-    let launcher =
-        |side: usize| Launcher::new(gpu, &plan, &hosts[side], Arc::clone(&streams[side]));
-    let (mut launchers, mut gate) = ([launcher(0)?, launcher(1)?], Gate::new(gpu.context())?);
+    let launcher = |side: usize| Launcher::new(gpu, &plan, &cases[side], &streams[side]);
+    let mut launchers = [launcher(0)?, launcher(1)?];
+    let mut gate = Gate::new(gpu.context())?;
     let mut firsts = Vec::new();
     for round in 1..=rounds {
-        launchers.iter_mut().try_for_each(Launcher::restore_output)?;
+        launchers.iter_mut().try_for_each(|launcher| launcher.fixture.restore_output())?;
         gate.hold(&[&streams[0], &streams[1]])?;
         launchers.iter_mut().try_for_each(Launcher::once)?;
-        for (index, launcher) in launchers.iter_mut().enumerate() {
+        for (index, Launcher { fixture, .. }) in launchers.iter().enumerate() {
             if let Some(first) = firsts.get(index) {
-                ensure!(launcher.output_is(first)?, "round {round} differs from the first");
+                ensure!(fixture.output_is(first)?, "round {round} differs from the first");
             } else {
-                let (case, operands, d) = (&cases[index], &hosts[index], launcher.output()?);
-                Reference { case, operands, budget: THOROUGH }.compare(&d)?;
+                fixture.check_inputs_unchanged()?;
+                let d = fixture.output()?;
+                fixture.compare(&d)?;
                 firsts.push(d);
             }
         }

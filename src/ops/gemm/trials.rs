@@ -1,132 +1,121 @@
-//! The trials that a kernel goes through on a GPU, from the battery to what only hardware can show.
+//! The trials of a GEMM kernel.
 
-use anyhow::{Context, Result, ensure};
-use tilebake::{DType, Form, Gpu, Kernel, Operand, Split};
+use tilebake::__private::{Code, Cubin};
+use tilebake::{Arch, DType, Device, Form, Kernel, Mismatch, Operand, Split};
 
 use super::battery::{self, Extent};
-use super::{Case, Fill, Launch, battery_on, huge, streams};
-use crate::target::Target;
+use super::{Case, Fill, Launch, battery_on, huge, run_on, streams};
+use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
+use crate::target::{Scale, Target};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trial {
-    Battery,
-    /// Many waves of blocks and many turns of the ring, aligned and not.
-    RealSize,
-    /// A thousand launches with every SM busy, all of which must be exact.
-    Races,
-    /// Split products on two streams at once, each with its own workspace.
-    Streams,
-    /// More rows of tiles, and more products, than a grid's y or z could number.
-    Tall,
-    /// Offsets beyond 32 bits, in each operand.
-    Wrap,
-    /// The battery again, as machine code from this machine's ptxas.
-    Cubin,
-}
-
-/// Whether a trial has its real size, or one that the emulator gets through quickly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scale {
-    Full,
-    Rehearsal,
-}
-
-impl Scale {
-    fn pick<T>(self, full: T, rehearsal: T) -> T {
-        if self == Self::Full { full } else { rehearsal }
-    }
-
-    /// A rehearsal's sides keep their alignment.
-    fn case(self, kernel: &Kernel, name: &'static str, size: [usize; 3], fill: Fill) -> Case {
-        let small = size.map(|side| side.min(64 + side % 16));
-        Case::sized(kernel, name, self.pick(size, small), fill)
-    }
-}
-
-impl Trial {
-    /// The most telling first.
-    pub const ALL: [Self; 7] = [
-        Self::Battery,
-        Self::RealSize,
-        Self::Races,
-        Self::Streams,
-        Self::Tall,
-        Self::Wrap,
-        Self::Cubin,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Battery => "battery",
-            Self::RealSize => "real-size",
-            Self::Races => "races",
-            Self::Streams => "streams",
-            Self::Tall => "tall",
-            Self::Wrap => "wrap",
-            Self::Cubin => "cubin",
+impl AnyKernel for Kernel {
+    fn facts(&self) -> KernelFacts {
+        let [a, b, d] = [Operand::A, Operand::B, Operand::D].map(|operand| bits(self, operand));
+        let class = [
+            format!("{}, {} sums of {a} by {b} to {d} bits", self.form(), self.dtype().sum_type()),
+            format!("{}, {}", self.math(), self.scaling()),
+            format!("cluster {}", self.config().schedule.cluster_size()),
+            format!("split {}", self.can_split()),
+            format!("epilogue {}", self.epilogue()),
+            format!("table {}", self.has_indexed_rows()),
+            // An sm75 kernel loads through registers, and f64 takes FMAs or tensor cores by its arch.
+            format!("async {}", self.arch() >= Arch::Sm80),
+            format!("mma {}", self.uses_tensor_cores()),
+        ];
+        KernelFacts {
+            name: self.name(),
+            ptx: self.ptx(),
+            arch: self.arch(),
+            is_specialised: self.is_specialised(),
+            form: format!("gemm {}", self.form()),
+            class: class.join(", "),
         }
     }
 
-    /// Whether the kernel takes the trial's sizes. A specialised one cannot shrink for a rehearsal.
-    pub fn suits(self, kernel: &Kernel, scale: Scale) -> bool {
-        match self {
-            Self::Battery | Self::Cubin => true,
-            Self::RealSize | Self::Races => !kernel.is_specialised() || scale == Scale::Full,
-            Self::Streams => !kernel.is_specialised() && kernel.can_split(),
-            Self::Tall | Self::Wrap => !kernel.is_specialised(),
+    fn runs_on(&self, device: Device) -> Result<(), Mismatch> {
+        self.estimate(device, self.smallest_product()).map(drop)
+    }
+
+    /// A specialised kernel cannot shrink for a rehearsal.
+    fn takes(&self, trial: Trial, scale: Scale) -> bool {
+        match trial {
+            Trial::Battery | Trial::Cubin => true,
+            Trial::RealSize | Trial::Races => !self.is_specialised() || scale == Scale::Full,
+            Trial::Streams => !self.is_specialised() && self.can_split(),
+            Trial::Tall | Trial::Wrap => !self.is_specialised(),
         }
     }
 
-    pub fn run(
-        self,
-        target: &Target,
-        gpu: &Gpu,
-        kernel: &'static Kernel,
-        scale: Scale,
-    ) -> Result<()> {
-        ensure!(self.suits(kernel, scale), "{} cannot take `{}`", kernel.name(), self.name());
-        let cases = match (self, Extent::of(kernel)) {
-            (Self::Battery | Self::Cubin, _) => battery_on(target, kernel),
-            (Self::RealSize, None) => real_size(kernel, scale),
-            (Self::RealSize, Some(extent)) => {
+    fn checks(&'static self, trial: Trial, target: &Target, scale: Scale) -> Vec<Check> {
+        let cases = match (trial, Extent::of(self)) {
+            (Trial::Battery | Trial::Cubin, _) => battery_on(target, self),
+            (Trial::RealSize, None) => real_size(self, scale),
+            (Trial::RealSize, Some(extent)) => {
                 let large = |name, elements, fill| extent.case(name, extent.up_to(elements), fill);
                 vec![
                     large("largest", 1 << 28, Fill::Integers),
                     large("normal", 1 << 22, Fill::Normal),
                 ]
             }
-            (Self::Races, None) => races(kernel, scale),
-            (Self::Races, Some(extent)) => {
+            (Trial::Races, None) => races(self, scale),
+            (Trial::Races, Some(extent)) => {
                 // Its sums may be too long for D to hold them exactly, which a round trip needs.
                 let case = extent.case("repeated", extent.up_to(1 << 20), Fill::Integers);
                 vec![case.launched(Launch::Repeated(200))]
             }
-            (Self::Streams, _) => {
-                let small = [8, 8, 2 * kernel.tile().k as usize];
-                let (size, rounds) = scale.pick(([64, 64, 65536], 1000), (small, 2));
-                return streams::run(gpu, kernel, size, rounds);
+            (Trial::Streams, _) => {
+                let size = scale.pick([64, 64, 65536], [8, 8, 2 * self.tile().k as usize]);
+                return Check::only(move |_, gpu| {
+                    streams::run(gpu, self, size, scale.pick(1000, 2))
+                });
             }
-            (Self::Tall, _) => tall(kernel, scale),
-            (Self::Wrap, _) => {
-                huge::far_apart(gpu, kernel)?;
+            (Trial::Tall, _) => tall(self, scale),
+            (Trial::Wrap, _) => {
+                let mut checks = Check::only(move |_, gpu| huge::far_apart(gpu, self));
                 // One block of a persistent kernel has hundreds of the square's tiles.
-                let is_plain = kernel.epilogue().is_none() && !kernel.has_indexed_rows();
-                if is_plain && (scale == Scale::Full || !kernel.form().facts().is_persistent) {
-                    huge::square_of_ones(target, gpu, kernel)?;
+                let is_plain = self.epilogue().is_none() && !self.has_indexed_rows();
+                if is_plain && (scale == Scale::Full || !self.form().facts().is_persistent) {
+                    checks.extend(Check::only(move |target, gpu| {
+                        huge::square_of_ones(target, gpu, self)
+                    }));
                 }
-                return Ok(());
+                return checks;
             }
         };
-        ensure!(!cases.is_empty(), "`{}` has no case for {}", self.name(), kernel.name());
-        cases.iter().try_for_each(|case| {
-            let verdict = super::run_on(target, gpu, kernel, case);
-            verdict.map(drop).with_context(|| format!("{} ({})", case.name, case.gemm))
-        })
+        let check = |case: Case| {
+            Check::new(format!("{} ({})", case.name, case.gemm), move |target, gpu| {
+                let sampled = run_on(target, gpu, self, &case)?.sampled_blocks;
+                Ok(sampled.map_or(Coverage::Whole, |_| Coverage::SampledBlocks))
+            })
+        };
+        cases.into_iter().map(check).collect()
+    }
+
+    unsafe fn with_only(&self, cubins: &'static [Cubin]) -> &'static dyn AnyKernel {
+        // SAFETY: the caller vouches that it is the same kernel.
+        Box::leak(Box::new(unsafe { self.with_code(Code { ptx: "", cubins, ..self.code() }) }))
     }
 }
 
+/// Of one value of an operand.
+pub fn bits(kernel: &Kernel, operand: Operand) -> u64 {
+    kernel.config().signature.format(operand).bytes(8)
+}
+
+/// A rehearsal's sides keep their alignment.
+fn scaled_case(
+    scale: Scale,
+    kernel: &Kernel,
+    name: &'static str,
+    size: [usize; 3],
+    fill: Fill,
+) -> Case {
+    let small = size.map(|side| side.min(64 + side % 16));
+    Case::sized(kernel, name, scale.pick(size, small), fill)
+}
+
 fn real_size(kernel: &Kernel, scale: Scale) -> Vec<Case> {
-    let case = |name, size, fill| scale.case(kernel, name, size, fill);
+    let case = |name, size, fill| scaled_case(scale, kernel, name, size, fill);
     let mut cases = vec![
         case("aligned", [4096, 4096, 4096], Fill::Integers),
         case("ragged", [2049, 3075, 1001], Fill::Integers).scaled(2.0, -1.0),
@@ -150,14 +139,15 @@ fn races(kernel: &Kernel, scale: Scale) -> Vec<Case> {
     let k = (7 * kernel.tile().k as usize).clamp(448, 2048);
     let m = if kernel.form() == Form::Skinny { 64 } else { 4096 };
     let round_trips = |name, size| {
-        let case = scale.case(kernel, name, size, Fill::Signs).scaled(1.0, 1.0);
+        let case = scaled_case(scale, kernel, name, size, Fill::Signs).scaled(1.0, 1.0);
         case.launched(match battery::can_undo(kernel) {
             true => Launch::AfterRoundTrips(scale.pick(500, 2)),
             false => Launch::Repeated(scale.pick(20, 2)),
         })
     };
     let repeated = |name, size, fill, count| {
-        scale.case(kernel, name, size, fill).launched(Launch::Repeated(scale.pick(count, 2)))
+        scaled_case(scale, kernel, name, size, fill)
+            .launched(Launch::Repeated(scale.pick(count, 2)))
     };
 
     let mut cases = vec![round_trips("seven steps", [m, 4096, k]).split(Split::Parts(1))];
@@ -171,7 +161,7 @@ fn races(kernel: &Kernel, scale: Scale) -> Vec<Case> {
         cases.push(random.split(Split::Parts(8)));
     }
     if battery::can_chain(kernel) {
-        let chain = scale.case(kernel, "a chain", [m.min(1024), 4096, 512], Fill::Signs);
+        let chain = scaled_case(scale, kernel, "a chain", [m.min(1024), 4096, 512], Fill::Signs);
         cases.push(battery::chained(chain));
     }
     cases
@@ -179,7 +169,7 @@ fn races(kernel: &Kernel, scale: Scale) -> Vec<Case> {
 
 fn tall(kernel: &Kernel, scale: Scale) -> Vec<Case> {
     // Rows of 16 bytes or more.
-    let k = (16 / kernel.dtype().bytes()).max(8);
+    let k = (128 / bits(kernel, Operand::A).min(bits(kernel, Operand::B)) as usize).max(8);
     let count = scale.pick(65536, 3);
     let case = |name, size| Case::sized(kernel, name, size, Fill::Integers).split(Split::Parts(1));
     vec![

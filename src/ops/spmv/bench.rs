@@ -1,218 +1,146 @@
-//! One sparse product: our kernel against cuSPARSE's algorithms, on the same matrix.
+//! The benchmarks of SpMV, on generated matrices.
 
-use anyhow::{Context, Result, ensure};
-use cudarc::driver::CudaGraph;
-use fastrand::Rng;
-use tilebake::{DType, Spmv, SpmvPlan, Workspace};
+use std::sync::Arc;
 
-use super::expected;
-use crate::harness::bench::figures::Entrants;
-use crate::harness::bench::{Bench, Rotation};
-use crate::harness::buffer::from_bytes;
-use crate::harness::timing::Timing;
-use crate::measurements::StreamingRow;
-use crate::ops::gemm::fixture::Arena;
-use crate::peers::cusparse::{self, Addresses, Product};
-use crate::reference::number::{rounding_error, to_bytes};
+use anyhow::Result;
+use tilebake::{DType, Device, Spmv, SpmvPlan};
+
+use super::Case;
+use super::fixture::SpmvFixture;
+use crate::harness::bench::{Bench, Benchmark, Column, ResultsFile, Setup, Work};
+use crate::harness::timing::{Replay, Timing};
+use crate::harness::verify::AnyKernel;
+use crate::measurements::Row;
 use crate::sparse::generate::Structure;
 use crate::sparse::{Matrix, traffic_bytes};
+use crate::stock;
 
+/// At the 4 bytes that an entry takes at the least, that is four times an H100's L2.
+const ENTRIES: usize = 3 << 24;
+/// A million rows.
+const FULL_ROW_ENTRIES: usize = 4_000_000;
+/// More than one block, and a ragged end.
+const REHEARSED_ENTRIES: usize = 5003;
 const SEED: u64 = 1;
-/// What y holds before a check. It is finite, since cuSPARSE may multiply it by a beta of 0.
-const UNWRITTEN: f64 = 1e30;
 
-pub fn run(
-    bench: &Bench,
+pub static RESULTS: ResultsFile = ResultsFile {
+    name: "spmv",
+    keys: "suite name dtype size",
+    others: "time_us spread peer_us peer_spread speedup peer_variant gflops gb_per_s copy_gb_per_s \
+             copy_share even_us even_share rows entries longest_row deviation local note kernel \
+             ptx_hash gpu driver peer",
+    shown: &[
+        Column::TIME,
+        Column::SPREAD,
+        Column::PEER,
+        Column::SPEEDUP,
+        Column::new("GFLOP/s", 0, |row| row.gflops),
+        Column::BANDWIDTH,
+        Column::COPY_SHARE,
+        Column::new("of even", 2, |row| row.even_share),
+    ],
+    peer: |peers| Ok(peers.cusparse()?.name()),
+};
+
+struct Generated {
+    name: String,
     structure: Structure,
-    spmv: Spmv,
+    /// About how many.
     entries: usize,
-    row: &mut StreamingRow,
-) -> Result<()> {
-    let matrix = structure.generate(entries, SEED);
-    let plan = bench.gpu.plan_spmv(spmv, &bench.stream, &matrix.csr()?)?;
-    row.set_kernel(plan.kernel().name(), plan.kernel().ptx());
-    row.set_pattern(plan.pattern());
-    let (bytes, rotation) = (traffic_bytes(&plan), bench.rotation(traffic_bytes(&plan)));
-    let mut problem = Problem::new(bench, matrix, spmv, rotation)?;
-    let ours = problem.ours(plan)?;
-
-    let even = (structure == Structure::FullRow).then(|| -> Result<_> {
-        let matrix = Structure::Even.generate(entries, SEED);
-        let plan = bench.gpu.plan_spmv(spmv, &bench.stream, &matrix.csr()?)?;
-        let mut problem = Problem::new(bench, matrix, spmv, rotation)?;
-        Ok((problem.ours(plan)?, problem))
-    });
-    let even = even.transpose().context("on the even matrix")?;
-
-    let peer = problem.peer(row)?;
-    let entrants = Entrants {
-        ours: &ours.graph,
-        even: even.as_ref().map(|(ours, _)| &ours.graph),
-        peers: &peer.graphs,
-    };
-    bench.settle(entrants, bytes, rotation, row)
-}
-
-impl Bench {
-    /// The time of one product in a run of them on the same buffers, so that L2 keeps what it can.
-    pub fn time_spmv(&self, plan: &SpmvPlan, x: &[f64]) -> Result<Timing> {
-        let launches = self.rotation(traffic_bytes(plan)).launches;
-        let (rows, compute) = (plan.pattern().rows(), plan.kernel().compute());
-        let vectors = Vectors::new(self, compute, x, rows, 1)?;
-        let ours = Ours::new(self, vec![plan.clone()], &vectors, launches)?;
-        Ok(self.race(&[&ours.graph], launches, self.rounds)?[0])
-    }
-}
-
-struct Vectors {
-    x: Arena,
-    y: Arena,
-    unwritten: Vec<u8>,
-}
-
-impl Vectors {
-    fn new(bench: &Bench, dtype: DType, x: &[f64], rows: usize, copies: usize) -> Result<Self> {
-        let unwritten = to_bytes(dtype, std::iter::repeat_n(UNWRITTEN, rows));
-        let x = Arena::new(&bench.stream, &to_bytes(dtype, x.iter().copied()), copies)?;
-        Ok(Self { x, y: Arena::new(&bench.stream, &unwritten, copies)?, unwritten })
-    }
-}
-
-/// Our graph, with what it needs to live besides the vectors.
-struct Ours {
-    graph: CudaGraph,
-    _plans: Vec<SpmvPlan>,
-    _scratch: Workspace,
-}
-
-impl Ours {
-    /// Each plan has its own copy of one matrix, and `vectors` as many copies.
-    fn new(
-        bench: &Bench,
-        plans: Vec<SpmvPlan>,
-        vectors: &Vectors,
-        launches: usize,
-    ) -> Result<Self> {
-        let mut scratch = plans[0].workspace(&bench.stream)?;
-        let graph = bench.capture(launches, |turn| {
-            let copy = turn % plans.len();
-            let (x, y) = (vectors.x.address(copy), vectors.y.address(copy));
-            // SAFETY: the vectors are sized for this matrix. Callers keep them, as this value keeps
-            // the plans and the workspace, until the last replay has finished.
-            Ok(unsafe { plans[copy].run_raw(&bench.stream, &mut scratch, x, y) }?)
-        })?;
-        Ok(Self { graph, _plans: plans, _scratch: scratch })
-    }
-}
-
-/// cuSPARSE's graphs, with what they need to live besides the vectors.
-#[derive(Default)]
-struct Peer<'a> {
-    graphs: Vec<(String, CudaGraph)>,
-    products: Vec<Product<'a>>,
-    arrays: Vec<Arena>,
-}
-
-struct Problem<'a> {
-    bench: &'a Bench,
-    matrix: Matrix,
     spmv: Spmv,
-    rotation: Rotation,
-    vectors: Vectors,
-    /// Each element of y, and the 2-norm of its terms.
-    expected: Vec<(f64, f64)>,
 }
 
-impl<'a> Problem<'a> {
-    fn new(bench: &'a Bench, matrix: Matrix, spmv: Spmv, rotation: Rotation) -> Result<Self> {
-        let mut rng = Rng::with_seed(SEED);
-        let x: Vec<_> = (0..matrix.columns).map(|_| f64::from(2.0 * rng.f32() - 1.0)).collect();
-        let vectors = Vectors::new(bench, spmv.compute(), &x, matrix.rows, rotation.copies)?;
-        let norm = |row| {
-            matrix.row(row).map(|(column, value)| (value * x[column]).powi(2)).sum::<f64>().sqrt()
+pub fn all() -> Vec<Box<dyn Benchmark>> {
+    use DType::{Bf16, F16, F32, F64};
+
+    let benchmark = |structure: Structure, entries, storage, compute| -> Box<dyn Benchmark> {
+        let name = format!("{}-{storage}", structure.name());
+        Box::new(Generated { name, structure, entries, spmv: Spmv::new(storage, compute) })
+    };
+    let mut all = Vec::new();
+    for structure in [Structure::Stencil, Structure::Banded, Structure::PowerLaw] {
+        for (storage, compute) in [(F32, F32), (F64, F64), (F16, F32), (Bf16, F32)] {
+            all.push(benchmark(structure, ENTRIES, storage, compute));
+        }
+    }
+    all.push(benchmark(Structure::FullRow, FULL_ROW_ENTRIES, F32, F32));
+    all
+}
+
+impl Benchmark for Generated {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn results_file(&self) -> &'static ResultsFile {
+        &RESULTS
+    }
+
+    fn row(&self) -> Row {
+        Row {
+            suite: RESULTS.name.to_owned(),
+            name: self.name.clone(),
+            dtype: self.spmv.storage().name().to_owned(),
+            size: self.entries,
+            ..Row::default()
+        }
+    }
+
+    /// It depends on the pattern, which is known only once the matrix has been generated.
+    fn stock_kernel(&self, device: Device, row: &Row) -> Option<&'static dyn AnyKernel> {
+        Some(stock::SET.select_spmv(device, self.spmv, row.pattern()?).ok()?.kernel())
+    }
+
+    fn measure(&self, bench: &Bench, row: &mut Row) -> Result<()> {
+        let entries = bench.scale.pick(self.entries, REHEARSED_ENTRIES);
+        let plan_for =
+            |matrix: &Matrix| bench.gpu.plan_spmv(self.spmv, &bench.stream, &matrix.csr()?);
+        let matrix = self.structure.generate(entries, SEED);
+        let plan = plan_for(&matrix)?;
+        let kernel = plan.kernel();
+        row.set_kernel(kernel.name(), kernel.ptx());
+        row.set_pattern(plan.pattern());
+        let work = Work { flops: Some(2.0 * matrix.entries() as f64), bytes: traffic_bytes(&plan) };
+        // The fixture makes a plan for each copy.
+        drop(plan);
+
+        let rotation = bench.rotation_for_pass(work.bytes);
+        let fixture_for = |matrix: Matrix| {
+            SpmvFixture::new(&bench.stream, self.spmv, Case::timed(matrix.into()), rotation.copies)
         };
-        let y = expected(&matrix, 1.0, &x, 0.0, &[]);
-        let expected = y.into_iter().zip((0..matrix.rows).map(norm)).collect();
-        Ok(Self { bench, matrix, spmv, rotation, vectors, expected })
-    }
-
-    /// Our graph, once it has given the right result.
-    fn ours(&mut self, first: SpmvPlan) -> Result<Ours> {
-        let (bench, kernel, mut plans) = (self.bench, first.kernel(), vec![first]);
-        while plans.len() < self.rotation.copies {
-            plans.push(bench.gpu.plan_spmv_with(kernel, &bench.stream, &self.matrix.csr()?)?);
-        }
-        Ours::new(bench, plans, &self.vectors, self.rotation.launches)
-            .and_then(|ours| self.check(&ours.graph, self.spmv.storage()).map(|()| ours))
-            .with_context(|| format!("{} fails", kernel.name()))
-    }
-
-    /// Each algorithm that gives the right result. A note says why any other is left out.
-    fn peer(&mut self, row: &mut StreamingRow) -> Result<Peer<'a>> {
-        let (bench, mut peer) = (self.bench, Peer::default());
-        let library = match bench.cusparse() {
-            Ok(library) => library,
-            Err(reason) => {
-                row.add_note(reason);
-                return Ok(peer);
-            }
+        let even = (self.structure == Structure::FullRow).then(|| {
+            let matrix = Structure::Even.generate(entries, SEED);
+            let kernel = plan_for(&matrix)?.kernel();
+            anyhow::Ok((fixture_for(matrix)?, kernel))
+        });
+        let setup = Setup {
+            fixture: fixture_for(matrix)?,
+            rotation,
+            plain: kernel,
+            dependent: None,
+            even: even.transpose()?,
+            work,
+            roofline: None,
         };
-        let (storage, Rotation { copies, launches }) =
-            (cusparse::nearest_storage(self.spmv.storage()), self.rotation);
-        let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        let values = to_bytes(storage, self.matrix.values.iter().copied());
-        for bytes in [words(&self.matrix.offsets), words(&self.matrix.indices), values] {
-            peer.arrays.push(Arena::new(&bench.stream, &bytes, copies)?);
-        }
-
-        for (name, algorithm) in cusparse::ALGORITHMS {
-            let prepare = |copy| {
-                let [offsets, indices, values] =
-                    [0, 1, 2].map(|nth| peer.arrays[nth].address(copy));
-                let (x, y) = (self.vectors.x.address(copy), self.vectors.y.address(copy));
-                let addresses = Addresses { offsets, indices, values, x, y };
-                // SAFETY: these hold the matrix and its vectors in those types, and are kept until
-                // the last replay has finished.
-                unsafe {
-                    library.prepare(
-                        &self.matrix,
-                        [storage, self.spmv.compute()],
-                        addresses,
-                        algorithm,
-                    )
-                }
-            };
-            let entered =
-                (0..copies).map(prepare).collect::<Result<Vec<_>>>().and_then(|products| {
-                    let graph = bench.capture(launches, |turn| products[turn % copies].launch())?;
-                    peer.products.extend(products);
-                    self.check(&graph, storage).map(|()| graph)
-                });
-            match entered {
-                Ok(graph) => peer.graphs.push((format!("{name} on {storage} values"), graph)),
-                Err(error) => {
-                    row.add_note(&bench.leave_out(&format!("cuSPARSE's {name}"), &error)?)
-                }
-            }
-        }
-        Ok(peer)
+        bench.time(setup, row)
     }
+}
 
-    /// Checks the last copy of y, from the very graph that is timed.
-    ///
-    /// The worst-case bound of a long row would pass anything. With signs at random, errors add up
-    /// as the root of their count, and so do the partial sums that are rounded.
-    fn check(&mut self, graph: &CudaGraph, storage: DType) -> Result<()> {
-        let (compute, Vectors { y, unwritten, .. }) = (self.spmv.compute(), &mut self.vectors);
-        let bytes = y.last_after(unwritten, || Ok(graph.launch()?))?;
-        for (row, (found, &(expected, norm))) in
-            from_bytes(compute, &bytes).zip(&self.expected).enumerate()
-        {
-            let roundings = (self.matrix.row(row).len() as f64).sqrt();
-            let allowed = 8.0 * rounding_error(storage, norm)
-                + 16.0 * roundings * rounding_error(compute, norm);
-            ensure!((found - expected).abs() <= allowed, "y[{row}] is {found:e}, not {expected:e}");
-        }
-        Ok(())
-    }
+/// The time of one product in a run of them on the same buffers, so that L2 keeps what it can.
+pub fn time(bench: &Bench, matrix: Arc<Matrix>, plan: &SpmvPlan, x: &[f64]) -> Result<Timing> {
+    let pattern = plan.pattern();
+    let vectors = [x.to_vec(), vec![0.0; pattern.rows()]];
+    anyhow::ensure!(x.len() == pattern.columns(), "the plan is of another matrix");
+    let fixture = SpmvFixture::with_vectors(
+        &bench.stream,
+        plan.kernel().spmv(),
+        Case::timed(matrix),
+        vectors,
+        1,
+    )?;
+    let rotation = bench.rotation_for_pass(traffic_bytes(plan));
+    // SAFETY: the vectors have the plan's sizes and types, and the graph is dropped first.
+    let enqueue = unsafe { fixture.enqueue(vec![plan.clone()]) }?;
+    let replay = Replay::warmed_up(&bench.stream, rotation.launches, enqueue)?;
+    Ok(bench.race(&[&|| replay.launch()], rotation, bench.rounds())?[0])
 }

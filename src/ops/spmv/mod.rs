@@ -1,126 +1,53 @@
-//! The cases that every SpMV kernel must pass.
+//! SpMV.
 
-pub mod bench;
-pub mod run;
-pub mod trials;
+mod battery;
+mod bench;
+mod fixture;
+mod trials;
+mod tune;
 
-use fastrand::Rng;
-use tilebake::SpmvKernel;
+use anyhow::Result;
+use tilebake::{KernelSet, Spmv};
+use tilebake_build::internal::KernelSet as Manifest;
 
-pub use self::run::{expected, run, tall_identity};
-use crate::sparse::Matrix;
+pub use self::battery::{Case, Values, battery};
+pub use self::bench::time;
+pub use self::fixture::run;
+pub use self::trials::tall_identity;
+use crate::harness::Operation;
+use crate::harness::bench::{Benchmark, ResultsFile};
+use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
+use crate::harness::verify::AnyKernel;
+use crate::sparse::MatrixSource;
 
-/// What A, x and y hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Values {
-    /// Small integers. They are compared exactly, so one misplaced entry fails.
-    Integers,
-    /// The same, but some values of A are infinite, and x is NaN in each column that has no entry.
-    /// Neither may reach another row.
-    Poisoned,
-    /// Compared under the plan's bound, and with the bits of further runs.
-    Random,
-}
+pub struct SpmvOperation;
 
-/// y = alpha A x + beta y. With a beta of 0, y starts as NaN.
-#[derive(Clone, Debug)]
-pub struct Case {
-    pub name: &'static str,
-    pub matrix: Matrix,
-    pub values: Values,
-    pub alpha: f64,
-    pub beta: f64,
-    /// Whether it is captured, and runs as a graph.
-    pub graph: bool,
-}
-
-impl Case {
-    /// Rows of these lengths. `column` gives that of an entry from its row and a random number.
-    pub fn new(
-        name: &'static str,
-        values: Values,
-        lengths: &[usize],
-        columns: usize,
-        column: impl Fn(usize, usize) -> usize,
-    ) -> Self {
-        let mut rng = Rng::with_seed(lengths.len() as u64).fork();
-        let mut matrix = Matrix {
-            rows: lengths.len(),
-            columns,
-            offsets: vec![0],
-            indices: Vec::new(),
-            values: Vec::new(),
-        };
-        for (row, &len) in lengths.iter().enumerate() {
-            for _ in 0..len {
-                matrix.indices.push((column(row, rng.usize(..1 << 30)) % columns) as u32);
-                matrix.values.push(match values {
-                    Values::Random => 2.0 * rng.f64() - 1.0,
-                    Values::Poisoned if row % 5 == 2 => f64::INFINITY,
-                    _ => rng.i8(-3..=3).into(),
-                });
-            }
-            matrix.offsets.push(matrix.values.len() as u32);
-        }
-        Self { name, matrix, values, alpha: 1.0, beta: 0.0, graph: false }
+impl Operation for SpmvOperation {
+    fn name(&self) -> &'static str {
+        "spmv"
     }
 
-    /// With the entries of this matrix, and values of its own.
-    pub fn on_pattern(mut matrix: Matrix) -> Self {
-        let mut rng = Rng::with_seed(0);
-        matrix.values.fill_with(|| rng.i8(-3..=3).into());
-        Self {
-            name: "pattern",
-            matrix,
-            values: Values::Integers,
-            alpha: 1.0,
-            beta: 0.0,
-            graph: false,
-        }
+    fn kernels(&self, set: KernelSet) -> Vec<&'static dyn AnyKernel> {
+        set.spmv_kernels().iter().map(|&kernel| kernel as _).collect()
     }
 
-    #[must_use]
-    pub fn scaled(self, alpha: f64, beta: f64) -> Self {
-        Self { alpha, beta, ..self }
+    fn benchmarks(&self) -> Vec<Box<dyn Benchmark>> {
+        bench::all()
     }
-}
 
-pub fn battery(kernel: &SpmvKernel) -> Vec<Case> {
-    use Values::{Integers, Poisoned, Random};
-    let (anywhere, diagonal) = (|_, random| random, |row, _| row);
-    let ragged: Vec<_> = (0..150).map(|row| row * 37 % 53 * (row % 3) / 2).collect();
-    // Rows that end on a task's last entry and on its first, cut rows side by side, and runs of rows
-    // with one entry or none.
-    let skewed =
-        [&[256, 257, 255, 3, 700, 300, 0, 241, 17][..], &[0; 300], &[1; 300], &[1100]].concat();
-    // Three bands far apart, as in a stencil.
-    let banded = |row, random: usize| row + random % 3 * 40_000 + random % 97;
-
-    let mut cases = vec![
-        Case::new("identity", Integers, &[1; 4], 4, diagonal),
-        Case::new("a row at an odd offset", Integers, &[1, 64], 64, anywhere),
-        Case::new("no entries", Integers, &[0; 4], 4, anywhere).scaled(1.0, 2.0),
-        Case::new("no columns", Integers, &[0; 3], 0, anywhere),
-        Case::new("no rows", Integers, &[], 4, anywhere),
-        Case::new("ragged rows", Integers, &ragged, 211, anywhere).scaled(-2.0, 3.0),
-        Case::new("skewed rows", Integers, &skewed, 70_000, anywhere).scaled(1.0, -1.0),
-        Case::new("infinity and NaN", Poisoned, &ragged[..70], 90_000, banded),
-        Case::new("infinity times 0", Poisoned, &skewed[..9], 500, anywhere).scaled(0.0, 0.5),
-        Case {
-            graph: true,
-            ..Case::new("random", Random, &skewed[..9], 500, anywhere).scaled(0.7, 0.3)
-        },
-    ];
-    if kernel.lanes().is_none() {
-        // So long that a task has several steps, and that its pieces take several rounds to gather.
-        cases.push(Case::new(
-            "a huge row",
-            Integers,
-            &[&ragged, &[270_000][..], &skewed].concat(),
-            1000,
-            anywhere,
-        ));
-        cases.push(Case::new("infinity in cut rows", Poisoned, &skewed, 1 << 17, anywhere));
+    fn results_file(&self) -> &'static ResultsFile {
+        &bench::RESULTS
     }
-    cases
+
+    fn problems(
+        &self,
+        manifest: &Manifest,
+        matrices: &[MatrixSource],
+    ) -> Result<Vec<Box<dyn Problem>>> {
+        tune::problems(manifest, matrices)
+    }
+
+    fn prepare<'a>(&self, worker: &'a Worker, spec: &ProblemSpec) -> Result<Loader<'a>> {
+        prepare::<Spmv>(worker, spec)
+    }
 }

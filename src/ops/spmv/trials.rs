@@ -1,93 +1,171 @@
 //! The trials of an SpMV kernel.
 
-use anyhow::{Context, Result, ensure};
-use tilebake::{Gpu, SpmvKernel};
+use std::ops::Range;
 
-use super::{Case, Values};
-use crate::harness::buffer::{Periodic, from_bytes};
-use crate::ops::gemm::{Scale, Trial};
-use crate::ops::spmv;
-use crate::reference::number::{poison, to_bytes};
+use anyhow::{Result, ensure};
+use tilebake::__private::{Code, Cubin};
+use tilebake::{Csr, Device, Gpu, Mismatch, Pattern, SpmvKernel, f16};
+
+use super::{Case, Values, battery, run};
+use crate::harness::Buffer;
+use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
+use crate::reference::number::{from_bytes, poison, to_bytes};
+use crate::reference::spmv::expected;
 use crate::sparse::generate::Structure;
-use crate::target::Target;
+use crate::target::{Scale, Target};
 
-pub fn suits(trial: Trial, kernel: &SpmvKernel) -> bool {
-    match trial {
-        Trial::Battery | Trial::RealSize | Trial::Streams | Trial::Cubin => true,
-        // With fewer lanes to a row, the threads would fit 32 bits.
-        Trial::Wrap => kernel.lanes().is_none_or(|lanes| lanes == 32),
-        Trial::Races | Trial::Tall => false,
+impl AnyKernel for SpmvKernel {
+    fn facts(&self) -> KernelFacts {
+        let algorithm = self.algorithm();
+        let width = 8 * self.storage().bytes();
+        KernelFacts {
+            name: self.name(),
+            ptx: self.ptx(),
+            arch: self.arch(),
+            is_specialised: false,
+            form: format!("spmv {algorithm}"),
+            class: format!("{algorithm} SpMV, {} sums of {width} bits", self.compute()),
+        }
     }
-}
 
-pub fn run(
-    trial: Trial,
-    target: &Target,
-    gpu: &Gpu,
-    kernel: &'static SpmvKernel,
-    scale: Scale,
-) -> Result<()> {
-    let (entries, runs, rows) =
-        if scale == Scale::Full { (4_000_000, 100, (1 << 27) + 1) } else { (2000, 2, 1025) };
-    let cases = match trial {
-        Trial::RealSize => Vec::from(
-            [Structure::Stencil, Structure::PowerLaw, Structure::FullRow]
-                .map(|it| exact(it, entries)),
-        ),
-        Trial::Streams => return same_bits(gpu, kernel, entries / 2, runs),
-        Trial::Wrap => return spmv::tall_identity(target, gpu, kernel, rows),
-        _ => spmv::battery(kernel),
-    };
-    cases.iter().try_for_each(|case| spmv::run(target, gpu, kernel, case).context(case.name))
+    fn runs_on(&self, device: Device) -> Result<(), Mismatch> {
+        self.estimate(device, self.spmv(), Pattern::new(1, 1, 1)).map(drop)
+    }
+
+    fn takes(&self, trial: Trial, _: Scale) -> bool {
+        match trial {
+            Trial::Battery | Trial::RealSize | Trial::Streams | Trial::Cubin => true,
+            // With fewer lanes to a row, the threads would fit 32 bits.
+            Trial::Wrap => self.lanes().is_none_or(|lanes| lanes == 32),
+            Trial::Races | Trial::Tall => false,
+        }
+    }
+
+    fn checks(&'static self, trial: Trial, _: &Target, scale: Scale) -> Vec<Check> {
+        let entries = scale.pick(4_000_000, 2000);
+        let cases = match trial {
+            Trial::Battery | Trial::Cubin => battery(self),
+            Trial::RealSize => [Structure::Stencil, Structure::PowerLaw, Structure::FullRow]
+                .map(|structure| exact(structure, entries))
+                .into(),
+            Trial::Streams => {
+                return Check::only(move |_, gpu| {
+                    same_bits(gpu, self, entries / 2, scale.pick(100, 2))
+                });
+            }
+            Trial::Wrap => {
+                let rows = scale.pick((1 << 27) + 1, 1025);
+                return Check::only(move |target, gpu| tall_identity(target, gpu, self, rows));
+            }
+            Trial::Races | Trial::Tall => Vec::new(),
+        };
+        let check = |case: Case| {
+            Check::new(case.name.to_owned(), move |target, gpu| {
+                run(target, gpu, self, &case).map(|()| Coverage::Whole)
+            })
+        };
+        cases.into_iter().map(check).collect()
+    }
+
+    unsafe fn with_only(&self, cubins: &'static [Cubin]) -> &'static dyn AnyKernel {
+        let code = Code { ptx: "", cubins, ..self.code() };
+        // SAFETY: the caller vouches that it is the same kernel.
+        Box::leak(Box::new(unsafe { self.with_code(code) }))
+    }
 }
 
 /// Values of 1 or 2, so that f32 holds every sum of even a million entries.
 fn exact(structure: Structure, entries: usize) -> Case {
     let mut matrix = structure.generate(entries, 1);
     matrix.values.iter_mut().for_each(|value| *value = (2.0 * *value).round());
-    Case {
-        name: structure.name(),
-        matrix,
-        values: Values::Integers,
-        alpha: 2.0,
-        beta: -1.0,
-        graph: false,
-    }
+    Case::of(structure.name(), matrix.into(), Values::Integers).scaled(2.0, -1.0)
 }
 
 /// One plan on two streams at once, with a workspace each. One has x and the other -2 x, which
 /// changes no rounding: so every run on either must give the same bits, but for that factor.
 fn same_bits(gpu: &Gpu, kernel: &'static SpmvKernel, entries: usize, runs: usize) -> Result<()> {
-    let (matrix, dtype) = (Structure::PowerLaw.generate(entries, 1), kernel.compute());
+    let matrix = Structure::PowerLaw.generate(entries, 1);
+    let dtype = kernel.compute();
     let plan = gpu.plan_spmv_with(kernel, &gpu.context().new_stream()?, &matrix.csr()?)?;
     let x: Vec<_> = (0..matrix.columns).map(|column| f64::from((column as f32).sin())).collect();
     let y_bytes = matrix.rows * dtype.bytes();
+    // Each run has a y of its own, so that no download comes between two runs.
     let side = |factor: f64| -> Result<_> {
-        let (stream, x) =
-            (gpu.context().new_stream()?, to_bytes(dtype, x.iter().map(|x| factor * x)));
-        let x = Periodic::new(&stream, &x, x.len())?;
-        let ys = Periodic::new(&stream, &[poison(dtype)], runs * y_bytes)?;
-        Ok((plan.workspace(&stream)?, x, ys, stream))
+        let stream = gpu.context().new_stream()?;
+        let x = Buffer::new(&stream, &to_bytes(dtype, x.iter().map(|x| factor * x)), 1)?;
+        let mut ys = Buffer::unfilled(&stream, runs * y_bytes, 1)?;
+        ys.repeat(0..runs * y_bytes, &[poison(dtype)])?;
+        Ok((plan.workspace(&stream)?, x, ys))
     };
     let mut sides = [side(1.0)?, side(-2.0)?];
     gpu.context().synchronize()?;
     // The host enqueues faster than the GPU multiplies, so both streams have work at once.
     for run in 0..runs {
-        for (workspace, x, ys, stream) in &mut sides {
+        for (workspace, x, ys) in &mut sides {
+            let y = ys.address(0) + (run * y_bytes) as u64;
             // SAFETY: x and each y are sized for the matrix, and belong to this stream alone.
-            unsafe {
-                plan.run_raw(stream, workspace, x.address(), ys.address() + (run * y_bytes) as u64)
-            }?;
+            unsafe { plan.run_raw(&x.stream(), workspace, x.address(0), y) }?;
         }
     }
 
-    let [first, second] = sides.each_ref().map(|(_, _, ys, _)| ys.repeated_start(y_bytes));
-    let (first, second, bound) = (first?, second?, plan.error_bound(1.0, 0.0));
+    let [first, second] =
+        sides.each_ref().map(|(.., ys)| ys.repeated_start(0..runs * y_bytes, y_bytes));
+    let (first, second) = (first?, second?);
+    let bound = plan.error_bound(1.0, 0.0);
     let pairs = from_bytes(dtype, &first).zip(from_bytes(dtype, &second));
-    let expected = spmv::expected(&matrix, 1.0, &x, 0.0, &[]);
-    for (row, ((first, second), expected)) in pairs.zip(expected).enumerate() {
-        ensure!((first - expected).abs() <= bound, "y[{row}] is {first:e}, not {expected:e}");
+    for (row, ((first, second), right)) in
+        pairs.zip(expected(&matrix, 1.0, &x, 0.0, &[])).enumerate()
+    {
+        ensure!((first - right).abs() <= bound, "y[{row}] is {first:e}, not {right:e}");
         ensure!(second == -2.0 * first, "y[{row}] is {first:e} for x, but {second:e} for -2 x");
+    }
+    Ok(())
+}
+
+/// y = x through the identity. With 2^27 + 1 rows and a warp to each, the threads outnumber 32 bits.
+///
+/// Only the rows near the ends and the middle are compared, and the emulator runs only their blocks.
+pub fn tall_identity(
+    target: &Target,
+    gpu: &Gpu,
+    kernel: &'static SpmvKernel,
+    rows: usize,
+) -> Result<()> {
+    const WINDOW: usize = 1024;
+    let stream = &gpu.context().default_stream();
+    let dtype = kernel.compute();
+    let numbers: Vec<_> = (0..=rows as u32).collect();
+    let plan = gpu.plan_spmv_with(
+        kernel,
+        stream,
+        &Csr::new(rows, rows, &numbers, &numbers[..rows], &vec![f16::ONE; rows])?,
+    )?;
+    let mut x = Buffer::unfilled(stream, rows * dtype.bytes(), 1)?;
+    let y = Buffer::unfilled(stream, rows * dtype.bytes(), 1)?;
+
+    // The balanced kernel's blocks have equal shares too, since no row is cut.
+    let share = (rows as u64)
+        .div_ceil(plan.estimate().blocks())
+        .next_multiple_of(kernel.lanes().map_or(1024, |lanes| (kernel.threads() / lanes).into()));
+    let windows =
+        [0, rows / 2, rows].map(|place| place.saturating_sub(WINDOW)..rows.min(place + WINDOW));
+    let values = |rows: Range<usize>| to_bytes(dtype, rows.map(|row| (row % 8191) as f64));
+    let mut blocks = Vec::new();
+    for window in &windows {
+        let own = window.start as u64 / share..(window.end as u64).div_ceil(share);
+        let read = (own.start * share) as usize..rows.min((own.end * share) as usize);
+        x.write(read.start * dtype.bytes(), &values(read))?;
+        blocks.extend(own);
+    }
+    let mut workspace = plan.workspace(stream)?;
+    target.on_blocks(Some(blocks), || {
+        // SAFETY: x and y are sized for the matrix, and all live until the stream has been waited for.
+        unsafe { plan.run_raw(stream, &mut workspace, x.address(0), y.address(0)) }?;
+        Ok(stream.synchronize()?)
+    })?;
+    for window in windows {
+        let found = y.read(window.start * dtype.bytes()..window.end * dtype.bytes())?;
+        ensure!(found == values(window.clone()), "y differs from x in the rows {window:?}");
     }
     Ok(())
 }

@@ -1,122 +1,99 @@
-//! One transform: our kernel against CUB's, on the same buffers.
+//! The benchmarks of the stock transforms.
 
-use anyhow::{Context, Result, ensure};
-use cudarc::driver::CudaGraph;
-use fastrand::Rng;
-use tilebake::{DType, RawArgument, Role, Transform};
+use anyhow::Result;
+use tilebake::{DType, Device, Transform};
 
-use crate::harness::bench::Bench;
-use crate::harness::bench::benchmark::Formula;
-use crate::harness::bench::figures::Entrants;
-use crate::harness::buffer::{Periodic, from_bytes, period};
-use crate::measurements::StreamingRow;
-use crate::reference::number::{poison, round, rounding_error, to_bytes};
+use super::Case;
+use super::fixture::{TransformFixture, benchmark_name};
+use crate::harness::bench::{Bench, Benchmark, Column, ResultsFile, Setup, Work};
+use crate::harness::verify::AnyKernel;
+use crate::measurements::Row;
+use crate::stock;
 
-/// The value of every scalar.
-const SCALAR: f64 = 1.5;
+const ITEMS: usize = 1 << 28;
+/// More than one block, and a ragged end.
+const REHEARSED_ITEMS: usize = 5003;
 
-pub fn run(
-    bench: &Bench,
-    name: &str,
+/// It has the same columns as that of SpMV.
+pub static RESULTS: ResultsFile = ResultsFile {
+    name: "transform",
+    keys: "suite name dtype size",
+    others: "time_us spread peer_us peer_spread speedup peer_variant gflops gb_per_s copy_gb_per_s \
+             copy_share even_us even_share rows entries longest_row deviation local note kernel \
+             ptx_hash gpu driver peer",
+    shown: &[
+        Column::TIME,
+        Column::SPREAD,
+        Column::PEER,
+        Column::SPEEDUP,
+        Column::BANDWIDTH,
+        Column::COPY_SHARE,
+    ],
+    peer: |peers| Ok(peers.cub()?.name()),
+};
+
+struct Stock {
+    name: String,
     transform: Transform,
-    formula: Formula,
-    row: &mut StreamingRow,
-) -> Result<()> {
-    let (plan, bytes) = (bench.gpu.plan_transform(transform)?, transform.traffic_bytes() as f64);
-    let (stream, kernel, rotation) = (&bench.stream, plan.kernel(), bench.rotation(bytes));
-    row.set_kernel(kernel.name(), kernel.ptx());
-    let mut buffers = Buffers::new(bench, transform, formula, rotation.copies)?;
-
-    let ours = bench.capture(rotation.launches, |turn| {
-        let (inputs, output) = buffers.addresses(turn);
-        let argument =
-            |input: Option<_>| input.map_or(RawArgument::Float(SCALAR), RawArgument::Address);
-        let arguments: Vec<_> = inputs.map(argument).collect();
-        // SAFETY: the buffers have the transform's types and length, and outlive the replays.
-        Ok(unsafe { plan.run_raw(stream, &arguments, &[output]) }?)
-    });
-    let ours = ours
-        .and_then(|graph| buffers.check(&graph).map(|()| graph))
-        .with_context(|| format!("{} fails", kernel.name()))?;
-
-    let mut peers = Vec::new();
-    match bench.cub() {
-        Ok(cub) => {
-            let graph = bench.capture(rotation.launches, |turn| {
-                let (inputs, output) = buffers.addresses(turn);
-                let inputs: Vec<_> = inputs.flatten().collect();
-                // SAFETY: these are the buffers of the benchmark of this name, and outlive the replays.
-                unsafe { cub.launch(stream, name, (&inputs, output), transform.len(), SCALAR) }
-            });
-            match graph.and_then(|graph| buffers.check(&graph).map(|()| graph)) {
-                Ok(graph) => peers.push(("DeviceTransform".to_owned(), graph)),
-                Err(error) => row.add_note(&bench.leave_out("CUB", &error)?),
-            }
-        }
-        Err(reason) => row.add_note(reason),
-    }
-    bench.settle(Entrants { ours: &ours, even: None, peers: &peers }, bytes, rotation, row)
 }
 
-struct Buffers {
-    /// The copies of each parameter. A scalar has none.
-    inputs: Vec<Vec<Periodic>>,
-    outputs: Vec<Periodic>,
-    dtype: DType,
-    /// For one period: each output, and how far from it a result may be.
-    expected: Vec<(f64, f64)>,
+pub fn all() -> Vec<Box<dyn Benchmark>> {
+    let transforms = [
+        stock::FILL.with_dtype(DType::F32),
+        stock::COPY,
+        stock::CAST,
+        stock::TRIAD.with_dtype(DType::F32),
+        stock::TRIAD.with_dtype(DType::Bf16),
+        stock::AXPY.with_dtype(DType::F64),
+        stock::GELU.with_dtype(DType::Bf16),
+        stock::SILU_MUL,
+    ];
+    let benchmark = |transform| Box::new(Stock { name: benchmark_name(transform), transform }) as _;
+    transforms.map(benchmark).into()
 }
 
-impl Buffers {
-    fn new(bench: &Bench, transform: Transform, formula: Formula, copies: usize) -> Result<Self> {
-        let (len, mut rng) = (transform.len(), Rng::with_seed(1));
-        let buffers = |dtype: DType, bytes: &[u8]| {
-            let buffer = |_| Periodic::new(&bench.stream, bytes, len * dtype.bytes());
-            (0..copies).map(buffer).collect::<Result<Vec<_>>>()
-        };
-        let (mut inputs, mut arguments) = (Vec::new(), vec![Vec::new(); period(len)]);
-        for parameter in transform.parameters() {
-            if parameter.role() == Role::Scalar {
-                arguments.iter_mut().for_each(|item| item.push(SCALAR));
-                inputs.push(Vec::new());
-                continue;
-            }
-            let dtype = transform.parameter_dtype(parameter);
-            arguments.iter_mut().for_each(|item| item.push(round(dtype, 4.0 * rng.f64() - 2.0)));
-            let values = arguments.iter().map(|item| item[inputs.len()]);
-            inputs.push(buffers(dtype, &to_bytes(dtype, values))?);
-        }
-
-        let dtype = transform.output_dtype(0).context("it has no output")?;
-        let expect = |item: &Vec<f64>| {
-            let magnitude = item.iter().map(|argument| argument.abs()).sum();
-            (formula(item), 4.0 * rounding_error(dtype, magnitude))
-        };
-        let outputs = buffers(dtype, &[poison(dtype)])?;
-        Ok(Self { inputs, outputs, dtype, expected: arguments.iter().map(expect).collect() })
+impl Benchmark for Stock {
+    fn name(&self) -> &str {
+        &self.name
     }
 
-    /// Of each parameter that has one, and of the output, for launch number `turn`.
-    fn addresses(&self, turn: usize) -> (impl Iterator<Item = Option<u64>>, u64) {
-        let copy = turn % self.outputs.len();
-        let inputs = self.inputs.iter().map(move |copies| Some(copies.get(copy)?.address()));
-        (inputs, self.outputs[copy].address())
+    fn results_file(&self) -> &'static ResultsFile {
+        &RESULTS
     }
 
-    /// Checks the whole of the last output, from the very graph that is timed.
-    fn check(&mut self, graph: &CudaGraph) -> Result<()> {
-        let (dtype, output) = (self.dtype, self.outputs.last_mut().context("there is no copy")?);
-        output.fill(&[poison(dtype)])?;
-        graph.launch()?;
-        let first = output.repeated_start(self.expected.len() * dtype.bytes())?;
-        for (item, (found, &(expected, allowed))) in
-            from_bytes(dtype, &first).zip(&self.expected).enumerate()
-        {
-            ensure!(
-                (found - expected).abs() <= allowed,
-                "item {item} is {found:e}, not {expected:e}"
-            );
+    fn row(&self) -> Row {
+        let dtype = self.transform.output_dtype(0).unwrap_or(self.transform.dtype());
+        Row {
+            suite: RESULTS.name.to_owned(),
+            name: self.name.clone(),
+            dtype: dtype.name().to_owned(),
+            size: ITEMS,
+            ..Row::default()
         }
-        Ok(())
+    }
+
+    fn stock_kernel(&self, device: Device, _: &Row) -> Option<&'static dyn AnyKernel> {
+        Some(stock::SET.select_transform(device, self.transform.with_len(ITEMS)).ok()?.kernel())
+    }
+
+    fn measure(&self, bench: &Bench, row: &mut Row) -> Result<()> {
+        let len = bench.scale.pick(ITEMS, REHEARSED_ITEMS);
+        let transform = self.transform.with_len(len);
+        let kernel = bench.gpu.plan_transform(transform)?.kernel();
+        row.set_kernel(kernel.name(), kernel.ptx());
+        let work = Work { flops: None, bytes: transform.traffic_bytes() as f64 };
+        let rotation = bench.rotation_for_pass(work.bytes);
+        let fixture =
+            TransformFixture::new(&bench.stream, transform, Case::periodic(len), rotation.copies)?;
+        let setup = Setup {
+            fixture,
+            rotation,
+            plain: kernel,
+            dependent: None,
+            even: None,
+            work,
+            roofline: None,
+        };
+        bench.time(setup, row)
     }
 }

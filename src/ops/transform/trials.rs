@@ -1,62 +1,133 @@
 //! The trials of a transform's kernel.
 
-use std::sync::Arc;
+use std::iter;
+use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use cudarc::driver::CudaStream;
-use fastrand::Rng;
-use tilebake::{Gpu, Parameter, RawArgument, Role, Transform, TransformKernel};
+use anyhow::{Result, ensure};
+use tilebake::__private::{Code, Cubin};
+use tilebake::{Device, Gpu, Mismatch, Role, TransformChoice, TransformKernel};
 
-use super::Case;
-use crate::harness::buffer::{Periodic, period};
-use crate::ops::gemm::{Scale, Trial};
-use crate::ops::transform;
-use crate::reference::number::{poison, to_bytes};
-use crate::target::Target;
+use super::fixture::TransformFixture;
+use super::{Case, battery};
+use crate::harness::Side;
+use crate::harness::timing::run_once;
+use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
+use crate::reference::footprint;
+use crate::target::{Scale, Target};
 
+/// Of a longer case, only some windows are compared, and the emulator runs only their blocks.
+const MOST_COMPARED: usize = 1 << 20;
 /// For 2^32 items. It leaves out only kernels that differ from others in their types.
 const MOST_BYTES: u64 = 35_000_000_000;
 
-pub fn suits(trial: Trial, kernel: &TransformKernel) -> bool {
-    let transform = kernel.transform();
-    match trial {
-        Trial::Battery | Trial::RealSize | Trial::Cubin => true,
-        // With no input there is no copy to race with, and with an index or rows no output repeats.
-        Trial::Streams if transform.has_rows() => false,
-        Trial::Streams => {
-            transform.parameters().iter().any(is_input) && !transform.source().contains("Index")
+impl AnyKernel for TransformKernel {
+    fn facts(&self) -> KernelFacts {
+        KernelFacts {
+            name: self.name(),
+            ptx: self.ptx(),
+            arch: self.arch(),
+            is_specialised: false,
+            form: format!("transform {}", self.algorithm()),
+            class: format!("{} transform, {}", self.algorithm(), self.arch()),
         }
-        Trial::Wrap => Case::huge().bytes(kernel) <= MOST_BYTES,
-        Trial::Races | Trial::Tall => false,
+    }
+
+    fn runs_on(&self, device: Device) -> Result<(), Mismatch> {
+        self.estimate(device, self.transform()).map(drop)
+    }
+
+    fn takes(&self, trial: Trial, _: Scale) -> bool {
+        let transform = self.transform();
+        match trial {
+            Trial::Battery | Trial::RealSize | Trial::Cubin => true,
+            // With no input there is no copy to race with, and with an index or rows no output repeats.
+            Trial::Streams => {
+                transform.parameters().iter().any(|parameter| parameter.role() != Role::Scalar)
+                    && !transform.has_rows()
+                    && !transform.source().contains("Index")
+            }
+            Trial::Wrap => Case::huge().bytes(self) <= MOST_BYTES,
+            Trial::Races | Trial::Tall => false,
+        }
+    }
+
+    fn checks(&'static self, trial: Trial, _: &Target, scale: Scale) -> Vec<Check> {
+        let small = 2 * self.policy().tile() as usize + 5;
+        let len = scale.pick(MOST_COMPARED, small);
+        let cases = match trial {
+            Trial::Battery | Trial::Cubin => battery(self),
+            Trial::RealSize => vec![
+                Case::new("aligned", len),
+                Case { in_place: true, ..Case::new("unaligned, in place", len - 3).at(&[6, 1, 3]) },
+            ],
+            Trial::Streams => {
+                let len = scale.pick((1 << 25) + 5, small);
+                return Check::only(move |_, gpu| same_bits(gpu, self, len, scale.pick(4, 2)));
+            }
+            Trial::Wrap => vec![Case::huge()],
+            Trial::Races | Trial::Tall => Vec::new(),
+        };
+        let check = |case: Case| {
+            Check::new(format!("{} ({} items)", case.name, case.len), move |target, _| {
+                run(target, self, &case).map(|_| Coverage::Whole)
+            })
+        };
+        cases.into_iter().map(check).collect()
+    }
+
+    unsafe fn with_only(&self, cubins: &'static [Cubin]) -> &'static dyn AnyKernel {
+        let code = Code { ptx: "", cubins, ..self.code() };
+        // SAFETY: the caller vouches that it is the same kernel.
+        Box::leak(Box::new(unsafe { self.with_code(code) }))
     }
 }
 
-fn is_input(parameter: &Parameter) -> bool {
-    parameter.role() != Role::Scalar
+/// Runs `case` on `kernel`, and gives the number of items that were compared.
+pub fn run(target: &Target, kernel: &'static TransformKernel, case: &Case) -> Result<usize> {
+    let (columns, tile) = match kernel.policy().rows_per_block() {
+        Some(rows) => (case.columns, rows as usize * case.columns),
+        None => (1, kernel.policy().tile() as usize),
+    };
+    let transform = kernel.transform().with_shape(case.len / columns, columns);
+    let context = &target.context;
+    let plan =
+        TransformChoice::new(kernel, tilebake::describe(context)?, transform)?.load(context)?;
+    let stream = &context.new_stream()?;
+    let mut fixture = TransformFixture::new(stream, transform, case.clone(), 1)?;
+
+    let len = transform.len();
+    let windows = windows(len, tile);
+    let filled: usize = windows.iter().map(|window| window.len() + 4 * tile).sum();
+    footprint::ensure_room_for_transform(transform, filled.min(len))?;
+    for window in &windows {
+        // The blocks that reach into a window read a little way around it.
+        fixture.fill(&(window.start.saturating_sub(2 * tile)..len.min(window.end + 2 * tile)))?;
+    }
+    let blocks = windows
+        .iter()
+        .flat_map(|window| (window.start / tile) as u64..=(window.end / tile + 1) as u64);
+
+    // SAFETY: the plan is of this transform, and the closure is dropped before the fixture.
+    let mut enqueue = unsafe { fixture.enqueue(plan) };
+    let blocks = (len > MOST_COMPARED).then(|| blocks.collect());
+    target.on_blocks(blocks, || run_once(stream, case.graph, &mut enqueue))?;
+    windows.iter().try_for_each(|window| fixture.compare(Side::Ours, window))?;
+    fixture.check_guards()?;
+    Ok(windows.iter().map(Range::len).sum())
 }
 
-pub fn run(
-    trial: Trial,
-    target: &Target,
-    gpu: &Gpu,
-    kernel: &'static TransformKernel,
-    scale: Scale,
-) -> Result<()> {
-    let small = 2 * kernel.policy().tile() as usize + 5;
-    // A million items are the most that a case compares in full.
-    let (len, long, rounds) =
-        if scale == Scale::Full { (1 << 20, (1 << 25) + 5, 4) } else { (small, small, 2) };
-    let cases = match trial {
-        Trial::RealSize => vec![
-            Case::new("aligned", len),
-            Case { in_place: true, ..Case::new("unaligned, in place", len - 3).at(&[6, 1, 3]) },
-        ],
-        Trial::Streams => return same_bits(gpu, kernel, long, rounds),
-        Trial::Wrap => vec![Case::huge()],
-        _ => transform::battery(kernel),
-    };
-    let run = |case: &Case| transform::run(target, kernel, case).map(drop).context(case.name);
-    cases.iter().try_for_each(run)
+/// All the items, or those at the ends and wherever a 32-bit count of items or of bytes would wrap.
+fn windows(len: usize, tile: usize) -> Vec<Range<usize>> {
+    let around =
+        |place: usize| (place / tile).saturating_sub(1) * tile..len.min((place / tile + 2) * tile);
+    match len {
+        0 => Vec::new(),
+        1..=MOST_COMPARED => iter::once(0..len).collect(),
+        _ => {
+            let wraps = (29..=32).map(|power| 1 << power).filter(|&place| place + 8 * tile < len);
+            [0, len].into_iter().chain(wraps).map(around).collect()
+        }
+    }
 }
 
 /// Two streams at once, on inputs that repeat. So must the outputs, hundreds of times over many
@@ -64,70 +135,20 @@ pub fn run(
 fn same_bits(gpu: &Gpu, kernel: &'static TransformKernel, len: usize, rounds: usize) -> Result<()> {
     let transform = kernel.transform().with_len(len);
     let plan = gpu.plan_transform_with(kernel, transform)?;
-    let (mut sides, mut first) = ([Side::new(gpu, transform)?, Side::new(gpu, transform)?], None);
+    let fixture =
+        || TransformFixture::new(&gpu.context().new_stream()?, transform, Case::periodic(len), 1);
+    let mut fixtures = [fixture()?, fixture()?];
+    let mut first = None;
     for round in 1..=rounds {
-        sides.iter_mut().try_for_each(|side| side.spoil_outputs(transform))?;
+        fixtures.iter_mut().try_for_each(TransformFixture::reset_outputs)?;
         gpu.context().synchronize()?;
-        for Side { stream, arguments, outputs, .. } in &sides {
-            let outputs: Vec<_> = outputs.iter().map(Periodic::address).collect();
-            // SAFETY: the buffers have the transform's types and length, and belong to this stream.
-            unsafe { plan.run_raw(stream, arguments, &outputs) }?;
-        }
-        for side in &sides {
-            let starts = side.starts(transform)?;
-            ensure!(
-                *first.get_or_insert_with(|| starts.clone()) == starts,
-                "round {round} gave other bits"
-            );
+        // SAFETY: the plan is of their transform, and each closure is dropped at once.
+        fixtures.iter().try_for_each(|fixture| unsafe { fixture.enqueue(plan.clone()) }(0))?;
+        for fixture in &fixtures {
+            let outputs = fixture.repeated_outputs()?;
+            let is_same = *first.get_or_insert_with(|| outputs.clone()) == outputs;
+            ensure!(is_same, "round {round} gave other bits");
         }
     }
     Ok(())
-}
-
-struct Side {
-    stream: Arc<CudaStream>,
-    arguments: Vec<RawArgument>,
-    inputs: Vec<Periodic>,
-    outputs: Vec<Periodic>,
-}
-
-impl Side {
-    fn new(gpu: &Gpu, transform: Transform) -> Result<Self> {
-        let (stream, len, mut rng) =
-            (gpu.context().new_stream()?, transform.len(), Rng::with_seed(1));
-        let mut side =
-            Self { stream, arguments: Vec::new(), inputs: Vec::new(), outputs: Vec::new() };
-        for parameter in transform.parameters() {
-            let mut argument = RawArgument::Integer(3);
-            if is_input(parameter) {
-                let dtype = transform.parameter_dtype(parameter);
-                let run = to_bytes(dtype, (0..period(len)).map(|_| 20.0 * rng.f64() - 10.0));
-                let input = Periodic::new(&side.stream, &run, len * dtype.bytes())?;
-                argument = RawArgument::Address(input.address());
-                side.inputs.push(input);
-            }
-            side.arguments.push(argument);
-        }
-        for dtype in (0..).map_while(|output| transform.output_dtype(output)) {
-            side.outputs.push(Periodic::new(&side.stream, &[0], len * dtype.bytes())?);
-        }
-        Ok(side)
-    }
-
-    fn spoil_outputs(&mut self, transform: Transform) -> Result<()> {
-        let dtypes = (0..).map_while(|output| transform.output_dtype(output));
-        self.outputs
-            .iter_mut()
-            .zip(dtypes)
-            .try_for_each(|(output, dtype)| output.fill(&[poison(dtype)]))
-    }
-
-    /// The first period of each output, if the others repeat it.
-    fn starts(&self, transform: Transform) -> Result<Vec<Vec<u8>>> {
-        let dtypes = (0..).map_while(|output| transform.output_dtype(output));
-        let outputs = self.outputs.iter().zip(dtypes);
-        outputs
-            .map(|(output, dtype)| output.repeated_start(period(transform.len()) * dtype.bytes()))
-            .collect()
-    }
 }

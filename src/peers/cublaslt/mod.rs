@@ -14,12 +14,19 @@ use tilebake::{CudaVersion, DType, Gemm, Operand};
 pub use self::ffi::Algorithm;
 use self::ffi::{Api, HeuristicResult};
 use super::library::{Calls, Owned, SUCCESS, Search};
-use crate::ops::gemm::fixture::Addresses;
 
 /// Twice what NVIDIA recommends for Hopper and Blackwell.
 const WORKSPACE_BYTES: usize = 64 << 20;
 /// How many algorithms the heuristic is asked for.
 const CANDIDATES: usize = 32;
+
+/// The operands of one launch.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub a: u64,
+    pub b: u64,
+    pub d: u64,
+}
 
 /// The library, with its handle and workspace on one stream.
 pub struct CublasLt {
@@ -140,7 +147,7 @@ impl Matmul<'_> {
     pub unsafe fn launch(
         &self,
         algorithm: &Algorithm,
-        Addresses { a, b, d, .. }: Addresses,
+        Addresses { a, b, d }: Addresses,
     ) -> Result<()> {
         let CublasLt { api, handle, workspace, workspace_address } = self.library;
         let [first, second, output] = self.layouts.each_ref().map(|layout| layout.handle);

@@ -2,7 +2,7 @@
 
 use tilebake::{Gemm, Kernel, Operand, Role, Split};
 
-use crate::ops::gemm::Fill;
+use crate::reference::Fill;
 
 /// How the kernel comes to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

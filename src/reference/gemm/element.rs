@@ -2,9 +2,9 @@
 
 use tilebake::{DType, Gemm, Math, Scaling};
 
-use crate::ops::gemm::Case;
+use super::Case;
 use crate::reference::interval::Interval;
-use crate::reference::number;
+use crate::reference::number::{self, compensated_sum};
 
 /// The products that one fp8 instruction adds to its accumulator. Ada takes half at a time.
 const FP8_GROUP: usize = 32;
@@ -142,19 +142,6 @@ fn wrapped_sum(a: &[f64], b: &[f64]) -> i32 {
     sum(a, b, |product| product) as i64 as i32
 }
 
-/// The sum of products as if in twice the precision of f64: what each product and each addition
-/// rounds away is found exactly, and summed on the side.
-pub fn compensated_sum(a: &[f64], b: &[f64]) -> f64 {
-    let (mut total, mut lost) = (0.0, 0.0);
-    for (&a, &b) in a.iter().zip(b) {
-        let (product, before) = (a * b, total);
-        total += product;
-        let added = total - before;
-        lost += a.mul_add(b, -product) + ((before - (total - added)) + (product - added));
-    }
-    if total.is_finite() { total + lost } else { total }
-}
-
 /// The sum of `term` of each product, in lanes that the compiler can keep in vectors.
 fn sum(a: &[f64], b: &[f64], term: impl Fn(f64) -> f64) -> f64 {
     let term = |a: f64, b: f64| term(a * b);
@@ -204,7 +191,7 @@ mod tests {
     use tilebake::Layout;
 
     use super::*;
-    use crate::ops::gemm::Fill;
+    use crate::reference::Fill;
 
     fn of(gemm: Gemm, fill: Fill, values: &[f64], scales: &[f64]) -> (f64, f64) {
         let line = Line::new(&gemm, values.to_vec(), scales.to_vec());

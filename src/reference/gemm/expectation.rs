@@ -3,9 +3,9 @@
 use anyhow::Result;
 use tilebake::{Operand, Scaling};
 
+use super::Case;
 use super::element::{self, Line};
 use super::operands::HostOperands;
-use crate::ops::gemm::Case;
 use crate::reference::formula::{Formula, Input};
 use crate::reference::interval::Interval;
 use crate::reference::number;

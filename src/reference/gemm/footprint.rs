@@ -1,20 +1,15 @@
-//! The host's memory that a check takes. Each figure allows for a device that shares that memory, as
-//! the emulator and an integrated GPU do.
+//! The host's memory that the check of a product takes.
 
 use anyhow::Result;
-use tilebake::{Gemm, Operand, Role, Transform};
+use tilebake::{Gemm, Operand};
 
-use super::THOROUGH;
 use super::host::{ensure_checkable, products, span_bytes};
+use super::{Case, THOROUGH};
 use crate::memory::ensure_room;
-use crate::ops::gemm::Case;
+use crate::reference::footprint::COPIES;
 
-/// The copies of a buffer: the host's, the device's, and the emulator's bit for each byte.
-const COPIES: f64 = 2.125;
 /// What the reference keeps for a row, a column or a product, apart from the values.
 const LINE_BYTES: f64 = 128.0;
-/// What the evaluator of a closure holds for one column of a row, with a few steps alive.
-const COLUMN_BYTES: f64 = 256.0;
 
 pub fn ensure_room_for_product(case: &Case) -> Result<()> {
     let gemm = &case.gemm;
@@ -44,21 +39,4 @@ fn reference_bytes(gemm: &Gemm) -> f64 {
     let columns = n.min(elements / rows).max(n.min(2.0));
     let columns = (columns * count).min(4.0 * threads) * f64::from(gemm.epilogue().products());
     (rows * count.min(threads) + columns) * (8.0 * k + LINE_BYTES) + count * LINE_BYTES
-}
-
-/// `items` are those that are given values, around the ones that are compared.
-pub fn ensure_room_for_transform(transform: Transform, items: usize) -> Result<()> {
-    let buffer = |parameter: &tilebake::Parameter| {
-        let len = match parameter.role() {
-            Role::PerItem => items,
-            Role::PerRow | Role::PerColumn => transform.parameter_len(parameter),
-            _ => 0,
-        };
-        len as f64 * transform.parameter_dtype(parameter).bytes() as f64
-    };
-    let inputs: f64 = transform.parameters().iter().map(buffer).sum();
-    let outputs = 8.0 * transform.outputs() as f64 * items as f64;
-    let rows = transform.rows().min(rayon::current_num_threads());
-    let evaluated = COLUMN_BYTES * rows as f64 * transform.columns() as f64;
-    ensure_room(COPIES * (inputs + outputs) + evaluated, "checking it")
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use tilebake::{DType, Gemm, Operand, Role};
 
-use crate::ops::gemm::Case;
+use super::Case;
 use crate::reference::{number, pages};
 
 /// A multiple of 16, so that it leaves alignment to the case.
@@ -23,6 +23,12 @@ pub fn products(gemm: &Gemm) -> usize {
 /// The bytes that an operand spans.
 pub fn span_bytes(gemm: &Gemm, operand: Operand) -> u64 {
     (gemm.elements(operand) as u64).saturating_mul(gemm.format(operand).dtype().bytes() as u64)
+}
+
+/// Those of each input and of the output, once each.
+pub fn operand_bytes(gemm: &Gemm) -> u64 {
+    let operands = gemm.operands().filter(|&operand| operand != Operand::C);
+    operands.map(|operand| span_bytes(gemm, operand)).fold(0, u64::saturating_add)
 }
 
 pub fn ensure_checkable(gemm: &Gemm, operand: Operand) -> Result<()> {
@@ -285,7 +291,7 @@ mod tests {
     use tilebake::Layout;
 
     use super::*;
-    use crate::ops::gemm::Fill;
+    use crate::reference::Fill;
 
     #[test]
     fn strips_join_up_to_what_one_pass_over_the_rows_would_write() {

@@ -1,10 +1,10 @@
 //! All that a case gives a kernel, on the host.
 
 use anyhow::{Result, bail};
-use tilebake::{Operand, Pointers, Role, Scaling};
+use tilebake::{Operand, Role, Scaling};
 
+use super::Case;
 use super::host::HostMatrix;
-use crate::ops::gemm::Case;
 use crate::reference::number;
 
 pub struct HostOperands {
@@ -60,26 +60,6 @@ impl HostOperands {
 
     pub fn scalar(&self, operand: Operand) -> f64 {
         self.scalars.iter().find(|(own, _)| *own == operand).expect("the case has that scalar").1
-    }
-
-    /// The arguments of a raw launch, given where the device has each buffer and the table of rows.
-    pub fn pointers(&self, of: impl Fn(Operand) -> u64) -> Pointers {
-        let mut pointers = Pointers::new(of(Operand::A), of(Operand::B), of(Operand::D));
-        for &(operand, _) in &self.inputs {
-            pointers = match operand {
-                Operand::ScaleA => pointers.with_scales(of(operand), of(Operand::ScaleB)),
-                Operand::SecondB => pointers.with_second(of(operand)),
-                Operand::SecondScaleB => pointers.with_second_scales(of(operand)),
-                Operand::Extra(parameter) => pointers.with(parameter.name(), of(operand)),
-                _ => pointers,
-            };
-        }
-        for &(operand, value) in &self.scalars {
-            if let Operand::Extra(parameter) = operand {
-                pointers = pointers.with_scalar(parameter.name(), value);
-            }
-        }
-        if self.rows.is_some() { pointers.with_rows(of(Operand::RowIndices)) } else { pointers }
     }
 
     /// The row of C and D that belongs to a row of the product.

@@ -3,13 +3,13 @@
 //! Besides its own point, each case checks that D's old contents do not matter when beta is 0, that
 //! nothing outside D is written, and that a buffer one element short is refused.
 
-pub mod batches;
-pub mod epilogue;
-pub mod general;
-pub mod persistent;
-pub mod precision;
-pub mod specialised;
-pub mod splits;
+mod batches;
+mod epilogue;
+mod general;
+mod persistent;
+mod precision;
+mod specialised;
+mod splits;
 
 use tilebake::__private::Code;
 use tilebake::{DType, Device, Estimate, Gemm, Kernel, Operand, Split};

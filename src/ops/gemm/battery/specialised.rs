@@ -8,7 +8,7 @@ use super::{batches, can_chain, chained, epilogue, estimate, precision, scalars}
 use crate::ops::gemm::Fill::{self, Integers, Random, Signs};
 use crate::ops::gemm::sample::{self, cluster_tile};
 use crate::ops::gemm::{Case, Launch};
-use crate::reference::gemm::host::span_bytes;
+use crate::reference::gemm::span_bytes;
 
 /// The elements of A, B and D that the top of a range may add to its bottom. A range can go on
 /// for further than can be checked.

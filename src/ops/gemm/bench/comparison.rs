@@ -5,14 +5,14 @@ use std::thread;
 use anyhow::{Context, Result};
 use tilebake::{Gemm, Plan};
 
-use super::roofline::bytes;
-use super::variants::Variant;
-use crate::harness::bench::contest::{Contest, HEAT_ROUNDS, PeerTimes};
-use crate::harness::bench::{Bench, Rotation};
+use super::rotation;
+use super::variants::Labelled;
+use crate::harness::bench::{Bench, Contest, PeerTimes};
 use crate::harness::timing::Timing;
-use crate::ops::gemm::Scale;
+use crate::ops::gemm::fixture::{GemmFixture, timed_case};
+use crate::target::Scale;
 
-/// The variants that go on from the heat, besides the set's own pick.
+/// The variants that go on from the heat, besides the set's own selection.
 const FINALISTS: usize = 3;
 
 pub struct Comparison {
@@ -29,6 +29,8 @@ pub struct Standing {
     pub timings: Vec<Timing>,
     /// Only a finalist's result is checked, and only it is timed in the peer's rounds.
     pub is_finalist: bool,
+    /// In the contest, for each timing.
+    entrants: Vec<usize>,
 }
 
 impl Standing {
@@ -37,78 +39,70 @@ impl Standing {
     }
 }
 
-impl Bench {
-    /// The first variant is always a finalist.
-    pub fn compare(&self, gemm: Gemm, variants: &[Variant]) -> Result<Comparison> {
-        let plans = self.plans(gemm, variants)?;
-        let mut contest = Contest::new(self, gemm, self.rotation_for(&plans[0]))?;
-        let (mut standings, mut entrants) = (Vec::new(), Vec::new());
-        for (variant, plan) in variants.iter().zip(plans) {
-            let ours = contest.ours(&plan)?;
-            let timings = contest.race(&Vec::from_iter(&ours.graphs), HEAT_ROUNDS);
-            let timings = timings.with_context(|| format!("{} fails", variant.label))?;
-            standings.push(Standing {
-                label: variant.label.clone(),
-                plan,
-                timings,
-                is_finalist: false,
-            });
-            entrants.push(ours);
-        }
-
-        let mut places = Vec::from_iter(1..standings.len());
-        places
-            .sort_by(|&a, &b| standings[a].microseconds().total_cmp(&standings[b].microseconds()));
-        places.truncate(FINALISTS);
-        places.push(0);
-        for &place in &places {
-            contest.check_ours(&entrants[place]).context(standings[place].label.clone())?;
-        }
-        let peers = contest.finalists(gemm)?;
-        let graphs = Vec::from_iter(places.iter().flat_map(|&place| &entrants[place].graphs));
-        let (mut timings, peer) = contest.decide(&graphs, &peers)?;
-        for place in places {
-            standings[place].timings = timings.drain(..entrants[place].graphs.len()).collect();
-            standings[place].is_finalist = true;
-        }
-        standings.sort_by(|a, b| a.microseconds().total_cmp(&b.microseconds()));
-        Ok(Comparison { standings, peer, notes: contest.notes })
+/// The first variant is always a finalist.
+pub fn compare(bench: &Bench, gemm: Gemm, variants: &[Labelled]) -> Result<Comparison> {
+    let plans = plans(bench, gemm, variants)?;
+    let mut contest = contest(bench, gemm, &plans[0])?;
+    let mut standings = Vec::new();
+    for (Labelled { label, variant }, plan) in variants.iter().zip(plans) {
+        let launches = [*variant].into_iter().chain(variant.dependent(&bench.gpu));
+        let entrants = launches.map(|own| contest.enter(&own)).collect::<Result<Vec<_>>>();
+        let entrants = entrants.with_context(|| format!("{label} fails"))?;
+        let timings = contest.heat(&entrants).with_context(|| format!("{label} fails"))?;
+        standings.push(Standing {
+            label: label.clone(),
+            plan,
+            timings,
+            is_finalist: false,
+            entrants,
+        });
     }
 
-    /// Finds the peer's best algorithm, and then launches each variant and that once, between the
-    /// marks that start and stop a profiler. Gives the notes on the peer.
-    pub fn launch_once(&self, gemm: Gemm, variants: &[Variant]) -> Result<Vec<String>> {
-        let plans = self.plans(gemm, variants)?;
-        let mut contest = Contest::new(self, gemm, self.rotation_for(&plans[0]))?;
-        let peers = contest.finalists(gemm)?;
-        let _profiler =
-            (self.scale == Scale::Full).then(cudarc::driver::Profiler::new).transpose()?;
-        contest.launch_once(&Vec::from_iter(&plans), peers.first().map(|best| &best.algorithm))?;
-        Ok(contest.notes)
-    }
-
-    fn rotation_for(&self, plan: &Plan) -> Rotation {
-        let (floor_us, l2) =
-            (plan.estimate().roofline_microseconds(), self.gpu.device().hardware());
-        match self.scale {
-            Scale::Full => Rotation::new(bytes(&plan.gemm()), floor_us, l2.l2_bytes),
-            Scale::Rehearsal => Rotation::PAIR,
+    let by_time = |a: &Standing, b: &Standing| a.microseconds().total_cmp(&b.microseconds());
+    standings[1..].sort_by(by_time);
+    let finalists = standings.len().min(1 + FINALISTS);
+    let mut entrants = Vec::new();
+    for Standing { label, entrants: own, .. } in &standings[..finalists] {
+        for (&entrant, launch) in own.iter().zip(["", " with dependent launch"]) {
+            contest.check(entrant).with_context(|| format!("{label} fails{launch}"))?;
+            entrants.push(entrant);
         }
     }
-
-    /// The driver compiles each kernel on one core, so all are started at once.
-    fn plans(&self, gemm: Gemm, variants: &[Variant]) -> Result<Vec<Plan>> {
-        let gpu = &self.gpu;
-        let plan = |variant: &Variant| {
-            let plan = gpu.plan_with(variant.kernel, gemm.with_split(variant.split));
-            plan.with_context(|| variant.label.clone())
-        };
-        thread::scope(|scope| {
-            let threads = Vec::from_iter(variants.iter().map(|own| scope.spawn(move || plan(own))));
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("planning does not panic"))
-                .collect()
-        })
+    let notes = contest.enter_peers()?;
+    let (mut timings, peer) = contest.decide(&entrants, &[])?;
+    for standing in &mut standings[..finalists] {
+        standing.timings = timings.drain(..standing.entrants.len()).collect();
+        standing.is_finalist = true;
     }
+    standings.sort_by(by_time);
+    Ok(Comparison { standings, peer, notes })
+}
+
+/// Finds the peer's best algorithm, and then launches each variant and that once, between the marks
+/// that start and stop a profiler. Gives the notes on the peer.
+pub fn launch_once(bench: &Bench, gemm: Gemm, variants: &[Labelled]) -> Result<Vec<String>> {
+    let mut contest = contest(bench, gemm, &plans(bench, gemm, variants)?[0])?;
+    for Labelled { label, variant } in variants {
+        contest.enter(variant).with_context(|| format!("{label} fails"))?;
+    }
+    let notes = contest.enter_peers()?;
+    let _profiler = (bench.scale == Scale::Full).then(cudarc::driver::Profiler::new).transpose()?;
+    contest.launch_once()?;
+    Ok(notes)
+}
+
+fn contest<'a>(bench: &'a Bench, gemm: Gemm, plan: &Plan) -> Result<Contest<'a, GemmFixture>> {
+    let rotation = rotation(bench, &gemm, plan.estimate().roofline_microseconds());
+    let fixture = GemmFixture::new(&bench.stream, &timed_case(gemm), rotation.copies)?;
+    Ok(Contest::new(bench, fixture, rotation))
+}
+
+/// The driver compiles each kernel on one core, so all are started at once.
+fn plans(bench: &Bench, gemm: Gemm, variants: &[Labelled]) -> Result<Vec<Plan>> {
+    let gpu = &bench.gpu;
+    let plan = |own: &Labelled| own.variant.plan(gpu, gemm).with_context(|| own.label.clone());
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(variants.iter().map(|own| scope.spawn(move || plan(own))));
+        threads.into_iter().map(|thread| thread.join().expect("planning does not panic")).collect()
+    })
 }

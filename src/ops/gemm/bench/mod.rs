@@ -1,130 +1,159 @@
-//! The row of a GEMM.
+//! Each row of a list of shapes is a benchmark.
 
 pub mod comparison;
-pub mod roofline;
+mod roofline;
 pub mod variants;
 
 use anyhow::{Context, Result, anyhow};
-use tilebake::{Choice, Device, Gemm, Plan};
+use tilebake::__private::split_of;
+use tilebake::{Device, Gemm, Split};
 
-use self::roofline::{Roofline, bytes, flops};
-use super::Scale;
-use crate::harness::bench::contest::{Outcome, run};
-use crate::harness::bench::{Bench, MAX_LAUNCHES, Rotation, rounded};
-use crate::harness::timing::Timing;
+use self::roofline::{roofline, work};
+use super::fixture::{GemmFixture, Variant, timed_case};
+use crate::files::to_cell;
+use crate::harness::bench::{Bench, Benchmark, Column, Extents, ResultsFile, Setup};
+use crate::harness::timing::{Rotation, copies_past_l2};
+use crate::harness::verify::AnyKernel;
 use crate::kernels::{Kernels, ON_THE_SPOT, Pick};
-use crate::measurements::{GemmRow, ptx_hash};
-use crate::peers::cublaslt::CublasLt;
+use crate::measurements::Row;
 use crate::shapes::Shape;
+use crate::target::Scale;
 
-impl Bench {
-    /// The name and version of the peer for GEMM, or why there is none.
-    pub fn peer(&self) -> Result<String, &str> {
-        self.cublaslt().map(CublasLt::name)
+pub static RESULTS: ResultsFile = ResultsFile {
+    name: "gemm",
+    keys: "suite name m n k batch dtype math layout",
+    others: "output scales epilogue column_major indexed_rows batch_invariant time_us spread peer_us \
+             peer_spread speedup peer_first_us speedup_first plain_us speedup_plain tflops gb_per_s \
+             roofline_share peak_tflops peak_gb_per_s note peer_variant kernel ptx_hash gpu driver peer",
+    shown: &[
+        Column::TIME,
+        Column::SPREAD,
+        Column::PEER,
+        Column::SPEEDUP,
+        Column::new("vs first", 2, |row| row.speedup_first),
+        Column::new("TFLOP/s", 1, |row| row.tflops),
+        Column::BANDWIDTH,
+        Column::new("roofline %", 0, |row| Some(100.0 * row.roofline_share?)),
+        Column::new("plain us", 1, |row| row.plain_us),
+    ],
+    peer: |peers| Ok(peers.cublaslt()?.name()),
+};
+
+impl Benchmark for Shape {
+    fn name(&self) -> &str {
+        &self.name
     }
 
-    /// The row for a shape. One that we have no kernel for is no error: its row says so.
-    pub fn measure(&self, shape: &Shape) -> Result<GemmRow> {
-        let mut row =
-            GemmRow { peer: self.peer().unwrap_or_default(), ..GemmRow::new(shape, &self.origin) };
-        let pick = match self.pick(shape)? {
+    fn results_file(&self) -> &'static ResultsFile {
+        &RESULTS
+    }
+
+    fn row(&self) -> Row {
+        let [m, n, k] = self.size;
+        Row {
+            suite: to_cell(&self.suite),
+            name: to_cell(&self.name),
+            m,
+            n,
+            k,
+            batch: self.batch,
+            dtype: self.dtype.to_owned(),
+            math: self.math.name().to_owned(),
+            layout: self.layout.name().to_owned(),
+            output: self.output.name().to_owned(),
+            scales: self.scales.name().to_owned(),
+            epilogue: self.epilogue.name().to_owned(),
+            column_major: self.column_major.to_string(),
+            indexed_rows: self.indexed_rows.to_string(),
+            batch_invariant: self.batch_invariant.to_string(),
+            ..Row::default()
+        }
+    }
+
+    fn extents(&self) -> Option<Extents> {
+        Some(Extents { m: self.size[0], weight_bytes: self.weight_bytes(), batch: self.batch })
+    }
+
+    fn stock_kernel(&self, device: Device, _: &Row) -> Option<&'static dyn AnyKernel> {
+        Some(pick(&Kernels::stock(), self, device).ok()?.ok()?.choice.kernel())
+    }
+
+    fn measure(&self, bench: &Bench, row: &mut Row) -> Result<()> {
+        let pick = match pick(&bench.kernels, self, bench.gpu.device())? {
             Ok(pick) => pick,
             Err(reason) => {
                 row.add_note(&reason);
-                return Ok(row);
+                return Ok(());
             }
         };
-        let (kernel, gemm) = (pick.choice.kernel(), pick.forced());
-        (row.kernel, row.ptx_hash) = (kernel.name().to_owned(), ptx_hash(kernel));
+        let kernel = pick.choice.kernel();
+        row.set_kernel(kernel.name(), kernel.ptx());
         if pick.is_on_the_spot {
             row.add_note(ON_THE_SPOT);
         }
 
-        let roofline = self.ceilings.of(self, &gemm).context("cannot measure the roofline")?;
-        let (plan, rotation) = match self.scale {
-            Scale::Full => {
-                let l2_bytes = self.gpu.device().hardware().l2_bytes;
-                (
-                    self.gpu.plan_with(kernel, gemm)?,
-                    Rotation::new(bytes(&gemm), roofline.floor_us(&gemm), l2_bytes),
-                )
-            }
-            Scale::Rehearsal => (self.shrunken(pick)?, Rotation::PAIR),
+        let roofline = roofline(bench, &self.gemm()).context("cannot measure the roofline")?;
+        let (gemm, plain) = match bench.scale {
+            Scale::Full => (self.gemm(), variant_of(pick)),
+            Scale::Rehearsal => shrunken(bench, pick)?,
         };
-        if rotation.copies == MAX_LAUNCHES {
-            row.add_note("the operands are too small to keep out of L2");
-        }
-        let outcome = run(self, &plan, rotation)?;
-        outcome.notes.iter().for_each(|note| row.add_note(note));
-        if self.scale == Scale::Full {
-            record(&mut row, &gemm, &outcome, roofline);
-            return Ok(row);
-        }
-        if outcome.dependent.is_some() {
-            row.add_note("with dependent launch too");
-        }
-        let sides = if outcome.peer.best.is_some() { "both sides" } else { "our side" };
-        row.add_note(&format!("rehearsed on {sides}"));
-        Ok(row)
-    }
-
-    /// As [`benchable`], among its own kernels.
-    pub fn pick(&self, shape: &Shape) -> Result<Result<Pick, String>> {
-        pick(&self.kernels, shape, self.gpu.device())
-    }
-
-    /// For a product that is no row, and so has nothing to do with a manifest.
-    pub fn stock_plan(&self, gemm: Gemm) -> Result<Plan> {
-        let pick = Kernels::stock().pick(self.gpu.device(), gemm)?.map_err(|why| anyhow!(why))?;
-        Ok(self.gpu.plan_with(pick.choice.kernel(), gemm)?)
-    }
-
-    /// A small product like the chosen one. It is on the same kernel, unless that has a larger shape.
-    fn shrunken(&self, pick: Pick) -> Result<Plan> {
-        let (kernel, gemm) = (pick.choice.kernel(), pick.choice.gemm());
-        // Sides that differ, and keep their alignment.
-        let shrink = |side: usize, most: usize| side.min(most + side % 16);
-        let small = gemm.with_m(shrink(gemm.m(), 16)).with_n(shrink(gemm.n(), 32));
-        let small = small.with_k(shrink(gemm.k(), 48)).with_batch(gemm.batches()[1].min(2));
-        match small {
-            _ if small == gemm => Ok(self.gpu.plan_with(kernel, pick.forced())?),
-            _ if kernel.is_specialised() => self.stock_plan(small),
-            _ => Ok(self.gpu.plan_with(kernel, small)?),
-        }
+        let work = work(&gemm);
+        let rotation = rotation(bench, &gemm, roofline.floor_us(work));
+        let setup = Setup {
+            fixture: GemmFixture::new(&bench.stream, &timed_case(gemm), rotation.copies)?,
+            rotation,
+            plain,
+            dependent: plain.dependent(&bench.gpu),
+            even: None,
+            work,
+            roofline: Some(roofline),
+        };
+        bench.time(setup, row)
     }
 }
 
-/// As [`Kernels::pick`] of the stock set, except that an empty product has nothing to time.
-pub fn benchable(shape: &Shape, device: Device) -> Result<Result<Choice, String>> {
-    Ok(pick(&Kernels::stock(), shape, device)?.map(|pick| pick.choice))
-}
-
-fn pick(kernels: &Kernels, shape: &Shape, device: Device) -> Result<Result<Pick, String>> {
+/// As [`Kernels::pick`], except that an empty product has nothing to time.
+pub fn pick(kernels: &Kernels, shape: &Shape, device: Device) -> Result<Result<Pick, String>> {
     if shape.batch == 0 || shape.size.contains(&0) {
         return Ok(Err("the product is empty".to_owned()));
     }
     kernels.pick(device, shape.gemm())
 }
 
-fn record(row: &mut GemmRow, gemm: &Gemm, outcome: &Outcome, roofline: Roofline) {
-    let Timing { microseconds: time, spread } = outcome.best();
-    (row.time_us, row.spread) = (rounded(time), rounded(spread));
-    row.plain_us = rounded(outcome.plain.microseconds);
-    if let Some((best, algorithm)) = &outcome.peer.best {
-        (row.peer_us, row.peer_spread) = (rounded(best.microseconds), rounded(best.spread));
-        row.speedup = rounded(best.microseconds / time);
-        row.speedup_plain = rounded(best.microseconds / outcome.plain.microseconds);
-        row.peer_variant.clone_from(algorithm);
-    }
-    if let Some(first) = outcome.peer.first {
-        (row.peer_first_us, row.speedup_first) =
-            (rounded(first.microseconds), rounded(first.microseconds / time));
-    }
-    (row.tflops, row.gb_per_s) =
-        (rounded(flops(gemm) / time / 1e6), rounded(bytes(gemm) / time / 1e3));
-    row.roofline_share = rounded(roofline.floor_us(gemm) / time);
-    (row.peak_tflops, row.peak_gb_per_s) =
-        (rounded(roofline.flops_per_us / 1e6), rounded(roofline.bytes_per_us / 1e3));
+fn variant_of(pick: Pick) -> Variant {
+    Variant::plain(pick.choice.kernel(), split_of(&pick.choice))
+}
+
+/// For a product that is no row, and so has nothing to do with a manifest.
+fn stock_variant(bench: &Bench, gemm: Gemm) -> Result<Variant> {
+    let pick = Kernels::stock().pick(bench.gpu.device(), gemm)?;
+    pick.map(variant_of).map_err(|reason| anyhow!(reason))
+}
+
+/// A small product like the chosen one. It is on the same kernel, unless that has a larger shape.
+fn shrunken(bench: &Bench, pick: Pick) -> Result<(Gemm, Variant)> {
+    let gemm = pick.choice.gemm();
+    // Sides that differ, and keep their alignment.
+    let shrink = |side: usize, most: usize| side.min(most + side % 16);
+    let small = gemm.with_m(shrink(gemm.m(), 16)).with_n(shrink(gemm.n(), 32));
+    let small = small.with_k(shrink(gemm.k(), 48)).with_batch(gemm.batches()[1].min(2));
+    let variant = if small == gemm {
+        variant_of(pick)
+    } else if pick.choice.kernel().is_specialised() {
+        stock_variant(bench, small)?
+    } else {
+        Variant::plain(pick.choice.kernel(), Split::Auto)
+    };
+    Ok((small, variant))
+}
+
+fn rotation(bench: &Bench, gemm: &Gemm, floor_us: f64) -> Rotation {
+    bench.rotation(copies(gemm, bench.gpu.device()), floor_us)
+}
+
+/// A product comes back to its operands, so however large they are, one copy would not do.
+fn copies(gemm: &Gemm, device: Device) -> usize {
+    copies_past_l2(work(gemm).bytes, device).max(2)
 }
 
 #[cfg(test)]
@@ -132,56 +161,29 @@ mod tests {
     use tilebake::{DType, Layout};
 
     use super::*;
-    use crate::harness::bench::REPLAY_MICROSECONDS;
-    use crate::harness::bench::contest::PeerTimes;
+    use crate::harness::bench::{MOST_COPIES, REPLAY_MICROSECONDS, Roofline, Work, full_rotation};
 
     /// 800 TFLOP/s and 3 TB/s.
     const ROOFLINE: Roofline = Roofline { flops_per_us: 8e8, bytes_per_us: 3e6 };
-    const L2: u32 = 50 << 20;
 
     #[test]
     fn a_copy_is_out_of_l2_before_its_next_turn() {
+        let l2_bytes = f64::from(Device::H100.hardware().l2_bytes);
         for [m, n, k] in [[8, 32, 2880], [8, 4096, 4096], [1, 256_000, 3584], [8192; 3], [256; 3]] {
             let gemm = Gemm::new(m, n, k, DType::Bf16, Layout::NT);
+            let floor_us = ROOFLINE.floor_us(work(&gemm));
             let Rotation { copies, launches } =
-                Rotation::new(bytes(&gemm), ROOFLINE.floor_us(&gemm), L2);
-            assert!((copies - 1) as f64 * bytes(&gemm) >= 3.0 * f64::from(L2), "{gemm}");
-            assert!(launches.is_multiple_of(copies) && launches <= MAX_LAUNCHES, "{gemm}");
-            assert!(
-                launches as f64 * (ROOFLINE.floor_us(&gemm) + 2.0) >= REPLAY_MICROSECONDS / 2.0,
-                "{gemm}"
-            );
+                full_rotation(copies(&gemm, Device::H100), floor_us);
+            assert!((copies - 1) as f64 * work(&gemm).bytes >= 3.0 * l2_bytes, "{gemm}");
+            assert!(launches.is_multiple_of(copies) && launches <= MOST_COPIES, "{gemm}");
+            assert!(launches as f64 * (floor_us + 2.0) >= REPLAY_MICROSECONDS / 2.0, "{gemm}");
         }
     }
 
     #[test]
-    fn figures_follow_from_the_times() {
-        let timing = |microseconds| Timing { microseconds, spread: 0.01 };
+    fn work_counts_each_product_of_a_batch() {
         let gemm = Gemm::new(1000, 1000, 1000, DType::F16, Layout::NN).with_batch(2);
-        let mut outcome = Outcome {
-            plain: timing(16.0),
-            dependent: Some(timing(10.0)),
-            peer: PeerTimes {
-                best: Some((timing(12.0), "best".to_owned())),
-                first: Some(timing(15.0)),
-            },
-            notes: Vec::new(),
-        };
-        let mut row = GemmRow::default();
-        record(&mut row, &gemm, &outcome, ROOFLINE);
-        assert_eq!([row.peer_us, row.speedup, row.speedup_first], [12.0, 1.2, 1.5].map(Some));
-        assert_eq!([row.tflops, row.gb_per_s, row.roofline_share], [400.0, 1200.0, 0.5].map(Some));
-        assert_eq!([row.plain_us, row.speedup_plain], [16.0, 0.75].map(Some));
-        assert_eq!(row.peer_variant, "best");
-        assert_eq!([row.peak_tflops, row.peak_gb_per_s], [800.0, 3000.0].map(Some));
-
-        (outcome.peer, row) = (PeerTimes::default(), GemmRow::default());
-        record(&mut row, &gemm, &outcome, ROOFLINE);
-        assert_eq!([row.time_us, row.peer_us, row.speedup], [Some(10.0), None, None]);
-        assert_eq!([row.plain_us, row.speedup_plain], [Some(16.0), None]);
-
-        outcome.plain = timing(9.0);
-        record(&mut row, &gemm, &outcome, ROOFLINE);
-        assert_eq!([row.time_us, row.plain_us], [Some(9.0); 2]);
+        let Work { flops, bytes } = work(&gemm);
+        assert_eq!((flops, bytes), (Some(4e9), 12e6));
     }
 }

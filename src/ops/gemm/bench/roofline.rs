@@ -1,90 +1,58 @@
 //! The least time that a product could take on this GPU, from ceilings measured in the same run.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-
 use anyhow::Result;
-use tilebake::{DType, Gemm, Layout, Math, Operand};
+use tilebake::{DType, Gemm, Layout, Math};
 
-use crate::harness::bench::contest::{peer_alone, run};
-use crate::harness::bench::copy::DeviceCopy;
-use crate::harness::bench::{Bench, Rotation};
-use crate::harness::timing::race;
-use crate::ops::gemm::Scale;
-use crate::reference::gemm::host::{products, span_bytes};
+use super::stock_variant;
+use crate::harness::bench::{Bench, Contest, Roofline, Work};
+use crate::harness::timing::Rotation;
+use crate::ops::gemm::fixture::{GemmFixture, timed_case};
+use crate::reference::gemm::{operand_bytes, products};
 
-/// The ceilings for one kind of arithmetic.
-#[derive(Clone, Copy, Debug)]
-pub struct Roofline {
-    pub flops_per_us: f64,
-    pub bytes_per_us: f64,
+pub fn work(gemm: &Gemm) -> Work {
+    Work { flops: Some(flops(gemm)), bytes: operand_bytes(gemm) as f64 }
 }
 
-impl Roofline {
-    pub fn floor_us(self, gemm: &Gemm) -> f64 {
-        (flops(gemm) / self.flops_per_us).max(bytes(gemm) / self.bytes_per_us)
-    }
-}
-
-pub fn flops(gemm: &Gemm) -> f64 {
+fn flops(gemm: &Gemm) -> f64 {
     let products = products(gemm) as f64 * f64::from(gemm.epilogue().products());
     2.0 * gemm.m() as f64 * gemm.n() as f64 * gemm.k() as f64 * products
 }
 
-/// Each input read once, and the output written once.
-pub fn bytes(gemm: &Gemm) -> f64 {
-    let moved = gemm.operands().filter(|&operand| operand != Operand::C);
-    moved.map(|operand| span_bytes(gemm, operand) as f64).sum()
-}
-
-/// Each is measured when a product first needs it.
-#[derive(Default)]
-pub struct Ceilings {
-    bytes_per_us: Cell<Option<f64>>,
-    flops_per_us: RefCell<HashMap<(DType, Math), f64>>,
-}
-
-impl Ceilings {
-    pub fn of(&self, bench: &Bench, gemm: &Gemm) -> Result<Roofline> {
-        let bytes_per_us = self.bytes_per_us.get().map_or_else(|| copy_rate(bench), Ok)?;
-        self.bytes_per_us.set(Some(bytes_per_us));
-
-        // Types of one width share a rate, and cuBLASLt does not multiply e5m2 by e5m2.
-        let dtype = match gemm.dtype() {
-            DType::F16 => DType::Bf16,
-            DType::E5m2 => DType::E4m3,
-            other => other,
-        };
-        let kind = (dtype, gemm.math());
-        let known = self.flops_per_us.borrow().get(&kind).copied();
-        let flops_per_us = known.map_or_else(|| multiply_rate(bench, kind), Ok)?;
-        self.flops_per_us.borrow_mut().insert(kind, flops_per_us);
-        Ok(Roofline { flops_per_us, bytes_per_us })
-    }
-}
-
-/// A large copy, counting both its reads and writes.
-fn copy_rate(bench: &Bench) -> Result<f64> {
-    let bytes = if bench.scale == Scale::Full { 1 << 30 } else { 8192 };
-    let copy = DeviceCopy::new(&bench.stream, bytes, Rotation { copies: 1, launches: 1 })?;
-    let timings = race(1, bench.rounds, |_| bench.stopwatch.time_work(|| copy.enqueue()))?;
-    Ok(copy.traffic_bytes() / timings[0].microseconds)
+pub fn roofline(bench: &Bench, gemm: &Gemm) -> Result<Roofline> {
+    // Types of one width share a rate, and cuBLASLt does not multiply e5m2 by e5m2.
+    let stand_ins = [(DType::F16, DType::Bf16), (DType::E5m2, DType::E4m3)];
+    let stand_in = stand_ins.into_iter().find(|&(own, _)| own == gemm.dtype());
+    let dtype = stand_in.map_or(gemm.dtype(), |(_, other)| other);
+    let math = gemm.math();
+    Ok(Roofline {
+        bytes_per_us: bench.bandwidth()?,
+        flops_per_us: bench
+            .ceiling(&format!("{dtype} {math}"), || multiply_rate(bench, dtype, math))?,
+    })
 }
 
 /// The peer on a large product.
-fn multiply_rate(bench: &Bench, (dtype, math): (DType, Math)) -> Result<f64> {
-    let side = match (bench.scale, dtype, math) {
-        (Scale::Rehearsal, ..) => 32,
-        // These are so much slower that a smaller one takes as long.
-        (_, DType::F64, _) => 2048,
-        (_, DType::F32, Math::Full) => 4096,
-        _ => 8192,
+fn multiply_rate(bench: &Bench, dtype: DType, math: Math) -> Result<f64> {
+    // These two are so much slower that a smaller one takes as long.
+    let side = if dtype == DType::F64 {
+        2048
+    } else if dtype == DType::F32 && math == Math::Full {
+        4096
+    } else {
+        8192
     };
+    let side = bench.scale.pick(side, 32);
     let gemm = Gemm::new(side, side, side, dtype, Layout::NT).with_math(math);
+    let fixture = GemmFixture::new(&bench.stream, &timed_case(gemm), Rotation::PAIR.copies)?;
+    let mut contest = Contest::new(bench, fixture, Rotation::PAIR);
+    contest.enter_peers()?;
+    if let Some((timing, _)) = contest.decide(&[], &[])?.1.best {
+        return Ok(flops(&gemm) / timing.microseconds);
+    }
     // Our kernel only stands in, so that a fault in it cannot spoil the rows of the others.
-    let timing = match peer_alone(bench, gemm)? {
-        Some(timing) => timing,
-        None => run(bench, &bench.stock_plan(gemm)?, Rotation::PAIR)?.best(),
-    };
-    Ok(flops(&gemm) / timing.microseconds)
+    let plain = stock_variant(bench, gemm)?;
+    let variants = [plain].into_iter().chain(plain.dependent(&bench.gpu));
+    let entrants = variants.map(|own| contest.enter_checked(&own)).collect::<Result<Vec<_>>>()?;
+    let (timings, _) = contest.decide(&entrants, &[])?;
+    Ok(flops(&gemm) / timings.iter().map(|timing| timing.microseconds).fold(f64::NAN, f64::min))
 }

@@ -11,7 +11,8 @@ use tilebake_build::internal::{leak_kernel, parse_config};
 use tilebake_dispatch::internal::{GemmConfig, Quoted, Shape as Sizes, Workload};
 
 use crate::files;
-use crate::harness::tune::workload_of;
+use crate::ops::gemm::fixture::Variant;
+use crate::ops::gemm::tune::workload_of;
 use crate::shapes::Shape;
 
 const KEYS: &str = "arch, form, tile, warps, cluster, stages, parts, order, band and shape";
@@ -42,12 +43,10 @@ impl FromStr for Request {
     }
 }
 
-/// A kernel, and how it is to share out a product.
 #[derive(Clone)]
-pub struct Variant {
+pub struct Labelled {
     pub label: String,
-    pub kernel: &'static Kernel,
-    pub split: Split,
+    pub variant: Variant,
 }
 
 /// Turns requests into each row's variants. A kernel that serves several rows is generated once.
@@ -70,19 +69,18 @@ impl Variants {
         (shape, device): (&Shape, Device),
         kernels: &[&'static Kernel],
         pick: Choice,
-    ) -> Result<Vec<Variant>> {
-        let named = |kernel: &'static Kernel| Variant {
+    ) -> Result<Vec<Labelled>> {
+        let labelled = |kernel: &'static Kernel, split| Labelled {
             label: kernel.name().to_owned(),
-            kernel,
-            split: Split::Auto,
+            variant: Variant::plain(kernel, split),
         };
-        let mut variants = vec![Variant { split: split_of(&pick), ..named(pick.kernel()) }];
+        let mut variants = vec![labelled(pick.kernel(), split_of(&pick))];
         for request in self.requests.clone() {
             let tried: Vec<_> = match &request {
                 Request::Name(part) => {
                     let own = kernels.iter().filter(|kernel| kernel.name().contains(part));
                     ensure!(own.clone().count() > 0, "no kernel's name contains `{part}`");
-                    own.map(|&kernel| Ok(named(kernel))).collect()
+                    own.map(|&kernel| Ok(labelled(kernel, Split::Auto))).collect()
                 }
                 Request::Overrides(knobs) => {
                     let workload = workload_of(shape, device).context("it is too large")?;
@@ -92,12 +90,12 @@ impl Variants {
                         .collect()
                 }
             };
-            let runs = |variant: Variant| match variant
-                .kernel
-                .estimate(device, shape.gemm().with_split(variant.split))
-            {
-                Ok(_) => Ok(variant),
-                Err(mismatch) => bail!("{} cannot run it: {mismatch}", variant.label),
+            let runs = |own: Labelled| {
+                let Variant { kernel, split, .. } = own.variant;
+                match kernel.estimate(device, shape.gemm().with_split(split)) {
+                    Ok(_) => Ok(own),
+                    Err(mismatch) => bail!("{} cannot run it: {mismatch}", own.label),
+                }
             };
             let (fit, unfit): (Vec<_>, _) =
                 tried.into_iter().map(|variant| variant.and_then(runs)).partition(Result::is_ok);
@@ -117,7 +115,7 @@ impl Variants {
         setting: &[(&str, &str)],
         workload: &Workload,
         device: Device,
-    ) -> Result<Variant> {
+    ) -> Result<Labelled> {
         let value = |key| setting.iter().find(|(own, _)| *own == key).map(|&(_, value)| value);
         let split = match value("parts") {
             None | Some("auto") => Split::Auto,
@@ -153,7 +151,7 @@ impl Variants {
         let label = Vec::from_iter(setting.iter().map(|(key, value)| format!("{key}={value}")));
         let kernel =
             *self.generated.entry(config.id()).or_insert_with(|| leak_kernel::<Gemm>(config));
-        Ok(Variant { label: label.join(" "), kernel, split })
+        Ok(Labelled { label: label.join(" "), variant: Variant::plain(kernel, split) })
     }
 }
 
@@ -170,8 +168,9 @@ fn settings(knobs: &[(String, Vec<String>)]) -> Vec<Vec<(&str, &str)>> {
 }
 
 /// The variant with the text of its file, if that has been edited. A missing file is written.
-fn edited(variant: &Variant, folder: &Path) -> Result<Option<Variant>> {
-    let (kernel, path) = (variant.kernel, folder.join(variant.kernel.name()).with_extension("ptx"));
+fn edited(Labelled { label, variant }: &Labelled, folder: &Path) -> Result<Option<Labelled>> {
+    let kernel = variant.kernel;
+    let path = folder.join(kernel.name()).with_extension("ptx");
     if !path.exists() {
         files::write(&path, kernel.ptx())?;
     }
@@ -181,6 +180,6 @@ fn edited(variant: &Variant, folder: &Path) -> Result<Option<Variant>> {
         let code = Code { ptx: (text + "\0").leak(), cubins: &[], ..kernel.code() };
         // SAFETY: whoever edits the text answers for it, as for a kernel of their own.
         let kernel = Box::leak(Box::new(unsafe { kernel.with_code(code) }));
-        Variant { label: format!("{}, edited", variant.label), kernel, split: variant.split }
+        Labelled { label: format!("{label}, edited"), variant: Variant { kernel, ..*variant } }
     }))
 }

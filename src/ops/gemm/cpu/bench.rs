@@ -6,18 +6,17 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use tilebake::cpu::__private::Machine;
 use tilebake::cpu::{Cpu, Error};
-use tilebake::{Gemm, Operand};
 
-use super::contest::Contest;
 use super::limits::Limits;
-use crate::files::CsvWriter;
-use crate::measurements::to_cell;
-use crate::ops::gemm::Scale;
+use super::timing::Timer;
+use crate::files::{CsvWriter, to_cell};
 use crate::peers::cpu::Peer;
 use crate::peers::openblas::OpenBlas;
 use crate::progress::Progress;
+use crate::reference::gemm::operand_bytes;
 use crate::shapes::Shape;
 use crate::stock;
+use crate::target::Scale;
 
 /// The longest side, and the largest batch, of a rehearsal.
 const REHEARSED: [usize; 2] = [67, 2];
@@ -168,7 +167,7 @@ impl Row {
         let gemm = if scale == Scale::Full { shape } else { &small }.gemm().row_major();
         let (plan, peers) = (cpu.plan(gemm)?, Peer::all(&gemm));
         self.kernel = plan.schedule().to_string();
-        let timings = Contest { cpu, plan: &plan, peers: &peers, cold_bytes, scale }.run()?;
+        let timings = Timer { cpu, plan: &plan, peers: &peers, cold_bytes, scale }.run()?;
         let (Some(limits), [own, others @ ..]) = (limits, &timings[..]) else {
             let names: String = peers.iter().map(|peer| format!(", {}", peer.name())).collect();
             self.note = format!("rehearsed: tilebake{names}");
@@ -177,22 +176,25 @@ impl Row {
 
         let best = |among: fn(Peer) -> bool| {
             let timed = peers.iter().zip(others).filter(|(peer, _)| among(**peer));
-            timed.min_by(|a, b| a.1.us.total_cmp(&b.1.us))
+            timed.min_by(|a, b| a.1.microseconds.total_cmp(&b.1.microseconds))
         };
-        (self.time_us, self.spread) = (Some(own.us), Some(own.spread));
-        self.openblas_us = best(Peer::is_openblas).map(|(_, timing)| timing.us);
-        self.gemm_crate_us = best(|peer| !peer.is_openblas()).map(|(_, timing)| timing.us);
+        (self.time_us, self.spread) = (Some(own.microseconds), Some(own.spread));
+        self.openblas_us = best(Peer::is_openblas).map(|(_, timing)| timing.microseconds);
+        self.gemm_crate_us =
+            best(|peer| !peer.is_openblas()).map(|(_, timing)| timing.microseconds);
         if let Some((peer, timing)) = best(|_| true) {
             (self.peer, self.peer_us, self.peer_spread) =
-                (peer.name(), Some(timing.us), Some(timing.spread));
-            self.speedup = Some(timing.us / own.us);
+                (peer.name(), Some(timing.microseconds), Some(timing.spread));
+            self.speedup = Some(timing.microseconds / own.microseconds);
             self.speedup_best =
                 others.iter().map(|peer| peer.best_us / own.best_us).reduce(f64::min);
         }
         let flops =
             2.0 * shape.size.iter().chain([&shape.batch]).map(|&side| side as f64).product::<f64>();
-        (self.gflops, self.gb_per_s) =
-            (Some(flops / own.us / 1e3), Some(bytes(&gemm) / own.us / 1e3));
+        (self.gflops, self.gb_per_s) = (
+            Some(flops / own.microseconds / 1e3),
+            Some(operand_bytes(&gemm) as f64 / own.microseconds / 1e3),
+        );
         self.peak_gflops =
             limits.gflops.map(|peak| peak * 4.0 / gemm.dtype().sum_type().bytes() as f64);
         self.peak_gb_per_s = Some(limits.gb_per_s);
@@ -215,12 +217,6 @@ impl Row {
         ];
         cells.join("  ")
     }
-}
-
-/// Of A, B and D, each once.
-fn bytes(gemm: &Gemm) -> f64 {
-    let of = |operand| crate::reference::gemm::host::span_bytes(gemm, operand) as f64;
-    [Operand::A, Operand::B, Operand::D].map(of).iter().sum()
 }
 
 fn cell(figure: Option<f64>, width: usize, places: usize) -> String {

@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use tilebake::cpu::{Cpu, Element, Inputs, Isa, Plan, RowIndices};
 use tilebake::{DType, Gemm, Operand, bf16, f16};
 
+use crate::harness::verify::Tally;
 use crate::kernels::Kernels;
 use crate::ops::gemm::{Case, Fill, Verdict};
-use crate::progress::Progress;
-use crate::reference::gemm::host::HostMatrix;
-use crate::reference::gemm::operands::HostOperands;
+use crate::reference::gemm::HostMatrix;
+use crate::reference::gemm::HostOperands;
 use crate::reference::gemm::{Reference, THOROUGH};
 use crate::shapes::Shape;
 use crate::stock;
@@ -132,53 +132,54 @@ pub fn verify(
     }
     ensure!(!work.is_empty(), kernels.none_named(filter.unwrap_or_default()));
 
-    let (mut out, [mut passed, mut failed, mut skipped]) = (Progress::new(out), [0; 3]);
-    for (name, cpu, cases) in out.track(&work) {
-        if let Some(reason) = kernels.lacks_on_cpu(cases[0].gemm) {
-            skipped += 1;
-            writeln!(out, "skipped  {name}: {reason}")?;
-            continue;
+    let mut tally = Tally::new(out);
+    let outcome = tally.out.track(&work).try_for_each(|(name, cpu, cases)| {
+        match kernels.lacks_on_cpu(cases[0].gemm) {
+            Some(reason) => tally.skip(name, reason),
+            // A row of a list gets only the schedule that a program would.
+            None => check(&mut tally, name, cpu, cases, shapes.map_or(usize::MAX, |_| 1)),
         }
-        let before = [passed, failed, skipped];
-        for case in cases {
-            let mut schedules = match cpu.candidates(case.gemm) {
-                Ok(schedules) => schedules,
-                Err(error @ tilebake::cpu::Error::NoKernel(_)) => {
-                    skipped += 1;
-                    writeln!(out, "skipped  {name}: {error}")?;
-                    continue;
-                }
+    });
+    tally.finish(outcome)
+}
+
+/// Runs each case with up to so many of its schedules.
+fn check(
+    tally: &mut Tally<'_, impl Write>,
+    name: &str,
+    cpu: &Cpu,
+    cases: &[Case],
+    most_schedules: usize,
+) -> Result<()> {
+    let passed_before = tally.passed;
+    let others_before = tally.failed + tally.skipped;
+    for case in cases {
+        let schedules = match cpu.candidates(case.gemm) {
+            Ok(schedules) => schedules,
+            Err(error @ tilebake::cpu::Error::NoKernel(_)) => {
+                tally.skip(name, error)?;
+                continue;
+            }
+            Err(error) => {
+                tally.fail(name, error)?;
+                continue;
+            }
+        };
+        for schedule in schedules.into_iter().take(most_schedules) {
+            match run(&cpu.plan_with(schedule, case.gemm)?, case) {
+                Ok(_) => tally.passed += 1,
                 Err(error) => {
-                    failed += 1;
-                    writeln!(out, "FAILED   {name}: {error}")?;
-                    continue;
-                }
-            };
-            schedules.truncate(if shapes.is_some() { 1 } else { usize::MAX });
-            for schedule in schedules {
-                if let Err(error) = run(&cpu.plan_with(schedule, case.gemm)?, case) {
-                    failed += 1;
-                    writeln!(
-                        out,
-                        "FAILED   {name}, {} ({}; {schedule}): {error:#}",
-                        case.name, case.gemm
+                    tally.fail(
+                        &format!("{name}, {} ({}; {schedule})", case.name, case.gemm),
+                        error,
                     )?;
-                } else {
-                    passed += 1;
                 }
             }
         }
-        if [failed, skipped] == before[1..] {
-            let runs = passed - before[0];
-            writeln!(out, "ok       {name}: {runs} run{}", if runs == 1 { "" } else { "s" })?;
-        }
     }
-    let out = out.finish();
-    if skipped > 0 {
-        writeln!(out, "{skipped} skipped")?;
+    if tally.failed + tally.skipped > others_before {
+        return Ok(());
     }
-    writeln!(out, "{passed} passed, {failed} failed")?;
-    ensure!(failed == 0, "{failed} of the checks failed");
-    ensure!(passed > 0, "nothing could be checked");
-    Ok(())
+    let runs = tally.passed - passed_before;
+    tally.ok(name, format_args!("{runs} run{}", if runs == 1 { "" } else { "s" }))
 }

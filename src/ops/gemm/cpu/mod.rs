@@ -1,9 +1,9 @@
 //! What the commands do with `--device cpu`.
 
-pub mod bench;
-pub mod check;
-pub mod contest;
-pub mod limits;
+mod bench;
+mod check;
+mod limits;
+mod timing;
 
 use std::io::Write;
 
@@ -18,7 +18,7 @@ pub use self::check::{run, verify};
 use crate::stock;
 
 /// The processor's name, instructions and caches.
-pub fn describe(cpu: &Cpu) -> String {
+fn describe(cpu: &Cpu) -> String {
     let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     let [l1, l2, l3] = Machine::detect().caches.map(|bytes| bytes >> 10);

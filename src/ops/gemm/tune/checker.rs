@@ -7,22 +7,17 @@ use anyhow::{Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream};
 use tilebake::Plan;
 
-use super::comparer::Comparer;
-use crate::harness::tune::rig::Rig;
+use super::comparer::{CHUNK_BYTES, Comparer};
 use crate::ops::gemm::Case;
-use crate::reference::gemm::Reference;
-use crate::reference::gemm::host::HostMatrix;
-use crate::reference::gemm::operands::HostOperands;
-use crate::reference::pages;
+use crate::ops::gemm::fixture::GemmFixture;
+use crate::reference::gemm::{HostMatrix, HostOperands};
 
 /// The multiplies that one check spends on the host.
 const CHECK_BUDGET: usize = 1 << 24;
 
-pub struct Referee {
-    case: Case,
-    host: HostOperands,
+pub struct Checker {
+    fixture: GemmFixture,
     budget: usize,
-    rig: Rig,
     comparer: Comparer,
     /// D's buffer as a launch finds it.
     blank: CudaSlice<u8>,
@@ -30,30 +25,33 @@ pub struct Referee {
     standard: Option<(HostMatrix, CudaSlice<u8>)>,
 }
 
-impl Referee {
-    pub fn new(stream: &Arc<CudaStream>, case: Case, host: HostOperands) -> Result<Self> {
-        let rig = Rig::new(stream, &case.gemm, &host, 1)?;
-        let (blank, comparer) = (stream.clone_dtod(&rig.d.device)?, Comparer::new(stream)?);
-        Ok(Self { case, host, budget: CHECK_BUDGET, rig, comparer, blank, standard: None })
+impl Checker {
+    pub fn new(stream: &Arc<CudaStream>, case: &Case, mut host: HostOperands) -> Result<Self> {
+        // This lengthens D's margin.
+        host.d.buffer.resize(host.d.buffer.len().next_multiple_of(CHUNK_BYTES), 0);
+        let fixture = GemmFixture::of_host(stream, case, host, 1)?;
+        let blank = stream.clone_dtod(&fixture.d.buffer.device)?;
+        let comparer = Comparer::new(stream)?;
+        Ok(Self { fixture, budget: CHECK_BUDGET, comparer, blank, standard: None })
     }
 
-    pub fn check(&mut self, plan: &Plan) -> Result<()> {
-        let stream = Arc::clone(self.blank.stream());
-        stream.memcpy_dtod(&self.blank, &mut self.rig.d.device)?;
-        self.rig.launch(plan)?;
-        let d = &self.rig.d.device;
+    /// # Safety
+    ///
+    /// The plan reaches no further than the buffers of the case.
+    pub unsafe fn check(&mut self, plan: &Plan) -> Result<()> {
+        let stream = self.fixture.stream();
+        stream.memcpy_dtod(&self.blank, &mut self.fixture.d.buffer.device)?;
+        // SAFETY: the caller vouches for the plan, and the closure is dropped at once.
+        (unsafe { self.fixture.enqueue(plan.clone()) }?)(0)?;
+        let d = &self.fixture.d.buffer.device;
         if let Some((_, standard)) = &self.standard
             && !self.comparer.differ(d, standard)?
         {
             return Ok(());
         }
 
-        let mut buffer = pages::touched(self.host.d.buffer.len());
-        stream.memcpy_dtoh(&d.slice(..buffer.len()), &mut buffer)?;
-        stream.synchronize()?;
-        let after = self.host.d.with_buffer(buffer);
-        self.host.check_untouched(self.case.gemm.m(), &after)?;
-        let reference = Reference { case: &self.case, operands: &self.host, budget: self.budget };
+        let after = self.fixture.output()?;
+        let reference = self.fixture.reference(self.budget);
         reference.compare(&after)?;
         if let Some((standard, _)) = &self.standard {
             // Both can be right, as with 0 and -0. Or the standard is wrong where it was not sampled,
@@ -65,7 +63,7 @@ impl Referee {
         }
         // A comparer that saw nothing would pass everyone.
         ensure!(
-            self.comparer.differ(d, &self.blank)? || after.buffer == self.host.d.buffer,
+            self.comparer.differ(d, &self.blank)? || after.buffer == self.fixture.host.d.buffer,
             "the device cannot tell a result from a blank D"
         );
         self.standard = Some((after, stream.clone_dtod(d)?));
@@ -79,7 +77,7 @@ mod tests {
     use tilebake_emulator::Model;
 
     use super::*;
-    use crate::ops::gemm::Fill;
+    use crate::reference::Fill;
     use crate::stock;
     use crate::target::Target;
 
@@ -95,22 +93,24 @@ mod tests {
                 .padded(8, 8);
         let [right, short, wide] = [case.gemm, case.gemm.with_k(15), case.gemm.with_n(25)]
             .map(|gemm| gpu.plan(gemm).unwrap());
-        let referee = || {
+        let checker = || {
             // With the padding, there is room for the one column more.
             let host = HostOperands::new(&case).unwrap();
-            let referee = Referee::new(&target.context.default_stream(), case.clone(), host);
+            let checker = Checker::new(&target.context.default_stream(), &case, host);
             // That leaves the host only the corners.
-            Referee { budget: 0, ..referee.unwrap() }
+            Checker { budget: 0, ..checker.unwrap() }
         };
-        let fault = |referee: &mut Referee, plan| referee.check(plan).unwrap_err().to_string();
+        // SAFETY: each of the three stays within the padded buffers.
+        let check = |checker: &mut Checker, plan| unsafe { checker.check(plan) };
+        let fault = |checker: &mut Checker, plan| check(checker, plan).unwrap_err().to_string();
 
-        let mut first = referee();
-        first.check(&right).and_then(|()| first.check(&right)).unwrap();
+        let mut first = checker();
+        check(&mut first, &right).and_then(|()| check(&mut first, &right)).unwrap();
         assert_eq!(fault(&mut first, &short), "D[5, 9] is 15.0, but should be 16.0");
         assert!(fault(&mut first, &wide).starts_with("element 24 from the start of D was written"));
 
-        let mut misled = referee();
-        misled.check(&short).and_then(|()| misled.check(&right)).unwrap();
+        let mut misled = checker();
+        check(&mut misled, &short).and_then(|()| check(&mut misled, &right)).unwrap();
         assert!(fault(&mut misled, &short).starts_with("D[5, 9]"));
     }
 }

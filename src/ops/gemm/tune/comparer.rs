@@ -10,7 +10,7 @@ use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, result};
 
 const THREADS: u32 = 256;
 /// What one thread compares.
-const CHUNK_BYTES: usize = 16;
+pub const CHUNK_BYTES: usize = 16;
 
 const PTX: &str = "
     .version 6.5

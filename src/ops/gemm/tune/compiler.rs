@@ -14,11 +14,11 @@ use tilebake::{Device, Gemm, Kernel};
 use tilebake_build::internal::{Ptxas, leak_kernel};
 use tilebake_dispatch::internal::GemmConfig;
 
-use crate::harness::verify::{AnyKernel, assemble};
+use crate::harness::verify::assemble;
 
 type Slot = Arc<OnceLock<&'static Kernel>>;
 
-pub struct Foundry {
+pub struct Compiler {
     device: Device,
     ptxas: Option<Ptxas>,
     /// Apart from the global pool, on which a comparison would have to wait for ptxas.
@@ -26,9 +26,19 @@ pub struct Foundry {
     made: Mutex<Vec<(GemmConfig, Slot)>>,
 }
 
-impl Foundry {
+impl Compiler {
+    /// That of this process, which has only one device and keeps its kernels for good.
+    pub fn shared(device: Device, is_emulated: bool) -> Result<&'static Self> {
+        static SHARED: OnceLock<Compiler> = OnceLock::new();
+        if let Some(compiler) = SHARED.get() {
+            return Ok(compiler);
+        }
+        let compiler = Self::new(device, is_emulated)?;
+        Ok(SHARED.get_or_init(|| compiler))
+    }
+
     /// The emulator runs only PTX, so for it nothing is assembled.
-    pub fn new(device: Device, is_emulated: bool) -> Result<Self> {
+    fn new(device: Device, is_emulated: bool) -> Result<Self> {
         // One core feeds the GPU.
         let threads = thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
         let ptxas = (!is_emulated).then(Ptxas::find).and_then(Result::ok);
@@ -44,7 +54,7 @@ impl Foundry {
         self.slot(config).get_or_init(|| {
             let kernel = leak_kernel::<Gemm>(config);
             // The PTX stays, so the driver has the last word on what ptxas refuses.
-            let cubin = |ptxas| assemble(ptxas, AnyKernel::Gemm(kernel), self.device).ok();
+            let cubin = |ptxas| assemble(ptxas, kernel, self.device).ok();
             self.ptxas.as_ref().and_then(cubin).map_or(kernel, |cubin| {
                 let code = Code { cubins: vec![cubin].leak(), ..kernel.code() };
                 // SAFETY: the cubin was assembled from the kernel's own PTX.
@@ -77,14 +87,14 @@ mod tests {
 
     #[test]
     fn a_config_is_made_once_however_many_threads_ask() {
-        let (foundry, made) = (Foundry::new(Device::H100, true).unwrap(), Mutex::new(Vec::new()));
+        let (compiler, made) = (Compiler::new(Device::H100, true).unwrap(), Mutex::new(Vec::new()));
         let [a, b] = [0, 1].map(|index| *stock::SET.kernels()[index].config());
-        foundry.each(&[a, b, a, a, b], |&config| {
-            let kernel = foundry.kernel(config);
+        compiler.each(&[a, b, a, a, b], |&config| {
+            let kernel = compiler.kernel(config);
             assert_eq!(*kernel.config(), config);
             made.lock().unwrap().push(kernel);
         });
         let made = made.into_inner().unwrap();
-        assert_eq!(made.iter().filter(|&&own| ptr::eq(own, foundry.kernel(a))).count(), 3);
+        assert_eq!(made.iter().filter(|&&own| ptr::eq(own, compiler.kernel(a))).count(), 3);
     }
 }

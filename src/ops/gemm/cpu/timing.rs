@@ -7,8 +7,9 @@ use anyhow::{Result, bail, ensure};
 use tilebake::cpu::{Cpu, Element, Plan};
 use tilebake::{DType, Gemm, bf16, f16};
 
-use crate::ops::gemm::Scale;
+use crate::harness::timing::{Timing, cold_copies, race};
 use crate::peers::cpu::{Float, Peer};
+use crate::target::Scale;
 
 /// A turn is a burst of calls that lasts at least this long.
 const TURN: Duration = Duration::from_millis(20);
@@ -23,16 +24,7 @@ const MOST_COPIES: usize = 4096;
 const MOST_ELEMENTS: usize = 1 << 30;
 const SAMPLES: usize = 256;
 
-/// The median time of a call, and the interquartile range over that.
-#[derive(Clone, Copy)]
-pub struct Timing {
-    pub us: f64,
-    pub spread: f64,
-    /// In the fastest turn, which other work on the machine has disturbed least.
-    pub best_us: f64,
-}
-
-pub struct Contest<'a> {
+pub struct Timer<'a> {
     pub cpu: &'a Cpu,
     pub plan: &'a Plan,
     pub peers: &'a [Peer],
@@ -41,7 +33,7 @@ pub struct Contest<'a> {
     pub scale: Scale,
 }
 
-impl Contest<'_> {
+impl Timer<'_> {
     /// Ours and then each peer's. In a rehearsal, nothing.
     pub fn run(&self) -> Result<Vec<Timing>> {
         match self.plan.gemm().dtype() {
@@ -69,7 +61,11 @@ impl Contest<'_> {
         );
         let is_cold = gemm.m() <= DECODE_ROWS && self.scale == Scale::Full;
         let b_bytes = (b_len * size_of::<T>()).max(1);
-        let copies = if is_cold { self.cold_bytes.div_ceil(b_bytes).min(MOST_COPIES) } else { 1 };
+        let copies = if is_cold {
+            cold_copies(b_bytes as f64, self.cold_bytes as f64).min(MOST_COPIES)
+        } else {
+            1
+        };
         // Each side has its own operands, and may pack A.
         let elements = 2.0 * a_len as f64 + b_len as f64 * copies as f64 + d_len as f64;
         crate::memory::ensure_room(elements * size_of::<(T, P)>() as f64, "timing it")?;
@@ -113,37 +109,25 @@ impl Contest<'_> {
     fn take_turns(&self, call: &mut dyn FnMut(Option<Peer>) -> Result<()>) -> Result<Vec<Timing>> {
         let contenders: Vec<_> =
             [None].into_iter().chain(self.peers.iter().copied().map(Some)).collect();
-        let (mut times, start) = (vec![Vec::new(); contenders.len()], Instant::now());
+        let start = Instant::now();
+        let rounds =
+            (0..ROUNDS[1]).take_while(|&round| round < ROUNDS[0] || start.elapsed() < BUDGET);
         let mut spins = self.peers.iter().any(|peer| peer.is_openblas());
-        for round in
-            (0..ROUNDS[1]).take_while(|&round| round < ROUNDS[0] || start.elapsed() < BUDGET)
-        {
-            // Every other round runs backwards, so that nobody always follows the same contender.
-            let mut order: Vec<_> = contenders.iter().zip(&mut times).collect();
-            if round % 2 == 1 {
-                order.reverse();
+        let mut latest_us = vec![0.0; contenders.len()];
+        race(contenders.len(), rounds, |index| {
+            let contender = contenders[index];
+            let is_openblas = contender.is_some_and(Peer::is_openblas);
+            if std::mem::replace(&mut spins, is_openblas) && !is_openblas && self.cpu.threads() > 1
+            {
+                thread::sleep(SETTLING);
             }
-            for (&contender, times) in order {
-                let is_openblas = contender.is_some_and(Peer::is_openblas);
-                if std::mem::replace(&mut spins, is_openblas)
-                    && !is_openblas
-                    && self.cpu.threads() > 1
-                {
-                    thread::sleep(SETTLING);
-                }
-                // An untimed burst wakes the contender's threads, unless a call is too long to care.
-                if times.last().is_none_or(|&us| us < 2e6 * TURN.as_secs_f64()) {
-                    burst(TURN / 2, || call(contender))?;
-                }
-                times.push(burst(TURN, || call(contender))?);
+            // An untimed burst wakes the contender's threads, unless a call is too long to care.
+            if latest_us[index] < 2e6 * TURN.as_secs_f64() {
+                burst(TURN / 2, || call(contender))?;
             }
-        }
-        let timing = |mut times: Vec<f64>| {
-            times.sort_by(f64::total_cmp);
-            let [low, us, high] = [1, 2, 3].map(|quarter| times[quarter * times.len() / 4]);
-            Timing { us, spread: (high - low) / us, best_us: times[0] }
-        };
-        Ok(times.into_iter().map(timing).collect())
+            latest_us[index] = burst(TURN, || call(contender))?;
+            Ok(latest_us[index])
+        })
     }
 }
 

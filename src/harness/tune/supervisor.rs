@@ -9,9 +9,9 @@ use tilebake_dispatch::internal::{Lane, Race, Standing};
 
 use super::Tuner;
 use super::child::Child;
-use super::log::{Log, Outcome, Trial};
+use super::log::{Contender, Log, Outcome};
 use super::problem::Problem;
-use super::protocol::{Answer, Card, Entrant, Failure, Request};
+use super::protocol::{Answer, ContenderSpec, Failure, ProblemSpec, Request};
 
 /// In the order of `planted::kernels`.
 const FAULTS: [&str; 3] = ["planted_hang", "planted_fault", "planted_wrong"];
@@ -34,45 +34,55 @@ impl fmt::Display for OutOfTime {
 
 impl std::error::Error for OutOfTime {}
 
-pub fn card(log: &Log, problem: &Problem) -> Card {
-    let entrant =
-        |trial: &Trial| Entrant { kernel: trial.kernel.clone(), parts: trial.parts, fault: None };
-    Card {
-        problem: log.problem.clone(),
+/// What the child is told of a blank log. Planted contenders are copies of the first.
+pub fn spec(tuner: &Tuner, log: &Log, problem: &dyn Problem) -> ProblemSpec {
+    let spec = |own: &Contender, fault| ContenderSpec {
+        kernel: own.kernel.clone(),
+        parts: own.parts,
+        fault,
+    };
+    let faults = (0..FAULTS.len()).filter(|_| tuner.plant && problem.has_planted_faults());
+    let planted = faults.map(|fault| spec(&log.contenders[0], Some(fault)));
+    ProblemSpec {
+        operation: problem.operation().to_owned(),
+        workload: log.problem.clone(),
         matrix: problem.matrix().cloned(),
-        entrants: log.trials.iter().map(entrant).collect(),
-        modelled_us: log.trials[0].modelled_us,
+        contenders: log.contenders.iter().map(|own| spec(own, None)).chain(planted).collect(),
+        modelled_us: log.contenders[0].modelled_us,
     }
 }
 
-pub struct Contest<'a> {
+/// Tells the child whose turn it is, and takes out whoever fails.
+pub struct Supervisor<'a> {
     tuner: &'a Tuner,
     child: &'a mut Child,
-    /// Its trials are those of the contenders, and then any planted ones.
+    /// Any planted contenders are its last.
     log: Log,
-    problem: &'a Problem,
-    /// How many of the trials are not planted.
-    contenders: usize,
+    spec: ProblemSpec,
     race: Race<Vec<Lane>>,
     /// Whether the child has the operands. After any failure they may be spoilt, or the child gone.
     is_loaded: bool,
 }
 
-impl<'a> Contest<'a> {
-    pub fn new(tuner: &'a Tuner, child: &'a mut Child, mut log: Log, problem: &'a Problem) -> Self {
-        let contenders = log.trials.len();
-        if tuner.plant && matches!(problem, Problem::Product(_)) {
-            let planted =
-                FAULTS.map(|name| Trial { name: name.to_owned(), ..log.trials[0].clone() });
-            log.trials.extend(planted);
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        tuner: &'a Tuner,
+        child: &'a mut Child,
+        mut log: Log,
+        problem: &dyn Problem,
+    ) -> Self {
+        let spec = spec(tuner, &log, problem);
+        for fault in spec.contenders.iter().filter_map(|contender| contender.fault) {
+            let planted = Contender { name: FAULTS[fault].to_owned(), ..log.contenders[0].clone() };
+            log.contenders.push(planted);
         }
-        let race = Race::new(vec![Lane::default(); log.trials.len()]);
-        Self { tuner, child, log, problem, contenders, race, is_loaded: false }
+        let race = Race::new(vec![Lane::default(); log.contenders.len()]);
+        Self { tuner, child, log, spec, race, is_loaded: false }
     }
 
     /// The child gets ready for `next` meanwhile.
-    pub fn run(mut self, next: Option<Card>) -> Result<Log> {
-        let everyone = 0..self.log.trials.len();
+    pub fn run(mut self, next: Option<ProblemSpec>) -> Result<Log> {
+        let everyone = 0..self.log.contenders.len();
         if let Err(Failure { why, .. }) = self.load()? {
             everyone.for_each(|entrant| self.fail(entrant, &why));
             return Ok(self.finish());
@@ -100,22 +110,18 @@ impl<'a> Contest<'a> {
 
     fn time(&self, entrant: usize, measured: Option<f64>) -> f64 {
         match (&self.tuner.simulated_clock, self.fault(entrant)) {
-            (Some(clock), None) => clock(&self.log.trials[entrant]),
+            (Some(clock), None) => clock(&self.log.contenders[entrant]),
             (Some(_), Some(_)) => 0.0,
             (None, _) => measured.unwrap_or(f64::NAN),
         }
     }
 
     fn fault(&self, entrant: usize) -> Option<usize> {
-        entrant.checked_sub(self.contenders)
+        self.spec.contenders[entrant].fault
     }
 
     fn load(&mut self) -> Result<Answer> {
-        let mut card = card(&self.log, self.problem);
-        for (number, entrant) in card.entrants.iter_mut().enumerate() {
-            entrant.fault = self.fault(number);
-        }
-        self.ask(&Request::Load(card), PREPARATION * self.tuner.patience)
+        self.ask(&Request::Load(self.spec.clone()), PREPARATION * self.tuner.patience)
     }
 
     /// The child's answer about an entrant. Nothing, if that has put the entrant out.
@@ -129,7 +135,7 @@ impl<'a> Contest<'a> {
         {
             bail!("the GPU has not recovered: {why}");
         }
-        let grace = LAUNCHES_OF_GRACE * self.log.trials[entrant].modelled_us / 1e6;
+        let grace = LAUNCHES_OF_GRACE * self.log.contenders[entrant].modelled_us / 1e6;
         let limit = match self.fault(entrant) {
             Some(0) => PLANTED_HANG_LIMIT,
             _ => self.tuner.patience + Duration::from_secs_f64(grace.min(1e6)),
@@ -156,23 +162,23 @@ impl<'a> Contest<'a> {
 
     fn fail(&mut self, entrant: usize, why: &str) {
         self.race.fail(entrant);
-        self.log.trials[entrant].detail = why.to_owned();
+        self.log.contenders[entrant].detail = why.to_owned();
     }
 
     fn finish(mut self) -> Log {
         let winner = self.race.winner();
-        for (entrant, (trial, lane)) in
-            self.log.trials.iter_mut().zip(self.race.lanes()).enumerate()
+        for (entrant, (contender, lane)) in
+            self.log.contenders.iter_mut().zip(self.race.lanes()).enumerate()
         {
-            trial.outcome = match lane.standing() {
+            contender.outcome = match lane.standing() {
                 Standing::In if winner == Some(entrant) => Outcome::Won,
                 Standing::In => Outcome::Lost,
                 Standing::Dropped => Outcome::Dropped,
                 Standing::Failed => Outcome::Failed,
             };
             // A simulated time is written nowhere.
-            if self.tuner.simulated_clock.is_none() && trial.outcome != Outcome::Failed {
-                trial.times_us =
+            if self.tuner.simulated_clock.is_none() && contender.outcome != Outcome::Failed {
+                contender.times_us =
                     lane.times().iter().map(|time| (time * 1e3).round() / 1e3).collect();
             }
         }
