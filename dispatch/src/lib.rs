@@ -31,7 +31,7 @@ pub use select::SelectError;
 pub use spmv::{Pattern, Spmv, SpmvAlgorithm, SpmvKernel};
 pub use table::Basis;
 pub use transform::{Transform, TransformAlgorithm, TransformKernel};
-pub use types::{DType, Layout, Math, Operand, Parameter, Role, Scaling};
+pub use types::{DType, Group, Layout, Math, Operand, Parameter, Role, Scaling, Weights};
 
 /// For the generator, the code that it writes, and the runtime. Not a stable interface.
 #[doc(hidden)]
@@ -41,7 +41,8 @@ pub mod internal {
     };
     pub use crate::estimate::{COUNTER_BYTES, Constants, Partition};
     pub use crate::gemm::call::{
-        Binding, Bindings, CallError, Contents, Operands, check_elements, check_row_indices,
+        Binding, Bindings, CallError, Contents, Operands, Packing, check_elements,
+        check_row_indices,
     };
     pub use crate::gemm::config::{
         Coverage, FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule,
@@ -66,7 +67,10 @@ pub mod internal {
     pub use crate::tuning::{
         Clock, FORMAT, GENERATOR, Lane, Quoted, Race, Standing, Subject, TuningRecord, write_file,
     };
-    pub use crate::types::{Extent, Float, Format};
+    pub use crate::types::{
+        BAND_ROWS, Encoding, Extent, Float, Format, Plane, Record, Run, WeightCode, WeightScales,
+        high_bits,
+    };
 }
 
 /// Calls an unsafe constructor on what the generator wrote. The `unsafe` is in here, so a crate that

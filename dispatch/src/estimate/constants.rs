@@ -42,6 +42,9 @@ constants! {
     /// From asking for a line that is in DRAM to having it.
     memory_latency_cycles = 700.0,
     l2_latency_cycles = 280.0,
+    /// The instructions that widen a quantised weight of 4 bits, as ptxas writes them. Other codes take
+    /// half as many again.
+    widening_instructions = 2.4,
     /// The same wait when DRAM is saturated. It takes this long's worth of bytes in flight to get there.
     loaded_latency_ns = 1200.0,
     /// From one `mma` to the next on the same accumulator.

@@ -37,6 +37,9 @@ impl MatrixArgs {
     pub const READ_ONCE: u32 = 2;
     /// The kernel may start early, and should spend that time bringing this operand into L2.
     pub const PREFETCH: u32 = 4;
+    /// Its columns were sorted into their groups, so A's must be gathered through the table that follows
+    /// it. A may then have no tensor map.
+    pub const SORTED: u32 = 8;
 }
 
 /// The first parameter of every GEMM kernel, which declares it as far as its last operand.

@@ -1,7 +1,7 @@
 //! Products that no kernel could run, whatever was baked.
 
 use crate::message::{Message, display_as_described};
-use crate::types::{MAX_EXTENT, Operand, Scaling, Sizes};
+use crate::types::{MAX_EXTENT, Operand, Scaling, Sizes, Weights};
 
 /// Why no kernel could run a [`Gemm`](crate::Gemm), whatever was baked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,14 @@ pub enum InvalidGemm {
     ColumnMajor,
     /// The epilogue tells rows from columns, and was declared for the other order of storage.
     Orientation,
+    /// It has quantised weights, with a type, layout, scales or spacing that they do not take.
+    Weights,
+    /// The blocks of its quantised weights do not divide k.
+    #[non_exhaustive]
+    Blocks {
+        /// Their format.
+        weights: Weights,
+    },
 }
 
 impl InvalidGemm {
@@ -97,6 +105,14 @@ impl InvalidGemm {
             Self::ColumnMajor => out.text(
                 "a column-major product cannot have block scales, two products or indexed rows",
             ),
+            Self::Weights => out.text(
+                "quantised weights take f16 or bf16 activations, or on the CPU f32, in a row-major nt \
+                 product with no other scales, and have no pitch or strides",
+            ),
+            Self::Blocks { weights } => {
+                weights.describe(out).text(" weights come in blocks of ");
+                out.number(weights.block() as u64).text(", which must divide k")
+            }
             Self::Orientation => out.text(
                 "the epilogue tells rows from columns; declare it with the `column_major` that the product has",
             ),

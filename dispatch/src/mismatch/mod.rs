@@ -21,6 +21,8 @@ pub enum Mismatch {
     Expression,
     /// It takes inputs of another type.
     DType,
+    /// It takes weights of another format.
+    Weights,
     /// It gives output of another type.
     Output,
     /// It takes another layout.
@@ -88,21 +90,22 @@ impl Mismatch {
         match self {
             Self::Invalid(_) | Self::NoLength | Self::Expression => 0,
             Self::DType => 1,
-            Self::Output => 2,
-            Self::Layout => 3,
-            Self::Scaling => 4,
-            Self::Epilogue => 5,
-            Self::IndexedRows => 6,
-            Self::Math | Self::Algorithm => 7,
-            Self::Arch => 8,
-            Self::SharedMemory { .. } => 9,
-            Self::NoCubin => 10,
-            Self::Driver { .. } | Self::Toolkit { .. } => 11,
-            Self::BatchInvariance => 12,
-            Self::Shape => 13,
-            Self::Grid => 14,
-            Self::Split => 15,
-            Self::Workspace { .. } => 16,
+            Self::Weights => 2,
+            Self::Output => 3,
+            Self::Layout => 4,
+            Self::Scaling => 5,
+            Self::Epilogue => 6,
+            Self::IndexedRows => 7,
+            Self::Math | Self::Algorithm => 8,
+            Self::Arch => 9,
+            Self::SharedMemory { .. } => 10,
+            Self::NoCubin => 11,
+            Self::Driver { .. } | Self::Toolkit { .. } => 12,
+            Self::BatchInvariance => 13,
+            Self::Shape => 14,
+            Self::Grid => 15,
+            Self::Split => 16,
+            Self::Workspace { .. } => 17,
         }
     }
 
@@ -134,6 +137,7 @@ impl Mismatch {
             Self::Expression => out.text("is for another transform"),
             Self::Algorithm => out.text("has another algorithm"),
             Self::DType => out.text("takes another input type"),
+            Self::Weights => out.text("takes weights of another format"),
             Self::Output => out.text("gives another output type"),
             Self::Layout => out.text("takes another layout"),
             Self::Scaling => out.text("applies other scales"),

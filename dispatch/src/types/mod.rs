@@ -6,7 +6,9 @@ mod number;
 mod operand;
 mod parameter;
 mod precision;
+mod records;
 mod sizes;
+mod weights;
 
 pub use self::dtype::DType;
 pub use self::format::Format;
@@ -15,5 +17,7 @@ pub use self::operand::{Layout, Operand};
 pub(crate) use self::parameter::MAX_PARAMETERS;
 pub use self::parameter::{Extent, Parameter, Role};
 pub use self::precision::{Math, Scaling};
+pub use self::records::{BAND_ROWS, Plane, Record, Run, high_bits};
 pub use self::sizes::Sizes;
 pub(crate) use self::sizes::{MAX_EXTENT, Size};
+pub use self::weights::{Encoding, Group, WeightCode, WeightScales, Weights};

@@ -22,7 +22,10 @@ pub struct Bindings<B> {
 
 impl<B: Copy> Bindings<B> {
     /// With nothing given.
-    pub const EMPTY: Self = Self { fixed: Operands([None; _]), named: [None; _] };
+    pub const EMPTY: Self = Self {
+        fixed: Operands { bindings: [None; _], has_sorted_weights: false },
+        named: [None; _],
+    };
 
     /// Gives an operand that is not one of the epilogue's parameters.
     #[must_use]
@@ -49,7 +52,7 @@ impl<B: Copy> Bindings<B> {
         d: Contents,
         contents: impl Fn(Operand, B) -> Contents,
     ) -> Result<Operands<B>, CallError> {
-        let operands = self.resolve(gemm)?;
+        let mut operands = self.resolve(gemm)?;
         for operand in gemm.operands() {
             if operand == Operand::D {
                 d.check(gemm, operand)?;
@@ -57,7 +60,26 @@ impl<B: Copy> Bindings<B> {
                 contents(operand, buffer).check(gemm, operand)?;
             }
         }
+        let order = |operand| match contents(operand, operands.buffer(operand)?) {
+            Contents::Quantised(packing) => Some(packing.order),
+            Contents::Elements { .. }
+            | Contents::Converted { .. }
+            | Contents::Packed { .. }
+            | Contents::RowIndices { .. } => None,
+        };
+        let [first, second] = [Operand::B, Operand::SecondB].map(order);
+        if second.is_some() && first != second {
+            return Err(CallError::ColumnOrders {});
+        }
+        operands.has_sorted_weights = first.flatten().is_some();
         Ok(operands)
+    }
+
+    /// For addresses, which say nothing of what they hold.
+    #[must_use]
+    pub const fn with_sorted_weights(mut self, are_sorted: bool) -> Self {
+        self.fixed.has_sorted_weights = are_sorted;
+        self
     }
 
     /// Everything that the product takes, and nothing else. Only C and D may be left out.
@@ -78,9 +100,9 @@ impl<B: Copy> Bindings<B> {
             if !suits {
                 return Err(CallError::WrongRole { operand });
             }
-            operands.0[operand.index()] = Some(binding);
+            operands.bindings[operand.index()] = Some(binding);
         }
-        check_presence(gemm, &operands.0.each_ref().map(Option::is_some))?;
+        check_presence(gemm, &operands.bindings.each_ref().map(Option::is_some))?;
         Ok(operands)
     }
 }
@@ -112,12 +134,16 @@ fn check_presence(gemm: &Gemm, is_given: &[bool; Operand::COUNT]) -> Result<(), 
 
 /// A binding for each operand of a product, by [`Operand::index`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Operands<B>([Option<Binding<B>>; Operand::COUNT]);
+pub struct Operands<B> {
+    bindings: [Option<Binding<B>>; Operand::COUNT],
+    /// Whether A's columns have to be gathered in the order of the weights'.
+    pub has_sorted_weights: bool,
+}
 
 impl<B: Copy> Operands<B> {
     /// What was given for this operand.
     pub const fn get(&self, operand: Operand) -> Option<Binding<B>> {
-        self.0[operand.index()]
+        self.bindings[operand.index()]
     }
 
     /// The same, if it is a buffer.
@@ -127,16 +153,17 @@ impl<B: Copy> Operands<B> {
 
     /// Gives an operand this buffer.
     pub const fn set(&mut self, operand: Operand, buffer: B) {
-        self.0[operand.index()] = Some(Binding::Buffer(buffer));
+        self.bindings[operand.index()] = Some(Binding::Buffer(buffer));
     }
 
     /// Replaces each buffer, such as by its address. `convert` also takes the operand's index.
     pub fn map<C>(&self, mut convert: impl FnMut(usize, B) -> C) -> Operands<C> {
-        Operands(core::array::from_fn(|index| {
-            self.0[index].map(|binding| match binding {
+        let bindings = core::array::from_fn(|index| {
+            self.bindings[index].map(|binding| match binding {
                 Binding::Buffer(buffer) => Binding::Buffer(convert(index, buffer)),
                 Binding::Scalar(value) => Binding::Scalar(value),
             })
-        }))
+        });
+        Operands { bindings, has_sorted_weights: self.has_sorted_weights }
     }
 }

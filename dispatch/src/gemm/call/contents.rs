@@ -2,7 +2,7 @@
 
 use super::CallError;
 use crate::types::Format;
-use crate::{DType, Gemm, Operand};
+use crate::{DType, Gemm, Operand, Weights};
 
 /// What a buffer holds.
 #[derive(Clone, Copy, Debug)]
@@ -14,8 +14,21 @@ pub enum Contents {
     Converted { len: usize },
     /// Weights in a layout of the target's, which checks their shape itself.
     Packed { dtype: DType },
+    /// Quantised weights in a layout of the target's.
+    Quantised(Packing),
     /// A table of `len` indices that [`check_row_indices`](super::check_row_indices) took for `rows`.
     RowIndices { len: usize, rows: usize },
+}
+
+/// What a matrix of quantised weights was packed from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Packing {
+    pub weights: Weights,
+    /// n and k.
+    pub sides: [usize; 2],
+    /// A hash of the order that its columns were sorted into, if they were.
+    pub order: Option<u64>,
 }
 
 impl Contents {
@@ -23,7 +36,20 @@ impl Contents {
     pub fn check(self, gemm: &Gemm, operand: Operand) -> Result<(), CallError> {
         let format = gemm.format(operand);
         let values = gemm.storage(operand).span();
+        let planned = if let Format::Quantised(weights) = format { Some(weights) } else { None };
+        let given = if let Self::Quantised(packing) = self { Some(packing.weights) } else { None };
+        if given != planned {
+            return Err(CallError::WrongWeights { operand, expected: planned, found: given });
+        }
         match self {
+            Self::Quantised(Packing { sides: found, .. }) => {
+                let expected = [gemm.n(), gemm.k()];
+                if found == expected {
+                    Ok(())
+                } else {
+                    Err(CallError::WrongSides { operand, expected, found })
+                }
+            }
             Self::Elements { dtype, len } => check_elements(operand, format, values, dtype, len),
             Self::Converted { len } => check_len(operand, values, len),
             Self::Packed { dtype } => check_type(operand, format.dtype(), dtype),

@@ -73,6 +73,26 @@ macro_rules! __call_errors {
                 /// The elements that it has.
                 found: usize,
             }
+            /// Weights are in another format than was planned.
+            WrongWeights {
+                /// Which operand.
+                operand: $crate::Operand,
+                /// The plan's format, if it is quantised.
+                expected: Option<$crate::Weights>,
+                /// The operand's.
+                found: Option<$crate::Weights>,
+            }
+            /// Quantised weights have another n or k than was planned.
+            WrongSides {
+                /// Which B.
+                operand: $crate::Operand,
+                /// The plan's n and k.
+                expected: [usize; 2],
+                /// Those of the weights.
+                found: [usize; 2],
+            }
+            /// The two Bs of a product were quantised with different orders of their columns.
+            ColumnOrders {}
             /// A factor comes without the scales that were planned, or with scales that were not.
             Scales {
                 /// A or a B.
@@ -140,6 +160,25 @@ impl fmt::Display for CallError {
             Self::ShortBuffer { operand, needed, found } => {
                 write!(f, "{operand} has {found} elements, but its shape and strides need {needed}")
             }
+            Self::WrongWeights { operand, expected, found } => {
+                match found {
+                    Some(weights) => write!(f, "{operand} holds {weights} weights")?,
+                    None => write!(f, "{operand} holds plain elements")?,
+                }
+                match expected {
+                    Some(weights) => write!(f, ", but the plan is for packed {weights} weights"),
+                    None => write!(f, ", which the plan does not take there; see `with_weights`"),
+                }
+            }
+            Self::WrongSides { operand, expected: [n, k], found: [rows, columns] } => {
+                write!(
+                    f,
+                    "{operand} has {rows} rows of {columns} weights, but the plan is for {n} of {k}"
+                )
+            }
+            Self::ColumnOrders {} => f.write_str(
+                "the two Bs differ in their `g_idx`; multiply by each in a product of its own",
+            ),
             Self::Scales { operand, scaling } if *scaling == Scaling::None => write!(
                 f,
                 "{operand} comes with scales, but the plan has none; plan it `with_scaling`"

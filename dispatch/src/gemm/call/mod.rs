@@ -10,6 +10,6 @@ mod error;
 mod rows;
 
 pub use self::bindings::{Binding, Bindings, Operands};
-pub use self::contents::{Contents, check_elements};
+pub use self::contents::{Contents, Packing, check_elements};
 pub use self::error::CallError;
 pub use self::rows::check_row_indices;

@@ -2,6 +2,7 @@
 
 use super::{GemmConfig, Schedule, Tile, TileOrder};
 use crate::gemm::problem::{Shape, Signature};
+use crate::message::Message;
 
 /// FNV-1a.
 #[derive(Clone, Copy)]
@@ -45,7 +46,7 @@ impl GemmConfig {
     /// Users keep these, so it hashes only what a manifest can say, and by name. A choice that is
     /// added later must join in only where it differs from its default.
     pub const fn id(&self) -> u64 {
-        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } =
+        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
             self.signature;
         let Schedule { form, tile: Tile { m, n, k }, warps, cluster, stages, splits, .. } =
             self.schedule;
@@ -62,6 +63,9 @@ impl GemmConfig {
             .bytes(&epilogue.spec().id.to_le_bytes())
             .numbers(&[indexed_rows as u32, m, n, k, stages, splits as u32])
             .numbers([warps, cluster].as_flattened());
+        if let Some(weights) = weights {
+            hash = hash.word(weights.describe(&mut Message::new()).as_str());
+        }
         if let Some(band) = band {
             hash = hash.numbers(&[band]);
         }

@@ -8,7 +8,7 @@ use crate::gemm::config::{GemmConfig, Loader, Multiplier, Pipeline, Schedule};
 use crate::gemm::partition::Tiling;
 use crate::gemm::problem::{BEST_ALIGNMENT, Problem, WGMMA_RATE, tensor_rate};
 use crate::hardware::Arch;
-use crate::types::DType;
+use crate::types::{DType, WeightCode};
 
 #[derive(Clone, Copy)]
 pub(crate) struct StepCycles {
@@ -67,8 +67,10 @@ impl StepCycles {
         Self {
             rows,
             columns,
-            multiply: (multiplied_rows * n * tile.k) as f64 / rate(config, problem)
-                + narrow_copies(config, problem),
+            multiply: greater(
+                (multiplied_rows * n * tile.k) as f64 / rate(config, problem),
+                widening(config, problem),
+            ) + narrow_copies(config, problem),
             shared: bytes_of(shared_lines, config) * problem.shared_cycles_per_byte,
             l2: bytes_of(l2_lines, config) * problem.l2_cycles_per_byte,
             latency: latency(config, problem),
@@ -80,6 +82,18 @@ impl StepCycles {
 const fn bytes_of([a_lines, b_lines]: [f64; 2], config: &GemmConfig) -> f64 {
     let [a_bytes, b_bytes] = config.signature.line_bytes(config.schedule.tile.k);
     a_lines * a_bytes + b_lines * b_bytes
+}
+
+/// The cycles of issuing what widens a step's quantised weights, which each row of warps does again.
+#[inline(always)]
+const fn widening(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
+    /// A warp's lanes, on each of four schedulers.
+    const LANES_PER_CYCLE: f64 = 128.0;
+    let Some(weights) = config.signature.weights else { return 0.0 };
+    let Schedule { tile, warps: [down, _], .. } = config.schedule;
+    let effort = if matches!(weights.encoding().code, WeightCode::Unsigned(4)) { 1.0 } else { 1.5 };
+    let widened = (down * config.signature.products() * tile.n * tile.k) as f64;
+    widened * effort * problem.constants.widening_instructions / LANES_PER_CYCLE
 }
 
 /// What TMA spends in a step on filling rows with zeros, on average over the busiest block's tiles.
@@ -113,8 +127,11 @@ const fn outside_lines(
     } else {
         past(problem.m, tile.m, down) / across
     };
-    let of_b =
-        if layout.transposes_b() { products * past(problem.n, tile.n, across) / down } else { 0 };
+    let of_b = if layout.transposes_b() && config.signature.weights.is_none() {
+        products * past(problem.n, tile.n, across) / down
+    } else {
+        0
+    };
     if tiling.tiles <= tiling.wave {
         return [of_a as f64, of_b as f64];
     }

@@ -21,7 +21,7 @@ pub use self::storage::Storage;
 pub use self::workload::{Workload, batch_bucket, m_bucket};
 use crate::estimate::Split;
 use crate::message::display_as_described;
-use crate::types::{DType, Layout, MAX_EXTENT, Operand, Scaling, Size, Sizes};
+use crate::types::{DType, Layout, MAX_EXTENT, Operand, Scaling, Size, Sizes, Weights};
 
 /// A product D = alpha A B + beta C, where D is m x n and the sums run over k.
 ///
@@ -113,6 +113,18 @@ impl Gemm {
     pub const fn with_layout(mut self, layout: Layout) -> Self {
         self.outline.signature.layout = layout;
         self
+    }
+
+    /// Makes B a matrix of quantised weights: n rows of k, which a target has packed. The type of the
+    /// product is then that of A, and one matrix serves a whole batch.
+    pub const fn with_weights(mut self, weights: Weights) -> Self {
+        self.outline.signature.weights = Some(weights);
+        self
+    }
+
+    /// The format of B, if it is quantised.
+    pub const fn weights(&self) -> Option<Weights> {
+        self.outline.signature.weights
     }
 
     /// Sets the type of C and D.

@@ -46,7 +46,7 @@ impl Outline {
     }
 
     pub(crate) const fn describe(&self, out: &mut Message) {
-        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } =
+        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
             self.signature;
         if self.count() != 1 {
             self.write_size(out, Size::Batch, " of ");
@@ -55,6 +55,9 @@ impl Outline {
         self.write_size(out, Size::N, "x");
         self.write_size(out, Size::K, " ");
         out.text(dtype.name_under(math));
+        if let Some(weights) = weights {
+            weights.describe(out.text("*"));
+        }
         if output as u8 != dtype as u8 {
             out.text("->").text(output.name());
         }

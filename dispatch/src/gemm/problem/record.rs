@@ -5,7 +5,7 @@ use core::fmt::{self, Display, Formatter};
 use super::signature::{Shape, Signature};
 use super::workload::Workload;
 use crate::tuning::{Quoted, Subject, TuningRecord};
-use crate::types::{Math, Scaling};
+use crate::types::{Math, Scaling, Weights};
 
 impl Subject for Workload {
     fn table(&self) -> &'static str {
@@ -24,20 +24,35 @@ impl Workload {
     /// What the records for one GPU are sorted by.
     pub fn file_order(self) -> impl Ord {
         let Self { signature, shape: Shape { m, n, k, batch }, batch_invariant } = self;
-        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } = signature;
+        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
+            signature;
         let types = [dtype.name(), output.name(), layout.name(), math.name(), scaling.name()];
         let fusion = (epilogue.source(), epilogue.spec().column_major, indexed_rows);
         // Where two overlap, the one that was timed nearer to a size comes first.
-        (types, fusion, batch_invariant, n, k, [batch[1], batch[0], m[1], m[0]])
+        (
+            types,
+            weights.map(Weights::key),
+            fusion,
+            batch_invariant,
+            n,
+            k,
+            [batch[1], batch[0], m[1], m[0]],
+        )
     }
 }
 
 /// As an inline table, with the keys of a manifest. What has its default is left out.
 impl Display for Workload {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } =
+        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
             self.signature;
         write!(f, "{{ dtype = \"{dtype}\", output = \"{output}\", layout = \"{layout}\"")?;
+        if let Some(weights) = weights {
+            write!(f, ", weights = \"{}\"", weights.name())?;
+        }
+        if let Some(group) = weights.and_then(Weights::group) {
+            write!(f, ", group = \"{}\"", group.name())?;
+        }
         if math != Math::Full {
             write!(f, ", math = \"{math}\"")?;
         }

@@ -3,7 +3,8 @@
 use super::Gemm;
 use super::epilogue::Epilogue;
 use crate::hardware::Arch;
-use crate::types::{DType, Format, Layout, Math, Operand, Scaling};
+use crate::mismatch::InvalidGemm;
+use crate::types::{DType, Format, Layout, Math, Operand, Scaling, Weights};
 
 /// The sizes that a specialised kernel takes. Each range includes both of its ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub(crate) const fn within([least, most]: [u32; 2], size: u64) -> bool {
 #[allow(missing_docs)]
 pub struct Signature {
     pub dtype: DType,
+    /// Those of type `dtype` have none.
+    pub weights: Option<Weights>,
     pub output: DType,
     pub layout: Layout,
     pub math: Math,
@@ -45,6 +48,7 @@ impl Signature {
     pub const fn plain(dtype: DType, layout: Layout) -> Self {
         Self {
             dtype,
+            weights: None,
             output: dtype.outputs()[0],
             layout,
             math: Math::Full,
@@ -64,6 +68,9 @@ impl Signature {
 
     /// How an operand's values are stored.
     pub const fn format(self, operand: Operand) -> Format {
+        if let (Operand::B | Operand::SecondB, Some(weights)) = (operand, self.weights) {
+            return Format::Quantised(weights);
+        }
         Format::Plain(match operand {
             Operand::A | Operand::B | Operand::SecondB => self.dtype,
             Operand::C | Operand::D => self.output,
@@ -79,6 +86,28 @@ impl Signature {
         let [a, b] = [self.format(Operand::A), self.format(Operand::B)];
         // They fit an i64, which converts in one instruction.
         [a.bytes(depth as u64) as i64 as f64, b.bytes(depth as u64) as i64 as f64]
+    }
+
+    /// The same for equal formats of weights, and only for those.
+    #[inline(always)]
+    pub const fn weights_key(&self) -> u8 {
+        if let Some(weights) = self.weights { weights.key() } else { 0 }
+    }
+
+    /// Whether its weights go with the rest of it.
+    pub const fn check_weights(&self, column_major: bool) -> Result<(), InvalidGemm> {
+        if self.weights.is_none() {
+            return Ok(());
+        }
+        let is_plain = matches!(
+            (self.dtype, self.layout, self.scaling),
+            (DType::F16 | DType::Bf16 | DType::F32, Layout::NT, Scaling::None)
+        );
+        if !is_plain || column_major || matches!(self.math, Math::Tf32) {
+            Err(InvalidGemm::Weights)
+        } else {
+            Ok(())
+        }
     }
 
     /// How many matrices A multiplies.

@@ -50,8 +50,9 @@ impl Gemm {
         let pitch = if let Some(pitch) = pitch { pitch } else { columns };
         let inner = match (inner, operand) {
             (Some(inner), _) => inner,
-            // One bias or table serves the whole batch.
+            // One bias, table or matrix of quantised weights serves the whole batch.
             (_, Operand::RowIndices) => 0,
+            (_, Operand::B | Operand::SecondB) if self.weights().is_some() => 0,
             (_, Operand::Extra(parameter)) if !matches!(parameter.role(), Role::Matrix) => 0,
             // The next matrix starts where the last of the overlapping rows ends.
             _ if pitch < columns => (rows.saturating_sub(1) as u64)

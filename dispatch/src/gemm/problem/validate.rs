@@ -1,10 +1,10 @@
 //! Finding what is wrong with a product itself.
 
 use super::Gemm;
-use super::storage::Storage;
+use super::storage::{Spacing, Storage};
 use crate::estimate::Split;
 use crate::mismatch::InvalidGemm;
-use crate::types::{DType, Math, Operand, Scaling};
+use crate::types::{DType, Math, Operand, Record, Scaling};
 
 /// Keeps every offset in bytes from wrapping.
 const MAX_SPAN_BYTES: u64 = 1 << 63;
@@ -32,6 +32,9 @@ impl Gemm {
         if !(self.is_dense && elements <= MAX_SPAN_BYTES / size_of::<f64>() as u64)
             && let Err(invalid) = self.check_operands()
         {
+            return Err(invalid);
+        }
+        if let Err(invalid) = self.check_weights() {
             return Err(invalid);
         }
         let splits = matches!(self.split, Split::Parts(2..) | Split::Stream);
@@ -62,6 +65,23 @@ impl Gemm {
             }
             _ => return Ok(()),
         })
+    }
+
+    const fn check_weights(&self) -> Result<(), InvalidGemm> {
+        let Some(weights) = self.weights() else { return Ok(()) };
+        let spacings = [self.spacings[Operand::B.index()], self.spacings[Operand::SecondB.index()]];
+        const DENSE: Spacing = Spacing::DENSE;
+        if let Err(invalid) = self.outline.signature.check_weights(self.is_column_major()) {
+            Err(invalid)
+        } else if !matches!(spacings, [DENSE, DENSE]) {
+            Err(InvalidGemm::Weights)
+        } else if !self.k().is_multiple_of(weights.block() as usize) {
+            Err(InvalidGemm::Blocks { weights })
+        } else if Record::of(weights).band_bytes(self.k() as u64) > Self::MAX_EXTENT as u64 {
+            Err(InvalidGemm::TooLarge)
+        } else {
+            Ok(())
+        }
     }
 
     const fn check_operands(&self) -> Result<(), InvalidGemm> {

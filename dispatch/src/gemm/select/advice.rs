@@ -34,7 +34,7 @@ impl NearestMiss {
 
     #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
     pub(crate) const fn advise(self, gemm: Outline, capability: Capability, out: &mut Message) {
-        let Signature { dtype, output, layout, math, scaling, epilogue, indexed_rows } =
+        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
             gemm.signature;
         let mismatch = self.mismatch();
         let oldest = Arch::oldest_with(dtype, math);
@@ -53,6 +53,18 @@ impl NearestMiss {
                     .text(" or later");
             }
             Mismatch::DType => declare(out, "dtype", dtype.name_under(math)),
+            Mismatch::Weights => {
+                declare(
+                    out,
+                    "weights",
+                    if let Some(weights) = weights { weights.name() } else { dtype.name() },
+                );
+                if let Some(weights) = weights
+                    && let Some(group) = weights.group()
+                {
+                    out.text(", and \"").text(group.name()).text("\" as their `group`");
+                }
+            }
             Mismatch::Output => declare(out, "output", output.name()),
             Mismatch::Layout if gemm.column_major => {
                 declare(out, "layouts", layout.mirrored().name());

@@ -14,6 +14,8 @@ pub(crate) const fn suits(kernel: &Kernel, problem: &Problem<'_>) -> Result<(), 
 
     if own.dtype as u8 != wanted.dtype as u8 {
         Err(Mismatch::DType)
+    } else if own.weights_key() != wanted.weights_key() {
+        Err(Mismatch::Weights)
     } else if own.output as u8 != wanted.output as u8 {
         Err(Mismatch::Output)
     } else if own.layout as u8 != wanted.layout as u8 {

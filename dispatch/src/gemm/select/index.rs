@@ -18,8 +18,16 @@ pub const fn index_key(config: &GemmConfig) -> u32 {
 const fn key(signature: &Signature, n: u64, k: u64) -> u32 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let Signature { dtype, output, layout, scaling, epilogue, indexed_rows, .. } = *signature;
-    let types =
-        [dtype as u8, output as u8, layout as u8, scaling as u8, indexed_rows as u8, 0, 0, 0];
+    let types = [
+        dtype as u8,
+        output as u8,
+        layout as u8,
+        scaling as u8,
+        indexed_rows as u8,
+        signature.weights_key(),
+        0,
+        0,
+    ];
     let kind = (u64::from_le_bytes(types) ^ epilogue.spec().id).wrapping_mul(ODD);
     ((kind ^ (n << 32 | k)).wrapping_mul(ODD) >> 32) as u32
 }

@@ -1,0 +1,25 @@
+//! Quantised weights as checkpoints store them.
+//!
+//! A [`Quantised`] borrows a checkpoint's own bytes and checks them. Whatever the file, it reads them
+//! as blocks of 32 codes with their scales, from which each target packs its own layout without loss.
+//!
+//! Programs use these types through the `tilebake` crate, which re-exports them.
+
+#![deny(unsafe_code)]
+
+mod block;
+mod error;
+mod files;
+mod quantised;
+mod records;
+
+pub use error::InvalidWeights;
+pub use files::{Floats, GlobalScale, Gptq, GptqVersion};
+pub use quantised::Quantised;
+
+/// For the runtimes and the command line. Not a stable interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::block::{BLOCK, Block, e2m1, e4m3, power_of_two};
+    pub use crate::records::pack_for_gpu;
+}

@@ -1,0 +1,170 @@
+//! A checked matrix of quantised weights.
+
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use tilebake_dispatch::Weights;
+use tilebake_dispatch::internal::Packing;
+
+use crate::InvalidWeights;
+use crate::block::{BLOCK, Block};
+
+/// One kind of file.
+pub(crate) trait Source: Send + Sync {
+    /// The block that starts at `column`, which counts sorted columns if they were sorted.
+    fn block(&self, row: usize, column: usize) -> Block;
+
+    fn row_scale(&self, _row: usize) -> f32 {
+        1.0
+    }
+}
+
+/// A matrix of n rows of k quantised weights, in a checkpoint's own bytes.
+///
+/// A target packs it once, and the bytes are then no longer needed.
+#[derive(Clone)]
+pub struct Quantised<'a> {
+    weights: Weights,
+    n: usize,
+    k: usize,
+    source: Arc<dyn Source + 'a>,
+    order: Option<Arc<[u32]>>,
+}
+
+/// Checks what holds for every kind of file, before any length is worked out.
+pub(crate) fn check_depth(weights: Weights, k: usize, block: usize) -> Result<(), InvalidWeights> {
+    if k.is_multiple_of(block) { Ok(()) } else { Err(InvalidWeights::Depth { weights, k, block }) }
+}
+
+impl<'a> Quantised<'a> {
+    /// For a source whose lengths have been checked.
+    pub(crate) fn new(
+        weights: Weights,
+        [n, k]: [usize; 2],
+        source: impl Source + 'a,
+        order: Option<Arc<[u32]>>,
+    ) -> Result<Self, InvalidWeights> {
+        let encoding = weights.encoding();
+        for row in 0..if k == 0 { 0 } else { n } {
+            let is_finite = source.row_scale(row).is_finite();
+            let is_bad =
+                |&column: &usize| !is_finite || !source.block(row, column).is_finite(encoding);
+            if let Some(column) = (0..k).step_by(BLOCK).find(is_bad) {
+                return Err(InvalidWeights::NotFinite { row, column });
+            }
+        }
+        Ok(Self { weights, n, k, source: Arc::new(source), order })
+    }
+
+    /// Its format.
+    pub fn weights(&self) -> Weights {
+        self.weights
+    }
+
+    /// Its rows, which are the columns of a product's D.
+    pub fn n(&self) -> usize {
+        self.n
+    }
+
+    /// The weights in a row.
+    pub fn k(&self) -> usize {
+        self.k
+    }
+
+    /// The values of one row.
+    pub fn row(&self, row: usize) -> Result<Vec<f32>, InvalidWeights> {
+        self.check_row(row)?;
+        let scale = self.row_scale(row);
+        let sorted = (0..self.k / BLOCK)
+            .flat_map(|nth| self.block(row, nth).values(self.weights.encoding()));
+        let mut values = vec![0.0; self.k];
+        for (place, value) in sorted.enumerate() {
+            values[self.order().map_or(place, |order| order[place] as usize)] = value * scale;
+        }
+        Ok(values)
+    }
+
+    fn check_row(&self, row: usize) -> Result<(), InvalidWeights> {
+        if row < self.n { Ok(()) } else { Err(InvalidWeights::NoSuchRow { row, rows: self.n }) }
+    }
+
+    /// The matrix of these rows: one expert of many, or every other row where gate and up alternate.
+    pub fn select(&self, rows: impl IntoIterator<Item = usize>) -> Result<Self, InvalidWeights> {
+        let place = |row| self.check_row(row).map(|()| (0, row));
+        let rows: Vec<_> = rows.into_iter().map(place).collect::<Result<_, _>>()?;
+        Ok(self.of_rows(vec![Arc::clone(&self.source)], rows))
+    }
+
+    /// This matrix with `others` below it, as for a fused QKV. Each keeps its own scales.
+    pub fn stack(&self, others: &[Self]) -> Result<Self, InvalidWeights> {
+        let parts: Vec<_> = [self].into_iter().chain(others).collect();
+        for (part, other) in parts.iter().enumerate() {
+            let differences = [
+                (other.weights != self.weights, "their format"),
+                (other.k != self.k, "k"),
+                (other.order != self.order, "`g_idx`"),
+            ];
+            if let Some((_, differs_in)) = differences.into_iter().find(|(differs, _)| *differs) {
+                return Err(InvalidWeights::Stack { part, differs_in });
+            }
+        }
+        let rows =
+            parts.iter().enumerate().flat_map(|(part, own)| (0..own.n).map(move |row| (part, row)));
+        Ok(self
+            .of_rows(parts.iter().map(|part| Arc::clone(&part.source)).collect(), rows.collect()))
+    }
+
+    fn of_rows(&self, sources: Vec<Arc<dyn Source + 'a>>, rows: Vec<(usize, usize)>) -> Self {
+        Self { n: rows.len(), source: Arc::new(Rows { sources, rows }), ..self.clone() }
+    }
+
+    /// Block number `nth` of a row, in the columns' [order](Self::order).
+    #[doc(hidden)]
+    pub fn block(&self, row: usize, nth: usize) -> Block {
+        self.source.block(row, nth * BLOCK)
+    }
+
+    #[doc(hidden)]
+    pub fn row_scale(&self, row: usize) -> f32 {
+        self.source.row_scale(row)
+    }
+
+    #[doc(hidden)]
+    pub fn packing(&self) -> Packing {
+        let order =
+            self.order().map(|order| BuildHasherDefault::<DefaultHasher>::new().hash_one(order));
+        Packing { weights: self.weights, sides: [self.n, self.k], order }
+    }
+
+    /// The column of A for each place in a row, if the columns had to be sorted into their groups.
+    #[doc(hidden)]
+    pub fn order(&self) -> Option<&[u32]> {
+        self.order.as_deref()
+    }
+}
+
+impl fmt::Debug for Quantised<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Quantised({}x{} {})", self.n, self.k, self.weights)
+    }
+}
+
+/// Rows of other matrices.
+struct Rows<'a> {
+    sources: Vec<Arc<dyn Source + 'a>>,
+    /// The source of each, and its row there.
+    rows: Vec<(usize, usize)>,
+}
+
+impl Source for Rows<'_> {
+    fn block(&self, row: usize, column: usize) -> Block {
+        let (source, row) = self.rows[row];
+        self.sources[source].block(row, column)
+    }
+
+    fn row_scale(&self, row: usize) -> f32 {
+        let (source, row) = self.rows[row];
+        self.sources[source].row_scale(row)
+    }
+}

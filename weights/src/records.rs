@@ -1,0 +1,108 @@
+//! Packing for a GPU, into the records that `tilebake_dispatch` describes.
+
+use half::f16;
+use tilebake_dispatch::internal::{self, BAND_ROWS, Plane, Record, WeightScales};
+
+use crate::Quantised;
+use crate::block::{BLOCK, Block};
+
+const ROWS: usize = BAND_ROWS as usize;
+/// The blocks of a row in the deepest record.
+const MOST_BLOCKS: usize = 4;
+/// The words that any owner has in a plane.
+const MOST_WORDS: usize = 16;
+
+/// The bytes that a GPU's kernels take.
+pub fn pack_for_gpu(matrix: &Quantised<'_>) -> Vec<u8> {
+    let record = Record::of(matrix.weights());
+    let band_bytes = record.band_bytes(matrix.k() as u64) as usize;
+    let mut bytes = vec![0; matrix.n().div_ceil(ROWS) * band_bytes];
+    for (band, bytes) in bytes.chunks_mut(band_bytes.max(1)).enumerate() {
+        pack_band(matrix, &record, band * ROWS, bytes);
+    }
+    bytes.extend(matrix.order().into_iter().flatten().flat_map(|column| column.to_le_bytes()));
+    bytes
+}
+
+fn pack_band(matrix: &Quantised<'_>, record: &Record, top: usize, bytes: &mut [u8]) {
+    let rows = top..matrix.n().min(top + ROWS);
+    let (header, records) = bytes.split_at_mut(record.header_bytes() as usize);
+    for (bytes, row) in header.as_chunks_mut().0.iter_mut().zip(rows.clone()) {
+        *bytes = matrix.row_scale(row).to_le_bytes();
+    }
+    let count = record.depth as usize / BLOCK;
+    for (nth, bytes) in records.chunks_mut(record.bytes() as usize).enumerate() {
+        // What lies outside the matrix has codes and scales of 0, which make weights of 0.
+        let mut blocks = [[Block::default(); MOST_BLOCKS]; ROWS];
+        let inside = nth * count..(matrix.k() / BLOCK).min((nth + 1) * count);
+        for (blocks, row) in blocks.iter_mut().zip(rows.clone()) {
+            blocks
+                .iter_mut()
+                .zip(inside.clone())
+                .for_each(|(block, nth)| *block = matrix.block(row, nth));
+        }
+        pack_codes(record, &blocks, bytes);
+        for row in 0..ROWS / 2 {
+            let [upper, lower] = [row, row + 8].map(|row| scale_fields(record, &blocks[row]));
+            let words: [u32; 6] =
+                std::array::from_fn(|nth| u32::from(upper[nth]) | u32::from(lower[nth]) << 16);
+            write(record.scales, row, &words, bytes);
+        }
+    }
+}
+
+fn pack_codes(record: &Record, blocks: &[[Block; MOST_BLOCKS]; ROWS], bytes: &mut [u8]) {
+    let high_bits = record.encoding.code.bits() as usize % 4;
+    let low_bits = record.encoding.code.bits() as usize - high_bits;
+    let low_mask = ((1 << low_bits) - 1) * 0x1_0001;
+    let high_mask = ((1 << high_bits) - 1) * 0x1_0001;
+    for lane in 0..32 {
+        let mut low = [0; MOST_WORDS];
+        let mut high = [0; MOST_WORDS];
+        for pair in 0..record.depth as usize / 4 {
+            let row = lane / 4 + pair % 2 * 8;
+            let column = pair / 2 * 8 + lane % 4 * 2;
+            let codes = &blocks[row][column / BLOCK].codes[column % BLOCK..];
+            let both = u32::from(codes[0]) | u32::from(codes[1]) << 16;
+            low[pair * low_bits / 16] |= (both & low_mask) << (pair * low_bits % 16);
+            let (word, lowest) = internal::high_bits(pair as u32, high_bits as u32);
+            high[word] |= (both >> low_bits & high_mask) << lowest;
+        }
+        write(record.low, lane, &low, bytes);
+        write(record.high, lane, &high, bytes);
+    }
+}
+
+/// A row's scales in one record. The plane takes as many of them as it has words.
+fn scale_fields(record: &Record, blocks: &[Block; MOST_BLOCKS]) -> [u16; 6] {
+    let d = blocks.map(|block| f16::from_f32(block.scale).to_bits());
+    let m = blocks.map(|block| f16::from_f32(block.offset).to_bits());
+    let small = blocks.map(|block| u16::from_le_bytes(block.bytes));
+    match record.encoding.scales {
+        WeightScales::Half { .. } => [d[0], d[1], 0, 0, 0, 0],
+        WeightScales::HalfAndOffset => [d[0], d[1], m[0], m[1], 0, 0],
+        WeightScales::TwoLevel { .. } | WeightScales::TwoLevelAndOffset => {
+            [small[0], small[1], small[2], small[3], d[0], m[0]]
+        }
+        WeightScales::PowerOfTwo => [small[0] | small[1] << 8, 0, 0, 0, 0, 0],
+        WeightScales::E4m3 => [small[0], small[1], 0, 0, 0, 0],
+        WeightScales::Float(_) => {
+            let [first, second] =
+                [0, 1].map(|nth| blocks[nth].scale.to_bits() | u32::from(blocks[nth].zero_point));
+            [first as u16, (first >> 16) as u16, second as u16, (second >> 16) as u16, 0, 0]
+        }
+        WeightScales::None => [0; 6],
+    }
+}
+
+fn write(plane: Plane, owner: usize, words: &[u32], record: &mut [u8]) {
+    let mut words = words.iter();
+    for run in plane.runs() {
+        let count = run.words as usize;
+        let places = record[run.offset as usize + 4 * count * owner..].as_chunks_mut().0;
+        places[..count]
+            .iter_mut()
+            .zip(&mut words)
+            .for_each(|(place, word)| *place = word.to_le_bytes());
+    }
+}
