@@ -35,8 +35,8 @@ pub(crate) fn named<T: Copy>(
     name: fn(T) -> &'static str,
 ) -> Result<T, Diagnostic> {
     let text = node.text(&format!("a {kind} such as \"{}\"", name(all[1])))?;
-    let found =
-        all.iter().find(|&&value| name(value).eq_ignore_ascii_case(&text.replace(['-', '_'], "")));
+    let bare = |text: &str| text.replace(['-', '_'], "");
+    let found = all.iter().find(|&&value| bare(name(value)).eq_ignore_ascii_case(&bare(text)));
     found.copied().ok_or_else(|| {
         let names: Vec<_> = all.iter().map(|&value| name(value)).collect();
         node.error(unknown(kind, text, &names))

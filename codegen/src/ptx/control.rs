@@ -32,6 +32,11 @@ impl Builder {
         var
     }
 
+    /// One that something will write before anything reads it.
+    pub(crate) fn unset_var<T: Scalar>(&self) -> Var<'_, T> {
+        Var(self.register())
+    }
+
     #[track_caller]
     pub(crate) fn when(&self, condition: Pred<'_>, body: impl FnOnce()) {
         match condition.known() {

@@ -79,7 +79,7 @@ impl<'k> U32<'k> {
 
     /// The lower half first.
     #[track_caller]
-    fn halves(self) -> [U16<'k>; 2] {
+    pub(super) fn halves(self) -> [U16<'k>; 2] {
         let halves = [self.k.register(), self.k.register()];
         self.k.emit(format_args!("mov.b32 {},{self}", Vector(&halves)));
         halves

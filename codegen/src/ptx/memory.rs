@@ -139,9 +139,9 @@ impl<'k> Global<'k> {
 
     /// Where `mask` does not hold, the variables keep what they have.
     #[track_caller]
-    pub(crate) fn reload(self, words: &[Var<'k, u32>], mask: Pred<'k>) {
+    pub(crate) fn reload(self, words: &[Var<'k, u32>], cache: Cache<'k>, mask: Pred<'k>) {
         let words: Vec<_> = words.iter().map(|word| word.0).collect();
-        self.load_into(Data("b32", &words), Cache::Default, mask);
+        self.load_into(Data("b32", &words), cache, mask);
     }
 
     #[track_caller]
@@ -237,6 +237,13 @@ impl<'k> Shared<'k> {
 
     pub(super) fn builder(self) -> &'k Builder {
         self.base.k
+    }
+
+    #[track_caller]
+    pub(crate) fn load_words(self, count: u32) -> Vec<U32<'k>> {
+        let words: Vec<_> = (0..count).map(|_| self.base.k.register()).collect();
+        self.load_into(Data("b32", &words));
+        words
     }
 
     #[track_caller]

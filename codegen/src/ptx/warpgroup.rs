@@ -1,9 +1,11 @@
 //! What four warps do together on Hopper: `wgmma`, and trading registers.
 
+use std::fmt;
+
 use tilebake_dispatch::DType;
 
 use super::number::type_name;
-use super::{Builder, Shared, Sum, U32, U64, Vector};
+use super::{Builder, Number, Shared, Sum, U32, U64, Vector};
 
 pub(crate) const WARPGROUP_SIZE: u32 = 128;
 
@@ -69,18 +71,51 @@ impl<'k> OpenBatch<'k> {
         [a, b]: [Descriptor<'k>; 2],
         accumulate: bool,
     ) {
+        let transposes = [a.transposed, b.transposed];
+        self.issue(dtype, sums, format_args!("{},{}", a.bits(), b.bits()), &transposes, accumulate);
+    }
+
+    /// The same with each warp's 16 rows of A in its registers, as `mma` takes them. They too may not
+    /// be touched until a wait covers the batch.
+    #[track_caller]
+    pub(crate) fn multiply_registers(
+        &self,
+        dtype: DType,
+        sums: &[Sum<'k>],
+        (a, b): (&[Number<'k>], Descriptor<'k>),
+        accumulate: bool,
+    ) {
+        self.issue(
+            dtype,
+            sums,
+            format_args!("{},{}", Vector(a), b.bits()),
+            &[b.transposed],
+            accumulate,
+        );
+    }
+
+    #[track_caller]
+    fn issue(
+        &self,
+        dtype: DType,
+        sums: &[Sum<'k>],
+        factors: fmt::Arguments<'_>,
+        transposes: &[bool],
+        accumulate: bool,
+    ) {
         let (n, depth) = (2 * sums.len(), 32 / dtype.bytes());
         let input = if dtype == DType::F32 { "tf32" } else { type_name(dtype) };
         let types = format!("{}.{input}.{input}", type_name(dtype.sum_type()));
         // Floats have a sign for each factor, and those of 16 bits can be transposed.
         let mut options = String::from(if dtype == DType::I8 { "" } else { ",1,1" });
         if dtype.bytes() == 2 {
-            options += &format!(",{},{}", u8::from(a.transposed), u8::from(b.transposed));
+            options
+                .extend(transposes.iter().map(|&transposed| if transposed { ",1" } else { ",0" }));
         }
         let sums: Vec<_> = sums.iter().map(|sum| sum.peek()).collect();
-        let (sums, a, b, accumulate) = (Vector(&sums), a.bits(), b.bits(), u8::from(accumulate));
+        let (sums, accumulate) = (Vector(&sums), u8::from(accumulate));
         self.0.emit(format_args!(
-            "wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{types} {sums},{a},{b},{accumulate}{options}"
+            "wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{types} {sums},{factors},{accumulate}{options}"
         ));
     }
 }

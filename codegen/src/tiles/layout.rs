@@ -49,6 +49,8 @@ enum Packing {
     Rows(u32),
     /// Whole columns, this many bytes apart.
     Columns(u32),
+    /// Rows of any number of chunks, with nothing between them. The last panel may be cut short.
+    Dense,
 }
 
 /// A tile that is filled in panels of whole columns, whose rows are a power of two long.
@@ -71,6 +73,22 @@ impl TileLayout {
         Self { rows, columns, panel_columns, element_bytes, packing: Packing::Swizzled }
     }
 
+    /// Words whose order is their reader's concern, such as records of quantised weights.
+    pub(crate) fn dense(rows: u32, row_bytes: u32) -> Self {
+        let columns = row_bytes / WORD_BYTES;
+        Self {
+            rows,
+            columns,
+            panel_columns: columns,
+            element_bytes: WORD_BYTES,
+            packing: Packing::Dense,
+        }
+    }
+
+    pub(crate) fn is_swizzled(self) -> bool {
+        matches!(self.packing, Packing::Swizzled)
+    }
+
     pub(crate) fn padded_to(self, pitch_bytes: u32) -> Self {
         Self { packing: Packing::Rows(pitch_bytes), ..self }
     }
@@ -86,7 +104,7 @@ impl TileLayout {
 
     pub(crate) fn bytes(self) -> u32 {
         match self.packing {
-            Packing::Swizzled => self.rows * self.columns * self.element_bytes,
+            Packing::Swizzled | Packing::Dense => self.rows * self.columns * self.element_bytes,
             Packing::Rows(pitch_bytes) => self.rows * pitch_bytes,
             Packing::Columns(pitch_bytes) => self.columns * pitch_bytes,
         }
@@ -95,6 +113,9 @@ impl TileLayout {
     /// The same layout, in the panels that suit copies of this size. Whole rows can have any, so
     /// they take the widest that a warp covers, which leaves few threads idle in a shallow tile.
     pub(crate) fn for_copies_of(self, bytes: u32) -> Self {
+        if let Packing::Dense = self.packing {
+            return Self { panel_columns: WARP_SIZE / 2 * bytes / self.element_bytes, ..self };
+        }
         let Packing::Rows(_) = self.packing else { return self };
         let wide = Self {
             panel_columns: panel_width(self.columns, WARP_SIZE * bytes / self.element_bytes),
@@ -167,6 +188,9 @@ impl TileLayout {
         match self.packing {
             Packing::Rows(pitch_bytes) => return strided(pitch_bytes, self.element_bytes),
             Packing::Columns(pitch_bytes) => return strided(self.element_bytes, pitch_bytes),
+            Packing::Dense => {
+                return strided(self.columns * self.element_bytes, self.element_bytes);
+            }
             Packing::Swizzled => {}
         }
         let (odd_rows, odd_columns) = (rows % Self::PERIOD_ROWS, columns % self.panel_columns);

@@ -78,6 +78,14 @@ pub(crate) struct Matrix<'k> {
     pub(crate) rows: Extent<'k>,
     pub(crate) columns: Extent<'k>,
     pub(crate) dtype: DType,
+    pub(crate) order: Option<ColumnOrder<'k>>,
+}
+
+/// A table through which a matrix's columns may have to be read. Only [`Matrix::gather`] can.
+#[derive(Clone, Copy)]
+pub(crate) struct ColumnOrder<'k> {
+    pub(crate) table: Global<'k>,
+    pub(crate) applies: Pred<'k>,
 }
 
 /// The elements of one word, loaded one by one. Joining them waits for the loads.
@@ -117,14 +125,16 @@ impl<'k> Matrix<'k> {
         Self { rows, columns, ..self }
     }
 
-    /// Whether every row starts on a multiple of `bytes`.
+    /// Whether every row starts on a multiple of `bytes`, and can be read in runs of that size.
     #[track_caller]
     pub(crate) fn is_aligned(self, bytes: u32) -> Pred<'k> {
         // The host has checked that much.
         if bytes <= self.element_bytes() {
             return self.pitch.is_multiple_of(1);
         }
-        (self.base.low_bits() | (self.pitch * self.element_bytes())).is_multiple_of(bytes)
+        let is_aligned =
+            (self.base.low_bits() | (self.pitch * self.element_bytes())).is_multiple_of(bytes);
+        self.order.map_or(is_aligned, |order| is_aligned & !order.applies)
     }
 
     /// Brings the rows and columns from `corner` on into L2, as far as they exist.
@@ -150,8 +160,16 @@ impl<'k> Matrix<'k> {
         let (address, bytes) =
             (self.below(self.at(point), rows), self.element_bytes().min(WORD_BYTES));
         let piece = |offset| {
-            let mask = self.contains(point.plus(rows, offset / self.element_bytes()));
-            address.plus(offset).load_element_if(bytes, mask)
+            let point = point.plus(rows, offset / self.element_bytes());
+            let mask = self.contains(point);
+            let address =
+                self.order.map_or(address.plus(offset), |ColumnOrder { table, applies }| {
+                    let entry = table.item(point.column, size_of::<u32>());
+                    let column = applies
+                        .select(entry.load_element_if(WORD_BYTES, mask & applies), point.column);
+                    self.at(Point { column, ..point })
+                });
+            address.load_element_if(bytes, mask)
         };
         LooseWord(
             (word * WORD_BYTES..(word + 1) * WORD_BYTES)

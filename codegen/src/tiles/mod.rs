@@ -7,6 +7,7 @@ pub(crate) mod fragments;
 pub(crate) mod layout;
 pub(crate) mod matrix;
 pub(crate) mod occupancy;
+pub(crate) mod quantised;
 pub(crate) mod ring;
 pub(crate) mod roles;
 pub(crate) mod shared;

@@ -66,7 +66,8 @@ impl<'k> SharedTile<'k> {
             team,
             [layout.rows, layout.panel_columns],
             bytes / layout.element_bytes,
-        );
+        )
+        .across(layout.columns);
         if layout.needs_rows_apart() { map.with_rows_apart() } else { map }
     }
 
@@ -80,8 +81,10 @@ impl<'k> SharedTile<'k> {
     ) {
         let TileLayout { rows, columns, .. } = self.layout;
         k.for_range(0..columns, map.columns, |left| {
-            k.for_range(0..rows, passes * map.rows_per_pass, |top| {
-                body(top, map.start.plus(top, left));
+            k.when(map.reaches(left), || {
+                k.for_range(0..rows, passes * map.rows_per_pass, |top| {
+                    body(top, map.start.plus(top, left));
+                });
             });
         });
     }

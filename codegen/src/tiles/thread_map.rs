@@ -14,6 +14,8 @@ pub(crate) struct ThreadMap<'k> {
     pub(crate) rows_per_pass: u32,
     rows: u32,
     pub(crate) columns: u32,
+    /// Of all panels together.
+    all_columns: u32,
 }
 
 impl<'k> ThreadMap<'k> {
@@ -26,7 +28,30 @@ impl<'k> ThreadMap<'k> {
     ) -> Self {
         let runs_per_row = columns / run;
         let start = Point { row: thread / runs_per_row, column: thread % runs_per_row * run };
-        Self { k, start, rows_per_pass: threads / runs_per_row, rows, columns }
+        Self {
+            k,
+            start,
+            rows_per_pass: threads / runs_per_row,
+            rows,
+            columns,
+            all_columns: columns,
+        }
+    }
+
+    /// The same over panel after panel, as far as `all_columns`.
+    pub(crate) fn across(self, all_columns: u32) -> Self {
+        Self { all_columns, ..self }
+    }
+
+    /// Whether this thread has a run in the panel that starts at `left`.
+    #[track_caller]
+    pub(crate) fn reaches(self, left: U32<'k>) -> Pred<'k> {
+        let is_whole = |left| left + self.columns <= self.all_columns;
+        if self.all_columns.is_multiple_of(self.columns) || left.known().is_some_and(is_whole) {
+            self.k.constant(true)
+        } else {
+            (self.start.column + left).lt(self.all_columns)
+        }
     }
 
     /// The same, with the rows of each four in the order 0, 2, 1, 3. A pass has a multiple of four.

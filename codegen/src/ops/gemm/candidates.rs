@@ -1,6 +1,6 @@
 //! The kernels that the generator thinks of, when a declaration names no tiles.
 
-use tilebake_dispatch::internal::{Schedule, Shape, Signature};
+use tilebake_dispatch::internal::{Record, Schedule, Shape, Signature};
 use tilebake_dispatch::{Arch, DType, Form, Operand, Tile};
 
 use super::forms::{Overrides, fit, has_wgmma, skinny};
@@ -46,7 +46,11 @@ pub(crate) fn general(arch: Arch, signature: Signature, overrides: &Overrides) -
     let paired = |tiling| Tiling { cluster: [2, 1], ..tiling };
     let abreast = |tiling| Tiling { cluster: [1, 2], ..tiling };
     let gemv: &[Tiling] = &[tiling(Skinny, [8, 16, 2048], true)];
-    let rows: &[&[Tiling]] = if has_wgmma(arch, signature) && overrides.form != Some(Multistage) {
+    let quantised = quantised(arch, signature, overrides);
+    let quantised: Vec<_> = quantised.iter().map(Vec::as_slice).collect();
+    let rows: &[&[Tiling]] = if signature.weights.is_some() {
+        &quantised
+    } else if has_wgmma(arch, signature) && overrides.form != Some(Multistage) {
         &[
             &[[128, 256, 128], [256, 128, 128], [128, 160, 128]]
                 .map(|sides| paired(tiling(Cooperative, sides, true))),
@@ -124,6 +128,41 @@ pub(crate) fn general(arch: Arch, signature: Signature, overrides: &Overrides) -
     schedules
 }
 
+/// The rows of [`general`] for quantised weights. A wide tile is a tall one here, since each tile widens
+/// its weights again.
+fn quantised(arch: Arch, signature: Signature, overrides: &Overrides) -> Vec<Vec<Tiling>> {
+    let Some(depth) = record_bytes(signature) else { return Vec::new() };
+    let (form, sides): (_, &[&[[u32; 2]]]) =
+        if has_wgmma(arch, signature) && overrides.form != Some(Form::Multistage) {
+            (Form::Swapped, &[&[[256, 128], [192, 128]], &[[128, 128]], &[[64, 128]], &[[32, 128]]])
+        } else {
+            (
+                Form::Multistage,
+                &[
+                    &[[128, 128], [128, 64]],
+                    &[[64, 128], [64, 64]],
+                    &[[32, 128], [32, 64]],
+                    &[[16, 128], [16, 64]],
+                ],
+            )
+        };
+    let tiled = |row: &&[[u32; 2]]| {
+        row.iter().map(|&[m, n]| tiling(form, [m, n, depth], m <= 128)).collect()
+    };
+    let decode = [4, 2, 1]
+        .map(|records| tiling(Form::Skinny, [8, 32, records * skinny_bytes(signature)], true));
+    sides.iter().map(tiled).chain([decode.to_vec()]).collect()
+}
+
+/// The depth of a record in bytes of A, if the weights are quantised.
+fn record_bytes(signature: Signature) -> Option<u32> {
+    Some(signature.format(Operand::A).bytes(Record::of(signature.weights?).depth.into()) as u32)
+}
+
+fn skinny_bytes(signature: Signature) -> u32 {
+    signature.format(Operand::A).bytes(skinny::least_depth(signature).into()) as u32
+}
+
 /// Every kernel that could be the best for some size of `shape`. Those that can split K do.
 pub(crate) fn for_shape(
     arch: Arch,
@@ -158,14 +197,30 @@ pub(crate) fn for_shape(
     add(
         Form::Skinny,
         &[8, 16, 32],
-        &[8, 16, 32],
-        &[1, 2, 3, 4, 6].map(|chunks| chunks * skinny::STEP_BYTES),
+        if signature.weights.is_some() { &[16, 32, 64] } else { &[8, 16, 32] },
+        &[1, 2, 3, 4, 6].map(|chunks| chunks * skinny_bytes(signature)),
         single,
     );
     // A step of FMAs takes long, and one through registers needs many, so both are shallower.
     let depth = if signature.uses_tensor_cores(arch) && arch != Arch::Sm75 { 64 } else { 32 };
-    add(Form::Multistage, &[16, 32], &[16, 32, 64, 128], &[2 * depth, 4 * depth], single);
-    if has_wgmma(arch, signature) && overrides.form != Some(Form::Multistage) {
+    let wgmma = has_wgmma(arch, signature) && overrides.form != Some(Form::Multistage);
+    let heights: Vec<_> = (16..=256).step_by(16).collect();
+    let record = record_bytes(signature);
+    let depths = record.map_or(vec![2 * depth, 4 * depth], |record| vec![record]);
+    add(Form::Multistage, &[16, 32], &[16, 32, 64, 128], &depths, single);
+    if let Some(record) = record {
+        if wgmma {
+            add(Form::Swapped, &heights, &[64, 128, 192, 256], &[record], &[[1, 1], [1, 2]]);
+        } else {
+            add(
+                Form::Multistage,
+                &[16, 32, 48, 64, 96, 128, 256],
+                &[64, 128, 192, 256],
+                &[record],
+                single,
+            );
+        }
+    } else if wgmma {
         let widths: Vec<_> = (8..=256).step_by(8).collect();
         let clusters: &[_] =
             if shape.m[1] > 128 { &[[1, 1], [2, 1], [1, 2]] } else { &[[1, 1], [1, 2]] };
@@ -174,7 +229,6 @@ pub(crate) fn for_shape(
         add(Form::Cooperative, &[64], narrow, &[256], clusters);
         add(Form::Cooperative, &[16, 32, 48], narrow, &[256], single);
         add(Form::Cooperative, &[16, 32, 48], &widths[8..], &[128], single);
-        let heights: Vec<_> = (16..=256).step_by(16).collect();
         add(Form::Swapped, &heights, &[64, 128, 192, 256], &[128], clusters);
         add(Form::PingPong, &[64, 128], &[64, 96, 128, 160, 192, 256], &[128], clusters);
     } else {

@@ -3,12 +3,13 @@
 use std::mem::offset_of;
 
 use tilebake_dispatch::internal::{
-    GemmArgs, GemmConfig, MAPPED_OPERANDS, MatrixArgs, Shape, Signature,
+    Format, GemmArgs, GemmConfig, MAPPED_OPERANDS, MatrixArgs, Record, Shape, Signature,
 };
-use tilebake_dispatch::{Layout, Operand, Parameter, Scaling};
+use tilebake_dispatch::{Layout, Operand, Parameter, Scaling, Weights};
 
 use crate::ptx::{Builder, Global, Number, Pred, Scalar, TensorMap, U32, U64, Value};
-use crate::tiles::matrix::{Extent, Matrix, Point, WORD_BYTES};
+use crate::tiles::matrix::{ColumnOrder, Extent, Matrix, Point, WORD_BYTES};
+use crate::tiles::quantised::PackedMatrix;
 use crate::tiles::shared::Major;
 
 /// Reads a field of [`GemmArgs`].
@@ -40,6 +41,14 @@ pub(super) fn major(layout: Layout, operand: Operand) -> Major {
     let along_k =
         if operand == Operand::A { !layout.transposes_a() } else { layout.transposes_b() };
     if along_k { Major::K } else { Major::Mn }
+}
+
+/// The records of an operand that is quantised.
+pub(super) fn record(signature: Signature, operand: Operand) -> Option<Record> {
+    match signature.format(operand) {
+        Format::Plain(_) => None,
+        Format::Quantised(weights) => Some(Record::of(weights)),
+    }
 }
 
 fn matrix_offset(operand: Operand) -> usize {
@@ -148,17 +157,34 @@ impl<'k> Operands<'k> {
         self.with_sides(operand, sides.map(|side| side(self)))
     }
 
-    fn with_sides(self, operand: Operand, [rows, columns]: [Extent<'k>; 2]) -> Matrix<'k> {
-        let dtype = self.config.signature.format(operand).dtype();
+    /// One of the Bs, if they are quantised.
+    pub(super) fn packed(self, operand: Operand) -> Option<PackedMatrix<'k>> {
+        let record = record(self.config.signature, operand)?;
+        Some(PackedMatrix { base: self.base(operand), record, rows: self.n(), depth: self.depth() })
+    }
+
+    /// The order in which A's columns meet weights that were sorted into their groups.
+    fn column_order(self) -> Option<ColumnOrder<'k>> {
+        let Some(Weights::Int4(group)) = self.config.signature.weights else { return None };
+        group.size()?;
+        let table = self.packed(Operand::B)?.end();
+        Some(ColumnOrder { table, applies: self.has(Operand::B, MatrixArgs::SORTED) })
+    }
+
+    fn base(self, operand: Operand) -> Global<'k> {
         let first = Global::new(self.field(operand, offset_of!(MatrixArgs, address)));
         let steps = self.batch_steps(operand).into_iter().flatten();
-        let base = steps.fold(first, |base, (index, stride)| base.far_strided(stride, index));
+        steps.fold(first, |base, (index, stride)| base.far_strided(stride, index))
+    }
+
+    fn with_sides(self, operand: Operand, [rows, columns]: [Extent<'k>; 2]) -> Matrix<'k> {
         Matrix {
-            base,
+            base: self.base(operand),
             pitch: self.field(operand, offset_of!(MatrixArgs, pitch)),
             rows,
             columns,
-            dtype,
+            dtype: self.config.signature.format(operand).dtype(),
+            order: if operand == Operand::A { self.column_order() } else { None },
         }
     }
 

@@ -1,7 +1,5 @@
 //! Where the tiles of a stage lie, for TMA to write and `wgmma` to read.
 
-use tilebake_dispatch::DType;
-
 use crate::ptx::{Builder, U32};
 use crate::tiles::layout::TileLayout;
 use crate::tiles::shared::{Major, SharedTile};
@@ -35,9 +33,7 @@ pub(crate) struct StageLayout {
 }
 
 impl StageLayout {
-    /// Adds a tile of `lines` lines, each `depth` long.
-    pub(crate) fn push(&mut self, major: Major, [lines, depth]: [u32; 2], dtype: DType) -> Slot {
-        let layout = major.layout(lines, depth, dtype);
+    pub(crate) fn push(&mut self, major: Major, layout: TileLayout) -> Slot {
         let slot = Slot { index: self.slots.len(), major, layout, offset: self.bytes };
         self.slots.push(slot);
         self.bytes = (self.bytes + layout.bytes()).next_multiple_of(SWIZZLE_PERIOD_BYTES);

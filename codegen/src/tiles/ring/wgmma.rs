@@ -9,12 +9,14 @@
 //!
 //! Neither can be copied, so releasing a stage that a multiply still reads does not compile.
 
+use std::ops::Range;
+
 use tilebake_dispatch::DType;
 
 use super::stage::Slot;
 use super::tma::{Reader, Ring};
-use crate::ptx::{Descriptor, Sum, U32, Var};
-use crate::tiles::shared::Major;
+use crate::ptx::{Descriptor, Number, Sum, U32, Var};
+use crate::tiles::shared::{Major, SharedTile};
 
 /// The rows of one `wgmma`.
 pub(crate) const WGMMA_M: u32 = 64;
@@ -42,8 +44,8 @@ pub(crate) struct Consumer<'k> {
     ring: Ring<'k>,
     reader: Reader<'k>,
     dtype: DType,
-    /// The warpgroup's lines of each tile, in the first stage.
-    tiles: Vec<Descriptor<'k>>,
+    /// The warpgroup's lines of each tile, in the first stage, if `wgmma` can read it.
+    tiles: Vec<Option<Descriptor<'k>>>,
 }
 
 impl<'k> Consumer<'k> {
@@ -56,7 +58,17 @@ impl<'k> Consumer<'k> {
                 .strided(layout.plain_offset(major.orient(WGMMA_M, 0)), first_line(slot) / WGMMA_M)
         };
         let reader = ring.reader();
-        Self { ring, reader, dtype, tiles: ring.stage.slots.iter().map(describe).collect() }
+        Self {
+            ring,
+            reader,
+            dtype,
+            tiles: ring
+                .stage
+                .slots
+                .iter()
+                .map(|slot| slot.layout.is_swizzled().then(|| describe(slot)))
+                .collect(),
+        }
     }
 
     pub(crate) fn wait_full(&self) -> Stage<'_, 'k> {
@@ -77,27 +89,76 @@ pub(crate) struct Stage<'c, 'k> {
 }
 
 impl<'c, 'k> Stage<'c, 'k> {
+    pub(crate) fn tile(&self, slot: Slot) -> SharedTile<'k> {
+        let Ring { k, stage, .. } = self.consumer.ring;
+        slot.tile(k, self.number * stage.bytes)
+    }
+
+    /// Where each slice of a tile starts along k.
+    fn depths(&self, Slot { layout, major, .. }: Slot) -> impl Iterator<Item = u32> + use<> {
+        let [_, depth] = major.orient(layout.rows, layout.columns);
+        (0..depth).step_by(SLICE_BYTES as usize / self.consumer.dtype.bytes())
+    }
+
     /// One slice of a tile, from one of the warpgroup's lines on.
-    fn tile(&self, slot: Slot, line: u32, depth: u32) -> Descriptor<'k> {
+    fn slice(&self, slot: Slot, line: u32, depth: u32) -> Descriptor<'k> {
         let Consumer { ring, tiles, .. } = self.consumer;
         let offset = slot.layout.plain_offset(slot.major.orient(line, depth));
-        tiles[slot.index].strided(ring.stage.bytes, self.number).plus(offset)
+        tiles[slot.index]
+            .expect("only swizzled tiles are multiplied in place")
+            .strided(ring.stage.bytes, self.number)
+            .plus(offset)
     }
 
     /// Starts the multiplies, slice by slice. Their sums may not be touched before the batch retires.
     pub(crate) fn wgmma(self, multiplies: &[Multiply<'k>], earlier: Sums) -> Batch<'c, 'k> {
         let Consumer { ring, dtype, .. } = *self.consumer;
-        let Slot { layout, major, .. } = multiplies[0].rows;
-        let [_, stage_depth] = major.orient(layout.rows, layout.columns);
         ring.k.start_batch(|batch| {
-            for depth in (0..stage_depth).step_by(SLICE_BYTES as usize / dtype.bytes()) {
+            for depth in self.depths(multiplies[0].rows) {
                 for Multiply { sums, rows, first_row, columns } in multiplies {
                     let tiles =
-                        [self.tile(*rows, *first_row, depth), self.tile(*columns, 0, depth)];
+                        [self.slice(*rows, *first_row, depth), self.slice(*columns, 0, depth)];
                     batch.multiply(dtype, sums, tiles, earlier == Sums::Accumulate || depth > 0);
                 }
             }
         });
+        Batch(self)
+    }
+
+    /// Multiplies rows that the warps hold in registers by the tile `columns`. `rows` gives each run of
+    /// sums its operand for the slice at some depth, and may read the stage's tiles for it.
+    ///
+    /// Each slice is a batch of its own, so that the next one's rows are made while it runs. Its
+    /// registers are free again once the slice after it has started.
+    pub(crate) fn wgmma_from_registers<'s>(
+        self,
+        columns: Slot,
+        earlier: Sums,
+        mut rows: impl FnMut(&Self, Range<u32>) -> Vec<(&'s [Sum<'k>], Vec<Number<'k>>)>,
+    ) -> Batch<'c, 'k>
+    where
+        'k: 's,
+    {
+        let Consumer { ring: Ring { k, .. }, dtype, .. } = *self.consumer;
+        for depth in self.depths(columns) {
+            if depth > 0 {
+                k.wait_batches(1);
+            }
+            let multiplies = rows(&self, depth..depth + SLICE_BYTES / dtype.bytes() as u32);
+            k.start_batch(|batch| {
+                for (sums, rows) in &multiplies {
+                    let factors = (&rows[..], self.slice(columns, 0, depth));
+                    batch.multiply_registers(
+                        dtype,
+                        sums,
+                        factors,
+                        earlier == Sums::Accumulate || depth > 0,
+                    );
+                }
+            });
+        }
+        // One lane will release the stage for all that have read it.
+        k.sync_warp();
         Batch(self)
     }
 

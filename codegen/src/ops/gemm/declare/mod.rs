@@ -5,6 +5,7 @@ mod planning;
 pub(super) mod settings;
 pub(super) mod shapes;
 mod signatures;
+pub(super) mod weights;
 
 use tilebake_dispatch::internal::{Shape, Signature};
 use tilebake_dispatch::{DType, Gemm, Tile, TileOrder};
@@ -19,6 +20,8 @@ pub(super) const KEYS: &[&str] = &[
     "name",
     "arch",
     "dtype",
+    "weights",
+    "group",
     "output",
     "layouts",
     "scales",
@@ -64,6 +67,7 @@ impl<'a> GemmEntry<'a> {
         let fields = entry.fields;
         let fusion = Fusion::parse(fields, &entry.name)?;
         let plain = signatures::parse(&fields, &entry.gpus, fusion.column_major)?;
+        let plain = weights::apply(&fields, plain, &entry.gpus, fusion.column_major)?;
         let fused = plain.into_iter().map(|plain| fusion.apply(plain, &entry.gpus));
         let signatures = fused.collect::<Result<Vec<_>, _>>()?;
         if entry.cpu {

@@ -23,8 +23,10 @@ pub(super) fn parse(
     for (dtype, usual_math) in
         fields.list("dtype", &[(DType::F16, Math::Full)], |node| input(node, archs))?
     {
-        let nt_only =
-            dtype.is_fp8() || fields.get("shapes").is_some() || form_needs_nt(fields, dtype)?;
+        let nt_only = dtype.is_fp8()
+            || fields.get("shapes").is_some()
+            || fields.get("weights").is_some()
+            || form_needs_nt(fields, dtype)?;
         let layouts = fields.list(
             "layouts",
             if nt_only { &[Layout::NT] } else { Layout::ALL },

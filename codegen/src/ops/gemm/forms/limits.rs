@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use tilebake_dispatch::internal::{Record, Signature};
 use tilebake_dispatch::{Form, Tile};
 
 /// One stage cannot be filled while it is read. Past sixteen, a deeper tile does the same for less.
@@ -42,4 +43,17 @@ pub(super) fn check_sides(tile: Tile, unit: Tile, largest: Tile, what: &str) -> 
     } else {
         return Ok(());
     }))
+}
+
+/// Checks that a step is one record deep, if the weights are quantised.
+pub(super) fn check_record_depth(signature: Signature, tile: Tile) -> Result<(), Misfit> {
+    let Some(weights) = signature.weights else { return Ok(()) };
+    let depth = Record::of(weights).depth;
+    if tile.k == depth {
+        return Ok(());
+    }
+    Err(Misfit::Tile(format!(
+        "{weights} weights are loaded {depth} deep, and tile {tile} has another depth; use {}",
+        Tile { k: depth, ..tile },
+    )))
 }

@@ -57,9 +57,14 @@ pub(crate) fn fit(
     tile: Tile,
     overrides: &Overrides,
 ) -> Result<Schedule, Misfit> {
-    let suits_wgmma = tile.m.is_multiple_of(WGMMA_M) && overrides.warps.is_none();
+    let (usual, lines) = if signature.weights.is_some() {
+        (Form::Swapped, tile.n)
+    } else {
+        (Form::Cooperative, tile.m)
+    };
+    let suits_wgmma = lines.is_multiple_of(WGMMA_M) && overrides.warps.is_none();
     let wgmma = has_wgmma(arch, signature) && (suits_wgmma || overrides.cluster.is_some());
-    let form = overrides.form.unwrap_or(if wgmma { Form::Cooperative } else { Form::Multistage });
+    let form = overrides.form.unwrap_or(if wgmma { usual } else { Form::Multistage });
     if !form.facts().has_clusters && overrides.cluster.is_some_and(|cluster| cluster != [1, 1]) {
         return Err(Misfit::Cluster(format!(
             "the {form} form, here on {arch}, has no clusters; they are for sm90a's cooperative, pingpong and swapped"

@@ -1,8 +1,6 @@
 //! Finishing a warp's sums in their own registers, for a store that takes them as they lie.
 
-use tilebake_dispatch::Scaling;
-
-use super::{Axis, Line, Output, Source};
+use super::{Axis, Line, Output, Source, has_row_scales};
 use crate::tiles::accumulator::{self, Accumulator};
 use crate::tiles::matrix::Point;
 
@@ -21,7 +19,7 @@ impl<'k> Output<'k> {
         let (signature, alpha) = (self.gemm.config.signature, self.alphas[0]);
         let results = products[0].reused_for(alpha.dtype);
         if signature.epilogue.is_none()
-            && signature.scaling != Scaling::Row
+            && !has_row_scales(signature)
             && signature.dtype.sum_type() == alpha.dtype
         {
             let scale =
@@ -47,8 +45,7 @@ impl<'k> Output<'k> {
         let signature = self.gemm.config.signature;
         let vectors =
             self.sources.iter().filter(|source| matches!(source, Source::Vector(Axis::Columns, _)));
-        vectors.count()
-            + if signature.scaling == Scaling::Row { signature.products() as usize } else { 0 }
+        vectors.count() + if has_row_scales(signature) { signature.products() as usize } else { 0 }
     }
 }
 

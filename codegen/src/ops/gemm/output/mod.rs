@@ -47,11 +47,17 @@ pub(super) fn is_scattered(signature: Signature) -> bool {
     is_matrix || signature.indexed_rows
 }
 
+/// Whether each column of D has a scale: that of a row of the weights.
+fn has_row_scales(signature: Signature) -> bool {
+    signature.scaling == Scaling::Row
+        || signature.weights.is_some_and(|weights| weights.encoding().has_row_scale)
+}
+
 /// The registers that a thread needs beyond those of a plain product, while it finishes a run.
 pub(super) fn extra_registers(signature: Signature) -> u32 {
     let parameters = signature.epilogue.parameters();
     let buffers = parameters.iter().filter(|each| each.role() != Role::Scalar).count() as u32;
-    let scales = if signature.scaling == Scaling::Row { 1 + signature.products() } else { 0 };
+    let scales = if has_row_scales(signature) { 1 + signature.products() } else { 0 };
     // Each has an address and a run's values, of which the allowance for C covers two. A matrix or a
     // table is read for all the runs in flight.
     let loads =
@@ -160,10 +166,20 @@ impl<'k> Output<'k> {
             (Scaling::Row, Axis::Columns) => weights(gemm.config.signature),
             _ => &[],
         };
+        let has_own_scales = axis == Axis::Columns && has_row_scales(gemm.config.signature);
+        let packed: Vec<_> = weights(gemm.config.signature)
+            .iter()
+            .filter(|_| has_own_scales)
+            .filter_map(|&operand| gemm.packed(operand))
+            .collect();
         let line = |next: usize| Line {
             scales: scaled
                 .iter()
                 .map(|&factor| gemm.scale(factor, first + next as u32, zero))
+                .chain(packed.iter().filter_map(|packed| {
+                    let row = first + next as u32;
+                    packed.row_scale(row, extent.covers(row) & gemm.multiplies())
+                }))
                 .collect(),
             values: values.iter().map(|run| run.get(next).copied()).collect(),
         };
@@ -179,7 +195,8 @@ impl<'k> Output<'k> {
         column: &Line<'k>,
     ) -> Number<'k> {
         let (sum, alpha) = (sum.cast(self.beta.dtype), self.alphas[product]);
-        column.scales.get(product).map_or(sum, |&scale| sum * (row.scales[0] * scale)) * alpha
+        let both = |scale| row.scales.first().map_or(scale, |&own| own * scale);
+        column.scales.get(product).map_or(sum, |&scale| sum * both(scale)) * alpha
     }
 
     /// The epilogue of one element. `cell` gives the sources that differ from element to element.

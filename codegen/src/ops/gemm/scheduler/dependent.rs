@@ -3,8 +3,8 @@
 use tilebake_dispatch::Operand;
 use tilebake_dispatch::internal::{GemmConfig, MatrixArgs};
 
-use super::Scheduler;
-use crate::ops::gemm::operands::{Operands, major, weights};
+use super::{Factor, Scheduler};
+use crate::ops::gemm::operands::{Operands, weights};
 use crate::ptx::Builder;
 
 /// For one block. Over all SMs it is a few microseconds of DRAM's time, and a small part of L2.
@@ -23,11 +23,12 @@ pub(in crate::ops::gemm) fn overlap_with_neighbours(k: &Builder, config: &GemmCo
         let job = Scheduler::new(k, config).first_job();
         let tile = config.schedule.tile;
         for &operand in weights(config.signature) {
-            let b = job.gemm.matrix(operand);
-            let major = major(config.signature.layout, operand);
-            let step_bytes = config.signature.products() * tile.n * tile.k * b.element_bytes();
-            let sides = major.orient(tile.n, (PREFETCH_BYTES / step_bytes).max(1) * tile.k);
-            let corner = major.point(job.corner.column, job.steps.start * tile.k);
+            let line_bytes = config.signature.format(operand).bytes(tile.k.into()) as u32;
+            let steps =
+                (PREFETCH_BYTES / (config.signature.products() * tile.n * line_bytes)).max(1);
+            let Factor { matrix: b, major, first_line, lines, step_depth } = job.factor(operand);
+            let sides = major.orient(lines, steps * step_depth);
+            let corner = major.point(first_line, job.steps.start * step_depth);
             b.prefetch(k, (k.thread_id(), config.schedule.threads), corner, sides);
         }
     });

@@ -6,12 +6,14 @@ pub(super) mod pieces;
 
 use std::ops::Range;
 
-use tilebake_dispatch::internal::GemmConfig;
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{BAND_ROWS, GemmConfig, Schedule};
 
 use self::order::Grid;
-use super::operands::{Operands, argument, divisor, fixed};
+use super::operands::{Operands, argument, divisor, fixed, major};
 use crate::ptx::{Builder, Pred, U32};
-use crate::tiles::matrix::Point;
+use crate::tiles::matrix::{Matrix, Point, WORD_BYTES};
+use crate::tiles::shared::Major;
 
 /// One tile of one product, or a piece of its sums.
 #[derive(Clone)]
@@ -25,7 +27,44 @@ pub(super) struct Job<'k> {
     pub(super) shared_tile: U32<'k>,
 }
 
+/// A job's part of one factor, for whatever only moves it. Quantised weights count as words, with a
+/// line for each band.
+#[derive(Clone, Copy)]
+pub(super) struct Factor<'k> {
+    pub(super) matrix: Matrix<'k>,
+    pub(super) major: Major,
+    pub(super) first_line: U32<'k>,
+    pub(super) lines: u32,
+    pub(super) step_depth: u32,
+}
+
 impl<'k> Job<'k> {
+    pub(super) fn factor(&self, operand: Operand) -> Factor<'k> {
+        let GemmConfig { signature, schedule: Schedule { tile, .. }, .. } = *self.gemm.config;
+        let major = major(signature.layout, operand);
+        let (first_line, lines) = if operand == Operand::A {
+            (self.corner.row, tile.m)
+        } else {
+            (self.corner.column, tile.n)
+        };
+        match self.gemm.packed(operand) {
+            None => Factor {
+                matrix: self.gemm.matrix(operand),
+                major,
+                first_line,
+                lines,
+                step_depth: tile.k,
+            },
+            Some(packed) => Factor {
+                matrix: packed.as_words(self.gemm.k),
+                major,
+                first_line: first_line / BAND_ROWS,
+                lines: lines / BAND_ROWS,
+                step_depth: tile.k / packed.record.depth * packed.record.bytes() / WORD_BYTES,
+            },
+        }
+    }
+
     pub(super) fn step_count(&self) -> U32<'k> {
         self.steps.end - self.steps.start
     }

@@ -6,10 +6,10 @@ mod variations;
 use std::iter;
 
 use tilebake_dispatch::internal::{GemmConfig, Shape, Signature, Workload};
-use tilebake_dispatch::{DType, Math, Scaling};
+use tilebake_dispatch::{Arch, DType, Math, Scaling};
 
 pub(super) use self::sweep::{candidates, workloads};
-use super::declare::{Fusion, settings, shapes};
+use super::declare::{Fusion, settings, shapes, weights};
 use super::forms::{Overrides, STAGES, fit};
 use crate::manifest::values::{self, named};
 use crate::manifest::{Diagnostic, Fields, Node, lacking};
@@ -17,6 +17,8 @@ use crate::manifest::{Diagnostic, Fields, Node, lacking};
 pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
     let keys = [
         "dtype",
+        "weights",
+        "group",
         "output",
         "layout",
         "math",
@@ -35,6 +37,9 @@ pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
         math: math(problem)?,
         scaling: problem.parse("scales", scales)?.unwrap_or_default(),
         ..Signature::plain(dtype("dtype")?, settings::layout(problem.require("layout")?)?)
+    };
+    let [plain] = weights::apply(&problem, vec![plain], &[Arch::Sm80], false)?[..] else {
+        return Err(node.error("a tuned problem has one format of weights"));
     };
     let signature = Fusion::parse(problem, "fused")?.apply(plain, &[])?;
 

@@ -1,7 +1,7 @@
 //! The steady loop's copies, with all that its steps have in common worked out once.
 
 use super::loader::Loader;
-use crate::ptx::{Global, Pred, Shared, U32, Var};
+use crate::ptx::{Cache, Global, Pred, Shared, U32, Var};
 use crate::tiles::matrix::WORD_BYTES;
 use crate::tiles::ring::cp_async::Vacant;
 use crate::tiles::shared::Major;
@@ -64,7 +64,7 @@ impl<'k> Copies<'k> {
             Chunk {
                 apart: [rows, columns],
                 target: tile.address(map.start, [rows, columns]),
-                taken: map.takes_part(k.constant(rows)),
+                taken: map.takes_part(k.constant(rows)) & map.reaches(k.constant(columns)),
                 route,
             }
         };
@@ -118,7 +118,9 @@ impl<'k> PendingCopy<'_, 'k> {
     pub(super) fn start(self, stage: &Vacant<'k>) {
         let (Loader { tile, .. }, Chunk { target, taken, route, .. }) = (self.loader, self.chunk);
         match route {
-            Route::Registers { inside, words } => self.source.reload(words, *inside & *taken),
+            Route::Registers { inside, words } => {
+                self.source.reload(words, Cache::Default, *inside & *taken)
+            }
             Route::Asynchronous { valid_bytes } => {
                 let bytes = tile.layout.widest_copy_bytes();
                 stage.locate(*target).copy_async_if(*taken, self.source, (bytes, *valid_bytes));

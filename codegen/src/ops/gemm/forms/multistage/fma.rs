@@ -44,7 +44,8 @@ impl<'k> Unit<'k> for Fma<'k> {
         self.arrangement
     }
 
-    fn load(&self, stage: &Filled<'k>, slice: u32) -> Fragments<'k> {
+    fn load(&self, stage: &Filled<'k>, earlier: Option<&Fragments<'k>>) -> Fragments<'k> {
+        let slice = Fragments::slice_after(earlier);
         let (arrangement, first) = (self.arrangement, self.arrangement.first());
         let load = |(index, part): (usize, &WarpPart<'k>)| {
             let (lane, run, lanes) = match index {
@@ -62,10 +63,14 @@ impl<'k> Unit<'k> for Fma<'k> {
                 })
                 .collect()
         };
-        Fragments(self.parts.iter().enumerate().map(load).collect())
+        Fragments {
+            slice,
+            factors: self.parts.iter().enumerate().map(load).collect(),
+            bands: Vec::new(),
+        }
     }
 
-    fn multiply(&self, Fragments(factors): &Fragments<'k>, sums: &[Accumulator<'k>]) {
+    fn multiply(&self, Fragments { factors, .. }: &Fragments<'k>, sums: &[Accumulator<'k>]) {
         let a = &factors[0];
         for (b, sums) in factors[1..].iter().zip(sums) {
             for (row, column) in serpentine(a.len(), b.len()) {

@@ -3,8 +3,8 @@
 use tilebake_dispatch::{Arch, Operand};
 
 use super::unit;
-use crate::ops::gemm::operands::{major, weights};
-use crate::ops::gemm::scheduler::Job;
+use crate::ops::gemm::operands::weights;
+use crate::ops::gemm::scheduler::{Factor, Job};
 use crate::ptx::{Builder, Pred, Shared, U32};
 use crate::tiles::matrix::{Matrix, Point, Team, WORD_BYTES};
 use crate::tiles::ring::cp_async::Vacant;
@@ -38,16 +38,16 @@ impl<'k> Loader<'k> {
 
     fn new(job: &Job<'k>, operand: Operand, base: Shared<'k>) -> Self {
         let (k, config) = (job.gemm.k, job.gemm.config);
+        let team = (k.thread_id(), config.schedule.threads);
         let tile = config.schedule.tile;
-        let major = major(config.signature.layout, operand);
-        let start = if operand == Operand::A { job.corner.row } else { job.corner.column };
+        let Factor { matrix, major, first_line, step_depth, .. } = job.factor(operand);
         Self {
             k,
-            team: (k.thread_id(), config.schedule.threads),
-            matrix: job.gemm.matrix(operand),
+            team,
+            matrix,
             is_asynchronous: config.arch.is_at_least(Arch::Sm80),
-            origin: (start, job.steps.start),
-            depth: tile.k,
+            origin: (first_line, job.steps.start),
+            depth: step_depth,
             tile: SharedTile {
                 base,
                 layout: unit::layout(config.arch, config.signature, tile, operand),

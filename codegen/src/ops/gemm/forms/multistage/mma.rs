@@ -30,11 +30,13 @@ impl<'k> Unit<'k> for Mma<'k> {
         Arrangement { weave, ..Arrangement::of_mma(self.k) }
     }
 
-    fn load(&self, stage: &Filled<'k>, slice: u32) -> Fragments<'k> {
-        Fragments(self.readers.iter().map(|reader| reader.load(stage, slice)).collect())
+    fn load(&self, stage: &Filled<'k>, earlier: Option<&Fragments<'k>>) -> Fragments<'k> {
+        let slice = Fragments::slice_after(earlier);
+        let factors = self.readers.iter().map(|reader| reader.load(stage, slice)).collect();
+        Fragments { slice, factors, bands: Vec::new() }
     }
 
-    fn multiply(&self, Fragments(factors): &Fragments<'k>, sums: &[Accumulator<'k>]) {
+    fn multiply(&self, Fragments { factors, .. }: &Fragments<'k>, sums: &[Accumulator<'k>]) {
         let per_group = factors[0].len() / (self.readers[0].part.lines as usize / 8);
         let a: Vec<_> = factors[0].chunks(2 * per_group).collect();
         for (b, sums) in factors[1..].iter().zip(sums) {

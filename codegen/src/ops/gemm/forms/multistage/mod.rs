@@ -13,17 +13,20 @@ mod mma;
 mod resources;
 mod unit;
 mod warps;
+mod widening;
 
 use tilebake_dispatch::internal::{GemmConfig, Schedule, Signature};
-use tilebake_dispatch::{Arch, Tile};
+use tilebake_dispatch::{Arch, Operand, Tile};
 
 use self::copies::Copies;
 use self::fma::Fma;
 use self::loader::Loader;
 use self::mma::Mma;
 use self::unit::{Carried, Fragments, Unit};
+use self::widening::Widening;
 use super::{MainLoop, Misfit, Overrides};
 use crate::ops::gemm::forms::promotion::Promotion;
+use crate::ops::gemm::operands::record;
 use crate::ops::gemm::output::Output;
 use crate::ops::gemm::output::staging;
 use crate::ops::gemm::scheduler::dependent;
@@ -74,7 +77,9 @@ fn compute<'k>(job: &Job<'k>) {
 
     let loaders = Loader::all(job);
     let parts = unit::warp_parts(loaders.iter().map(|loader| loader.tile), place, sides);
-    let unit: &dyn Unit<'k> = if config.uses_tensor_cores() {
+    let unit: &dyn Unit<'k> = if let Some(record) = record(signature, Operand::B) {
+        &Widening::new(k, config, record, &parts)
+    } else if config.uses_tensor_cores() {
         &Mma::new(k, signature.dtype, &parts)
     } else {
         &Fma::new(k, config, &parts)
@@ -197,13 +202,13 @@ impl<'k> KLoop<'_, 'k> {
         let bursts = if ring.is_asynchronous() { self.slices.max(2) as usize - 1 } else { 1 };
         let burst =
             operands.iter().map(Copies::len).sum::<usize>().div_ceil(bursts).max(LEAST_BURST);
-        let carried = Carried::new(&unit.load(&ring.filled(), 0));
+        let carried = Carried::new(k, unit.load(&ring.filled(), None));
         k.for_range(k.constant(0)..steps, 1, |step| {
             self.step(step, |multiply| {
                 let (filled, vacant) = (ring.filled(), ring.vacant());
                 let (mut copies, mut fragments) = (copies(), carried.get());
-                for slice in 1..self.slices {
-                    let next = unit.load(&filled, slice);
+                for _ in 1..self.slices {
+                    let next = unit.load(&filled, Some(&fragments));
                     copies.by_ref().take(burst).for_each(|copy| copy.start(&vacant));
                     multiply(&fragments);
                     fragments = next;
@@ -211,7 +216,7 @@ impl<'k> KLoop<'_, 'k> {
                 copies.for_each(|copy| copy.start(&vacant));
                 operands.iter().for_each(|operand| operand.advance(&vacant));
                 ring.advance(filled, vacant);
-                carried.set(&unit.load(&ring.filled(), 0));
+                carried.set(&unit.load(&ring.filled(), None));
                 multiply(&fragments);
             });
         });
@@ -225,7 +230,11 @@ impl<'k> KLoop<'_, 'k> {
             let (filled, vacant) = (ring.filled(), ring.vacant());
             self.fetch(&vacant, step + ring.lead());
             self.step(step, |multiply| {
-                (0..self.slices).for_each(|slice| multiply(&unit.load(&filled, slice)))
+                let mut fragments = None;
+                for _ in 0..self.slices {
+                    let next = unit.load(&filled, fragments.as_ref());
+                    multiply(fragments.insert(next));
+                }
             });
             ring.advance(filled, vacant);
         });

@@ -49,6 +49,7 @@ pub(super) fn fit(
         )?;
     }
     promotion::check_depth(signature, tile)?;
+    limits::check_record_depth(signature, tile)?;
     let stages = overrides.stages.unwrap_or_else(|| block.choose_stages());
     if stages > 2 && !block.has_cp_async() {
         return Err(Misfit::Stages(format!(
@@ -88,13 +89,13 @@ impl Block {
         self.arch.is_at_least(Arch::Sm80)
     }
 
-    /// What a warp's tile is made of. Bytes are transposed 16 lines at a time.
+    /// What a warp's tile is made of. Bytes are transposed 16 lines at a time, and so are weights packed.
     pub(super) fn unit(self) -> Tile {
         let Signature { dtype, layout, .. } = self.signature;
         let transposes = dtype.bytes() == 1 && major(layout, Operand::B) == Major::Mn;
         Tile {
             m: MMA_M,
-            n: if transposes { 2 * MMA_N } else { MMA_N },
+            n: if transposes || self.signature.weights.is_some() { 2 * MMA_N } else { MMA_N },
             k: 2 * CHUNK_BYTES / dtype.bytes() as u32,
         }
     }
@@ -131,7 +132,9 @@ impl Block {
             let shallower =
                 (1..tile.k / self.unit().k).map(|units| Tile { k: units * self.unit().k, ..tile });
             let fits = |&tile: &Tile| {
-                stages <= Self { tile, ..self }.stages_that_fit() && !self.signature.promotes()
+                stages <= Self { tile, ..self }.stages_that_fit()
+                    && !self.signature.promotes()
+                    && self.signature.weights.is_none()
             };
             match shallower.rev().find(fits) {
                 Some(tile) => format!("{tile} fits"),

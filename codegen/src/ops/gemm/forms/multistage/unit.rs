@@ -1,14 +1,15 @@
 //! What the main loop asks of whatever multiplies, and how each wants its factors in shared memory.
 
-use tilebake_dispatch::internal::Signature;
+use tilebake_dispatch::internal::{BAND_ROWS, Signature};
 use tilebake_dispatch::{Arch, Operand, Tile};
 
-use crate::ops::gemm::operands::major;
-use crate::ptx::{Number, Sum};
+use crate::ops::gemm::operands::{major, record};
+use crate::ptx::{Builder, Number, Sum, Var};
 use crate::tiles::accumulator::{Accumulator, Arrangement};
 use crate::tiles::fragments::WarpPart;
 use crate::tiles::layout::{CHUNK_BYTES, TileLayout};
 use crate::tiles::matrix::Point;
+use crate::tiles::quantised::Words;
 use crate::tiles::ring::cp_async::Filled;
 use crate::tiles::shared::{Major, SharedTile};
 
@@ -16,8 +17,8 @@ use crate::tiles::shared::{Major, SharedTile};
 pub(super) trait Unit<'k> {
     fn arrangement(&self) -> Arrangement<'k>;
 
-    /// The warp's operands for one slice of a stage.
-    fn load(&self, stage: &Filled<'k>, slice: u32) -> Fragments<'k>;
+    /// The warp's operands for the slice of a stage after `earlier`, or for the first.
+    fn load(&self, stage: &Filled<'k>, earlier: Option<&Fragments<'k>>) -> Fragments<'k>;
 
     /// Adds their products to the sums of each B.
     fn multiply(&self, fragments: &Fragments<'k>, sums: &[Accumulator<'k>]);
@@ -31,6 +32,9 @@ pub(super) fn slice_depth(arch: Arch, signature: Signature) -> u32 {
 
 /// One factor's part of a stage.
 pub(super) fn layout(arch: Arch, signature: Signature, tile: Tile, operand: Operand) -> TileLayout {
+    if let Some(record) = record(signature, operand) {
+        return TileLayout::dense(tile.n / BAND_ROWS, record.bytes());
+    }
     let dtype = signature.format(operand).dtype();
     let major = major(signature.layout, operand);
     let swizzled = major.layout(if operand == Operand::A { tile.m } else { tile.n }, tile.k, dtype);
@@ -58,32 +62,58 @@ pub(super) fn warp_parts<'k>(
     tiles.enumerate().map(part).collect()
 }
 
-/// A lane's registers of A, and then those of each B.
-pub(super) struct Fragments<'k>(pub(super) Vec<Vec<Number<'k>>>);
+/// A lane's registers for one slice.
+pub(super) struct Fragments<'k> {
+    pub(super) slice: u32,
+    /// A's, and then those of each B that is not quantised.
+    pub(super) factors: Vec<Vec<Number<'k>>>,
+    /// For each band of each B that is. They serve several slices, and are widened as they are used.
+    pub(super) bands: Vec<Words<'k>>,
+}
 
-/// Fragments on their way from one iteration of a loop to the next.
-pub(super) struct Carried<'k>(Vec<Vec<Sum<'k>>>);
+impl Fragments<'_> {
+    pub(super) fn slice_after(earlier: Option<&Self>) -> u32 {
+        earlier.map_or(0, |earlier| earlier.slice + 1)
+    }
+}
+
+/// A step's first fragments, on their way from one iteration of a loop to the next.
+pub(super) struct Carried<'k> {
+    factors: Vec<Vec<Sum<'k>>>,
+    bands: Vec<Words<'k>>,
+    words: Vec<Var<'k, u32>>,
+}
 
 impl<'k> Carried<'k> {
-    pub(super) fn new(fragments: &Fragments<'k>) -> Self {
-        Self(
-            fragments
-                .0
-                .iter()
-                .map(|factor| factor.iter().copied().map(Sum::new).collect())
-                .collect(),
-        )
+    pub(super) fn new(k: &'k Builder, Fragments { factors, bands, .. }: Fragments<'k>) -> Self {
+        let factors =
+            factors.into_iter().map(|factor| factor.into_iter().map(Sum::new).collect()).collect();
+        let words = bands.iter().flat_map(Words::iter).map(|word| k.var(word)).collect();
+        Self { factors, bands, words }
     }
 
     pub(super) fn get(&self) -> Fragments<'k> {
-        Fragments(
-            self.0.iter().map(|factor| factor.iter().map(|kept| kept.get()).collect()).collect(),
-        )
+        let factors = self
+            .factors
+            .iter()
+            .map(|factor| factor.iter().map(|kept| kept.get()).collect())
+            .collect();
+        let mut words = self.words.iter().map(|word| word.get());
+        Fragments {
+            slice: 0,
+            factors,
+            bands: self.bands.iter().map(|band| band.replaced(&mut words)).collect(),
+        }
     }
 
     pub(super) fn set(&self, fragments: &Fragments<'k>) {
-        for (kept, &register) in self.0.iter().flatten().zip(fragments.0.iter().flatten()) {
+        for (kept, &register) in
+            self.factors.iter().flatten().zip(fragments.factors.iter().flatten())
+        {
             kept.set(register);
+        }
+        for (kept, word) in self.words.iter().zip(fragments.bands.iter().flat_map(Words::iter)) {
+            kept.set(word);
         }
     }
 }

@@ -2,15 +2,18 @@
 
 use std::cmp::Reverse;
 
-use tilebake_dispatch::Tile;
+use tilebake_dispatch::internal::BAND_ROWS;
+use tilebake_dispatch::{Operand, Tile};
 
 use super::resources::Block;
 use super::unit;
 use crate::ops::gemm::forms::promotion;
+use crate::ops::gemm::operands::record;
 use crate::ops::gemm::output;
 use crate::ptx::WARP_SIZE;
 use crate::tiles::matrix::WORD_BYTES;
 use crate::tiles::occupancy::{QUADRANTS, register_limit};
+use crate::tiles::quantised;
 
 const MAX_WARPS: u32 = 32;
 const SECTOR_BYTES: u32 = 32;
@@ -43,11 +46,17 @@ impl Block {
         } else {
             rows / 8 + all_columns / 4
         };
-        let fragments = 2 * lane_elements * element_bytes / WORD_BYTES;
+        let fragments = match record(signature, Operand::B) {
+            None => 2 * lane_elements * element_bytes / WORD_BYTES,
+            Some(record) => {
+                2 * rows * depth / WARP_SIZE * element_bytes / WORD_BYTES
+                    + quantised::registers(&record, all_columns / BAND_ROWS)
+            }
+        };
         let (mut copies, mut in_flight) = (0, 0);
         for layout in self.layouts() {
             let (bytes, per_copy) =
-                (layout.rows * layout.columns * element_bytes, layout.widest_copy_bytes());
+                (layout.rows * layout.columns * layout.element_bytes, layout.widest_copy_bytes());
             let count = bytes.div_ceil(threads * per_copy);
             copies += count;
             in_flight += if self.has_cp_async() { 0 } else { count * per_copy / WORD_BYTES };
@@ -85,6 +94,8 @@ impl Block {
     /// Keeps all four quadrants equally busy, then reads the least from shared memory, and then
     /// writes whole sectors of D.
     fn best_warps(self) -> Option<[u32; 2]> {
+        // Each warp that multiplies quantised weights widens them again.
+        let weight_cost = if self.signature.weights.is_some() { 8 } else { 1 };
         self.warp_grids().filter(|&warps| self.has_registers(warps)).min_by_key(
             |&[down, across]| {
                 let warps = down * across;
@@ -93,7 +104,8 @@ impl Block {
                     self.tile.n / across * (self.signature.output.bytes() as u32) < SECTOR_BYTES;
                 (
                     Reverse(busy_percent),
-                    self.tile.m * across + self.signature.products() * self.tile.n * down,
+                    self.tile.m * across
+                        + weight_cost * self.signature.products() * self.tile.n * down,
                     splits_sectors,
                 )
             },

@@ -12,6 +12,16 @@ use crate::tiles::matrix::{LooseWord, Matrix, Point};
 /// 16 bytes along K.
 pub(super) type Chunk<'k> = [U32<'k>; 4];
 
+/// The wide factor is kept out of L1, which the blocks of an SM share the other through.
+pub(super) fn cache(gemm: Operands<'_>, operand: Operand, is_wide: bool) -> Cache<'_> {
+    match (gemm.config.arch.is_at_least(Arch::Sm80), is_wide) {
+        (true, true) => Cache::NoAllocate(gemm.eviction_policy(operand)),
+        (true, false) => Cache::Hinted(gemm.eviction_policy(operand)),
+        (false, true) => Cache::L2Only,
+        (false, false) => Cache::Default,
+    }
+}
+
 /// A block's lines of one factor. A lane has one of every eight.
 #[derive(Clone, Copy)]
 pub(super) struct Factor<'k> {
@@ -23,19 +33,13 @@ pub(super) struct Factor<'k> {
 }
 
 impl<'k> Factor<'k> {
-    /// The wide factor is kept out of L1, which the blocks of an SM share the other through.
     pub(super) fn new(
         gemm: Operands<'k>,
         operand: Operand,
         (first, lines): (U32<'k>, u32),
         is_wide: bool,
     ) -> Self {
-        let cache = match (gemm.config.arch.is_at_least(Arch::Sm80), is_wide) {
-            (true, true) => Cache::NoAllocate(gemm.eviction_policy(operand)),
-            (true, false) => Cache::Hinted(gemm.eviction_policy(operand)),
-            (false, true) => Cache::L2Only,
-            (false, false) => Cache::Default,
-        };
+        let cache = cache(gemm, operand, is_wide);
         Self { matrix: gemm.matrix(operand), cache, line: first + gemm.k.lane_id() / 4, lines }
     }
 

@@ -1,9 +1,10 @@
 //! What a skinny tile takes from an SM.
 
 use tilebake_dispatch::internal::{Schedule, Signature};
-use tilebake_dispatch::{Arch, DType, Form, Layout, Scaling, Tile};
+use tilebake_dispatch::{Arch, Form, Layout, Operand, Scaling, Tile};
 
 use crate::ops::gemm::forms::limits::{self, Misfit, Overrides};
+use crate::ops::gemm::operands::record;
 use crate::ptx::WARP_SIZE;
 use crate::tiles::accumulator::{MMA_M, MMA_N};
 use crate::tiles::layout::CHUNK_BYTES;
@@ -15,16 +16,14 @@ const LONGEST_SIDE: u32 = 64;
 const MOST_CHUNKS: u32 = 8;
 
 /// Whether B, and not A, goes on the instruction's side of 16.
-pub(super) fn is_swapped(tile: Tile) -> bool {
-    tile.m <= tile.n
+pub(super) fn is_swapped(signature: Signature, tile: Tile) -> bool {
+    tile.m <= tile.n || signature.weights.is_some()
 }
 
-/// The K that a block covers with one chunk for each lane and line.
-pub(in crate::ops::gemm) const STEP_BYTES: u32 = WARPS * 4 * CHUNK_BYTES;
-
-/// The same in elements.
-pub(super) fn step_depth(dtype: DType) -> u32 {
-    STEP_BYTES / dtype.bytes() as u32
+/// The K that a block covers with one chunk for each lane and line, or one record for each warp.
+pub(in crate::ops::gemm) fn least_depth(signature: Signature) -> u32 {
+    let plain = 4 * CHUNK_BYTES / signature.dtype.bytes() as u32;
+    WARPS * record(signature, Operand::B).map_or(plain, |record| record.depth)
 }
 
 pub(super) fn fit(
@@ -52,11 +51,12 @@ pub(super) fn fit(
     } else if overrides.stages.is_some() {
         return Err(Misfit::Stages("the skinny form has no stages; leave `stages` out".to_owned()));
     }
-    let (m, n) = if is_swapped(tile) { (MMA_N, MMA_M) } else { (MMA_M, MMA_N) };
-    let largest = Tile { m: LONGEST_SIDE, n: LONGEST_SIDE, k: MOST_CHUNKS * step_depth(dtype) };
+    let (m, n) = if is_swapped(signature, tile) { (MMA_N, MMA_M) } else { (MMA_M, MMA_N) };
+    let largest =
+        Tile { m: LONGEST_SIDE, n: LONGEST_SIDE, k: MOST_CHUNKS * least_depth(signature) };
     limits::check_sides(
         tile,
-        Tile { m, n, k: step_depth(dtype) },
+        Tile { m, n, k: least_depth(signature) },
         largest,
         "steps of the skinny form",
     )?;
@@ -93,9 +93,22 @@ pub(super) fn fit(
 
 /// Sums, a step's chunks, an address for each line, and what ptxas needs besides.
 fn registers(signature: Signature, tile: Tile) -> u32 {
+    let sums = tile.m * tile.n * signature.sum_bytes() / 4 / WARP_SIZE;
+    if let Some(record) = record(signature, Operand::B) {
+        let bands = signature.products() * tile.n / MMA_M;
+        let words = record.low.words + record.high.words + record.scales.words;
+        let a = tile.m / MMA_N * record.depth / 8;
+        let buffers = tile.k / least_depth(signature) * (bands * words + a);
+        // An A that has to be gathered takes a register for each element.
+        return sums
+            + buffers.max(bands * words + 2 * a)
+            + (8 + 2 * record.scales.words) * bands
+            + 40;
+    }
     let (dtype, lines) = (signature.dtype, (tile.m + signature.products() * tile.n) / 8);
     // An unaligned chunk has a register for each element.
-    let loads = lines * (4 * tile.k / step_depth(dtype)).max(CHUNK_BYTES / dtype.bytes() as u32);
+    let loads =
+        lines * (4 * tile.k / least_depth(signature)).max(CHUNK_BYTES / dtype.bytes() as u32);
     let widened = if dtype.is_fp8() { 8 } else { 0 };
-    tile.m * tile.n * signature.sum_bytes() / 4 / WARP_SIZE + loads + 2 * lines + widened + 16
+    sums + loads + 2 * lines + widened + 16
 }

@@ -20,7 +20,7 @@ pub(super) fn boxes(config: &GemmConfig) -> Boxes {
         if operand == Operand::D {
             return store::copy_box(config.signature, &config.schedule);
         }
-        let part = parts.iter().find(|part| part.operand == operand)?;
+        let part = parts.iter().find(|part| part.operand == operand && !part.is_packed())?;
         (place != LAST_ROWS_MAP || config.trims_a()).then(|| part.copy_box())
     })
 }

@@ -1,15 +1,15 @@
 //! The map of a block's shared memory: the ring's stages, each warp's staging area, the barriers.
 
 use tilebake_dispatch::Operand;
-use tilebake_dispatch::internal::{GemmConfig, MatrixArgs, Schedule, Signature};
+use tilebake_dispatch::internal::{BAND_ROWS, GemmConfig, MatrixArgs, Schedule, Signature};
 
 use super::resources::{LONGEST_SIDE, consumers};
 use super::store;
-use crate::ops::gemm::operands::{Operands, major, weights};
+use crate::ops::gemm::operands::{Operands, major, record, weights};
 use crate::ops::gemm::output::staging;
 use crate::ptx::{Barrier, Builder, Shared, U32};
 use crate::tiles::accumulator::MMA_M;
-use crate::tiles::layout::CHUNK_BYTES;
+use crate::tiles::layout::{CHUNK_BYTES, TileLayout};
 use crate::tiles::ring::stage::{Slot, StageLayout};
 use crate::tiles::ring::tma::{Cluster, Ring};
 use crate::tiles::ring::turns::Turns;
@@ -26,6 +26,11 @@ pub(super) struct Part {
 }
 
 impl Part {
+    /// Whether it is a record of each band of quantised weights, which need no tensor map.
+    pub(super) fn is_packed(self) -> bool {
+        !self.slot.layout.is_swizzled()
+    }
+
     /// Each sharer loads some rows of every panel, for all of them.
     pub(super) fn copy_box(self) -> [u32; 2] {
         [self.slot.layout.rows / self.sharers, self.slot.layout.panel_columns]
@@ -52,9 +57,12 @@ impl Memory {
         let columns = if even { tile.n.next_multiple_of(16) } else { tile.n };
         let mut stage = StageLayout::default();
         let mut part = |operand, lines, sharers| {
-            let dtype = signature.format(operand).dtype();
-            let slot = stage.push(major(signature.layout, operand), [lines, tile.k], dtype);
-            Part { operand, slot, sharers }
+            let major = major(signature.layout, operand);
+            let layout = match record(signature, operand) {
+                Some(record) => TileLayout::dense(lines / BAND_ROWS, record.bytes()),
+                None => major.layout(lines, tile.k, signature.format(operand).dtype()),
+            };
+            Part { operand, slot: stage.push(major, layout), sharers }
         };
         let mut parts = vec![part(Operand::A, tile.m, cluster_n)];
         parts.extend(weights(signature).iter().map(|&operand| part(operand, columns, cluster_m)));

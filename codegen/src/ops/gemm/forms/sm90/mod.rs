@@ -13,6 +13,7 @@ mod promoting;
 mod resources;
 mod store;
 mod sums;
+mod widening;
 
 use tilebake_dispatch::internal::{GemmConfig, Schedule, Signature};
 use tilebake_dispatch::{Arch, Tile};

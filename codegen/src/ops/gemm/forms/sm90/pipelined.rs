@@ -2,6 +2,7 @@
 //! that they never run dry.
 
 use super::sums::WarpSums;
+use super::widening;
 use crate::ops::gemm::scheduler::Job;
 use crate::tiles::ring::wgmma::{Consumer, Sums};
 
@@ -13,10 +14,14 @@ pub(super) fn run<'k>(
     hand_over: &dyn Fn(),
 ) {
     let multiplies = sums.multiplies();
+    let step = |earlier| match sums.record() {
+        None => ring.wait_full().wgmma(&multiplies, earlier),
+        Some(record) => widening::multiply(ring.wait_full(), record, sums, earlier),
+    };
     // Overwriting the last job's sums saves clearing them.
-    let mut in_flight = ring.wait_full().wgmma(&multiplies, Sums::Overwrite).carry();
+    let mut in_flight = step(Sums::Overwrite).carry();
     job.gemm.k.for_range(job.steps.start + 1..job.steps.end, 1, |_| {
-        in_flight.overlap(|| ring.wait_full().wgmma(&multiplies, Sums::Accumulate));
+        in_flight.overlap(|| step(Sums::Accumulate));
     });
     hand_over();
     in_flight.wait().release();

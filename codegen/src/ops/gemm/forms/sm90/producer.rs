@@ -1,7 +1,7 @@
 //! The producer warpgroup: from global memory to the ring.
 
 use tilebake_dispatch::Operand;
-use tilebake_dispatch::internal::{LAST_ROWS_MAP, MatrixArgs};
+use tilebake_dispatch::internal::{BAND_ROWS, LAST_ROWS_MAP, MatrixArgs};
 
 use super::Block;
 use super::memory::Part;
@@ -9,7 +9,9 @@ use crate::ops::gemm::operands::Operands;
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{U32, WARPGROUP_SIZE};
 use crate::tiles::matrix::Point;
+use crate::tiles::quantised::PackedMatrix;
 use crate::tiles::ring::tma::Vacant;
+use crate::tiles::shared::SharedTile;
 
 /// Loads through registers wait several times in each step, so L2 is asked this far ahead.
 const PREFETCH_STEPS: u32 = 2;
@@ -18,7 +20,13 @@ const PREFETCH_STEPS: u32 = 2;
 pub(super) fn produce<'k>(block: Block<'k>, warp: U32<'k>) {
     let Block { k, config, memory, .. } = block;
     let parts = &memory.parts;
-    let is_mapped = |part: Part| Operands::first(k, config).has(part.operand, MatrixArgs::MAPPED);
+    let is_mapped = |part: Part| {
+        if part.is_packed() {
+            k.constant(true)
+        } else {
+            Operands::first(k, config).has(part.operand, MatrixArgs::MAPPED)
+        }
+    };
     let is_leader = warp.eq(0) & k.elect_one();
 
     // It runs on into the next job while the consumers are still storing the last.
@@ -92,6 +100,9 @@ impl<'k> Step<'_, 'k> {
     /// Starts this block's share of the copies, into every block that needs the tile.
     fn copy(&self, part: Part) {
         let (k, gemm) = (self.block.k, self.job.gemm);
+        if let Some(packed) = gemm.packed(part.operand) {
+            return self.copy_records(packed, self.vacant.tile(part.slot));
+        }
         let [rows, _] = part.copy_box();
         let top = Scheduler::new(k, gemm.config).rank() % part.sharers * rows;
         let tile = self.vacant.tile(part.slot);
@@ -116,6 +127,19 @@ impl<'k> Step<'_, 'k> {
                 );
             }
         });
+    }
+
+    /// Each band's record is one run of bytes.
+    fn copy_records(&self, packed: PackedMatrix<'k>, tile: SharedTile<'k>) {
+        let bytes = packed.record.bytes();
+        for band in 0..tile.layout.rows {
+            let source = packed.at(self.job.corner.column + band * BAND_ROWS, self.number);
+            tile.base.plus(band * bytes).copy_bulk(
+                source,
+                self.block.k.constant(bytes),
+                self.vacant.full,
+            );
+        }
     }
 
     /// Fills this block's copy of the tile through registers.

@@ -1,6 +1,6 @@
 //! What a Hopper tile takes from an SM: whether it can be built, and the choices left open.
 
-use tilebake_dispatch::internal::{Schedule, Signature};
+use tilebake_dispatch::internal::{Record, Schedule, Signature};
 use tilebake_dispatch::{Arch, DType, Form, Layout, Scaling, Tile};
 
 use super::memory::Memory;
@@ -10,9 +10,9 @@ use crate::ops::gemm::output;
 use crate::ptx::WARPGROUP_SIZE;
 use crate::tiles::accumulator::{MMA_M, MMA_N};
 use crate::tiles::layout::BANK_ROW_BYTES;
-use crate::tiles::occupancy;
 use crate::tiles::ring::wgmma::{SLICE_BYTES, WGMMA_M};
 use crate::tiles::roles::{Roles, WARPS_PER_GROUP};
+use crate::tiles::{occupancy, quantised};
 
 /// The longest side of a TMA box, and the most columns of one `wgmma`.
 pub(super) const LONGEST_SIDE: u32 = 256;
@@ -84,6 +84,10 @@ pub(super) fn fit(
         return Err(Misfit::Cluster(format!(
             "a cluster can be 1x1, 2x1, 1x2 or 1x4, not {down}x{across}"
         )));
+    } else if cluster[0] > 1 && signature.weights.is_some() {
+        return Err(Misfit::Cluster(
+            "blocks cannot share quantised weights; use 1x1, 1x2 or 1x4".to_owned(),
+        ));
     } else if !tile.m.is_multiple_of(MMA_N * cluster[1]) {
         let across = cluster[1];
         return Err(Misfit::Cluster(format!(
@@ -142,6 +146,11 @@ fn check_shape(signature: Signature, form: Form, tile: Tile) -> Result<(), Misfi
             "the swapped form does not take block scales; use another form".to_owned(),
         ));
     }
+    if signature.weights.is_some() && !form.facts().swaps_factors {
+        return Err(Misfit::Form(format!(
+            "the {form} form does not take quantised weights; use swapped, multistage or skinny"
+        )));
+    }
     let dtype = signature.dtype;
     let n = if dtype == DType::I8 && tile.n > 32 { 2 * MMA_N } else { MMA_N };
     let [m, n] = if form.facts().swaps_factors {
@@ -152,6 +161,7 @@ fn check_shape(signature: Signature, form: Form, tile: Tile) -> Result<(), Misfi
     let unit = Tile { m, n, k: SLICE_BYTES / dtype.bytes() as u32 };
     let largest = Tile { m: LONGEST_SIDE, n: LONGEST_SIDE, k: LONGEST_SIDE };
     limits::check_sides(tile, unit, largest, "`wgmma` instructions")?;
+    limits::check_record_depth(signature, tile)?;
     promotion::check_depth(signature, tile)
 }
 
@@ -177,13 +187,18 @@ fn registers(signature: Signature, schedule: &Schedule) -> u32 {
         oriented(schedule.form, [schedule.tile.m, Memory::new(signature, schedule).columns])[1] / 2;
     let scratch = if signature.promotes() { band } else { 0 };
     let scales = promotion::registers(signature, [bands * MMA_M, n]);
+    // Two slices of each band are in registers at once.
+    let all_bands = signature.products() * bands;
+    let widening = signature
+        .weights
+        .map_or(0, |weights| quantised::registers(&Record::of(weights), all_bands) + 8 * all_bands);
     let jobs = match (schedule.splits, schedule.form.facts().takes_turns) {
         (false, _) => 0,
         (true, true) => 24,
         (true, false) => 8,
     };
     let finishing = 68 + output::extra_registers(signature);
-    signature.products() * bands * band + jobs + (scratch + scales + 24).max(finishing)
+    signature.products() * bands * band + jobs + (scratch + scales + widening + 24).max(finishing)
 }
 
 fn check_registers(signature: Signature, schedule: &Schedule) -> Result<(), Misfit> {

@@ -3,6 +3,8 @@
 //! One factor lies on `wgmma`'s side of 64 lines: A, or in the swapped form B. A warpgroup has lines
 //! of its own in that factor, and in each 64 of them its warps have a band of 16 each.
 
+use tilebake_dispatch::internal::Record;
+
 use super::resources::{bands, oriented};
 use super::{Block, store};
 use crate::ops::gemm::output::{Output, staging};
@@ -15,11 +17,11 @@ use crate::tiles::ring::wgmma::{Multiply, WGMMA_M};
 use crate::tiles::roles::WARPS_PER_GROUP;
 
 pub(super) struct WarpSums<'k> {
-    block: Block<'k>,
+    pub(super) block: Block<'k>,
     warp: U32<'k>,
     /// The first of the warpgroup's lines, and of this warp's.
     group_first: U32<'k>,
-    warp_first: U32<'k>,
+    pub(super) warp_first: U32<'k>,
     pub(super) products: Vec<Accumulator<'k>>,
 }
 
@@ -57,6 +59,11 @@ impl<'k> WarpSums<'k> {
     pub(super) fn corner(&self, job: &Job<'k>) -> Point<'k> {
         let [below, right] = self.along_m_and_n(self.warp_first);
         job.corner.plus(below, right)
+    }
+
+    /// That of the weights, if they are quantised.
+    pub(super) fn record(&self) -> Option<Record> {
+        self.block.config.signature.weights.map(Record::of)
     }
 
     pub(super) fn clear(&self) {
