@@ -45,12 +45,13 @@ pub use half::{bf16, f16};
 pub use tilebake_cpu as cpu;
 pub use tilebake_dispatch::{
     Arch, Basis, Bound, Capability, CudaVersion, DType, Device, Epilogue, Estimate, Form, Gemm,
-    InvalidGemm, Kernel, Layout, Math, Mismatch, Operand, Parameter, Pattern, PtxVersion, Role,
-    Scaling, SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
-    TransformAlgorithm, TransformKernel,
+    Group, InvalidGemm, Kernel, Layout, Math, Mismatch, Operand, Parameter, Pattern, PtxVersion,
+    Role, Scaling, SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
+    TransformAlgorithm, TransformKernel, Weights,
 };
 #[cfg(feature = "macros")]
 pub use tilebake_macros::{gemm_kernels, spmv_kernels, transform_kernels};
+pub use tilebake_weights::{Floats, GlobalScale, Gptq, GptqVersion, InvalidWeights, Quantised};
 
 /// For generated code and the command line. Not a stable interface.
 #[doc(hidden)]
@@ -62,9 +63,9 @@ pub mod __private {
         KernelTable, Method, Partition, Policy, Schedule, Shape, Signature, TunedEntry, Workload,
     };
     pub use tilebake_dispatch::{
-        __generated, Arch, Basis, Capability, CudaVersion, DType, Epilogue, Form, Kernel, Layout,
-        Math, Parameter, PtxVersion, Role, Scaling, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile,
-        TileOrder, Transform, TransformAlgorithm, TransformKernel,
+        __generated, Arch, Basis, Capability, CudaVersion, DType, Epilogue, Form, Group, Kernel,
+        Layout, Math, Parameter, PtxVersion, Role, Scaling, Split, Spmv, SpmvAlgorithm, SpmvKernel,
+        Tile, TileOrder, Transform, TransformAlgorithm, TransformKernel, Weights,
     };
 
     #[cfg(feature = "cuda")]

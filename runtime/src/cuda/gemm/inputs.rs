@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Binding, Bindings};
 
 use crate::cuda::memory::buffer::sealed::Buffer;
-use crate::{Element, Factor, Input, Operand, RowIndices};
+use crate::{AnyFactor, Element, Factor, Input, Operand, Packed, RowIndices};
 
 /// All that a call reads, for [`Plan::run_with`](crate::Plan::run_with). It is checked at the call.
 ///
@@ -57,7 +58,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// Gives the B of an epilogue's second product.
-    pub fn with_second<T: Element>(self, b: &'a impl Factor<T>) -> Self {
+    pub fn with_second(self, b: &'a impl AnyFactor) -> Self {
         self.with_factor([Operand::SecondB, Operand::SecondScaleB], b)
     }
 
@@ -76,11 +77,7 @@ impl<'a> Inputs<'a> {
         Self(self.0.with(Operand::RowIndices, rows))
     }
 
-    fn with_factor<T>(
-        mut self,
-        [values, scales]: [Operand; 2],
-        factor: &'a impl Factor<T>,
-    ) -> Self {
+    fn with_factor(mut self, [values, scales]: [Operand; 2], factor: &'a impl AnyFactor) -> Self {
         self.0 = self.0.with(values, factor.values());
         if let Some(buffer) = factor.scales() {
             self.0 = self.0.with(scales, buffer);
@@ -104,6 +101,12 @@ impl Pointers {
     /// For D = alpha A B + beta D.
     pub const fn new(a: CUdeviceptr, b: CUdeviceptr, d: CUdeviceptr) -> Self {
         Self(Bindings::EMPTY.with(Operand::A, a).with(Operand::B, b).with(Operand::D, d))
+    }
+
+    /// The same with quantised weights. `stream` first waits for their upload, so call this before a
+    /// capture begins.
+    pub fn packed(stream: &CudaStream, a: CUdeviceptr, b: &Packed, d: CUdeviceptr) -> Self {
+        Self(Self::new(a, b.address(stream), d).0.with_sorted_weights(b.is_sorted()))
     }
 
     /// Reads C from an address of its own, with C's pitch and strides.

@@ -56,6 +56,12 @@ impl Params {
             matrices[Operand::B.index()].flags |= MatrixArgs::PREFETCH;
         }
 
+        if addresses.has_sorted_weights {
+            matrices[Operand::B.index()].flags |= MatrixArgs::SORTED;
+            // TMA cannot gather.
+            regions[Operand::A.index()] = None;
+        }
+
         let mut maps = [TensorMap::UNUSED; _];
         for (place, (operand, slot)) in MAPPED_OPERANDS.into_iter().zip(&mut maps).enumerate() {
             let sides = match kernel.boxes()[place] {

@@ -42,7 +42,7 @@ pub(crate) mod sealed {
     }
 
     /// The buffers behind a factor.
-    pub trait Parts<T> {
+    pub trait Parts {
         fn values(&self) -> &dyn Buffer;
         fn scales(&self) -> Option<&dyn Buffer>;
     }
@@ -89,15 +89,21 @@ macro_rules! outputs {
 outputs!(CudaSlice<T>, CudaViewMut<'_, T>);
 
 /// A or B: an [`Input`], or for a product with a [`Scaling`](crate::Scaling), a [`Scaled`] one.
-pub trait Factor<T>: sealed::Parts<T> {}
+/// Only B can be [`Packed`](crate::Packed) weights.
+pub trait Factor<T>: AnyFactor {}
 
-impl<T, F: sealed::Parts<T>> Factor<T> for F {}
+/// A [`Factor`] of whichever type.
+pub trait AnyFactor: sealed::Parts {}
+
+impl<F: sealed::Parts> AnyFactor for F {}
 
 /// An 8-bit matrix and its scales, as in `plan.run(.., &Scaled(&x, &x_scales), ..)`.
 #[derive(Debug)]
 pub struct Scaled<'a, V, S>(pub &'a V, pub &'a S);
 
-impl<T, V: Input<T>, S: Input<f32>> sealed::Parts<T> for Scaled<'_, V, S> {
+impl<T, V: Input<T>, S: Input<f32>> Factor<T> for Scaled<'_, V, S> {}
+
+impl<V: Buffer, S: Input<f32>> sealed::Parts for Scaled<'_, V, S> {
     fn values(&self) -> &dyn Buffer {
         self.0
     }
@@ -129,7 +135,9 @@ macro_rules! inputs {
             }
         }
 
-        impl<T: Element> sealed::Parts<T> for $buffer {
+        impl<T: Element> Factor<T> for $buffer {}
+
+        impl<T: Element> sealed::Parts for $buffer {
             fn values(&self) -> &dyn Buffer {
                 self
             }

@@ -47,7 +47,7 @@ impl Region {
 
     /// Refuses the addresses that can be seen to be wrong without knowing the allocation.
     pub(crate) fn check_address(self, operand: Operand) -> Result<(), Error> {
-        let aligned = self.address.is_multiple_of(self.storage.format.dtype().bytes() as u64);
+        let aligned = self.address.is_multiple_of(self.storage.format.alignment(1));
         if self.address == 0 || !aligned || self.end() > u128::from(u64::MAX) {
             return Err(Error::BadPointer { operand, address: self.address });
         }
