@@ -129,9 +129,9 @@ impl<'k> Accumulator<'k> {
         let (block, next) = (column / (2 * weave) * weave + column % weave, column / weave % 2);
         self.bands[row / 2][4 * block + 2 * (row % 2) + next]
     }
-}
 
-/// The registers of each product in turn.
-pub(crate) fn registers<'k>(products: &[Accumulator<'k>]) -> Vec<Sum<'k>> {
-    products.iter().flat_map(|sums| sums.bands.concat()).collect()
+    /// The registers of each product in turn.
+    pub(crate) fn registers(products: &[Self]) -> Vec<Sum<'k>> {
+        products.iter().flat_map(|sums| sums.bands.concat()).collect()
+    }
 }

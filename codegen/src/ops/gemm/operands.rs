@@ -8,8 +8,7 @@ use tilebake_dispatch::internal::{
 use tilebake_dispatch::{Layout, Operand, Parameter, Scaling};
 
 use crate::ptx::{Builder, Global, Number, Pred, Scalar, TensorMap, U32, U64, Value};
-use crate::tiles::matrix::{Extent, Matrix, Point, WORD_BYTES};
-use crate::tiles::shared::Major;
+use crate::tiles::{Extent, Major, Matrix, Point, WORD_BYTES};
 
 /// Reads a field of [`GemmArgs`].
 macro_rules! argument {
@@ -21,7 +20,7 @@ macro_rules! argument {
 /// Reads one of its divisors.
 macro_rules! divisor {
     ($k:expr, $($field:ident).+) => {
-        crate::tiles::divisor::Divisor::argument(
+        crate::tiles::Divisor::argument(
             $k,
             std::mem::offset_of!(tilebake_dispatch::internal::GemmArgs, divisors.$($field).+),
         )

@@ -3,8 +3,7 @@
 use tilebake_dispatch::DType;
 
 use crate::ptx::{Builder, U32};
-use crate::tiles::layout::TileLayout;
-use crate::tiles::shared::{Major, SharedTile};
+use crate::tiles::{Major, SharedTile, TileLayout};
 
 /// The widest swizzle repeats after this, and `wgmma` expects a tile to start with the pattern.
 const SWIZZLE_PERIOD_BYTES: u32 = 1024;

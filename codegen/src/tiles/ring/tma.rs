@@ -6,7 +6,7 @@
 
 use super::stage::{Slot, StageLayout};
 use crate::ptx::{Barrier, Builder, Pred, U32, Var};
-use crate::tiles::shared::SharedTile;
+use crate::tiles::SharedTile;
 
 /// It lies at the start of shared memory.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! Ping-pong: two consumers that take a ring's jobs in turn.
 
 use crate::ptx::{Barrier, Builder, U32, Var};
-use crate::tiles::roles::WARPS_PER_GROUP;
+use crate::tiles::WARPS_PER_GROUP;
 
 /// The right to the ring and the tensor cores.
 ///

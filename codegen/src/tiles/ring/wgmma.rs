@@ -14,7 +14,7 @@ use tilebake_dispatch::DType;
 use super::stage::Slot;
 use super::tma::{Reader, Ring};
 use crate::ptx::{Descriptor, Sum, U32, Var};
-use crate::tiles::shared::Major;
+use crate::tiles::Major;
 
 /// The rows of one `wgmma`.
 pub(crate) const WGMMA_M: u32 = 64;

@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use tilebake_dispatch::{Form, Tile};
+use tilebake_dispatch::internal::Signature;
+use tilebake_dispatch::{Arch, Form, Tile};
 
 /// One stage cannot be filled while it is read. Past sixteen, a deeper tile does the same for less.
 pub(crate) const STAGES: RangeInclusive<u32> = 2..=16;
@@ -15,6 +16,16 @@ pub(crate) struct Overrides {
     pub(crate) cluster: Option<[u32; 2]>,
     pub(crate) stages: Option<u32>,
     pub(crate) splits: Option<bool>,
+}
+
+/// A kernel that is asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) arch: Arch,
+    pub(super) signature: Signature,
+    pub(super) form: Form,
+    pub(super) tile: Tile,
+    pub(super) overrides: Overrides,
 }
 
 /// Why a kernel cannot be built, with the numbers and a way out, and which key is at fault.

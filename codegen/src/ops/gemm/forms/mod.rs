@@ -9,6 +9,7 @@ mod sm90;
 use tilebake_dispatch::internal::{GemmConfig, MAPPED_OPERANDS, Pipeline, Schedule, Signature};
 use tilebake_dispatch::{Arch, Form, Tile};
 
+use self::limits::Request;
 pub(crate) use self::limits::{Misfit, Overrides, STAGES};
 pub(super) use self::sm90::has_wgmma;
 use super::operands;
@@ -19,15 +20,9 @@ use crate::tiles::ring::wgmma::WGMMA_M;
 type Boxes = [Option<[u32; 2]>; MAPPED_OPERANDS.len()];
 
 trait MainLoop {
-    /// Checks a tile, and makes the choices that `overrides` leaves open. It refuses all that could
+    /// Checks a tile, and makes the choices that the overrides leave open. It refuses all that could
     /// fail later.
-    fn fit(
-        &self,
-        arch: Arch,
-        signature: Signature,
-        tile: Tile,
-        overrides: &Overrides,
-    ) -> Result<Schedule, Misfit>;
+    fn fit(&self, request: Request) -> Result<Schedule, Misfit>;
 
     /// Writes a kernel that takes operands of any pitch and alignment.
     fn write(&self, k: &Builder, config: &GemmConfig);
@@ -65,7 +60,7 @@ pub(crate) fn fit(
             "the {form} form, here on {arch}, has no clusters; they are for sm90a's cooperative, pingpong and swapped"
         )));
     }
-    main_loop(form).fit(arch, signature, tile, &Overrides { form: Some(form), ..*overrides })
+    main_loop(form).fit(Request { arch, signature, form, tile, overrides: *overrides })
 }
 
 pub(super) fn boxes(config: &GemmConfig) -> Boxes {

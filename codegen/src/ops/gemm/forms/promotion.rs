@@ -9,8 +9,7 @@ use tilebake_dispatch::{Operand, Scaling, Tile};
 use crate::ops::gemm::forms::limits::Misfit;
 use crate::ops::gemm::operands::{Operands, weights};
 use crate::ptx::{Number, Sum, U32};
-use crate::tiles::accumulator::Accumulator;
-use crate::tiles::matrix::Point;
+use crate::tiles::{Accumulator, Point};
 
 /// Checks that a step is as deep as a scale's block, if its sums are promoted.
 pub(super) fn check_depth(signature: Signature, tile: Tile) -> Result<(), Misfit> {

@@ -3,8 +3,7 @@
 use tilebake_dispatch::Scaling;
 
 use super::{Axis, Line, Output, Source};
-use crate::tiles::accumulator::{self, Accumulator};
-use crate::tiles::matrix::Point;
+use crate::tiles::{Accumulator, Point};
 
 /// ptxas starts all the work that it can see, and then spills. It sees no further than a branch, so
 /// one comes after this many elements, or this many loads for their columns.
@@ -25,7 +24,7 @@ impl<'k> Output<'k> {
             && signature.dtype.sum_type() == alpha.dtype
         {
             let scale =
-                || accumulator::registers(products).into_iter().for_each(|sum| sum.scale(alpha));
+                || Accumulator::registers(products).into_iter().for_each(|sum| sum.scale(alpha));
             self.k.when(!alpha.eq(1.0), scale);
             return results;
         }

@@ -12,8 +12,7 @@ use crate::expression::Program;
 use crate::ops::gemm::closure::{Declaration, Input};
 use crate::ops::gemm::operands::{Operands, weights};
 use crate::ptx::{Builder, Cache, Loaded, Number, Pred, Sum, U32};
-use crate::tiles::layout::CHUNK_BYTES;
-use crate::tiles::matrix::{Matrix, Point};
+use crate::tiles::{CHUNK_BYTES, Matrix, Point};
 
 const RUNS_IN_FLIGHT: usize = 4;
 

@@ -9,10 +9,9 @@ use tilebake_dispatch::internal::Signature;
 
 use super::{Output, widest_run};
 use crate::ptx::{Builder, Number, Shared, U32, WARP_SIZE};
-use crate::tiles::accumulator::{Accumulator, MMA_M};
-use crate::tiles::layout::{BANK_ROW_BYTES, CHUNK_BYTES, Swizzle, panel_width};
-use crate::tiles::matrix::Point;
-use crate::tiles::thread_map::ThreadMap;
+use crate::tiles::{
+    Accumulator, BANK_ROW_BYTES, CHUNK_BYTES, MMA_M, Point, Swizzle, ThreadMap, panel_width,
+};
 
 /// Of a row's sums. For one product in f32, they make a whole 128-byte line of 16-bit output.
 const WIDEST_SLAB_BYTES: u32 = 256;

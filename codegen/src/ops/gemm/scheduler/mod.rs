@@ -11,7 +11,7 @@ use tilebake_dispatch::internal::GemmConfig;
 use self::order::Grid;
 use super::operands::{Operands, argument, divisor, fixed};
 use crate::ptx::{Builder, Pred, U32};
-use crate::tiles::matrix::Point;
+use crate::tiles::Point;
 
 /// One tile of one product, or a piece of its sums.
 #[derive(Clone)]

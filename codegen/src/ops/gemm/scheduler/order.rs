@@ -5,8 +5,7 @@ use tilebake_dispatch::internal as host;
 
 use crate::ops::gemm::operands::{argument, divisor};
 use crate::ptx::{Builder, U32};
-use crate::tiles::divisor::Divisor;
-use crate::tiles::matrix::Point;
+use crate::tiles::{Divisor, Point};
 
 /// The tiles of one product, in bands of rows that are each walked column by column.
 pub(super) struct Grid<'k> {

@@ -10,8 +10,7 @@ use tilebake_dispatch::internal::{COUNTER_BYTES, MOST_PIECES_IN_FLIGHT, SUMS_IN_
 use super::{Job, Scheduler};
 use crate::ops::gemm::operands::argument;
 use crate::ptx::{Cache, Global, Number, Pred, Sum, U32, WARP_SIZE};
-use crate::tiles::layout::CHUNK_BYTES;
-use crate::tiles::matrix::Point;
+use crate::tiles::{CHUNK_BYTES, Point};
 
 /// Runs `finish` once for each tile and warp, with the whole of its sums in `sums`.
 ///

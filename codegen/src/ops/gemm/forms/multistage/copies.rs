@@ -2,9 +2,8 @@
 
 use super::loader::Loader;
 use crate::ptx::{Global, Pred, Shared, U32, Var};
-use crate::tiles::matrix::WORD_BYTES;
 use crate::tiles::ring::cp_async::Vacant;
-use crate::tiles::shared::Major;
+use crate::tiles::{Major, WORD_BYTES};
 
 /// One thread's copies of one operand, for step after step.
 pub(super) struct Copies<'k> {

@@ -5,11 +5,8 @@ use tilebake_dispatch::internal::GemmConfig;
 
 use super::unit::{Fragments, Unit, serpentine};
 use crate::ptx::Builder;
-use crate::tiles::accumulator::{Accumulator, Arrangement, MMA_M};
-use crate::tiles::fragments::WarpPart;
-use crate::tiles::layout::CHUNK_BYTES;
-use crate::tiles::matrix::Point;
 use crate::tiles::ring::cp_async::Filled;
+use crate::tiles::{Accumulator, Arrangement, CHUNK_BYTES, MMA_M, Point, WarpPart};
 
 pub(super) struct Fma<'k> {
     k: &'k Builder,

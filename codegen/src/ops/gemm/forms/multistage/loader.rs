@@ -6,9 +6,8 @@ use super::unit;
 use crate::ops::gemm::operands::{major, weights};
 use crate::ops::gemm::scheduler::Job;
 use crate::ptx::{Builder, Pred, Shared, U32};
-use crate::tiles::matrix::{Matrix, Point, Team, WORD_BYTES};
 use crate::tiles::ring::cp_async::Vacant;
-use crate::tiles::shared::{Major, SharedTile};
+use crate::tiles::{Major, Matrix, Point, SharedTile, Team, WORD_BYTES};
 
 /// Fetches one operand of a job, a K step at a time. What lies outside the matrix becomes zero.
 #[derive(Clone, Copy)]

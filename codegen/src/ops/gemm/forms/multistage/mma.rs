@@ -4,9 +4,8 @@ use tilebake_dispatch::DType;
 
 use super::unit::{Fragments, Unit, serpentine};
 use crate::ptx::Builder;
-use crate::tiles::accumulator::{Accumulator, Arrangement};
-use crate::tiles::fragments::{Reader, Side, WarpPart};
 use crate::tiles::ring::cp_async::Filled;
+use crate::tiles::{Accumulator, Arrangement, Reader, Side, WarpPart};
 
 pub(super) struct Mma<'k> {
     k: &'k Builder,

@@ -14,15 +14,14 @@ mod resources;
 mod unit;
 mod warps;
 
-use tilebake_dispatch::internal::{GemmConfig, Schedule, Signature};
-use tilebake_dispatch::{Arch, Tile};
+use tilebake_dispatch::internal::{GemmConfig, Schedule};
 
 use self::copies::Copies;
 use self::fma::Fma;
 use self::loader::Loader;
 use self::mma::Mma;
 use self::unit::{Carried, Fragments, Unit};
-use super::{MainLoop, Misfit, Overrides};
+use super::{MainLoop, Misfit, Request};
 use crate::ops::gemm::forms::promotion::Promotion;
 use crate::ops::gemm::output::Output;
 use crate::ops::gemm::output::staging;
@@ -30,9 +29,8 @@ use crate::ops::gemm::scheduler::dependent;
 use crate::ops::gemm::scheduler::pieces;
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{Builder, U32};
-use crate::tiles::accumulator::{self, Accumulator};
-use crate::tiles::matrix::Point;
 use crate::tiles::ring::cp_async::{Ring, Vacant};
+use crate::tiles::{Accumulator, Point};
 
 /// Copies are spread among a step's slices, but at least this many together: ptxas puts three idle
 /// loads before each burst that follows an `ldmatrix`.
@@ -41,14 +39,8 @@ const LEAST_BURST: usize = 4;
 pub(super) struct Multistage;
 
 impl MainLoop for Multistage {
-    fn fit(
-        &self,
-        arch: Arch,
-        signature: Signature,
-        tile: Tile,
-        overrides: &Overrides,
-    ) -> Result<Schedule, Misfit> {
-        resources::fit(arch, signature, tile, overrides)
+    fn fit(&self, request: Request) -> Result<Schedule, Misfit> {
+        resources::fit(request)
     }
 
     fn write(&self, k: &Builder, config: &GemmConfig) {
@@ -123,7 +115,7 @@ fn compute<'k>(job: &Job<'k>) {
         job,
         (k.warp_id(), warps[0] * warps[1]),
         corner,
-        &accumulator::registers(sums),
+        &Accumulator::registers(sums),
         || {
             staging::store(&Output::new(job.gemm), corner, sums, memory);
         },

@@ -1,18 +1,15 @@
 //! What a tile takes from an SM: whether it can be built, and the choices that the user left open.
 
 use tilebake_dispatch::internal::{Schedule, Signature};
-use tilebake_dispatch::{Arch, Form, Operand, Tile};
+use tilebake_dispatch::{Arch, Operand, Tile};
 
 use super::unit;
-use crate::ops::gemm::forms::limits::{self, Misfit, Overrides, STAGES};
+use crate::ops::gemm::forms::limits::{self, Misfit, Request, STAGES};
 use crate::ops::gemm::forms::promotion;
 use crate::ops::gemm::operands::{major, weights};
 use crate::ops::gemm::output::staging;
 use crate::ptx::WARP_SIZE;
-use crate::tiles::accumulator::{MMA_M, MMA_N};
-use crate::tiles::layout::{CHUNK_BYTES, TileLayout};
-use crate::tiles::occupancy;
-use crate::tiles::shared::Major;
+use crate::tiles::{CHUNK_BYTES, MMA_M, MMA_N, Major, TileLayout, occupancy};
 
 /// The longest side of a tile, and its greatest depth. Both bound the length of the PTX.
 const LARGEST: Tile = Tile { m: 512, n: 512, k: 256 };
@@ -31,12 +28,8 @@ pub(super) struct Block {
 }
 
 /// Checks a tile against an architecture, and chooses the warps and stages that are not given.
-pub(super) fn fit(
-    arch: Arch,
-    signature: Signature,
-    tile: Tile,
-    overrides: &Overrides,
-) -> Result<Schedule, Misfit> {
+pub(super) fn fit(request: Request) -> Result<Schedule, Misfit> {
+    let Request { arch, signature, form, tile, overrides } = request;
     let block = Block { arch, signature, tile, splits: overrides.splits.unwrap_or(false) };
     if signature.uses_tensor_cores(arch) {
         limits::check_sides(tile, block.unit(), LARGEST, "tensor-core instructions")?;
@@ -66,7 +59,7 @@ pub(super) fn fit(
     let shared_bytes = staging_bytes.max(stages * block.stage_bytes());
     let threads = warps[0] * warps[1] * WARP_SIZE;
     Ok(Schedule {
-        form: Form::Multistage,
+        form,
         tile,
         warps,
         cluster: [1, 1],

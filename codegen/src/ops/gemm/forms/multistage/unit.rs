@@ -5,12 +5,10 @@ use tilebake_dispatch::{Arch, Operand, Tile};
 
 use crate::ops::gemm::operands::major;
 use crate::ptx::{Number, Sum};
-use crate::tiles::accumulator::{Accumulator, Arrangement};
-use crate::tiles::fragments::WarpPart;
-use crate::tiles::layout::{CHUNK_BYTES, TileLayout};
-use crate::tiles::matrix::Point;
 use crate::tiles::ring::cp_async::Filled;
-use crate::tiles::shared::{Major, SharedTile};
+use crate::tiles::{
+    Accumulator, Arrangement, CHUNK_BYTES, Major, Point, SharedTile, TileLayout, WarpPart,
+};
 
 /// The tensor cores or the FMA units, as one warp uses them.
 pub(super) trait Unit<'k> {

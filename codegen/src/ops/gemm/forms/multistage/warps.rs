@@ -9,7 +9,7 @@ use super::unit;
 use crate::ops::gemm::forms::promotion;
 use crate::ops::gemm::output;
 use crate::ptx::WARP_SIZE;
-use crate::tiles::matrix::WORD_BYTES;
+use crate::tiles::WORD_BYTES;
 use crate::tiles::occupancy::{QUADRANTS, register_limit};
 
 const MAX_WARPS: u32 = 32;

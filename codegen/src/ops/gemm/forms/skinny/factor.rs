@@ -6,8 +6,7 @@ use tilebake_dispatch::{Arch, Operand};
 
 use crate::ops::gemm::operands::Operands;
 use crate::ptx::{Cache, Pred, U32};
-use crate::tiles::layout::CHUNK_BYTES;
-use crate::tiles::matrix::{LooseWord, Matrix, Point};
+use crate::tiles::{CHUNK_BYTES, LooseWord, Matrix, Point};
 
 /// 16 bytes along K.
 pub(super) type Chunk<'k> = [U32<'k>; 4];

@@ -12,22 +12,21 @@
 mod factor;
 mod resources;
 
-use tilebake_dispatch::internal::{GemmConfig, Schedule, Signature};
-use tilebake_dispatch::{Arch, DType, Operand, Tile};
+use tilebake_dispatch::internal::{GemmConfig, Schedule};
+use tilebake_dispatch::{DType, Operand};
 
 pub(in crate::ops::gemm) use self::resources::STEP_BYTES;
 
 use self::factor::{Chunk, Factor};
 use self::resources::{WARPS, is_swapped, step_depth};
-use super::{MainLoop, Misfit, Overrides};
+use super::{MainLoop, Misfit, Request};
 use crate::ops::gemm::operands::weights;
 use crate::ops::gemm::output::Output;
 use crate::ops::gemm::scheduler::dependent;
 use crate::ops::gemm::scheduler::pieces;
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{Builder, Number, Sum, U32, WARP_SIZE, mma_band};
-use crate::tiles::accumulator::{self, Accumulator, Arrangement, MMA_M, MMA_N};
-use crate::tiles::matrix::Point;
+use crate::tiles::{Accumulator, Arrangement, MMA_M, MMA_N, Point};
 
 /// The most loads that a declared K is unrolled into.
 const MOST_UNROLLED_LOADS: u32 = 192;
@@ -37,14 +36,8 @@ const FINISHING_WARPS: u32 = 4;
 pub(super) struct Skinny;
 
 impl MainLoop for Skinny {
-    fn fit(
-        &self,
-        arch: Arch,
-        signature: Signature,
-        tile: Tile,
-        overrides: &Overrides,
-    ) -> Result<Schedule, Misfit> {
-        resources::fit(arch, signature, tile, overrides)
+    fn fit(&self, request: Request) -> Result<Schedule, Misfit> {
+        resources::fit(request)
     }
 
     fn write(&self, k: &Builder, config: &GemmConfig) {
@@ -201,7 +194,7 @@ impl<'a, 'k> Product<'a, 'k> {
     fn finish(&self) {
         let Self { k, job, .. } = *self;
         let (registers, dtype) =
-            (accumulator::registers(&self.sums), job.gemm.config.signature.dtype.sum_type());
+            (Accumulator::registers(&self.sums), job.gemm.config.signature.dtype.sum_type());
         let row_bytes = WARP_SIZE * dtype.bytes() as u32;
         let warp_bytes = registers.len() as u32 * row_bytes;
         let lane = k.shared_memory().plus(k.lane_id() * dtype.bytes() as u32);

@@ -1,13 +1,12 @@
 //! What a skinny tile takes from an SM.
 
 use tilebake_dispatch::internal::{Schedule, Signature};
-use tilebake_dispatch::{Arch, DType, Form, Layout, Scaling, Tile};
+use tilebake_dispatch::{DType, Layout, Scaling, Tile};
 
-use crate::ops::gemm::forms::limits::{self, Misfit, Overrides};
+use crate::ops::gemm::forms::limits::{self, Misfit, Request};
 use crate::ptx::WARP_SIZE;
-use crate::tiles::accumulator::{MMA_M, MMA_N};
-use crate::tiles::layout::CHUNK_BYTES;
 use crate::tiles::occupancy::{self, register_limit};
+use crate::tiles::{CHUNK_BYTES, MMA_M, MMA_N};
 
 pub(super) const WARPS: u32 = 8;
 /// Past this, a tile gains from a ring in shared memory.
@@ -27,12 +26,8 @@ pub(super) fn step_depth(dtype: DType) -> u32 {
     STEP_BYTES / dtype.bytes() as u32
 }
 
-pub(super) fn fit(
-    arch: Arch,
-    signature: Signature,
-    tile: Tile,
-    overrides: &Overrides,
-) -> Result<Schedule, Misfit> {
+pub(super) fn fit(request: Request) -> Result<Schedule, Misfit> {
+    let Request { arch, signature, form, tile, overrides } = request;
     let Signature { dtype, layout, scaling, .. } = signature;
     let refuse = |what: String| {
         Err(Misfit::Form(format!("the skinny form does not take {what}; use another form")))
@@ -79,7 +74,7 @@ pub(super) fn fit(
         )));
     }
     Ok(Schedule {
-        form: Form::Skinny,
+        form,
         tile,
         warps: [1, 1],
         cluster: [1, 1],

@@ -4,9 +4,9 @@ use super::sums::WarpSums;
 use super::{Block, pipelined, promoting, store};
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::U32;
+use crate::tiles::WARPS_PER_GROUP;
 use crate::tiles::ring::turns::Turns;
 use crate::tiles::ring::wgmma::Consumer;
-use crate::tiles::roles::WARPS_PER_GROUP;
 
 pub(super) fn consume<'k>(block: Block<'k>, warp: U32<'k>) {
     let Block { k, config, memory, .. } = block;

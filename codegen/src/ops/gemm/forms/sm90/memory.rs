@@ -8,13 +8,10 @@ use super::store;
 use crate::ops::gemm::operands::{Operands, major, weights};
 use crate::ops::gemm::output::staging;
 use crate::ptx::{Barrier, Builder, Shared, U32};
-use crate::tiles::accumulator::MMA_M;
-use crate::tiles::layout::CHUNK_BYTES;
 use crate::tiles::ring::stage::{Slot, StageLayout};
 use crate::tiles::ring::tma::{Cluster, Ring};
 use crate::tiles::ring::turns::Turns;
-use crate::tiles::roles::WARPS_PER_GROUP;
-use crate::tiles::shared::Major;
+use crate::tiles::{CHUNK_BYTES, MMA_M, Major, WARPS_PER_GROUP};
 
 /// One factor's part of a stage.
 #[derive(Clone, Copy)]

@@ -15,12 +15,11 @@ mod store;
 mod sums;
 
 use tilebake_dispatch::internal::{GemmConfig, Schedule, Signature};
-use tilebake_dispatch::{Arch, Tile};
 
 pub(in crate::ops::gemm) use self::resources::has_wgmma;
 
 use self::memory::Memory;
-use super::{Boxes, MainLoop, Misfit, Overrides};
+use super::{Boxes, MainLoop, Misfit, Request};
 use crate::ops::gemm::scheduler::dependent;
 use crate::ptx::Builder;
 use crate::tiles::ring::tma::Ring;
@@ -38,14 +37,8 @@ struct Block<'k> {
 pub(super) struct Sm90;
 
 impl MainLoop for Sm90 {
-    fn fit(
-        &self,
-        arch: Arch,
-        signature: Signature,
-        tile: Tile,
-        overrides: &Overrides,
-    ) -> Result<Schedule, Misfit> {
-        resources::fit(arch, signature, tile, overrides)
+    fn fit(&self, request: Request) -> Result<Schedule, Misfit> {
+        resources::fit(request)
     }
 
     fn write(&self, k: &Builder, config: &GemmConfig) {

@@ -8,7 +8,7 @@ use super::memory::Part;
 use crate::ops::gemm::operands::Operands;
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{U32, WARPGROUP_SIZE};
-use crate::tiles::matrix::Point;
+use crate::tiles::Point;
 use crate::tiles::ring::tma::Vacant;
 
 /// Loads through registers wait several times in each step, so L2 is asked this far ahead.

@@ -4,8 +4,8 @@
 use super::sums::WarpSums;
 use crate::ops::gemm::forms::promotion::Promotion;
 use crate::ops::gemm::scheduler::Job;
-use crate::tiles::accumulator::{Accumulator, MMA_M};
 use crate::tiles::ring::wgmma::{Consumer, Multiply, Stage, Sums};
+use crate::tiles::{Accumulator, MMA_M};
 
 /// `hand_over` is called as soon as the job has taken its last stage.
 pub(super) fn run<'k>(

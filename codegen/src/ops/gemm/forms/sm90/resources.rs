@@ -4,15 +4,12 @@ use tilebake_dispatch::internal::{Schedule, Signature};
 use tilebake_dispatch::{Arch, DType, Form, Layout, Scaling, Tile};
 
 use super::memory::Memory;
-use crate::ops::gemm::forms::limits::{self, Misfit, Overrides, STAGES};
+use crate::ops::gemm::forms::limits::{self, Misfit, Request, STAGES};
 use crate::ops::gemm::forms::promotion;
 use crate::ops::gemm::output;
 use crate::ptx::WARPGROUP_SIZE;
-use crate::tiles::accumulator::{MMA_M, MMA_N};
-use crate::tiles::layout::BANK_ROW_BYTES;
-use crate::tiles::occupancy;
 use crate::tiles::ring::wgmma::{SLICE_BYTES, WGMMA_M};
-use crate::tiles::roles::{Roles, WARPS_PER_GROUP};
+use crate::tiles::{BANK_ROW_BYTES, MMA_M, MMA_N, Roles, WARPS_PER_GROUP, occupancy};
 
 /// The longest side of a TMA box, and the most columns of one `wgmma`.
 pub(super) const LONGEST_SIDE: u32 = 256;
@@ -54,13 +51,8 @@ pub(super) fn roles(signature: Signature, schedule: &Schedule) -> Roles {
 }
 
 /// Checks a tile for one of Hopper's forms, and chooses the stages if they are not given.
-pub(super) fn fit(
-    arch: Arch,
-    signature: Signature,
-    tile: Tile,
-    overrides: &Overrides,
-) -> Result<Schedule, Misfit> {
-    let form = overrides.form.unwrap_or(Form::Cooperative);
+pub(super) fn fit(request: Request) -> Result<Schedule, Misfit> {
+    let Request { arch, signature, form, tile, overrides } = request;
     if arch != Arch::Sm90a {
         return Err(Misfit::Form(format!(
             "the {form} form needs `wgmma`, which {arch} lacks; use sm90 or sm90a"

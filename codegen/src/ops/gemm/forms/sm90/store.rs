@@ -10,9 +10,7 @@ use crate::ops::gemm::operands::Operands;
 use crate::ops::gemm::output::staging;
 use crate::ops::gemm::output::{self, Output};
 use crate::ptx::{Builder, Shared};
-use crate::tiles::accumulator::{Accumulator, MMA_M, MMA_N};
-use crate::tiles::layout::{TileLayout, panel_width};
-use crate::tiles::matrix::Point;
+use crate::tiles::{Accumulator, MMA_M, MMA_N, Point, TileLayout, panel_width};
 
 const SLICES: u32 = 2;
 /// A whole 128-byte line.

@@ -8,11 +8,9 @@ use super::{Block, store};
 use crate::ops::gemm::output::{Output, staging};
 use crate::ops::gemm::scheduler::{Job, pieces};
 use crate::ptx::U32;
-use crate::tiles::accumulator::{self, Accumulator, Arrangement, MMA_M};
-use crate::tiles::matrix::Point;
 use crate::tiles::ring::stage::Slot;
 use crate::tiles::ring::wgmma::{Multiply, WGMMA_M};
-use crate::tiles::roles::WARPS_PER_GROUP;
+use crate::tiles::{Accumulator, Arrangement, MMA_M, Point, WARPS_PER_GROUP};
 
 pub(super) struct WarpSums<'k> {
     block: Block<'k>,
@@ -111,7 +109,7 @@ impl<'k> WarpSums<'k> {
         let warp = if takes_turns { self.warp % schedule.tile_warps() } else { self.warp };
         let warps = schedule.tile_warps().min(lines / MMA_M);
         k.when(has_lines, || {
-            pieces::combine(job, (warp, warps), corner, &accumulator::registers(&sums), write);
+            pieces::combine(job, (warp, warps), corner, &Accumulator::registers(&sums), write);
         });
     }
 }
