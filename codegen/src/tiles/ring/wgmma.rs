@@ -16,7 +16,7 @@ use tilebake_dispatch::DType;
 use super::stage::Slot;
 use super::tma::{Reader, Ring};
 use crate::ptx::{Descriptor, Number, Sum, U32, Var};
-use crate::tiles::shared::{Major, SharedTile};
+use crate::tiles::{Major, SharedTile};
 
 /// The rows of one `wgmma`.
 pub(crate) const WGMMA_M: u32 = 64;

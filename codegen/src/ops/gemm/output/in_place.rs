@@ -1,8 +1,7 @@
 //! Finishing a warp's sums in their own registers, for a store that takes them as they lie.
 
 use super::{Axis, Line, Output, Source, has_row_scales};
-use crate::tiles::accumulator::{self, Accumulator};
-use crate::tiles::matrix::Point;
+use crate::tiles::{Accumulator, Point};
 
 /// ptxas starts all the work that it can see, and then spills. It sees no further than a branch, so
 /// one comes after this many elements, or this many loads for their columns.
@@ -23,7 +22,7 @@ impl<'k> Output<'k> {
             && signature.dtype.sum_type() == alpha.dtype
         {
             let scale =
-                || accumulator::registers(products).into_iter().for_each(|sum| sum.scale(alpha));
+                || Accumulator::registers(products).into_iter().for_each(|sum| sum.scale(alpha));
             self.k.when(!alpha.eq(1.0), scale);
             return results;
         }

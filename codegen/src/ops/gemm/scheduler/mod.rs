@@ -12,8 +12,7 @@ use tilebake_dispatch::internal::{BAND_ROWS, GemmConfig, Schedule};
 use self::order::Grid;
 use super::operands::{Operands, argument, divisor, fixed, major};
 use crate::ptx::{Builder, Pred, U32};
-use crate::tiles::matrix::{Matrix, Point, WORD_BYTES};
-use crate::tiles::shared::Major;
+use crate::tiles::{Major, Matrix, Point, WORD_BYTES};
 
 /// One tile of one product, or a piece of its sums.
 #[derive(Clone)]

@@ -15,8 +15,8 @@ mod unit;
 mod warps;
 mod widening;
 
-use tilebake_dispatch::internal::{GemmConfig, Schedule, Signature};
-use tilebake_dispatch::{Arch, Operand, Tile};
+use tilebake_dispatch::Operand;
+use tilebake_dispatch::internal::{GemmConfig, Schedule};
 
 use self::copies::Copies;
 use self::fma::Fma;
@@ -24,7 +24,7 @@ use self::loader::Loader;
 use self::mma::Mma;
 use self::unit::{Carried, Fragments, Unit};
 use self::widening::Widening;
-use super::{MainLoop, Misfit, Overrides};
+use super::{MainLoop, Misfit, Request};
 use crate::ops::gemm::forms::promotion::Promotion;
 use crate::ops::gemm::operands::record;
 use crate::ops::gemm::output::Output;
@@ -33,9 +33,8 @@ use crate::ops::gemm::scheduler::dependent;
 use crate::ops::gemm::scheduler::pieces;
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{Builder, U32};
-use crate::tiles::accumulator::{self, Accumulator};
-use crate::tiles::matrix::Point;
 use crate::tiles::ring::cp_async::{Ring, Vacant};
+use crate::tiles::{Accumulator, Point};
 
 /// Copies are spread among a step's slices, but at least this many together: ptxas puts three idle
 /// loads before each burst that follows an `ldmatrix`.
@@ -44,14 +43,8 @@ const LEAST_BURST: usize = 4;
 pub(super) struct Multistage;
 
 impl MainLoop for Multistage {
-    fn fit(
-        &self,
-        arch: Arch,
-        signature: Signature,
-        tile: Tile,
-        overrides: &Overrides,
-    ) -> Result<Schedule, Misfit> {
-        resources::fit(arch, signature, tile, overrides)
+    fn fit(&self, request: Request) -> Result<Schedule, Misfit> {
+        resources::fit(request)
     }
 
     fn write(&self, k: &Builder, config: &GemmConfig) {
@@ -128,7 +121,7 @@ fn compute<'k>(job: &Job<'k>) {
         job,
         (k.warp_id(), warps[0] * warps[1]),
         corner,
-        &accumulator::registers(sums),
+        &Accumulator::registers(sums),
         || {
             staging::store(&Output::new(job.gemm), corner, sums, memory);
         },

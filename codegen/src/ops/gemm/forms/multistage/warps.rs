@@ -11,9 +11,8 @@ use crate::ops::gemm::forms::promotion;
 use crate::ops::gemm::operands::record;
 use crate::ops::gemm::output;
 use crate::ptx::WARP_SIZE;
-use crate::tiles::matrix::WORD_BYTES;
 use crate::tiles::occupancy::{QUADRANTS, register_limit};
-use crate::tiles::quantised;
+use crate::tiles::{WORD_BYTES, quantised};
 
 const MAX_WARPS: u32 = 32;
 const SECTOR_BYTES: u32 = 32;

@@ -6,10 +6,9 @@ use tilebake_dispatch::internal::{BAND_ROWS, GemmConfig, Record};
 
 use super::unit::{Fragments, Unit, slice_depth};
 use crate::ptx::{Builder, Shared};
-use crate::tiles::accumulator::{Accumulator, Arrangement};
-use crate::tiles::fragments::{Reader, Side, WarpPart};
 use crate::tiles::quantised::Words;
 use crate::tiles::ring::cp_async::Filled;
+use crate::tiles::{Accumulator, Arrangement, Reader, Side, WarpPart};
 
 pub(super) struct Widening<'k> {
     k: &'k Builder,

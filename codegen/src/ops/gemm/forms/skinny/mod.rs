@@ -15,27 +15,20 @@ mod quantised;
 mod reduction;
 mod resources;
 
-use tilebake_dispatch::internal::{GemmConfig, Schedule, Signature};
-use tilebake_dispatch::{Arch, Tile};
+use tilebake_dispatch::internal::{GemmConfig, Schedule};
 
 use self::resources::is_swapped;
 pub(in crate::ops::gemm) use self::resources::least_depth;
-use super::{MainLoop, Misfit, Overrides};
+use super::{MainLoop, Misfit, Request};
 use crate::ops::gemm::scheduler::{Scheduler, dependent};
 use crate::ptx::Builder;
-use crate::tiles::accumulator::{Accumulator, Arrangement};
+use crate::tiles::{Accumulator, Arrangement};
 
 pub(super) struct Skinny;
 
 impl MainLoop for Skinny {
-    fn fit(
-        &self,
-        arch: Arch,
-        signature: Signature,
-        tile: Tile,
-        overrides: &Overrides,
-    ) -> Result<Schedule, Misfit> {
-        resources::fit(arch, signature, tile, overrides)
+    fn fit(&self, request: Request) -> Result<Schedule, Misfit> {
+        resources::fit(request)
     }
 
     fn write(&self, k: &Builder, config: &GemmConfig) {

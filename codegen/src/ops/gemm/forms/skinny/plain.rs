@@ -8,7 +8,7 @@ use super::resources::{WARPS, is_swapped, least_depth};
 use crate::ops::gemm::operands::weights;
 use crate::ops::gemm::scheduler::Job;
 use crate::ptx::{Builder, Number, U32, mma_band};
-use crate::tiles::accumulator::{Accumulator, MMA_N};
+use crate::tiles::{Accumulator, MMA_N};
 
 /// The most loads that a declared K is unrolled into.
 const MOST_UNROLLED_LOADS: u32 = 192;

@@ -12,9 +12,8 @@ use super::resources::WARPS;
 use crate::ops::gemm::operands::weights;
 use crate::ops::gemm::scheduler::Job;
 use crate::ptx::{Builder, Cache, Global, Number, Pred, U32, Var};
-use crate::tiles::accumulator::{Accumulator, MMA_N};
-use crate::tiles::matrix::{Matrix, Point, WORD_BYTES};
 use crate::tiles::quantised::{Load, PackedMatrix, Words};
+use crate::tiles::{Accumulator, MMA_N, Matrix, Point, WORD_BYTES};
 
 /// Every k is a multiple of this, so a record's blocks lie wholly inside or outside.
 const BLOCK_DEPTH: u32 = 32;

@@ -4,8 +4,7 @@ use super::resources::{WARPS, is_swapped};
 use crate::ops::gemm::output::Output;
 use crate::ops::gemm::scheduler::{Job, pieces};
 use crate::ptx::{Sum, WARP_SIZE};
-use crate::tiles::accumulator::{self, Accumulator, MMA_M, MMA_N};
-use crate::tiles::matrix::Point;
+use crate::tiles::{Accumulator, MMA_M, MMA_N, Point};
 
 /// One for each of a lane's four sums in a 16x8 block.
 const FINISHING_WARPS: u32 = 4;
@@ -17,7 +16,7 @@ const FINISHING_WARPS: u32 = 4;
 pub(super) fn finish<'k>(job: &Job<'k>, sums: &[Accumulator<'k>]) {
     let k = job.gemm.k;
     let (registers, dtype) =
-        (accumulator::registers(sums), job.gemm.config.signature.dtype.sum_type());
+        (Accumulator::registers(sums), job.gemm.config.signature.dtype.sum_type());
     let row_bytes = WARP_SIZE * dtype.bytes() as u32;
     let warp_bytes = registers.len() as u32 * row_bytes;
     let lane = k.shared_memory().plus(k.lane_id() * dtype.bytes() as u32);

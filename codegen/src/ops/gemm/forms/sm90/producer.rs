@@ -8,10 +8,9 @@ use super::memory::Part;
 use crate::ops::gemm::operands::Operands;
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{U32, WARPGROUP_SIZE};
-use crate::tiles::matrix::Point;
 use crate::tiles::quantised::PackedMatrix;
 use crate::tiles::ring::tma::Vacant;
-use crate::tiles::shared::SharedTile;
+use crate::tiles::{Point, SharedTile};
 
 /// Loads through registers wait several times in each step, so L2 is asked this far ahead.
 const PREFETCH_STEPS: u32 = 2;
