@@ -6,6 +6,7 @@
 #![no_std]
 #![deny(unsafe_code)]
 
+mod attention;
 mod compare;
 mod cpu;
 mod estimate;
@@ -21,6 +22,7 @@ mod transform;
 mod tuning;
 mod types;
 
+pub use attention::{Attention, AttentionKernel, CacheStrides, InvalidAttention, InvalidBatch};
 pub use estimate::{Bound, Estimate, Split};
 pub use gemm::Kernel;
 pub use gemm::config::{Form, Tile, TileOrder};
@@ -36,6 +38,7 @@ pub use types::{DType, Group, Layout, Math, Operand, Parameter, Role, Scaling, W
 /// For the generator, the code that it writes, and the runtime. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::attention::{AttentionOperand, Variant};
     pub use crate::cpu::{
         DOT_COLUMNS, DOT_TURN_BYTES, DotArgs, MoveArgs, Prefetch, TILE_TURN_BYTES, TileArgs,
     };

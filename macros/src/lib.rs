@@ -57,6 +57,17 @@ pub fn transform_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcToke
     expand("transform", arguments.into(), item.into()).into()
 }
 
+/// Bakes the kernels of a fused attention into a module, which gains `SET`, `select_attention` and a
+/// constant: `ATTENTION`, or its `name` in capitals.
+///
+/// The arguments are the keys of one `[[attention]]` table, as in
+/// `arch = "sm80", dtype = "bf16", heads = 32, kv_heads = 8, head_dim = 128`. `tuning` and `manifest`
+/// are as for [`macro@gemm_kernels`].
+#[proc_macro_attribute]
+pub fn attention_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcTokens {
+    expand("attention", arguments.into(), item.into()).into()
+}
+
 /// `operation` is the attribute's name without `_kernels`.
 fn expand(operation: &'static str, arguments: TokenStream, item: TokenStream) -> TokenStream {
     match (|input: ParseStream<'_>| Module::parse(operation, input)).parse2(item.clone()) {

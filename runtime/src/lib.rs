@@ -44,13 +44,14 @@ pub use half::{bf16, f16};
 #[doc(inline)]
 pub use tilebake_cpu as cpu;
 pub use tilebake_dispatch::{
-    Arch, Basis, Bound, Capability, CudaVersion, DType, Device, Epilogue, Estimate, Form, Gemm,
-    Group, InvalidGemm, Kernel, Layout, Math, Mismatch, Operand, Parameter, Pattern, PtxVersion,
-    Role, Scaling, SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
+    Arch, Attention, AttentionKernel, Basis, Bound, CacheStrides, Capability, CudaVersion, DType,
+    Device, Epilogue, Estimate, Form, Gemm, Group, InvalidAttention, InvalidBatch, InvalidGemm,
+    Kernel, Layout, Math, Mismatch, Operand, Parameter, Pattern, PtxVersion, Role, Scaling,
+    SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
     TransformAlgorithm, TransformKernel, Weights,
 };
 #[cfg(feature = "macros")]
-pub use tilebake_macros::{gemm_kernels, spmv_kernels, transform_kernels};
+pub use tilebake_macros::{attention_kernels, gemm_kernels, spmv_kernels, transform_kernels};
 pub use tilebake_weights::{Floats, GlobalScale, Gptq, GptqVersion, InvalidWeights, Quantised};
 
 /// For generated code and the command line. Not a stable interface.
@@ -60,12 +61,14 @@ pub mod __private {
 
     pub use tilebake_dispatch::internal::{
         Aligned, Code, Cubin, EpilogueSpec, Expression, GemmConfig, GpuKey, IndexEntry,
-        KernelTable, Method, Partition, Policy, Schedule, Shape, Signature, TunedEntry, Workload,
+        KernelTable, Method, Partition, Policy, Schedule, Shape, Signature, TunedEntry, Variant,
+        Workload,
     };
     pub use tilebake_dispatch::{
-        __generated, Arch, Basis, Capability, CudaVersion, DType, Epilogue, Form, Group, Kernel,
-        Layout, Math, Parameter, PtxVersion, Role, Scaling, Split, Spmv, SpmvAlgorithm, SpmvKernel,
-        Tile, TileOrder, Transform, TransformAlgorithm, TransformKernel, Weights,
+        __generated, Arch, Attention, AttentionKernel, Basis, Capability, CudaVersion, DType,
+        Epilogue, Form, Group, Kernel, Layout, Math, Parameter, PtxVersion, Role, Scaling, Split,
+        Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform, TransformAlgorithm,
+        TransformKernel, Weights,
     };
 
     #[cfg(feature = "cuda")]

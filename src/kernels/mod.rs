@@ -196,6 +196,7 @@ fn leak(plans: &build::KernelSet) -> KernelSet {
         gemms: plans.leak::<Gemm>(),
         transforms: plans.leak::<Transform>(),
         spmvs: plans.leak::<Spmv>(),
+        attentions: plans.leak::<tilebake::Attention>(),
     }
     .into_set()
 }

@@ -23,6 +23,7 @@ fn bake(manifest: &str, tuning: Option<&str>) -> KernelSet {
         gemms: set.leak::<Gemm>(),
         transforms: set.leak::<Transform>(),
         spmvs: set.leak::<Spmv>(),
+        attentions: set.leak::<tilebake::Attention>(),
     }
     .into_set()
 }

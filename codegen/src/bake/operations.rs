@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tilebake_dispatch::{Gemm, Spmv, Transform};
+use tilebake_dispatch::{Attention, Gemm, Spmv, Transform};
 
 use super::record::{self, AnyRecord};
 use super::table::{AnyTable, TableBuilder};
@@ -10,8 +10,12 @@ use crate::manifest::file::Lines;
 use crate::manifest::{Diagnostic, Node, Schema};
 use crate::operation::Operation;
 
-pub(super) const OPERATIONS: &[Listed] =
-    &[Listed::of::<Gemm>(), Listed::of::<Spmv>(), Listed::of::<Transform>()];
+pub(super) const OPERATIONS: &[Listed] = &[
+    Listed::of::<Gemm>(),
+    Listed::of::<Spmv>(),
+    Listed::of::<Transform>(),
+    Listed::of::<Attention>(),
+];
 
 /// The names of the operations' tables, such as `"gemm"`.
 pub fn operation_names() -> impl Iterator<Item = &'static str> {

@@ -1,5 +1,6 @@
 //! The operations, each in a folder of its own.
 
+pub(crate) mod attention;
 pub(crate) mod gemm;
 pub(crate) mod spmv;
 pub(crate) mod transform;

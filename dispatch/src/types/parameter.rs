@@ -66,6 +66,15 @@ impl Parameter {
         Self { index, name, role, dtype }
     }
 
+    /// A buffer that an operation itself names. A call gives it by the method `with_<name>`.
+    pub(crate) const fn built_in(name: &'static str) -> Self {
+        Self::new(u8::MAX, name, Role::Table, None)
+    }
+
+    pub(crate) const fn is_built_in(&self) -> bool {
+        self.index == u8::MAX
+    }
+
     /// Its name in the closure.
     pub const fn name(&self) -> &'static str {
         self.name

@@ -5,14 +5,15 @@
 #[macro_export]
 macro_rules! __kernel_module {
     (
-        @items [$gemms:expr, $spmvs:expr, $transforms:expr],
+        @items [$gemms:expr, $spmvs:expr, $transforms:expr, $attentions:expr],
         |$device:pat_param, $gemm:ident, $transform:ident, $spmv:pat_param, $pattern:pat_param|
         [$gemm_choice:expr, $transform_choice:expr, $spmv_choice:expr]
     ) => {
         /// The dispatch table of the baked kernels.
         pub static SET: $crate::KernelSet = {
             use $crate::__private::*;
-            Tables { gemms: $gemms, transforms: $transforms, spmvs: $spmvs }.into_set()
+            Tables { gemms: $gemms, transforms: $transforms, spmvs: $spmvs, attentions: $attentions }
+                .into_set()
         };
 
         /// The best kernel for a product on a device, or what to declare if none fits.
@@ -68,7 +69,7 @@ macro_rules! __kernel_module {
     };
     (placeholder) => {
         $crate::__kernel_module! {
-            @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
+            @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
             |_, gemm, transform, _, _| [
                 ::core::result::Result::Ok($crate::__private::gemm_placeholder(gemm)),
                 $crate::__private::transform_placeholder(transform),
@@ -76,9 +77,9 @@ macro_rules! __kernel_module {
             ]
         }
     };
-    (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr,) => {
+    (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr, attention: $attentions:expr,) => {
         $crate::__kernel_module! {
-            @items [$gemms, $spmvs, $transforms],
+            @items [$gemms, $spmvs, $transforms, $attentions],
             |device, gemm, transform, spmv, pattern| [
                 SET.select(device, gemm),
                 $crate::__kernel_module!(@unwrap SET.select_transform(device, transform)),

@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::internal::KernelTable;
 
-use crate::{Device, Kernel, SpmvKernel, TransformKernel};
+use crate::{AttentionKernel, Device, Kernel, SpmvKernel, TransformKernel};
 
 /// The kernels of one attribute or manifest: the `SET` of a kernel module.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,7 @@ pub struct Tables {
     pub gemms: KernelTable<Kernel>,
     pub transforms: KernelTable<TransformKernel>,
     pub spmvs: KernelTable<SpmvKernel>,
+    pub attentions: KernelTable<AttentionKernel>,
 }
 
 impl Tables {
@@ -23,6 +24,7 @@ impl Tables {
         gemms: KernelTable::EMPTY,
         transforms: KernelTable::EMPTY,
         spmvs: KernelTable::EMPTY,
+        attentions: KernelTable::EMPTY,
     };
 
     /// The set that has these.

@@ -187,6 +187,10 @@ impl fmt::Display for CallError {
                 f,
                 "the plan has {scaling} scales, but {operand} comes with none; pass it `Scaled`"
             ),
+            Self::MissingOperand { operand: Operand::Extra(own) } if own.is_built_in() => {
+                let name = own.name();
+                write!(f, "the plan takes `{name}`, which is missing; give it by `with_{name}`")
+            }
             Self::MissingOperand { operand } => {
                 let method = method_for(*operand);
                 write!(f, "the plan takes {operand}, which is missing; give it by `{method}`")

@@ -1,0 +1,16 @@
+//! Fused attention: the problem and the checks of a call, which both targets share, and the GPU's
+//! kernels and their selection.
+
+mod batch;
+mod call;
+mod kernel;
+mod problem;
+mod validate;
+mod variant;
+
+pub use self::batch::InvalidBatch;
+pub use self::call::AttentionOperand;
+pub use self::kernel::AttentionKernel;
+pub use self::problem::{Attention, CacheStrides};
+pub use self::validate::InvalidAttention;
+pub use self::variant::Variant;
