@@ -44,8 +44,8 @@ pub mod internal {
     };
     pub use crate::estimate::{COUNTER_BYTES, Constants, Partition};
     pub use crate::gemm::call::{
-        Binding, Bindings, CallError, Contents, Operands, Packing, check_elements,
-        check_row_indices,
+        Binding, Bindings, CallError, Contents, GroupTable, Operands, Packing, RoutedRows,
+        check_elements, check_row_indices,
     };
     pub use crate::gemm::config::{
         Coverage, FormFacts, GemmConfig, Loader, Multiplier, Pipeline, Schedule,
@@ -58,7 +58,9 @@ pub mod internal {
         EpilogueSpec, Shape, Signature, Storage, Workload, batch_bucket, m_bucket,
     };
     pub use crate::gemm::select::{Ranking, index_key, rounding_class, tuned_workspace_limit};
-    pub use crate::gemm::{GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES};
+    pub use crate::gemm::{
+        GemmArgs, GroupArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES,
+    };
     pub use crate::hardware::{GpuKey, Hardware, reserved_shared_bytes};
     pub use crate::spmv::{Method, SpmvArgs, steps};
     pub use crate::table::{

@@ -31,6 +31,8 @@ pub enum InvalidWeights {
     NotFinite { row: usize, column: usize },
     /// Matrices that differ in format, k or `g_idx` were to be stacked.
     Stack { part: usize, differs_in: &'static str },
+    /// Weights were to be packed for no groups at all.
+    NoGroups,
     /// A row does not exist.
     NoSuchRow { row: usize, rows: usize },
 }
@@ -75,6 +77,7 @@ impl fmt::Display for InvalidWeights {
                     "matrix {part} cannot be stacked on the first: they differ in {differs_in}"
                 )
             }
+            Self::NoGroups => f.write_str("a grouped product needs at least one matrix of weights"),
             Self::NoSuchRow { row, rows } => write!(f, "there is no row {row} among {rows}"),
         }
     }

@@ -21,5 +21,5 @@ pub use quantised::Quantised;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::block::{BLOCK, Block, e2m1, e4m3, power_of_two};
-    pub use crate::records::pack_for_gpu;
+    pub use crate::records::{pack_for_gpu, packed_bytes};
 }

@@ -134,7 +134,22 @@ impl<'a> Quantised<'a> {
     pub fn packing(&self) -> Packing {
         let order =
             self.order().map(|order| BuildHasherDefault::<DefaultHasher>::new().hash_one(order));
-        Packing { weights: self.weights, sides: [self.n, self.k], order }
+        Packing { weights: self.weights, sides: [self.n, self.k], matrices: 1, order }
+    }
+
+    /// That of one matrix for each group, which must agree in all but their values and their `g_idx`.
+    #[doc(hidden)]
+    pub fn packing_of_groups(matrices: &[Self]) -> Result<Packing, InvalidWeights> {
+        let first = matrices.first().ok_or(InvalidWeights::NoGroups)?.packing();
+        let differs =
+            |other: &Self| (other.weights, [other.n, other.k]) != (first.weights, first.sides);
+        if let Some(part) = matrices.iter().position(differs) {
+            return Err(InvalidWeights::Stack { part, differs_in: "their format, n or k" });
+        }
+        let orders: Vec<_> = matrices.iter().map(|matrix| matrix.packing().order).collect();
+        let is_sorted = orders.iter().any(Option::is_some);
+        let order = is_sorted.then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(&orders));
+        Ok(Packing { matrices: matrices.len(), order, ..first })
     }
 
     /// The column of A for each place in a row, if the columns had to be sorted into their groups.

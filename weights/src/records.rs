@@ -1,6 +1,7 @@
 //! Packing for a GPU, into the records that `tilebake_dispatch` describes.
 
 use half::f16;
+use tilebake_dispatch::Weights;
 use tilebake_dispatch::internal::{self, BAND_ROWS, Plane, Record, WeightScales};
 
 use crate::Quantised;
@@ -12,15 +13,29 @@ const MOST_BLOCKS: usize = 4;
 /// The words that any owner has in a plane.
 const MOST_WORDS: usize = 16;
 
-/// The bytes that a GPU's kernels take.
-pub fn pack_for_gpu(matrix: &Quantised<'_>) -> Vec<u8> {
-    let record = Record::of(matrix.weights());
-    let band_bytes = record.band_bytes(matrix.k() as u64) as usize;
-    let mut bytes = vec![0; matrix.n().div_ceil(ROWS) * band_bytes];
-    for (band, bytes) in bytes.chunks_mut(band_bytes.max(1)).enumerate() {
-        pack_band(matrix, &record, band * ROWS, bytes);
+/// The length of one packed matrix with these n and k.
+pub fn packed_bytes(weights: Weights, [n, k]: [usize; 2], is_sorted: bool) -> usize {
+    let order = if is_sorted { k * size_of::<u32>() } else { 0 };
+    n.div_ceil(ROWS) * Record::of(weights).band_bytes(k as u64) as usize + order
+}
+
+/// The bytes that a GPU's kernels take. If one matrix has sorted columns, all get a table of their order.
+pub fn pack_for_gpu(matrices: &[Quantised<'_>]) -> Vec<u8> {
+    let is_sorted = matrices.iter().any(|matrix| matrix.order().is_some());
+    let mut bytes = Vec::new();
+    for matrix in matrices {
+        let record = Record::of(matrix.weights());
+        let start = bytes.len();
+        bytes.resize(start + packed_bytes(matrix.weights(), [matrix.n(), matrix.k()], false), 0);
+        let band_bytes = record.band_bytes(matrix.k() as u64) as usize;
+        for (band, bytes) in bytes[start..].chunks_mut(band_bytes.max(1)).enumerate() {
+            pack_band(matrix, &record, band * ROWS, bytes);
+        }
+        let column = |place| matrix.order().map_or(place as u32, |order| order[place]);
+        bytes.extend(
+            (0..matrix.k()).filter(|_| is_sorted).flat_map(|place| column(place).to_le_bytes()),
+        );
     }
-    bytes.extend(matrix.order().into_iter().flatten().flat_map(|column| column.to_le_bytes()));
     bytes
 }
 

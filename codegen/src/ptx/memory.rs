@@ -190,6 +190,12 @@ impl<'k> Global<'k> {
         self.base.k.emit_if(mask, format_args!("prefetch.global.L2 {self}"));
     }
 
+    /// Where `mask` holds, sets bits in a word that any other thread may be setting some in too.
+    #[track_caller]
+    pub(crate) fn set_bits_if(self, mask: Pred<'k>, bits: u32) {
+        self.base.k.emit_if(mask, format_args!("red.relaxed.gpu.global.or.b32 {self},{bits}"));
+    }
+
     /// Where `mask` holds, adds 1 to a counter that goes from `last` back to 0, and gives what it was.
     ///
     /// It publishes to the whole GPU what came before it, and sees what earlier ones published.

@@ -2,6 +2,7 @@
 
 use tilebake_dispatch::DType;
 
+use super::divisor::Divisor;
 use crate::ptx::{Builder, Cache, Global, IntoValue, Loaded, Pred, U32};
 
 pub(crate) const WORD_BYTES: u32 = 4;
@@ -79,6 +80,28 @@ pub(crate) struct Matrix<'k> {
     pub(crate) columns: Extent<'k>,
     pub(crate) dtype: DType,
     pub(crate) order: Option<ColumnOrder<'k>>,
+    /// Its rows are then positions in a list of the rows that are stored.
+    pub(crate) row_map: Option<RowMap<'k>>,
+}
+
+/// From a position to a stored row: through a table if there is one, and then a division.
+#[derive(Clone, Copy)]
+pub(crate) struct RowMap<'k> {
+    pub(crate) table: Global<'k>,
+    pub(crate) has_table: Pred<'k>,
+    /// The positions that the table has. It came from the device, so its entries are kept below this too.
+    pub(crate) len: U32<'k>,
+    pub(crate) divisor: Divisor<'k>,
+}
+
+impl<'k> RowMap<'k> {
+    /// A position past the end gives some row that exists.
+    #[track_caller]
+    pub(crate) fn row(self, position: U32<'k>) -> U32<'k> {
+        let entry = self.table.item(position, size_of::<u32>());
+        let entry = entry.load_element_if(WORD_BYTES, self.has_table & position.lt(self.len));
+        self.divisor.divide(self.has_table.select(entry, position).min(self.len - 1)).0
+    }
 }
 
 /// A table through which a matrix's columns may have to be read. Only [`Matrix::gather`] can.
@@ -96,7 +119,7 @@ impl<'k> Matrix<'k> {
         self.dtype.bytes() as u32
     }
 
-    /// The address that lies a constant number of rows below another.
+    /// The address that lies a constant number of stored rows below another.
     #[track_caller]
     pub(crate) fn below(self, address: Global<'k>, rows: u32) -> Global<'k> {
         address.strided(self.pitch, rows * self.element_bytes())
@@ -110,6 +133,17 @@ impl<'k> Matrix<'k> {
 
     #[track_caller]
     pub(crate) fn at(self, point: Point<'k>) -> Global<'k> {
+        self.stored_at(Point { row: self.stored_row(point.row), ..point })
+    }
+
+    /// A loop looks its rows up beforehand with this, and then uses [`Self::stored_at`].
+    #[track_caller]
+    pub(crate) fn stored_row(self, row: U32<'k>) -> U32<'k> {
+        self.row_map.map_or(row, |map| map.row(row))
+    }
+
+    #[track_caller]
+    pub(crate) fn stored_at(self, point: Point<'k>) -> Global<'k> {
         self.base.indexed(point.row, self.pitch, point.column, self.element_bytes())
     }
 
@@ -154,29 +188,34 @@ impl<'k> Matrix<'k> {
         });
     }
 
-    /// Word number `word` from `point.plus(rows, 0)` on, at any alignment, with zeros outside the matrix.
+    /// `words` words from `point.plus(rows, 0)` on, at any alignment, with zeros outside the matrix.
     #[track_caller]
-    pub(crate) fn gather(self, point: Point<'k>, rows: u32, word: u32) -> LooseWord<'k> {
-        let (address, bytes) =
-            (self.below(self.at(point), rows), self.element_bytes().min(WORD_BYTES));
+    pub(crate) fn gather(self, point: Point<'k>, rows: u32, words: u32) -> Vec<LooseWord<'k>> {
+        let (row, rows_left) = match self.row_map {
+            Some(map) => (map.row(point.row + rows), 0),
+            None => (point.row, rows),
+        };
+        let at = |column| self.below(self.stored_at(Point { row, column }), rows_left);
+        let address = at(point.column);
+        let bytes = self.element_bytes().min(WORD_BYTES);
         let piece = |offset| {
             let point = point.plus(rows, offset / self.element_bytes());
             let mask = self.contains(point);
             let address =
                 self.order.map_or(address.plus(offset), |ColumnOrder { table, applies }| {
                     let entry = table.item(point.column, size_of::<u32>());
-                    let column = applies
-                        .select(entry.load_element_if(WORD_BYTES, mask & applies), point.column);
-                    self.at(Point { column, ..point })
+                    at(applies
+                        .select(entry.load_element_if(WORD_BYTES, mask & applies), point.column))
                 });
             address.load_element_if(bytes, mask)
         };
-        LooseWord(
+        let word = |word: u32| {
             (word * WORD_BYTES..(word + 1) * WORD_BYTES)
                 .step_by(bytes as usize)
-                .map(piece)
-                .collect(),
-        )
+                .map(&piece)
+                .collect()
+        };
+        (0..words).map(word).map(LooseWord).collect()
     }
 }
 

@@ -108,14 +108,7 @@ impl<'k> SharedTile<'k> {
             let source = corner.plus(at.row, at.column);
             // A mask that has folded away knows nothing of the threads that a last pass leaves out.
             let matrix = if map.is_ragged() { matrix.masked(k) } else { matrix };
-            let load = |rows| {
-                (
-                    rows,
-                    (0..bytes / WORD_BYTES)
-                        .map(|word| matrix.gather(source, rows, word))
-                        .collect::<Vec<_>>(),
-                )
-            };
+            let load = |rows| (rows, matrix.gather(source, rows, bytes / WORD_BYTES));
             let loads: Vec<_> = map.passes().take(batch as usize).map(load).collect();
             for (rows, words) in loads {
                 k.when(map.takes_part(top + rows), || {

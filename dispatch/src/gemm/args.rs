@@ -3,7 +3,7 @@
 //! No structure has padding, so every byte that the driver copies is initialised.
 
 use crate::estimate::Partition;
-use crate::gemm::partition::Divisors;
+use crate::gemm::partition::{Divisor, Divisors};
 use crate::types::Operand;
 
 /// The operands that can have tensor maps, in the order of a Hopper kernel's second parameter.
@@ -42,6 +42,41 @@ impl MatrixArgs {
     pub const SORTED: u32 = 8;
 }
 
+/// How the rows of a grouped product are divided.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct GroupArgs {
+    /// The offset of each group's rows, and the end of the last. If they are unsorted, each row's id.
+    pub table: u64,
+    /// The slot of each row.
+    pub order: u64,
+    /// A word that becomes 1 if an offset or an id is bad.
+    pub status: u64,
+    /// The tiles along n.
+    pub across: Divisor,
+    /// From a slot to its row of A.
+    pub top_k: Divisor,
+    /// The id of group 0.
+    pub first: u32,
+    /// The ids that exist, on this GPU or another.
+    pub all: u32,
+    /// Any of the constants below.
+    pub flags: u32,
+    /// Fills it up.
+    pub padding: u32,
+}
+
+impl GroupArgs {
+    /// A's rows go through `order`.
+    pub const GATHERS: u32 = 1;
+    /// Those of C and D do.
+    pub const SCATTERS: u32 = 2;
+    /// The rows are in the order of their slots, so there is no `order`.
+    pub const UNSORTED: u32 = 4;
+    /// They are not, and there is.
+    pub const HAS_ORDER: u32 = 8;
+}
+
 /// The first parameter of every GEMM kernel, which declares it as far as its last operand.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -60,7 +95,8 @@ pub struct GemmArgs {
     pub padding: u32,
     /// By [`Operand::index`]. C is read only if `beta` is not 0, and may be D.
     pub matrices: [MatrixArgs; Operand::COUNT],
+    pub groups: GroupArgs,
 }
 
 const _: () =
-    assert!(size_of::<GemmArgs>() == 3 * 8 + 4 * 4 + 10 * 4 + 8 * 12 + Operand::COUNT * 32);
+    assert!(size_of::<GemmArgs>() == 3 * 8 + 4 * 4 + 10 * 4 + 8 * 12 + Operand::COUNT * 32 + 64);

@@ -17,5 +17,7 @@ pub(crate) mod partition;
 pub(crate) mod problem;
 pub(crate) mod select;
 
-pub use self::args::{GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES};
+pub use self::args::{
+    GemmArgs, GroupArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES,
+};
 pub use self::kernel::Kernel;

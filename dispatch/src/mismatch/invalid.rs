@@ -53,6 +53,10 @@ pub enum InvalidGemm {
     Orientation,
     /// It has quantised weights, with a type, layout, scales or spacing that they do not take.
     Weights,
+    /// It has groups, and too many of them or something that they do not go with.
+    Groups,
+    /// It gathers or scatters rows without having groups, or m is no multiple of its `top_k`.
+    Routing,
     /// The blocks of its quantised weights do not divide k.
     #[non_exhaustive]
     Blocks {
@@ -109,6 +113,11 @@ impl InvalidGemm {
                 "quantised weights take f16 or bf16 activations, or on the CPU f32, in a row-major nt \
                  product with no other scales, and have no pitch or strides",
             ),
+            Self::Groups => out.text(
+                "a grouped product has 1 to 1024 groups and at most 2^28 rows of a row-major A, and no batch, \
+                 indexed rows or split",
+            ),
+            Self::Routing => out.text("only a grouped product gathers or scatters rows, and its m is tokens times `top_k`"),
             Self::Blocks { weights } => {
                 weights.describe(out).text(" weights come in blocks of ");
                 out.number(weights.block() as u64).text(", which must divide k")

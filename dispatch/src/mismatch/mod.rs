@@ -33,6 +33,8 @@ pub enum Mismatch {
     Epilogue,
     /// It writes the rows of D through a table and the product does not, or the reverse.
     IndexedRows,
+    /// It takes another number of groups.
+    Groups,
     /// It gives up precision that the product does not allow it to, or has another math than the
     /// product requires.
     Math,
@@ -95,7 +97,7 @@ impl Mismatch {
             Self::Layout => 4,
             Self::Scaling => 5,
             Self::Epilogue => 6,
-            Self::IndexedRows => 7,
+            Self::IndexedRows | Self::Groups => 7,
             Self::Math | Self::Algorithm => 8,
             Self::Arch => 9,
             Self::SharedMemory { .. } => 10,
@@ -143,6 +145,7 @@ impl Mismatch {
             Self::Scaling => out.text("applies other scales"),
             Self::Epilogue => out.text("applies another epilogue"),
             Self::IndexedRows => out.text("places the rows of D in another way"),
+            Self::Groups => out.text("takes another number of groups"),
             Self::Math => out.text("has another math than was allowed or required"),
             Self::Shape => out.text("was baked for other shapes"),
             Self::BatchInvariance => out.text("sums in another order than it would at other m"),

@@ -1,6 +1,6 @@
 //! The matrices of a product.
 
-use super::parameter::{MAX_PARAMETERS, Parameter};
+use super::parameter::{MAX_PARAMETERS, Parameter, Role};
 use crate::message::{Message, display_as_described};
 use crate::names::named_enum;
 
@@ -71,6 +71,8 @@ pub enum Operand {
     SecondScaleB,
     /// The row of D that each row of the product goes to.
     RowIndices,
+    /// The offsets or the routing of a grouped product.
+    Groups,
     /// A parameter of the epilogue, from [`Epilogue::operand`](crate::Epilogue::operand). In an
     /// error, it can also be a buffer of a transform or an SpMV.
     Extra(&'static Parameter),
@@ -81,9 +83,10 @@ impl Operand {
     #[doc(hidden)]
     pub const PLAIN: [Self; 6] = [Self::A, Self::B, Self::C, Self::D, Self::ScaleA, Self::ScaleB];
     pub(crate) const FIRST_EXTRA: usize = 9;
+    pub(crate) const GROUPS: usize = Self::FIRST_EXTRA + MAX_PARAMETERS;
     /// Every [`Self::index`] is below this.
     #[doc(hidden)]
-    pub const COUNT: usize = Self::FIRST_EXTRA + MAX_PARAMETERS;
+    pub const COUNT: usize = Self::GROUPS + 1;
 
     #[doc(hidden)]
     pub const fn index(self) -> usize {
@@ -97,7 +100,18 @@ impl Operand {
             Self::SecondB => 6,
             Self::SecondScaleB => 7,
             Self::RowIndices => 8,
+            Self::Groups => Self::GROUPS,
             Self::Extra(parameter) => Self::FIRST_EXTRA + parameter.index as usize,
+        }
+    }
+
+    /// Whether a grouped product has one for each group.
+    #[doc(hidden)]
+    pub const fn is_per_group(self) -> bool {
+        match self {
+            Self::B | Self::SecondB | Self::ScaleB | Self::SecondScaleB => true,
+            Self::Extra(parameter) => matches!(parameter.role(), Role::PerColumn),
+            Self::A | Self::C | Self::D | Self::ScaleA | Self::RowIndices | Self::Groups => false,
         }
     }
 
@@ -114,6 +128,7 @@ impl Operand {
             | Self::SecondB
             | Self::SecondScaleB
             | Self::RowIndices
+            | Self::Groups
             | Self::Extra(_) => self,
         }
     }
@@ -129,6 +144,7 @@ impl Operand {
             Self::SecondB => "the second B",
             Self::SecondScaleB => "the second B's scale matrix",
             Self::RowIndices => "the table of rows",
+            Self::Groups => "the table of groups",
             Self::Extra(parameter) => return out.text("`").text(parameter.name()).text("`"),
         };
         out.text(name)

@@ -21,7 +21,7 @@ pub use float8::{F8E4M3, F8E5M2};
 
 pub use self::driver::{Image, context, describe};
 pub use self::error::{ArgumentError, Error, InvalidCsr};
-pub use self::gemm::{Candidates, Choice, Inputs, Packed, Plan, Pointers, RowIndices};
+pub use self::gemm::{Candidates, Choice, Groups, Inputs, Packed, Plan, Pointers, RowIndices};
 pub use self::gpu::Gpu;
 pub use self::memory::buffer::{AnyFactor, Element, Factor, Input, Output, Scaled};
 

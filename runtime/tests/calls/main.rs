@@ -1,5 +1,6 @@
 //! What a program can get wrong or do unusually, end to end on the emulator.
 
+mod groups;
 mod modules;
 mod order;
 mod sizes;

@@ -23,10 +23,11 @@ impl Tiling {
     fn build(self, arch: Arch, signature: Signature, overrides: &Overrides) -> Option<Schedule> {
         let [m, n, depth_bytes] = self.sides;
         let tile = Tile { m, n, k: signature.format(Operand::A).values(depth_bytes.into()) as u32 };
+        let is_grouped = signature.groups.is_some();
         let own = Overrides {
             form: Some(self.form),
-            cluster: overrides.cluster.or(Some(self.cluster)),
-            splits: overrides.splits.or(Some(self.splits)),
+            cluster: overrides.cluster.or(Some(if is_grouped { [1, 1] } else { self.cluster })),
+            splits: overrides.splits.or(Some(self.splits && !is_grouped)),
             ..*overrides
         };
         let schedule = fit(arch, signature, tile, &own).ok()?;

@@ -3,13 +3,14 @@
 use std::mem::offset_of;
 
 use tilebake_dispatch::internal::{
-    Format, GemmArgs, GemmConfig, MAPPED_OPERANDS, MatrixArgs, Record, Shape, Signature,
+    self as host, Format, GemmArgs, GemmConfig, GroupArgs, MAPPED_OPERANDS, MatrixArgs, Record,
+    Shape, Signature,
 };
 use tilebake_dispatch::{Layout, Operand, Parameter, Scaling, Weights};
 
 use crate::ptx::{Builder, Global, Number, Pred, Scalar, TensorMap, U32, U64, Value};
 use crate::tiles::quantised::PackedMatrix;
-use crate::tiles::{ColumnOrder, Extent, Major, Matrix, Point, WORD_BYTES};
+use crate::tiles::{ColumnOrder, Divisor, Extent, Major, Matrix, Point, RowMap, WORD_BYTES};
 
 /// Reads a field of [`GemmArgs`].
 macro_rules! argument {
@@ -56,6 +57,9 @@ fn matrix_offset(operand: Operand) -> usize {
 
 /// As much of [`GemmArgs`] as a kernel reads.
 pub(super) fn argument_bytes(signature: Signature) -> usize {
+    if signature.groups.is_some() {
+        return size_of::<GemmArgs>();
+    }
     signature.product([0; 3]).operands().map(matrix_offset).max().unwrap_or(0)
         + size_of::<MatrixArgs>()
 }
@@ -67,6 +71,8 @@ pub(super) struct Operands<'k> {
     pub(super) config: &'k GemmConfig,
     /// The outer and the inner index.
     batch: [U32<'k>; 2],
+    /// In a grouped product, the row after the group's last. The inner index is the group's number.
+    end: Option<U32<'k>>,
 }
 
 /// The one value in a declared range, if there is only one.
@@ -76,7 +82,17 @@ pub(super) fn fixed(config: &GemmConfig, range: impl FnOnce(Shape) -> [u32; 2]) 
 
 impl<'k> Operands<'k> {
     pub(super) fn new(k: &'k Builder, config: &'k GemmConfig, batch: [U32<'k>; 2]) -> Self {
-        Self { k, config, batch }
+        Self { k, config, batch, end: None }
+    }
+
+    /// One group's product. Its rows keep their numbers among those of all groups.
+    pub(super) fn of_group(
+        k: &'k Builder,
+        config: &'k GemmConfig,
+        group: U32<'k>,
+        end: U32<'k>,
+    ) -> Self {
+        Self { k, config, batch: [k.constant(0), group], end: Some(end) }
     }
 
     /// The first product, for what all of them have in common.
@@ -93,6 +109,9 @@ impl<'k> Operands<'k> {
     }
 
     pub(super) fn m(self) -> Extent<'k> {
+        if let Some(len) = self.end {
+            return Extent { len, whole: self.k.constant(false) };
+        }
         let schedule = &self.config.schedule;
         let fixed = fixed(self.config, |shape| shape.m);
         self.extent(fixed, offset_of!(GemmArgs, m), schedule.tile.m * schedule.cluster[0])
@@ -125,7 +144,8 @@ impl<'k> Operands<'k> {
         [0, 1].map(|dimension| {
             let offset = offset_of!(MatrixArgs, stride_bytes) + dimension * size_of::<u64>();
             let index = self.batch[dimension];
-            (index.known() != Some(0)).then(|| (index, self.field(operand, offset)))
+            let steps = self.end.is_none() || operand.is_per_group();
+            (steps && index.known() != Some(0)).then(|| (index, self.field(operand, offset)))
         })
     }
 
@@ -170,6 +190,37 @@ impl<'k> Operands<'k> {
         Some(ColumnOrder { table, applies: self.has(Operand::B, MatrixArgs::SORTED) })
     }
 
+    /// Whether the host has set one of the flags of [`GroupArgs`].
+    #[track_caller]
+    pub(super) fn is_routed(self, flag: u32) -> Pred<'k> {
+        let flags: U32 = argument!(self.k, groups.flags);
+        (flags & flag).ne(0)
+    }
+
+    /// From a row of a grouped product to its slot, where the host has asked for that with `flag`.
+    fn slots(self, flag: u32) -> Option<RowMap<'k>> {
+        self.end?;
+        Some(RowMap {
+            table: Global::new(argument!(self.k, groups.order)),
+            has_table: self.is_routed(flag),
+            len: Self::first(self.k, self.config).m().len,
+            divisor: Divisor::constant(self.k, host::Divisor::new(1)),
+        })
+    }
+
+    fn gathered_rows(self) -> Option<RowMap<'k>> {
+        let slots = self.slots(GroupArgs::GATHERS)?;
+        Some(RowMap {
+            divisor: Divisor::argument(self.k, offset_of!(GemmArgs, groups.top_k)),
+            ..slots
+        })
+    }
+
+    /// The row that an epilogue knows a row of the product by. The order of a routing is not its concern.
+    pub(super) fn epilogue_row(self, row: U32<'k>) -> U32<'k> {
+        self.slots(GroupArgs::HAS_ORDER).map_or(row, |slots| slots.row(row))
+    }
+
     fn base(self, operand: Operand) -> Global<'k> {
         let first = Global::new(self.field(operand, offset_of!(MatrixArgs, address)));
         let steps = self.batch_steps(operand).into_iter().flatten();
@@ -184,6 +235,9 @@ impl<'k> Operands<'k> {
             columns,
             dtype: self.config.signature.format(operand).dtype(),
             order: if operand == Operand::A { self.column_order() } else { None },
+            row_map: matches!(operand, Operand::A | Operand::ScaleA)
+                .then(|| self.gathered_rows())
+                .flatten(),
         }
     }
 
@@ -238,7 +292,9 @@ impl<'k> Operands<'k> {
 
     /// The row of C and D for a row of the product.
     pub(super) fn output_row(self, row: U32<'k>) -> U32<'k> {
-        if !self.config.signature.indexed_rows {
+        if let Some(slots) = self.slots(GroupArgs::SCATTERS) {
+            return slots.row(row);
+        } else if !self.config.signature.indexed_rows {
             return row;
         }
         let table = Global::new(self.field(Operand::RowIndices, offset_of!(MatrixArgs, address)));

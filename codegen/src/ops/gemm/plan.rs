@@ -9,13 +9,14 @@ impl Plan {
     /// Such as `general_sm80_bf16_nt_128x128x32_s4`. Whatever is not the default adds a word.
     pub(super) fn name(&self) -> String {
         let GemmConfig { arch, signature, schedule, .. } = self.config;
-        let Signature { dtype, weights, output, layout, math, scaling, .. } = signature;
+        let Signature { dtype, weights, groups, output, layout, math, scaling, .. } = signature;
         let Schedule { form, tile, stages, cluster: [down, across], splits, .. } = schedule;
         let words = [
             Some(format!("{}_{arch}", self.entry)),
             Some(dtype.name_under(math).to_owned()),
             // Such as `int4g128`, since a name is an identifier.
             weights.map(|weights| weights.to_string().replace("/row", "").replace('/', "g")),
+            groups.map(|groups| format!("e{groups}")),
             (output != dtype.outputs()[0]).then(|| output.to_string()),
             (scaling != Scaling::None).then(|| scaling.to_string()),
             (math == Math::FastAccumulation).then(|| math.to_string()),

@@ -7,13 +7,22 @@ use super::forms;
 use crate::operation::source;
 
 pub(super) fn signature(signature: Signature) -> String {
-    let Signature { dtype, weights, output, layout, math, scaling, epilogue: own, indexed_rows } =
-        signature;
+    let Signature {
+        dtype,
+        weights,
+        groups,
+        output,
+        layout,
+        math,
+        scaling,
+        epilogue: own,
+        indexed_rows,
+    } = signature;
     let weights = weights.map_or("None".to_owned(), |weights| {
         format!("Some(Weights::{})", format!("{weights:?}").replace('(', "(Group::"))
     });
     format!(
-        "Signature {{ dtype: DType::{dtype:?}, weights: {weights}, output: DType::{output:?}, layout: Layout::{layout:?}, \
+        "Signature {{ dtype: DType::{dtype:?}, weights: {weights}, groups: {groups:?}, output: DType::{output:?}, layout: Layout::{layout:?}, \
          math: Math::{math:?}, scaling: Scaling::{scaling:?}, epilogue: {}, indexed_rows: {indexed_rows} }}",
         epilogue(own)
     )

@@ -72,6 +72,7 @@ impl<'k> PackedMatrix<'k> {
             columns: Extent { len: words, whole: k.constant(false) },
             dtype: DType::I32,
             order: None,
+            row_map: None,
         }
     }
 }

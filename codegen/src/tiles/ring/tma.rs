@@ -4,8 +4,10 @@
 //! when every warp that reads the stage has released it, in all blocks of the cluster: a producer's
 //! copies land in its peers too. Each side counts its own laps of the ring, and waits on their parity.
 
+use std::ops::Range;
+
 use super::stage::{Slot, StageLayout};
-use crate::ptx::{Barrier, Builder, Pred, U32, Var};
+use crate::ptx::{Barrier, Builder, Pred, U32, Var, WARPGROUP_SIZE};
 use crate::tiles::SharedTile;
 
 /// It lies at the start of shared memory.
@@ -123,6 +125,37 @@ impl<'k> Producer<'k> {
     pub(crate) fn wait_vacant(&self) -> Vacant<'k> {
         let number = self.cursor.pass(self.ring.empty);
         Vacant { ring: self.ring, number, full: self.ring.full.nth(number) }
+    }
+
+    /// Fills a stage for each of `steps` with `cp.async`, which all of the producer's threads may use.
+    ///
+    /// A thread must wait for its copies and fence them before `wgmma` may read them. So `leader` tells
+    /// the consumers of each stage a few steps late, and of the last ones at the end.
+    pub(crate) fn fill_by_threads(
+        &self,
+        steps: Range<U32<'k>>,
+        leader: Pred<'k>,
+        fill: impl FnOnce(U32<'k>, Vacant<'k>),
+    ) {
+        /// More would cover no more of the latency.
+        const MOST_IN_FLIGHT: u32 = 3;
+        let Ring { k, stages, full, .. } = self.ring;
+        // A consumer keeps one stage until it has the next.
+        let lag = (stages - 2).min(MOST_IN_FLIGHT);
+        let oldest = k.var(self.cursor.stage.get());
+        let publish = |pending| {
+            k.wait_copies(pending);
+            k.fence_async_proxy();
+            k.sync_group(WARPGROUP_SIZE);
+            full.nth(oldest.get()).arrive_if(leader);
+            oldest.set(oldest.get().eq(stages - 1).select(0, oldest.get() + 1));
+        };
+        k.for_range(steps.clone(), 1, |step| {
+            fill(step, self.wait_vacant());
+            k.commit_copies();
+            k.when((steps.start + lag).le(step), || publish(lag));
+        });
+        k.for_range(k.constant(0)..(steps.end - steps.start).min(lag), 1, |_| publish(0));
     }
 
     /// Keeps the block's shared memory until its cluster is done with it. Once every stage has been

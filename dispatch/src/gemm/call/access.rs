@@ -12,7 +12,7 @@ impl Gemm {
                 self.multiplies() && !matches!(self.scaling(), Scaling::None)
             }
             Operand::C => self.reads_c(),
-            Operand::D | Operand::RowIndices | Operand::Extra(_) => true,
+            Operand::D | Operand::RowIndices | Operand::Groups | Operand::Extra(_) => true,
         }
     }
 
@@ -21,10 +21,12 @@ impl Gemm {
         match operand {
             Operand::C | Operand::D => true,
             Operand::Extra(extra) => {
-                matches!(extra.role(), Role::Matrix) && self.indexed_rows().is_none()
+                matches!(extra.role(), Role::Matrix)
+                    && self.indexed_rows().is_none()
+                    && self.groups().is_none()
             }
             Operand::A | Operand::B | Operand::SecondB | Operand::RowIndices => false,
-            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => false,
+            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB | Operand::Groups => false,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a call gives for each operand, matched against what its product takes.
 
-use super::{CallError, Contents};
+use super::{CallError, Contents, GroupTable};
 use crate::{Epilogue, Gemm, Operand, Role, Scaling};
 
 /// What is given for one operand. `B` is a buffer or an address.
@@ -23,7 +23,7 @@ pub struct Bindings<B> {
 impl<B: Copy> Bindings<B> {
     /// With nothing given.
     pub const EMPTY: Self = Self {
-        fixed: Operands { bindings: [None; _], has_sorted_weights: false },
+        fixed: Operands { bindings: [None; _], has_sorted_weights: false, groups: None },
         named: [None; _],
     };
 
@@ -65,6 +65,7 @@ impl<B: Copy> Bindings<B> {
             Contents::Elements { .. }
             | Contents::Converted { .. }
             | Contents::Packed { .. }
+            | Contents::Groups(_)
             | Contents::RowIndices { .. } => None,
         };
         let [first, second] = [Operand::B, Operand::SecondB].map(order);
@@ -73,6 +74,13 @@ impl<B: Copy> Bindings<B> {
         }
         operands.has_sorted_weights = first.flatten().is_some();
         Ok(operands)
+    }
+
+    /// Gives the table of a grouped product.
+    #[must_use]
+    pub const fn with_groups(mut self, buffer: B, table: GroupTable) -> Self {
+        self.fixed.groups = Some(table);
+        self.with(Operand::Groups, buffer)
     }
 
     /// For addresses, which say nothing of what they hold.
@@ -103,6 +111,7 @@ impl<B: Copy> Bindings<B> {
             operands.bindings[operand.index()] = Some(binding);
         }
         check_presence(gemm, &operands.bindings.each_ref().map(Option::is_some))?;
+        operands.groups.map_or(Ok(()), |table| table.check(gemm))?;
         Ok(operands)
     }
 }
@@ -115,6 +124,7 @@ fn check_presence(gemm: &Gemm, is_given: &[bool; Operand::COUNT]) -> Result<(), 
         (true, true) | (false, false) => Ok(()),
     };
     expect(Operand::SecondB, gemm.epilogue().products() > 1)?;
+    expect(Operand::Groups, gemm.groups().is_some())?;
     expect(Operand::RowIndices, gemm.indexed_rows().is_some())?;
     for parameter in gemm.epilogue().parameters() {
         expect(Operand::Extra(parameter), true)?;
@@ -138,6 +148,8 @@ pub struct Operands<B> {
     bindings: [Option<Binding<B>>; Operand::COUNT],
     /// Whether A's columns have to be gathered in the order of the weights'.
     pub has_sorted_weights: bool,
+    /// That of a grouped product.
+    pub groups: Option<GroupTable>,
 }
 
 impl<B: Copy> Operands<B> {
@@ -164,6 +176,6 @@ impl<B: Copy> Operands<B> {
                 Binding::Scalar(value) => Binding::Scalar(value),
             })
         });
-        Operands { bindings, has_sorted_weights: self.has_sorted_weights }
+        Operands { bindings, has_sorted_weights: self.has_sorted_weights, groups: self.groups }
     }
 }

@@ -1,6 +1,6 @@
 //! Whether one buffer holds all of its operand.
 
-use super::CallError;
+use super::{CallError, GroupTable};
 use crate::types::Format;
 use crate::{DType, Gemm, Operand, Weights};
 
@@ -16,6 +16,8 @@ pub enum Contents {
     Packed { dtype: DType },
     /// Quantised weights in a layout of the target's.
     Quantised(Packing),
+    /// The offsets or the routing of a grouped product.
+    Groups(GroupTable),
     /// A table of `len` indices that [`check_row_indices`](super::check_row_indices) took for `rows`.
     RowIndices { len: usize, rows: usize },
 }
@@ -27,6 +29,8 @@ pub struct Packing {
     pub weights: Weights,
     /// n and k.
     pub sides: [usize; 2],
+    /// How many such matrices follow one another.
+    pub matrices: usize,
     /// A hash of the order that its columns were sorted into, if they were.
     pub order: Option<u64>,
 }
@@ -42,6 +46,12 @@ impl Contents {
             return Err(CallError::WrongWeights { operand, expected: planned, found: given });
         }
         match self {
+            Self::Groups(table) => table.check(gemm),
+            Self::Quantised(Packing { matrices: found, .. })
+                if found != gemm.groups().unwrap_or(1) =>
+            {
+                Err(CallError::WrongGroups { expected: gemm.groups().unwrap_or(1), found })
+            }
             Self::Quantised(Packing { sides: found, .. }) => {
                 let expected = [gemm.n(), gemm.k()];
                 if found == expected {

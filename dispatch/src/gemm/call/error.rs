@@ -91,6 +91,22 @@ macro_rules! __call_errors {
                 /// Those of the weights.
                 found: [usize; 2],
             }
+            /// A table of groups, or packed weights, have another number of groups than was planned.
+            WrongGroups {
+                /// The plan's.
+                expected: usize,
+                /// Theirs.
+                found: usize,
+            }
+            /// A table of groups has no routing for the rows of the plan.
+            WrongRouting {
+                /// The plan's rows.
+                m: usize,
+                /// What the plan gathers them with, if it does.
+                top_k: Option<usize>,
+                /// The table's tokens and `top_k`, if it has a routing.
+                found: Option<[usize; 2]>,
+            }
             /// The two Bs of a product were quantised with different orders of their columns.
             ColumnOrders {}
             /// A factor comes without the scales that were planned, or with scales that were not.
@@ -176,6 +192,22 @@ impl fmt::Display for CallError {
                     "{operand} has {rows} rows of {columns} weights, but the plan is for {n} of {k}"
                 )
             }
+            Self::WrongGroups { expected, found } => {
+                write!(
+                    f,
+                    "the plan is for {expected} groups, but its table or its weights have {found}"
+                )
+            }
+            Self::WrongRouting { found: None, .. } => f.write_str(
+                "the plan gathers or scatters its rows, but the table of groups has no routing",
+            ),
+            Self::WrongRouting { m, top_k, found: Some([tokens, own]) } => {
+                write!(
+                    f,
+                    "the routing is for {tokens} tokens of {own} slots, but the plan for {m} slots"
+                )?;
+                top_k.map_or(Ok(()), |top_k| write!(f, ", {top_k} to a token"))
+            }
             Self::ColumnOrders {} => f.write_str(
                 "the two Bs differ in their `g_idx`; multiply by each in a product of its own",
             ),
@@ -233,6 +265,7 @@ fn method_for(operand: Operand) -> &'static str {
         Operand::C => "with_c",
         Operand::SecondB | Operand::SecondScaleB => "with_second",
         Operand::RowIndices => "with_rows",
+        Operand::Groups => "with_groups",
         Operand::Extra(_) if is_scalar(operand) => "with_scalar",
         Operand::Extra(_) => "with",
     }

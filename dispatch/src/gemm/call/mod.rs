@@ -7,9 +7,11 @@ mod access;
 mod bindings;
 mod contents;
 mod error;
+mod groups;
 mod rows;
 
 pub use self::bindings::{Binding, Bindings, Operands};
 pub use self::contents::{Contents, Packing, check_elements};
 pub use self::error::CallError;
+pub use self::groups::{GroupTable, RoutedRows};
 pub use self::rows::check_row_indices;

@@ -46,8 +46,17 @@ impl GemmConfig {
     /// Users keep these, so it hashes only what a manifest can say, and by name. A choice that is
     /// added later must join in only where it differs from its default.
     pub const fn id(&self) -> u64 {
-        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
-            self.signature;
+        let Signature {
+            dtype,
+            weights,
+            groups,
+            output,
+            layout,
+            math,
+            scaling,
+            epilogue,
+            indexed_rows,
+        } = self.signature;
         let Schedule { form, tile: Tile { m, n, k }, warps, cluster, stages, splits, .. } =
             self.schedule;
         let (order, band) = self.order.spelling();
@@ -65,6 +74,9 @@ impl GemmConfig {
             .numbers([warps, cluster].as_flattened());
         if let Some(weights) = weights {
             hash = hash.word(weights.describe(&mut Message::new()).as_str());
+        }
+        if let Some(groups) = groups {
+            hash = hash.word("groups").numbers(&[groups as u32]);
         }
         if let Some(band) = band {
             hash = hash.numbers(&[band]);

@@ -99,7 +99,10 @@ impl GemmConfig {
     pub const fn trims_a(&self) -> bool {
         let Schedule { tile, cluster: [down, across], .. } = self.schedule;
         let is_whole = matches!(self.shape, Some(Shape { m, .. }) if m[0] == m[1] && m[0].is_multiple_of(tile.m * down));
-        across == 1 && !self.signature.layout.transposes_a() && !is_whole
+        across == 1
+            && self.signature.groups.is_none()
+            && !self.signature.layout.transposes_a()
+            && !is_whole
     }
 
     /// See [`Signature::uses_tensor_cores`].

@@ -11,7 +11,7 @@ impl Model<'_> {
     /// For any partition.
     #[inline(always)]
     pub(crate) const fn lower_bound_ns(&self) -> f64 {
-        let Tiling { tiles, steps, wave, .. } = self.tiling;
+        let Tiling { likely_tiles: tiles, steps, wave, .. } = self.tiling;
         let [tiles, rounds] = [each(tiles as u32, self.sm_groups), each(tiles as u32, wave)];
         let steps = steps as u32 as f64;
         let whole = self.ideal_ns([tiles, tiles * steps, rounds, rounds * steps]);

@@ -100,8 +100,11 @@ impl<'a> Model<'a> {
         if blocks == 0 {
             return Estimate::NOTHING;
         }
-        let [tiles, steps] = busiest(&partition, self.sm_groups);
-        let [rounds, block_steps] = busiest(&partition, self.tiling.wave);
+        let missing = (self.tiling.tiles - self.tiling.likely_tiles) as u32;
+        let likely =
+            Partition { whole_tiles: partition.whole_tiles.saturating_sub(missing), ..partition };
+        let [tiles, steps] = busiest(&likely, self.sm_groups);
+        let [rounds, block_steps] = busiest(&likely, self.tiling.wave);
         let running = min(partition.workers as u64, self.tiling.wave);
         let dram_bytes = self.problem.dram_bytes(self.reads(&partition, running));
         let (bound, nanoseconds) = self.time(&PeakLoad {
@@ -193,7 +196,7 @@ impl<'a> Model<'a> {
         // An operand is read again for each patch, unless it can stay in L2 beside the other.
         let [a, b] = self.problem.input_bytes;
         let kept = self.problem.gpu.l2_bytes as f64 / 2.0;
-        if a <= kept && (b <= kept || partition.down == 1) {
+        if self.problem.busy_groups > 0 || a <= kept && (b <= kept || partition.down == 1) {
             return [1.0; 2];
         }
         // The running blocks cover a patch of tiles, and share its rows of A and columns of B.

@@ -31,7 +31,12 @@ impl StepCycles {
         let Schedule { form, tile, warps: [down, across], cluster, .. } = config.schedule;
         let facts = form.facts();
         let products = problem.signature.products();
-        let rows = min(tile.m as u64, problem.m) as u32 as f64;
+        let group_rows = if problem.busy_groups > 0 {
+            problem.m.div_ceil(problem.busy_groups)
+        } else {
+            problem.m
+        };
+        let rows = min(tile.m as u64, group_rows) as u32 as f64;
         let columns = min(tile.n as u64, problem.n) as u32 as f64;
         let weights = columns * products as f64;
 

@@ -20,6 +20,8 @@ pub(crate) struct Tiling<'a> {
     pub(crate) down: u64,
     pub(crate) across: u64,
     pub(crate) tiles: u64,
+    /// Those that are likely to exist, which are fewer only if the rows are in groups.
+    pub(crate) likely_tiles: u64,
     pub(crate) steps: u64,
     /// The workers that the GPU holds at once.
     pub(crate) wave: u64,
@@ -35,14 +37,26 @@ impl<'a> Tiling<'a> {
     ) -> Option<Self> {
         let tile = schedule.tile;
         let [cluster_m, cluster_n] = schedule.cluster;
-        let down = (problem.m as u32).div_ceil(tile.m * cluster_m) as u64;
+        let height = tile.m * cluster_m;
+        // At worst every group that has a row ends one row into a tile.
+        let ragged = min(problem.signature.group_count(), problem.m) * (height - 1) as u64;
+        let down = if ragged > 0 {
+            (problem.m + ragged) / height as u64
+        } else {
+            (problem.m as u32).div_ceil(height) as u64
+        };
         let across = (problem.n as u32).div_ceil(tile.n * cluster_n) as u64;
         let tiles = (down * across).saturating_mul(problem.count);
         let steps = if problem.multiplies { (problem.k as u32).div_ceil(tile.k) as u64 } else { 0 };
         if tiles.saturating_mul(schedule.cluster_size() as u64) > MAX_COUNT {
             return None;
         }
-        Some(Self { schedule, down, across, tiles, steps, wave })
+        let likely_tiles = match problem.busy_groups {
+            0 => tiles,
+            // On average a group's last tile is half full.
+            busy => min(max(busy, problem.m / height as u64 + busy / 2), down) * across,
+        };
+        Some(Self { schedule, down, across, tiles, likely_tiles, steps, wave })
     }
 
     /// The tiles that a last, partial wave would have.

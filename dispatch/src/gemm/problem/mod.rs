@@ -1,6 +1,7 @@
 //! The description of one matrix product, or of a batch of them.
 
 mod epilogue;
+mod groups;
 mod on_gpu;
 mod outline;
 mod record;
@@ -33,6 +34,10 @@ use crate::types::{DType, Layout, MAX_EXTENT, Operand, Scaling, Size, Sizes, Wei
 #[must_use]
 pub struct Gemm {
     pub(crate) outline: Outline,
+    pub(crate) batches: [usize; 2],
+    /// The slots that each row of A is gathered into, if it is.
+    pub(crate) top_k: Option<usize>,
+    pub(crate) scatters: bool,
     pub(crate) spacings: [Spacing; Operand::COUNT],
     /// Whether none of those has been set.
     pub(crate) is_dense: bool,
@@ -59,11 +64,14 @@ impl Gemm {
                 m,
                 n,
                 k,
-                batches: [1, 1],
+                count: 1,
                 unset: Sizes::NONE,
                 signature: Signature::plain(dtype, layout),
                 column_major: false,
             },
+            batches: [1, 1],
+            top_k: None,
+            scatters: false,
             spacings: [Spacing::DENSE; _],
             is_dense: true,
             output_rows: None,
@@ -165,8 +173,9 @@ impl Gemm {
     }
 
     /// Makes it `outer * inner` products, such as sequences by heads.
-    pub const fn with_batches(mut self, batches @ [_outer, _inner]: [usize; 2]) -> Self {
-        self.outline.batches = batches;
+    pub const fn with_batches(mut self, batches @ [outer, inner]: [usize; 2]) -> Self {
+        self.batches = batches;
+        self.outline.count = (outer as u64).saturating_mul(inner as u64);
         self.outline.unset.set(Size::Batch, false);
         self
     }
@@ -183,11 +192,11 @@ impl Gemm {
             m: take(m, Size::M, &mut unset),
             n: take(n, Size::N, &mut unset),
             k: take(k, Size::K, &mut unset),
-            batches: [1, take(batch, Size::Batch, &mut unset)],
+            count: take(batch, Size::Batch, &mut unset) as u64,
             unset,
             ..self.outline
         };
-        Self { outline, ..self }
+        Self { outline, batches: [1, outline.count as usize], ..self }
     }
 
     /// Scales A B. With 0, A and B are not read.
@@ -219,7 +228,7 @@ impl Gemm {
 
     /// The outer and the inner batch dimension.
     pub const fn batches(&self) -> [usize; 2] {
-        self.outline.batches
+        self.batches
     }
 
     /// The type of A and B.
@@ -298,7 +307,7 @@ impl Gemm {
 
     /// How many products there are.
     pub(crate) const fn count(&self) -> u64 {
-        self.outline.count()
+        self.outline.count
     }
 
     /// As in BLAS, a term that is scaled by 0 or has nothing to sum is absent, even if it holds NaN.

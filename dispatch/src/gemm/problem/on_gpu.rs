@@ -34,6 +34,8 @@ pub(crate) struct Problem<'a> {
     pub(crate) k: u64,
     /// How many products there are.
     pub(crate) count: u64,
+    /// How many groups are likely to have rows: 0 if there are none.
+    pub(crate) busy_groups: u64,
     /// For A and B, the power of two, up to [`BEST_ALIGNMENT`], that all rows are a multiple of apart.
     pub(crate) alignments: [u64; 2],
     /// The bytes of A and of the Bs, in one product.
@@ -79,7 +81,13 @@ impl<'a> Problem<'a> {
         let depth = if gemm.multiplies() { k } else { 0 };
         let [a_line_bytes, b_line_bytes] = signature.line_bytes(depth as u32);
         let columns = n as f64 * signature.products() as f64;
+        // One for each row while they are few, and nearly all once they are many, if routing is uneven.
+        let busy_groups = match signature.group_count() {
+            0 => 0,
+            groups => (groups * m).div_ceil(max(groups + m - 1, 1)),
+        };
         let mut problem = Self {
+            busy_groups,
             constants,
             gpu,
             driver: device.driver,
@@ -97,7 +105,10 @@ impl<'a> Problem<'a> {
             alignments,
             output_bytes: signature.format(Operand::D).bytes(1) as f64
                 * if gemm.reads_c() { 2.0 } else { 1.0 },
-            input_bytes: [m as f64 * a_line_bytes, columns * b_line_bytes],
+            input_bytes: [
+                m as f64 * a_line_bytes,
+                columns * b_line_bytes * max(busy_groups, 1) as u32 as f64,
+            ],
             least_dram_ns: 0.0,
             arithmetic_ns: 0.0,
             throttled_ns: 0.0,

@@ -9,7 +9,8 @@ pub(crate) struct Outline {
     pub(crate) m: usize,
     pub(crate) n: usize,
     pub(crate) k: usize,
-    pub(crate) batches: [usize; 2],
+    /// The products of the batch.
+    pub(crate) count: u64,
     /// The sizes that nobody has given. Each of them holds 0.
     pub(crate) unset: Sizes,
     /// In the caller's terms, if it is column-major.
@@ -18,12 +19,8 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    pub(crate) const fn count(&self) -> u64 {
-        (self.batches[0] as u64).saturating_mul(self.batches[1] as u64)
-    }
-
     pub(crate) const fn size(&self, size: Size) -> u64 {
-        [self.m as u64, self.n as u64, self.k as u64, self.count()][size as usize]
+        [self.m as u64, self.n as u64, self.k as u64, self.count][size as usize]
     }
 
     /// The operand with this [`Operand::index`], if the product has one.
@@ -34,6 +31,7 @@ impl Outline {
             6 if self.signature.epilogue.products() > 1 => Some(Operand::SecondB),
             7 if self.signature.epilogue.products() > 1 => Some(Operand::SecondScaleB),
             8 if self.signature.indexed_rows => Some(Operand::RowIndices),
+            Operand::GROUPS if self.signature.groups.is_some() => Some(Operand::Groups),
             Operand::FIRST_EXTRA.. if index - Operand::FIRST_EXTRA < parameters.len() => {
                 Some(Operand::Extra(&parameters[index - Operand::FIRST_EXTRA]))
             }
@@ -46,9 +44,18 @@ impl Outline {
     }
 
     pub(crate) const fn describe(&self, out: &mut Message) {
-        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
-            self.signature;
-        if self.count() != 1 {
+        let Signature {
+            dtype,
+            weights,
+            groups,
+            output,
+            layout,
+            math,
+            scaling,
+            epilogue,
+            indexed_rows,
+        } = self.signature;
+        if self.count != 1 {
             self.write_size(out, Size::Batch, " of ");
         }
         self.write_size(out, Size::M, "x");
@@ -73,6 +80,9 @@ impl Outline {
         }
         if !epilogue.is_none() {
             out.text(", epilogue ").text(epilogue.name());
+        }
+        if let Some(groups) = groups {
+            out.text(", ").number(groups as u64).text(" groups");
         }
         if indexed_rows {
             out.text(", indexed rows");

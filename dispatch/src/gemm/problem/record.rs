@@ -24,14 +24,24 @@ impl Workload {
     /// What the records for one GPU are sorted by.
     pub fn file_order(self) -> impl Ord {
         let Self { signature, shape: Shape { m, n, k, batch }, batch_invariant } = self;
-        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
-            signature;
+        let Signature {
+            dtype,
+            weights,
+            groups,
+            output,
+            layout,
+            math,
+            scaling,
+            epilogue,
+            indexed_rows,
+        } = signature;
         let types = [dtype.name(), output.name(), layout.name(), math.name(), scaling.name()];
         let fusion = (epilogue.source(), epilogue.spec().column_major, indexed_rows);
         // Where two overlap, the one that was timed nearer to a size comes first.
         (
             types,
             weights.map(Weights::key),
+            groups,
             fusion,
             batch_invariant,
             n,
@@ -44,14 +54,26 @@ impl Workload {
 /// As an inline table, with the keys of a manifest. What has its default is left out.
 impl Display for Workload {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
-            self.signature;
+        let Signature {
+            dtype,
+            weights,
+            groups,
+            output,
+            layout,
+            math,
+            scaling,
+            epilogue,
+            indexed_rows,
+        } = self.signature;
         write!(f, "{{ dtype = \"{dtype}\", output = \"{output}\", layout = \"{layout}\"")?;
         if let Some(weights) = weights {
             write!(f, ", weights = \"{}\"", weights.name())?;
         }
         if let Some(group) = weights.and_then(Weights::group) {
             write!(f, ", group = \"{}\"", group.name())?;
+        }
+        if let Some(groups) = groups {
+            write!(f, ", groups = {groups}")?;
         }
         if math != Math::Full {
             write!(f, ", math = \"{math}\"")?;

@@ -35,6 +35,8 @@ pub struct Signature {
     pub dtype: DType,
     /// Those of type `dtype` have none.
     pub weights: Option<Weights>,
+    /// The matrices that B has, if the rows of A are in groups.
+    pub groups: Option<u16>,
     pub output: DType,
     pub layout: Layout,
     pub math: Math,
@@ -49,6 +51,7 @@ impl Signature {
         Self {
             dtype,
             weights: None,
+            groups: None,
             output: dtype.outputs()[0],
             layout,
             math: Math::Full,
@@ -75,7 +78,7 @@ impl Signature {
             Operand::A | Operand::B | Operand::SecondB => self.dtype,
             Operand::C | Operand::D => self.output,
             Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => DType::F32,
-            Operand::RowIndices => DType::I32,
+            Operand::RowIndices | Operand::Groups => DType::I32,
             Operand::Extra(parameter) => parameter.dtype(self.output),
         })
     }
@@ -107,6 +110,22 @@ impl Signature {
             Err(InvalidGemm::Weights)
         } else {
             Ok(())
+        }
+    }
+
+    /// 0 if it has none.
+    #[inline(always)]
+    pub const fn group_count(&self) -> u64 {
+        if let Some(groups) = self.groups { groups as u64 } else { 0 }
+    }
+
+    /// Whether its groups go with the rest of it.
+    pub const fn check_groups(&self, column_major: bool) -> Result<(), InvalidGemm> {
+        let is_plain = !(column_major || self.indexed_rows || self.layout.transposes_a());
+        match self.groups {
+            None => Ok(()),
+            Some(groups) if is_plain && 0 < groups && groups as usize <= Gemm::MAX_GROUPS => Ok(()),
+            Some(_) => Err(InvalidGemm::Groups),
         }
     }
 

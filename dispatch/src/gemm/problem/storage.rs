@@ -39,7 +39,7 @@ impl Gemm {
             Operand::C => own.or(self.spacings[Operand::D.index()]),
             Operand::SecondB => own.or(self.spacings[Operand::B.index()]),
             Operand::SecondScaleB => own.or(self.spacings[Operand::ScaleB.index()]),
-            Operand::RowIndices => Spacing::DENSE,
+            Operand::RowIndices | Operand::Groups => Spacing::DENSE,
             Operand::A
             | Operand::B
             | Operand::D
@@ -50,6 +50,11 @@ impl Gemm {
         let pitch = if let Some(pitch) = pitch { pitch } else { columns };
         let inner = match (inner, operand) {
             (Some(inner), _) => inner,
+            _ if self.groups().is_some()
+                && !matches!(self.format(operand), Format::Quantised(_)) =>
+            {
+                (rows as u64).saturating_mul(pitch as u64)
+            }
             // One bias, table or matrix of quantised weights serves the whole batch.
             (_, Operand::RowIndices) => 0,
             (_, Operand::B | Operand::SecondB) if self.weights().is_some() => 0,
@@ -60,7 +65,10 @@ impl Gemm {
                 .saturating_add(columns as u64),
             _ => (rows as u64).saturating_mul(pitch as u64),
         };
-        let batches = self.batches();
+        let batches = match self.groups() {
+            Some(groups) if operand.is_per_group() => [1, groups],
+            Some(_) | None => self.batches(),
+        };
         let outer =
             if let Some(outer) = outer { outer } else { inner.saturating_mul(batches[1] as u64) };
         Storage {
@@ -78,14 +86,15 @@ impl Gemm {
         let Outline { m, n, k, signature: Signature { layout, .. }, .. } = self.outline;
         let output_rows = if let Some(rows) = self.indexed_rows() { rows } else { m };
         match operand {
-            Operand::A => self.stored(layout.transposes_a(), m, k),
+            Operand::A => self.stored(layout.transposes_a(), self.stored_rows(), k),
             Operand::B | Operand::SecondB => self.stored(layout.transposes_b(), k, n),
             Operand::C | Operand::D => self.stored(false, output_rows, n),
-            Operand::ScaleA => self.scales(m, m),
+            Operand::ScaleA => self.scales(self.stored_rows(), self.stored_rows()),
             Operand::ScaleB | Operand::SecondScaleB => {
                 self.scales(n, n.div_ceil(Scaling::BLOCK as usize))
             }
             Operand::RowIndices => (1, m),
+            Operand::Groups => (1, self.outline.signature.group_count() as usize + 1),
             Operand::Extra(parameter) => match parameter.role() {
                 Role::PerRow => (1, m),
                 Role::PerColumn => (1, n),

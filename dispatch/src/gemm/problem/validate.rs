@@ -26,9 +26,13 @@ impl Gemm {
         if self.m() | self.n() | self.k() | rows | outer | inner > Self::MAX_EXTENT {
             return Err(InvalidGemm::TooLarge);
         }
+        if let Err(invalid) = self.check_groups() {
+            return Err(invalid);
+        }
         // Most products are dense, and far too small to span all addresses.
         let longest = (self.m() | self.n() | self.k() | rows) as u64;
-        let elements = (longest * longest).saturating_mul(self.count());
+        let elements =
+            (longest * longest).saturating_mul(self.count() + self.outline.signature.group_count());
         if !(self.is_dense && elements <= MAX_SPAN_BYTES / size_of::<f64>() as u64)
             && let Err(invalid) = self.check_operands()
         {

@@ -34,8 +34,17 @@ impl NearestMiss {
 
     #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
     pub(crate) const fn advise(self, gemm: Outline, capability: Capability, out: &mut Message) {
-        let Signature { dtype, weights, output, layout, math, scaling, epilogue, indexed_rows } =
-            gemm.signature;
+        let Signature {
+            dtype,
+            weights,
+            groups,
+            output,
+            layout,
+            math,
+            scaling,
+            epilogue,
+            indexed_rows,
+        } = gemm.signature;
         let mismatch = self.mismatch();
         let oldest = Arch::oldest_with(dtype, math);
         match mismatch {
@@ -65,6 +74,10 @@ impl NearestMiss {
                     out.text(", and \"").text(group.name()).text("\" as their `group`");
                 }
             }
+            Mismatch::Groups => match groups {
+                Some(groups) => _ = out.text("set `groups = ").number(groups as u64).text("` where the kernels are declared"),
+                None => _ = out.text("every such kernel is grouped; plan it `with_groups`, or declare an entry without them"),
+            },
             Mismatch::Output => declare(out, "output", output.name()),
             Mismatch::Layout if gemm.column_major => {
                 declare(out, "layouts", layout.mirrored().name());

@@ -26,6 +26,8 @@ pub(crate) const fn suits(kernel: &Kernel, problem: &Problem<'_>) -> Result<(), 
         Err(Mismatch::Epilogue)
     } else if own.indexed_rows != wanted.indexed_rows {
         Err(Mismatch::IndexedRows)
+    } else if own.group_count() != wanted.group_count() {
+        Err(Mismatch::Groups)
     } else if own.math as u8 != wanted.math as u8
         && (problem.math_required || !matches!(own.math, Math::Full))
     {

@@ -10,7 +10,7 @@ use tilebake_dispatch::__call_errors;
 
 pub use self::argument::ArgumentError;
 pub use self::csr::InvalidCsr;
-use crate::{CudaVersion, Operand, SelectError, Transform};
+use crate::{CudaVersion, InvalidGemm, InvalidWeights, Operand, SelectError, Transform};
 
 __call_errors! {
     /// Why a context, plan or launch could not be had.
@@ -69,6 +69,12 @@ __call_errors! {
             /// How many it was given.
             given: usize,
         },
+        /// An offset or an id of a grouped product leads outside its rows or its groups.
+        BadGroups,
+        /// No product could take a routing of these sizes.
+        Routing(InvalidGemm),
+        /// Quantised weights cannot be packed together.
+        Weights(InvalidWeights),
         /// A raw address is null, or not aligned to its element, or its matrix would wrap around.
         #[non_exhaustive]
         BadPointer {
@@ -174,6 +180,11 @@ impl fmt::Display for Error {
                 f,
                 "the table has room for {capacity} indices, not {given}; make it `with_capacity`"
             ),
+            Self::BadGroups => f.write_str(
+                "the offsets of the groups fall or pass m, or an id names a group that does not exist"
+            ),
+            Self::Routing(invalid) => invalid.fmt(f),
+            Self::Weights(invalid) => invalid.fmt(f),
             Self::SmallWorkspace { needed, found } => write!(
                 f,
                 "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"

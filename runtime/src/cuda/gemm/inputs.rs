@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Binding, Bindings};
 
 use crate::cuda::memory::buffer::sealed::Buffer;
-use crate::{AnyFactor, Element, Factor, Input, Operand, Packed, RowIndices};
+use crate::{AnyFactor, Element, Factor, Groups, Input, Operand, Packed, RowIndices};
 
 /// All that a call reads, for [`Plan::run_with`](crate::Plan::run_with). It is checked at the call.
 ///
@@ -77,6 +77,11 @@ impl<'a> Inputs<'a> {
         Self(self.0.with(Operand::RowIndices, rows))
     }
 
+    /// Gives the offsets or the routing of a grouped product.
+    pub fn with_groups(self, groups: &'a Groups) -> Self {
+        Self(self.0.with_groups(groups, groups.table()))
+    }
+
     fn with_factor(mut self, [values, scales]: [Operand; 2], factor: &'a impl AnyFactor) -> Self {
         self.0 = self.0.with(values, factor.values());
         if let Some(buffer) = factor.scales() {
@@ -137,6 +142,12 @@ impl Pointers {
     /// Gives the epilogue's `Scalar` of this name. It is rounded to the scalar's type.
     pub fn with_scalar(self, name: &'static str, value: impl Into<f64>) -> Self {
         Self(self.0.with_named(name, Binding::Scalar(value.into())))
+    }
+
+    /// Gives the offsets or the routing of a grouped product. `stream` first waits for earlier writes to
+    /// them, so call this before a capture begins.
+    pub fn with_groups(self, stream: &CudaStream, groups: &Groups) -> Self {
+        Self(self.0.with_groups(groups.read_on(stream).0, groups.table()))
     }
 
     /// Gives the table for a product with indexed rows: m of `u32`.

@@ -2,6 +2,7 @@
 
 mod candidates;
 mod choice;
+pub(super) mod groups;
 mod inputs;
 pub(super) mod launch;
 mod packed;
@@ -11,6 +12,7 @@ mod rows;
 
 pub use self::candidates::Candidates;
 pub use self::choice::Choice;
+pub use self::groups::Groups;
 pub use self::inputs::{Inputs, Pointers};
 pub use self::packed::Packed;
 pub use self::plan::Plan;

@@ -1,5 +1,6 @@
 //! Quantised weights on a GPU.
 
+use std::slice;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
@@ -26,12 +27,33 @@ impl Packed {
     ///
     /// If the stream is being captured, or memory has run out.
     pub fn new(stream: &Arc<CudaStream>, weights: &Quantised<'_>) -> Result<Self, Error> {
+        Self::upload(stream, slice::from_ref(weights), weights.packing())
+    }
+
+    /// The same for a grouped product, from one matrix for each group.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::new`], or if the matrices differ in their format or their sides.
+    pub fn of_groups(stream: &Arc<CudaStream>, matrices: &[Quantised<'_>]) -> Result<Self, Error> {
+        Self::upload(
+            stream,
+            matrices,
+            Quantised::packing_of_groups(matrices).map_err(Error::Weights)?,
+        )
+    }
+
+    fn upload(
+        stream: &Arc<CudaStream>,
+        weights: &[Quantised<'_>],
+        packing: Packing,
+    ) -> Result<Self, Error> {
         let action = "upload the weights";
         order::check_uncaptured(stream, action)?;
         let mut bytes = pack_for_gpu(weights);
         // The driver refuses to allocate nothing.
         bytes.resize(bytes.len().max(1), 0);
-        Ok(Self { memory: stream.clone_htod(&bytes).doing(action)?, packing: weights.packing() })
+        Ok(Self { memory: stream.clone_htod(&bytes).doing(action)?, packing })
     }
 
     /// Their format.

@@ -7,6 +7,9 @@ use tilebake_dispatch::internal::{
     Binding, Divisors, GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, Operands,
 };
 
+use tilebake_weights::internal::packed_bytes;
+
+use super::groups;
 use crate::cuda::memory::region::Region;
 use crate::cuda::memory::tensor_map::{ALIGNMENT_BYTES, TensorMap};
 use crate::{Error, Estimate, Gemm, Kernel, Operand, Workspace};
@@ -41,7 +44,10 @@ impl Params {
         let gemm = &asked.row_major();
         let partition = estimate.partition();
         // The larger factor of a product that is one tile high or wide passes through L2 just once.
-        let (larger, tiles): (&[_], _) = if gemm.m() <= gemm.n() {
+        let (larger, tiles): (&[_], _) = if let Some(groups) = gemm.groups() {
+            // A group seldom has a second tile while there are more groups than rows.
+            (&[Operand::B, Operand::SecondB], gemm.m().div_ceil(groups) as u32)
+        } else if gemm.m() <= gemm.n() {
             (&[Operand::B, Operand::SecondB], partition.down)
         } else {
             (&[Operand::A], partition.across)
@@ -58,8 +64,17 @@ impl Params {
 
         if addresses.has_sorted_weights {
             matrices[Operand::B.index()].flags |= MatrixArgs::SORTED;
+        }
+        if addresses.has_sorted_weights || gemm.gather().is_some() {
             // TMA cannot gather.
             regions[Operand::A.index()] = None;
+        }
+
+        if let (Some(weights), Some(_)) = (gemm.weights(), gemm.groups()) {
+            let stride = packed_bytes(weights, [gemm.n(), gemm.k()], addresses.has_sorted_weights);
+            for operand in [Operand::B, Operand::SecondB] {
+                matrices[operand.index()].stride_bytes = [0, stride as u64];
+            }
         }
 
         let mut maps = [TensorMap::UNUSED; _];
@@ -91,6 +106,11 @@ impl Params {
             divisors: Divisors::new(kernel.order(), &partition, gemm.batches()[1] as u32),
             padding: 0,
             matrices,
+            groups: groups::arguments(
+                gemm,
+                partition.across,
+                addresses.groups.zip(addresses.buffer(Operand::Groups)),
+            ),
         };
         Ok(Self { gemm, maps })
     }

@@ -1,11 +1,11 @@
-//! The keys that say what happens on the way to D: `epilogue`, `indexed_rows` and `column_major`.
+//! The keys that say what happens on the way to D: `epilogue`, `indexed_rows`, `groups` and `column_major`.
 
 use tilebake_dispatch::internal::Signature;
-use tilebake_dispatch::{Arch, Epilogue, Math, Scaling};
+use tilebake_dispatch::{Arch, Epilogue, Gemm, Math, Scaling};
 
 use crate::Error;
 use crate::manifest::closure::{self, blame};
-use crate::manifest::{Diagnostic, Fields, Node, Place, Value, lacking};
+use crate::manifest::{Diagnostic, Fields, Node, Place, Value, lacking, values};
 use crate::ops::gemm::closure::{Declaration, chain};
 
 pub(crate) struct Fusion<'a> {
@@ -13,6 +13,7 @@ pub(crate) struct Fusion<'a> {
     declared: Option<(&'a Node, Declaration)>,
     epilogue: Epilogue,
     indexed_rows: bool,
+    groups: Option<u16>,
     pub(super) column_major: bool,
 }
 
@@ -21,8 +22,16 @@ impl<'a> Fusion<'a> {
     pub(crate) fn parse(fields: Fields<'a>, name: &str) -> Result<Self, Diagnostic> {
         let indexed_rows = fields.flag("indexed_rows")?;
         let column_major = fields.flag("column_major")?;
-        let mut fusion =
-            Self { fields, declared: None, epilogue: Epilogue::NONE, indexed_rows, column_major };
+        let count = |node: &Node| values::count(node, "groups", 1..=Gemm::MAX_GROUPS as u32);
+        let groups = fields.parse("groups", count)?.map(|groups| groups as u16);
+        let mut fusion = Self {
+            fields,
+            declared: None,
+            epilogue: Epilogue::NONE,
+            indexed_rows,
+            groups,
+            column_major,
+        };
         if let Some(node) = fields.get("epilogue")
             && let Some((chain, declaration)) = declaration(node)?
         {
@@ -34,12 +43,12 @@ impl<'a> Fusion<'a> {
 
     /// Whether a call needs more than types and sizes to find its kernels.
     pub(super) fn is_needed(&self) -> bool {
-        self.indexed_rows || !self.epilogue.is_none()
+        self.indexed_rows || self.groups.is_some() || !self.epilogue.is_none()
     }
 
     /// Adds it to a signature, whose types the expression must suit on all of `archs`.
     pub(crate) fn apply(&self, plain: Signature, archs: &[Arch]) -> Result<Signature, Diagnostic> {
-        let Self { epilogue, indexed_rows, .. } = *self;
+        let Self { epilogue, indexed_rows, groups, .. } = *self;
         if let Some(node) = self.fields.get("column_major")
             && self.column_major
             && (indexed_rows || epilogue.products() > 1 || plain.scaling == Scaling::Block)
@@ -63,7 +72,11 @@ impl<'a> Fusion<'a> {
                 return Err(node.error(problem));
             }
         }
-        Ok(Signature { epilogue, indexed_rows, ..plain })
+        let signature = Signature { epilogue, indexed_rows, groups, ..plain };
+        signature
+            .check_groups(self.column_major)
+            .map_err(|invalid| self.fields.error("groups", invalid.to_string()))?;
+        Ok(signature)
     }
 }
 

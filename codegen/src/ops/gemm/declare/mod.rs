@@ -22,6 +22,7 @@ pub(super) const KEYS: &[&str] = &[
     "dtype",
     "weights",
     "group",
+    "groups",
     "output",
     "layouts",
     "scales",
@@ -79,6 +80,11 @@ impl<'a> GemmEntry<'a> {
         };
         let shapes =
             fields.parse("shapes", |node| placed(node, "shapes", shape))?.unwrap_or_default();
+        if signatures[0].groups.is_some()
+            && let Some(&(_, place)) = shapes.iter().find(|(shape, _)| shape.batch != [1, 1])
+        {
+            return Err(Diagnostic::new(place, "a grouped product has no batch; leave it out"));
+        }
         let only_with_shapes = |key| {
             fields.parse(key, |node| match node.flag(key)? {
                 _ if shapes.is_empty() => Err(node.error(format!(
@@ -108,6 +114,12 @@ fn check_cpu(entry: &Entry<'_>, signatures: &[Signature]) -> Result<(), Diagnost
     {
         let message = format!("`{key}` is for GPUs; the CPU's blocks follow from its caches");
         return Err(entry.fields.error(key, message));
+    }
+    if signatures[0].groups.is_some() {
+        return Err(entry.fields.error(
+            "groups",
+            "cpu has no grouped products; give it an entry whose `arch` has only GPUs",
+        ));
     }
     let refuse = |key, dtype: DType| {
         let message = format!(

@@ -26,6 +26,7 @@ pub(super) fn parse(
         let nt_only = dtype.is_fp8()
             || fields.get("shapes").is_some()
             || fields.get("weights").is_some()
+            || fields.get("groups").is_some()
             || form_needs_nt(fields, dtype)?;
         let layouts = fields.list(
             "layouts",

@@ -65,6 +65,18 @@ pub(crate) fn fit(
             "the {form} form, here on {arch}, has no clusters; they are for sm90a's cooperative, pingpong and swapped"
         )));
     }
+    if signature.groups.is_some() {
+        if overrides.splits == Some(true) {
+            return Err(Misfit::Form(
+                "a grouped product does not split K; leave `split` out".to_owned(),
+            ));
+        } else if overrides.cluster.is_some_and(|cluster| cluster != [1, 1]) {
+            return Err(Misfit::Cluster(
+                "neighbouring tiles may be of different groups, so they have no clusters"
+                    .to_owned(),
+            ));
+        }
+    }
     main_loop(form).fit(Request { arch, signature, form, tile, overrides: *overrides })
 }
 

@@ -43,7 +43,7 @@ struct Line<'k> {
 /// Whether each element of D needs an access of its own besides its store.
 pub(super) fn is_scattered(signature: Signature) -> bool {
     let is_matrix = signature.epilogue.parameters().iter().any(|each| each.role() == Role::Matrix);
-    is_matrix || signature.indexed_rows
+    is_matrix || signature.indexed_rows || signature.groups.is_some()
 }
 
 /// Whether each column of D has a scale: that of a row of the weights.
@@ -143,9 +143,19 @@ impl<'k> Output<'k> {
     fn lines(&self, axis: Axis, (base, apart): (U32<'k>, u32), count: usize) -> Vec<Line<'k>> {
         let (gemm, zero, first) = (self.gemm, self.k.constant(0), base + apart);
         let extent = if axis == Axis::Rows { gemm.m() } else { gemm.n() };
+        // Only columns come several at a time.
+        let is_grouped = axis == Axis::Rows && gemm.config.signature.groups.is_some();
+        let reads_row = |source: &Source<'k>| {
+            matches!(source, Source::Index(Axis::Rows) | Source::Vector(Axis::Rows, _))
+        };
+        let (base, apart) = if is_grouped && self.sources.iter().any(reads_row) {
+            (gemm.epilogue_row(first), 0)
+        } else {
+            (base, apart)
+        };
         let load = |source: &Source<'k>| match *source {
             Source::Index(own) if own == axis => {
-                (0..count as u32).map(|next| (first + next).into()).collect()
+                (0..count as u32).map(|next| (base + apart + next).into()).collect()
             }
             Source::Vector(own, vector) if own == axis => {
                 let address = vector
@@ -288,7 +298,10 @@ impl<'k> Output<'k> {
             Source::Product(product) => {
                 Loaded::Numbers(run.products[product].iter().map(|sum| sum.peek()).collect())
             }
-            Source::Matrix(matrix) => matrix.load(run.point, run.products[0].len(), run.mask),
+            Source::Matrix(matrix) => {
+                let point = Point { row: self.gemm.epilogue_row(run.point.row), ..run.point };
+                matrix.load(point, run.products[0].len(), run.mask)
+            }
             Source::Scalar(_) | Source::Index(_) | Source::Vector(..) => {
                 Loaded::Numbers(Vec::new())
             }

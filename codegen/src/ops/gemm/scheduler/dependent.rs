@@ -19,7 +19,10 @@ pub(in crate::ops::gemm) fn overlap_with_neighbours(k: &Builder, config: &GemmCo
         return;
     }
 
-    k.when(Operands::first(k, config).has(Operand::B, MatrixArgs::PREFETCH), || {
+    // Which group's weights a block needs, the earlier kernel may still be working out.
+    let knows_weights = config.signature.groups.is_none();
+    let prefetches = || Operands::first(k, config).has(Operand::B, MatrixArgs::PREFETCH);
+    k.when(if knows_weights { prefetches() } else { k.constant(false) }, || {
         let job = Scheduler::new(k, config).first_job();
         let tile = config.schedule.tile;
         for &operand in weights(config.signature) {

@@ -1,6 +1,7 @@
 //! Which tiles and K steps a block computes. The host's `Partition` divides them.
 
 pub(super) mod dependent;
+mod groups;
 mod order;
 pub(super) mod pieces;
 
@@ -74,7 +75,10 @@ impl<'k> Job<'k> {
     /// see through. Then nothing has to be kept through the loop.
     pub(super) fn recall(&self) -> Self {
         let (k, config) = (self.gemm.k, self.gemm.config);
-        if config.schedule.splits || config.schedule.form.facts().is_persistent {
+        if config.schedule.splits
+            || config.schedule.form.facts().is_persistent
+            || config.signature.groups.is_some()
+        {
             return self.clone();
         }
         Scheduler { k, config, block: k.block_id().broadcast() }.first_job()
@@ -143,7 +147,9 @@ impl<'k> Scheduler<'k> {
 
     pub(super) fn for_each_job(self, body: impl FnOnce(&Job<'k>)) {
         let (k, schedule) = (self.k, &self.config.schedule);
-        if !schedule.splits && !schedule.form.facts().is_persistent {
+        if let Some(groups) = self.config.signature.groups {
+            return groups::for_each_job(self, groups.into(), body);
+        } else if !schedule.splits && !schedule.form.facts().is_persistent {
             return body(&self.first_job());
         }
         let workers: U32 = argument!(k, partition.workers);

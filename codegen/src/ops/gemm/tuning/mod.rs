@@ -19,6 +19,7 @@ pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
         "dtype",
         "weights",
         "group",
+        "groups",
         "output",
         "layout",
         "math",

@@ -3,7 +3,7 @@
 use super::loader::Loader;
 use crate::ptx::{Cache, Global, Pred, Shared, U32, Var};
 use crate::tiles::ring::cp_async::Vacant;
-use crate::tiles::{Major, WORD_BYTES};
+use crate::tiles::{Major, Point, WORD_BYTES};
 
 /// One thread's copies of one operand, for step after step.
 pub(super) struct Copies<'k> {
@@ -16,6 +16,8 @@ pub(super) struct Copies<'k> {
 struct Chunk<'k> {
     /// Rows and columns from the thread's first chunk.
     apart: [u32; 2],
+    /// If the rows are gathered, its own, times the bytes of an element. `source` is then in row 0.
+    gathered: Option<U32<'k>>,
     target: Shared<'k>,
     /// Whether this thread has it at all.
     taken: Pred<'k>,
@@ -47,7 +49,7 @@ impl<'k> Copies<'k> {
         let bytes = tile.layout.widest_copy_bytes();
         let map = tile.thread_map(k, team, bytes);
         let source = loader.corner(k.constant(0)).plus(map.start.row, map.start.column);
-        let chunk = |rows: u32, columns: u32| {
+        let chunk = |rows: u32, gathered, columns: u32| {
             let inside = match tile.major {
                 Major::K => matrix.rows.covers(source.row + rows),
                 Major::Mn => matrix.columns.covers(source.column + columns),
@@ -62,6 +64,7 @@ impl<'k> Copies<'k> {
             };
             Chunk {
                 apart: [rows, columns],
+                gathered,
                 target: tile.address(map.start, [rows, columns]),
                 taken: map.takes_part(k.constant(rows)) & map.reaches(k.constant(columns)),
                 route,
@@ -70,10 +73,16 @@ impl<'k> Copies<'k> {
         let chunks = map
             .passes()
             .flat_map(|rows| {
-                tile.layout.for_copies_of(bytes).panels().map(move |columns| chunk(rows, columns))
+                let gathered =
+                    matrix.row_map.map(|map| map.row(source.row + rows) * matrix.element_bytes());
+                tile.layout
+                    .for_copies_of(bytes)
+                    .panels()
+                    .map(move |columns| chunk(rows, gathered, columns))
             })
             .collect();
-        Self { loader, source: k.var(matrix.at(source).address()), chunks }
+        let row = if matrix.row_map.is_some() { k.constant(0) } else { source.row };
+        Self { loader, source: k.var(matrix.stored_at(Point { row, ..source }).address()), chunks }
     }
 
     /// The copies of the present step.
@@ -81,10 +90,15 @@ impl<'k> Copies<'k> {
     /// Each pass's address comes from the one before. If all came from the first, ptxas would keep
     /// every distance in a pair of registers.
     pub(super) fn pending(&self) -> impl Iterator<Item = PendingCopy<'_, 'k>> {
-        let (loader, mut pass) = (self.loader, (0, Global::new(self.source.get())));
+        let loader = self.loader;
+        let first = Global::new(self.source.get());
+        let mut pass = (0, first);
         self.chunks.iter().map(move |chunk| {
             let [rows, columns] = chunk.apart;
-            pass = (rows, loader.matrix.below(pass.1, rows - pass.0));
+            pass = match chunk.gathered {
+                Some(row) => (rows, first.strided(loader.matrix.pitch, row)),
+                None => (rows, loader.matrix.below(pass.1, rows - pass.0)),
+            };
             PendingCopy {
                 loader,
                 source: pass.1.plus(columns * loader.matrix.element_bytes()),

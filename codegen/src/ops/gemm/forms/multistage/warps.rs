@@ -69,7 +69,14 @@ impl Block {
         };
         let widened =
             if signature.dtype.is_fp8() && arch.emulates_fp8_mma() { fragments + 16 } else { 0 };
-        let jobs = if splits { 32 } else { 0 };
+        // A group has its end, its weights' addresses, and a row of A for each copy.
+        let jobs = if splits {
+            32
+        } else if signature.groups.is_some() {
+            16
+        } else {
+            0
+        };
         // Where the fragments are few, the loads of an unaligned operand need more than they do.
         let multiplying = (fragments + in_flight).max(32) + promotion + widened + swap;
         sums + multiplying.max(32 + output::extra_registers(signature)) + jobs + 44 + copies.max(12)

@@ -123,17 +123,21 @@ impl<'k> Warp<'_, 'k> {
         }
     }
 
-    /// The same with A's values, where the record exists and `mask` holds.
-    fn load(&self, buffer: &Buffer<'k>, (first, nth): (U32<'k>, u32), mask: Pred<'k>) {
+    /// The same with A's values from `rows`, where the record exists and `mask` holds.
+    fn load(
+        &self,
+        buffer: &Buffer<'k>,
+        rows: &[Global<'k>],
+        (first, nth): (U32<'k>, u32),
+        mask: Pred<'k>,
+    ) {
         let start = nth * self.record.depth;
         self.load_weights(buffer, (first, nth), mask & self.exists(first, start));
         let cache = cache(self.job.gemm, Operand::A, false);
-        for (point, pairs) in self.rows(self.k.constant(0)).into_iter().zip(&buffer.a) {
+        for (row, pairs) in rows.iter().zip(&buffer.a) {
             for (depth, &pair) in (start..).step_by(PAIR_PITCH as usize).zip(pairs) {
                 let exists = self.exists(first, depth / BLOCK_DEPTH * BLOCK_DEPTH);
-                self.a
-                    .at(point)
-                    .item(first, (self.record.depth * self.a.element_bytes()) as usize)
+                row.item(first, (self.record.depth * self.a.element_bytes()) as usize)
                     .plus(depth * self.a.element_bytes())
                     .reload(&[pair], cache, mask & exists);
             }
@@ -178,9 +182,11 @@ impl<'k> Warp<'_, 'k> {
 
     fn pipelined(&self) {
         let Self { k, job, .. } = *self;
+        let rows: Vec<_> =
+            self.rows(k.constant(0)).into_iter().map(|point| self.a.at(point)).collect();
         let buffers: Vec<_> = (0..self.records).map(|nth| (nth, self.buffer())).collect();
         for (nth, buffer) in &buffers {
-            self.load(buffer, (self.first_record(job.steps.start), *nth), k.constant(true));
+            self.load(buffer, &rows, (self.first_record(job.steps.start), *nth), k.constant(true));
         }
         k.for_range(job.steps.clone(), 1, |step| {
             let first = self.first_record(step);
@@ -188,7 +194,7 @@ impl<'k> Warp<'_, 'k> {
             let goes_on = (step + 1).lt(job.steps.end);
             for (nth, buffer) in &buffers {
                 self.multiply(buffer, (first, *nth));
-                self.load(buffer, (next, *nth), goes_on);
+                self.load(buffer, &rows, (next, *nth), goes_on);
             }
         });
     }
@@ -203,7 +209,7 @@ impl<'k> Warp<'_, 'k> {
             self.load_weights(&buffer, (record, 0), self.exists(record, 0));
             for (point, pairs) in self.rows(record).into_iter().zip(&buffer.a) {
                 for (depth, pair) in (0..).step_by(PAIR_PITCH as usize).zip(pairs) {
-                    pair.set(self.a.gather(point.plus(0, depth), 0, 0).join());
+                    pair.set(self.a.gather(point.plus(0, depth), 0, 1).remove(0).join());
                 }
             }
             self.multiply(&buffer, (record, 0));

@@ -5,6 +5,7 @@
 //! the producer's 128 threads into the same layout, and the consumers never know.
 
 mod consumer;
+mod gathered;
 mod maps;
 mod memory;
 mod pipelined;

@@ -4,13 +4,14 @@ use tilebake_dispatch::Operand;
 use tilebake_dispatch::internal::{BAND_ROWS, LAST_ROWS_MAP, MatrixArgs};
 
 use super::Block;
+use super::gathered::GatheredRows;
 use super::memory::Part;
 use crate::ops::gemm::operands::Operands;
 use crate::ops::gemm::scheduler::{Job, Scheduler};
 use crate::ptx::{U32, WARPGROUP_SIZE};
 use crate::tiles::quantised::PackedMatrix;
-use crate::tiles::ring::tma::Vacant;
-use crate::tiles::{Point, SharedTile};
+use crate::tiles::ring::tma::{Producer, Vacant};
+use crate::tiles::{CHUNK_BYTES, Point, SharedTile};
 
 /// Loads through registers wait several times in each step, so L2 is asked this far ahead.
 const PREFETCH_STEPS: u32 = 2;
@@ -29,14 +30,15 @@ pub(super) fn produce<'k>(block: Block<'k>, warp: U32<'k>) {
     let is_leader = warp.eq(0) & k.elect_one();
 
     // It runs on into the next job while the consumers are still storing the last.
-    let for_each_step = |fill: &dyn Fn(&Step<'_, 'k>)| {
+    let for_each_job = |fill: &dyn Fn(&Producer<'k>, &Job<'k>)| {
         let ring = block.ring.producer();
-        Scheduler::new(k, config).for_each_job(|job| {
-            k.for_range(job.steps.clone(), 1, |number| {
-                fill(&Step { block, job, number, vacant: ring.wait_vacant() });
-            });
-        });
+        Scheduler::new(k, config).for_each_job(|job| fill(&ring, job));
         ring.outlast_peers();
+    };
+    let for_each_step = |ring: &Producer<'k>, job: &Job<'k>, fill: &dyn Fn(&Step<'_, 'k>)| {
+        k.for_range(job.steps.clone(), 1, |number| {
+            fill(&Step { block, job, number, vacant: ring.wait_vacant() })
+        });
     };
 
     let by_one_thread = |step: &Step<'_, 'k>| {
@@ -47,10 +49,7 @@ pub(super) fn produce<'k>(block: Block<'k>, warp: U32<'k>) {
     };
     let by_all_threads = |step: &Step<'_, 'k>| {
         for &part in parts {
-            k.when(is_mapped(part) & is_leader, || {
-                step.vacant.full.expect(step.copied_bytes(part));
-                step.copy(part);
-            });
+            k.when(is_mapped(part) & is_leader, || step.expect_and_copy(part));
         }
         for &part in parts {
             k.when(!is_mapped(part), || step.gather(part));
@@ -59,10 +58,40 @@ pub(super) fn produce<'k>(block: Block<'k>, warp: U32<'k>) {
         k.sync_group(WARPGROUP_SIZE);
         step.vacant.full.arrive_if(is_leader);
     };
+    // TMA cannot gather rows. Each thread looks its own up once, and copies 16 bytes of them at a time.
+    let with_gathered_rows = |ring: &Producer<'k>, job: &Job<'k>| {
+        let rows = GatheredRows::new(job, parts[0].slot);
+        ring.fill_by_threads(job.steps.clone(), is_leader, |number, vacant| {
+            let step = Step { block, job, number, vacant };
+            k.when(is_leader, || parts[1..].iter().for_each(|&part| step.expect_and_copy(part)));
+            rows.copy(step.vacant.tile(parts[0].slot), step.corner(parts[0]).column);
+        });
+    };
+
+    let all_mapped =
+        |parts: &[Part]| parts.iter().fold(k.constant(true), |all, &part| all & is_mapped(part));
+    let is_grouped = config.signature.groups.is_some();
+    // The search for a group takes a whole warp.
+    let (walks, copies) =
+        if is_grouped { (warp.eq(0), is_leader) } else { (is_leader, k.constant(true)) };
     k.if_else(
-        parts.iter().fold(k.constant(true), |all, &part| all & is_mapped(part)),
-        || k.when(is_leader, || for_each_step(&by_one_thread)),
-        || for_each_step(&by_all_threads),
+        all_mapped(parts),
+        || {
+            k.when(walks, || {
+                for_each_job(&|ring, job| {
+                    k.when(copies, || for_each_step(ring, job, &by_one_thread))
+                })
+            })
+        },
+        || {
+            let is_aligned =
+                || Operands::first(k, config).matrix(Operand::A).is_aligned(CHUNK_BYTES);
+            k.if_else(
+                if is_grouped { all_mapped(&parts[1..]) & is_aligned() } else { k.constant(false) },
+                || for_each_job(&with_gathered_rows),
+                || for_each_job(&|ring, job| for_each_step(ring, job, &by_all_threads)),
+            );
+        },
     );
 }
 
@@ -94,6 +123,11 @@ impl<'k> Step<'_, 'k> {
 
     fn copied_bytes(&self, part: Part) -> U32<'k> {
         self.copied_rows(part) * (part.slot.layout.bytes() / part.slot.layout.rows)
+    }
+
+    fn expect_and_copy(&self, part: Part) {
+        self.vacant.full.expect(self.copied_bytes(part));
+        self.copy(part);
     }
 
     /// Starts this block's share of the copies, into every block that needs the tile.

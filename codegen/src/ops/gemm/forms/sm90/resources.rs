@@ -185,6 +185,7 @@ fn registers(signature: Signature, schedule: &Schedule) -> u32 {
         .weights
         .map_or(0, |weights| quantised::registers(&Record::of(weights), all_bands) + 8 * all_bands);
     let jobs = match (schedule.splits, schedule.form.facts().takes_turns) {
+        (false, _) if signature.groups.is_some() => 8,
         (false, _) => 0,
         (true, true) => 24,
         (true, false) => 8,
