@@ -50,7 +50,9 @@ enum Command {
 }
 
 impl Cli {
-    pub fn run(self, out: &mut impl Write) -> Result<()> {
+    /// It is not generic, or each caller would compile every command again.
+    pub fn run(self, mut out: &mut dyn Write) -> Result<()> {
+        let out = &mut out;
         match self.command {
             None => demo::run(self.device, out),
             Some(Command::Emit(emit)) => emit.run(out),

@@ -40,7 +40,7 @@ fn a_copy_with_an_eviction_policy_reads_a_register_that_nothing_writes() {
 #[test]
 #[ignore = "needs ptxas 13.0 and nvdisasm"]
 fn the_sample_of_code_paths_would_show_that_fault() {
-    let all = corpus::everything();
+    let all = &corpus::EVERYTHING;
     let portable: Vec<_> = all.iter().filter(|own| own.ptx.contains(".target sm_80\n")).collect();
     let copying = corpus::cover(&portable).into_iter().filter(|own| own.ptx.contains("cp.async.c"));
     let texts: Vec<_> = copying.map(|module| with_eviction_policy(module.ptx)).collect();

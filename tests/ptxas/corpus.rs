@@ -1,6 +1,7 @@
 //! The kernels that are assembled, and a few that stand for them all.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use tilebake::{Gemm, Spmv, Transform};
 use tilebake_build::internal::KernelSet;
@@ -47,9 +48,8 @@ pub fn bake(manifest: &str) -> Vec<Module> {
     gemms.chain(spmvs).chain(transforms).collect()
 }
 
-pub fn everything() -> Vec<Module> {
-    [STOCK].into_iter().chain(VARIANTS).flat_map(bake).collect()
-}
+pub static EVERYTHING: LazyLock<Vec<Module>> =
+    LazyLock::new(|| [STOCK].into_iter().chain(VARIANTS).flat_map(bake).collect());
 
 impl Module {
     /// Its code paths: each instruction form that it has, with all qualifiers, as its family uses it.

@@ -90,8 +90,8 @@ fn stock_code(name: &str) -> Vec<(u32, String)> {
 #[test]
 #[ignore = "needs ptxas"]
 fn every_baked_kernel_assembles_cleanly() {
-    let named = |module: corpus::Module| (module.name.to_owned(), module.ptx.to_owned());
-    check_all(&corpus::everything().into_iter().map(named).collect::<Vec<_>>());
+    let named = |module: &corpus::Module| (module.name.to_owned(), module.ptx.to_owned());
+    check_all(&corpus::EVERYTHING.iter().map(named).collect::<Vec<_>>());
 }
 
 /// An entry with any tile, type, layout and epilogue. Many are refused.

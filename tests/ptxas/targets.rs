@@ -58,7 +58,7 @@ fn check(modules: &[Module], choose: impl for<'a> Fn(&[&'a Module]) -> Vec<&'a M
 #[ignore = "needs ptxas and nvdisasm"]
 fn machine_code_is_sound_on_every_gpu_that_can_be_given_it() {
     let Ok(parts) = env::var("TILEBAKE_EVERY_KERNEL_WITH") else {
-        return check(&corpus::everything(), corpus::cover);
+        return check(&corpus::EVERYTHING, corpus::cover);
     };
     let mut modules = corpus::bake(corpus::STOCK);
     modules.extend(integers::kernels());
