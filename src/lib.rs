@@ -4,6 +4,7 @@
 
 pub mod commands;
 pub mod files;
+mod handwritten;
 pub mod harness;
 pub mod kernels;
 pub mod measurements;

@@ -21,7 +21,7 @@ impl<'a, W: Write> Progress<'a, W> {
     }
 
     /// Moves the bar along as the items are taken.
-    pub fn track<I>(&self, items: I) -> impl Iterator<Item = I::Item> + use<I, W>
+    pub fn counting<I>(&self, items: I) -> impl Iterator<Item = I::Item> + use<I, W>
     where
         I: IntoIterator<IntoIter: ExactSizeIterator>,
     {

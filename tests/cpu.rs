@@ -170,7 +170,7 @@ fn the_commands_take_the_cpu() {
         ("verify --device cpu --kernel nonesuch", false, "no stock kernel has `nonesuch`"),
         ("explain 1x4096x4096 --dtype bf16 --device cpu", true, "Pick     dot "),
         ("explain 8x8x8 --dtype i8 --device cpu", false, "the CPU has f32, f64, bf16 and f16"),
-        ("bench --device cpu --shapes huge.csv --threads 1", false, "2 of the shapes failed"),
+        ("bench --device cpu --shapes huge.csv --threads 1", false, "2 of the benchmarks failed"),
         ("bench --device cpu --shapes shapes.csv --threads 0", false, "0 is not in 1..=1024"),
         (
             "bench --device a100 --shapes shapes.csv --threads 2",

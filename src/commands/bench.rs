@@ -9,7 +9,7 @@ use clap::Args;
 use super::compare::Compare;
 use crate::files::{self, CsvWriter};
 use crate::harness::Operation;
-use crate::harness::bench::{self, Benchmark, ResultsFile};
+use crate::harness::bench::{self, Benchmark};
 use crate::kernels::Kernels;
 use crate::ops::{self, gemm};
 use crate::shapes::{self, Shape};
@@ -47,7 +47,7 @@ impl Bench {
     pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
         if let Some(operation) = self.operation {
             let benchmarks = self.stock_benchmarks(operation)?;
-            let (bench, file) = self.open(device, operation.results_file(), out)?;
+            let (bench, file) = self.open(device, &*benchmarks[0], out)?;
             return bench.run(&benchmarks, file, out);
         }
         let is_cpu = matches!(device, Some(DeviceName::Cpu));
@@ -63,7 +63,7 @@ impl Bench {
             return gemm::cpu::bench(&shapes, threads, self.scale(), self.file()?, out);
         }
         ensure!(self.threads.is_none(), "--threads is for --device cpu");
-        let (mut bench, file) = self.open(device, &gemm::bench::RESULTS, out)?;
+        let (mut bench, file) = self.open(device, &shapes[0], out)?;
         bench.kernels = kernels;
         if self.compare.is_asked() {
             return self.compare.run(&bench, &shapes, out);
@@ -83,13 +83,13 @@ impl Bench {
     fn open(
         &self,
         device: Option<DeviceName>,
-        results: &ResultsFile,
+        first: &dyn Benchmark,
         out: &mut impl Write,
     ) -> Result<(bench::Bench, Option<CsvWriter>)> {
         let target = Target::open(device)?;
         let bench = bench::Bench::new(&target, self.scale())?;
         let file = self.file()?;
-        match bench.peer(results) {
+        match first.peer(&bench.peers) {
             Ok(peer) => writeln!(out, "On {target}, against {peer}")?,
             Err(reason) => writeln!(out, "On {target}, with no peer: {reason}")?,
         }
@@ -105,7 +105,7 @@ impl Bench {
         let names = Vec::from_iter(benchmarks.iter().map(|benchmark| benchmark.name())).join(", ");
         let is_kept =
             |name: &str| self.only.iter().any(|part| name.contains(&part.to_ascii_lowercase()));
-        benchmarks.retain(|benchmark| self.only.is_empty() || is_kept(benchmark.name()));
+        benchmarks.retain(|benchmark| self.only.is_empty() || is_kept(&benchmark.name()));
         ensure!(!benchmarks.is_empty(), "--only matches none of {names}");
         Ok(benchmarks)
     }

@@ -53,15 +53,15 @@ fn show_stock_set(out: &mut impl Write) -> Result<()> {
 
     let archs: BTreeSet<_> = kernels.iter().map(|kernel| kernel.arch()).collect();
     for (arch, &form) in archs.into_iter().flat_map(|arch| iter::repeat(arch).zip(Form::ALL)) {
-        let mut family = kernels.to_vec();
-        family.retain(|kernel| (kernel.arch(), kernel.form()) == (arch, form));
-        if family.is_empty() {
+        let mut alike = kernels.to_vec();
+        alike.retain(|kernel| (kernel.arch(), kernel.form()) == (arch, form));
+        if alike.is_empty() {
             continue;
         }
-        let shaped = family.iter().filter(|kernel| kernel.is_specialised()).count();
-        let general = family.len() - shaped;
-        let tiles = family.iter().map(|kernel| kernel.tile()).collect::<HashSet<_>>().len();
-        let inputs: BTreeSet<_> = family.iter().map(|kernel| input_name(kernel)).collect();
+        let shaped = alike.iter().filter(|kernel| kernel.is_specialised()).count();
+        let general = alike.len() - shaped;
+        let tiles = alike.iter().map(|kernel| kernel.tile()).collect::<HashSet<_>>().len();
+        let inputs: BTreeSet<_> = alike.iter().map(|kernel| input_name(kernel)).collect();
         let inputs = Vec::from_iter(inputs).join(" ");
         writeln!(out, "  {arch:<6} {form:<12} {general:>7}  {shaped:>11}  {tiles:>5}  {inputs}")?;
     }

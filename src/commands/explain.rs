@@ -111,6 +111,7 @@ impl Ranking {
         let candidates = set.candidates(device, gemm)?;
         let (mut passed_over, mut other_shapes) = (Vec::new(), 0);
         for (kernel, mismatch) in candidates.passed_over() {
+            #[expect(clippy::wildcard_enum_match_arm, reason = "any other reason is shown")]
             match mismatch {
                 Mismatch::DType | Mismatch::Output | Mismatch::Layout | Mismatch::Scaling => {}
                 Mismatch::Epilogue | Mismatch::IndexedRows => {}
@@ -165,7 +166,8 @@ impl Ranking {
         let why = match pick.basis() {
             Basis::Timed => "it won when it was tuned on such a GPU".to_owned(),
             Basis::Simulated => "it won a rehearsal of tuning, which measured nothing".to_owned(),
-            _ => format!("ranked first of {count} that can run it"),
+            Basis::Modelled | Basis::Forced => format!("ranked first of {count} that can run it"),
+            other => other.to_string(),
         };
         let (blocks, sms, bound) = (estimate.blocks(), self.device.sms(), estimate.bound());
         writeln!(out, "Why      {why}: {blocks} blocks on {sms} SMs, bound by {bound}")?;

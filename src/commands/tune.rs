@@ -163,7 +163,7 @@ impl Tune {
     }
 
     /// Those that the manifest and the matrices give, in which no device has a say.
-    fn declared_problems(&self, set: &KernelSet) -> Result<Vec<Box<dyn Problem>>> {
+    fn declared_problems(&self, set: &KernelSet) -> Result<Vec<Problem>> {
         let generated = self.generated.iter().flat_map(|&entries| {
             (0..Structure::ALL.len())
                 .map(move |structure| MatrixSource::Generated(structure, entries as usize))

@@ -44,7 +44,7 @@ impl Verify {
         let mut verifier = Verifier { target, gpu, tally: Tally::new(out) };
         let outcome = match &shapes {
             Some(shapes) => {
-                let mut shapes = verifier.tally.out.track(shapes);
+                let mut shapes = verifier.tally.out.counting(shapes);
                 shapes.try_for_each(|shape| gemm::verify_shape(&mut verifier, &kernels, shape))
             }
             None => self.named(&kernels).and_then(|named| verifier.batteries(named)),

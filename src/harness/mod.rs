@@ -48,11 +48,7 @@ pub trait Operation: Sync {
     fn results_file(&self) -> &'static ResultsFile;
 
     /// What `tune` times for a manifest, given these matrices.
-    fn problems(
-        &self,
-        manifest: &Manifest,
-        matrices: &[MatrixSource],
-    ) -> Result<Vec<Box<dyn Problem>>>;
+    fn problems(&self, manifest: &Manifest, matrices: &[MatrixSource]) -> Result<Vec<Problem>>;
 
     /// [`tune::prepare`] for one of those problems, in the tuner's worker.
     fn prepare<'a>(&self, worker: &'a Worker, spec: &ProblemSpec) -> Result<Loader<'a>>;

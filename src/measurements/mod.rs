@@ -67,6 +67,15 @@ pub fn hash(ptx: &str) -> String {
     Sha256::digest(ptx)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+pub fn mean(values: impl Iterator<Item = f64>) -> f64 {
+    let (count, sum) = values.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
+    sum / count
+}
+
+pub fn geomean(values: impl Iterator<Item = f64>) -> f64 {
+    mean(values.map(f64::ln)).exp()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {

@@ -67,6 +67,17 @@ pub struct Row {
     pub even_us: Option<f64>,
     pub even_share: Option<f64>,
 
+    // On the CPU.
+    pub threads: usize,
+    /// From the fastest turns, ours and any peer's.
+    pub speedup_best: Option<f64>,
+    pub openblas_us: Option<f64>,
+    pub gemm_crate_us: Option<f64>,
+    /// For the type of the sums.
+    pub peak_gflops: Option<f64>,
+    pub cpu: String,
+    pub openblas: String,
+
     /// Why a figure is missing, and anything else that bears on the row.
     pub note: String,
     pub kernel: String,

@@ -1,11 +1,12 @@
 //! OpenBLAS, loaded at run time.
 
-use std::env;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
+
+use super::library::{load, named_by};
 
 /// The path of the library, where the system's loader would not find the right one.
 const VARIABLE: &str = "TILEBAKE_OPENBLAS";
@@ -69,15 +70,12 @@ impl OpenBlas {
     }
 
     fn load() -> Result<Self> {
+        let library = named_by(VARIABLE).unwrap_or_else(|| {
+            let found = NAMES.into_iter().find_map(|name| load(name.as_ref()).ok());
+            found.with_context(|| format!("OpenBLAS was not found; set {VARIABLE} to its library"))
+        })?;
         // SAFETY: the library is trusted to be OpenBLAS, and these are its signatures.
         unsafe {
-            let library = match env::var_os(VARIABLE) {
-                Some(path) => Library::new(&path)
-                    .with_context(|| format!("cannot load {VARIABLE}, `{}`", path.display()))?,
-                None => NAMES.into_iter().find_map(|name| Library::new(name).ok()).with_context(
-                    || format!("OpenBLAS was not found; set {VARIABLE} to its library"),
-                )?,
-            };
             let config = library.get::<extern "C" fn() -> *const c_char>("openblas_get_config");
             let config = CStr::from_ptr(config.context("that library is not OpenBLAS")?());
             let description = config.to_string_lossy().into_owned();

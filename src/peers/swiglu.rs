@@ -3,18 +3,15 @@
 //! A row of its input is a row of the gate and then one of the other product. Each thread reads 16
 //! bytes of each and writes 16, so that the pass runs at the speed of memory.
 
-use std::ffi::CString;
-use std::ptr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::sys::{CUfunction, CUmodule};
-use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, result};
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use tilebake::{DType, Gemm};
 
+use crate::handwritten::{Handwritten, THREADS};
 use crate::reference::gemm::products;
 
-const THREADS: u32 = 256;
 /// The elements in the 16 bytes that a thread writes.
 const CHUNK: usize = 8;
 
@@ -72,11 +69,10 @@ fn ptx() -> String {
 }
 
 pub struct SwigluPass {
-    module: CUmodule,
-    function: CUfunction,
+    kernel: Handwritten,
     /// Both products. Every launch has the same buffer, as a caching allocator would arrange, so
     /// that the pass finds it in L2 if it fits.
-    both: CudaSlice<u8>,
+    _both: CudaSlice<u8>,
     pub both_address: u64,
     row_chunks: u32,
     chunks: u32,
@@ -94,42 +90,18 @@ impl SwigluPass {
         ensure!(gemm.m() * row_chunks < 1 << 31, "D is too large for the peer's pass");
         let both = stream.alloc_zeros(2 * gemm.m() * gemm.n() * gemm.output().bytes())?;
         let both_address = both.device_ptr(stream).0;
-        let text = CString::new(ptx())?;
-        // SAFETY: the text ends with a NUL, and the module is live when it is asked for its entry.
-        let (module, function) = unsafe {
-            let module = result::module::load_data(text.as_ptr().cast())?;
-            (module, result::module::get_function(module, c"swiglu".into())?)
-        };
-        let (row_chunks, chunks) = (row_chunks as u32, (gemm.m() * row_chunks) as u32);
-        Ok(Self { module, function, both, both_address, row_chunks, chunks })
+        let kernel = Handwritten::load(stream, &ptx(), c"swiglu")?;
+        let chunks = (gemm.m() * row_chunks) as u32;
+        Ok(Self { kernel, _both: both, both_address, row_chunks: row_chunks as u32, chunks })
     }
 
     /// # Safety
     ///
     /// `out` is a dense D of the product, which stays allocated until the work has run.
     pub unsafe fn launch(&self, out: u64) -> Result<()> {
-        let mut parameters = [
-            ptr::from_ref(&self.both_address).cast_mut().cast(),
-            ptr::from_ref(&out).cast_mut().cast(),
-            ptr::from_ref(&self.row_chunks).cast_mut().cast(),
-            ptr::from_ref(&self.chunks).cast_mut().cast(),
-        ];
-        let (grid, stream) =
-            ((self.chunks.div_ceil(THREADS), 1, 1), self.both.stream().cu_stream());
-        // SAFETY: these are the kernel's parameters, which the driver only reads. It touches `both`
-        // and the D that the caller vouches for.
-        Ok(unsafe {
-            result::launch_kernel(self.function, grid, (THREADS, 1, 1), 0, stream, &mut parameters)
-        }?)
-    }
-}
-
-impl Drop for SwigluPass {
-    fn drop(&mut self) {
-        // These fail only if the context has faulted, and then the module goes with it.
-        let _ = self.both.stream().synchronize();
-        // SAFETY: only this value holds the module, and nothing that uses it is still running.
-        let _ = unsafe { result::module::unload(self.module) };
+        let parameters = [self.both_address, out, self.row_chunks.into(), self.chunks.into()];
+        // SAFETY: it touches only our buffer and the D that the caller vouches for.
+        unsafe { self.kernel.launch(self.chunks, &parameters) }
     }
 }
 

@@ -56,7 +56,7 @@ impl Fill {
         match self {
             Self::Ones => 1.0,
             _ if self.is_exact() || number::is_integer(dtype) => whole,
-            _ => 0.3 * whole,
+            Self::Signs | Self::Integers | Self::Random | Self::Normal => 0.3 * whole,
         }
     }
 

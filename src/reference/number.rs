@@ -52,7 +52,10 @@ pub fn decode_all(
         DType::F16 => places.map(|place| at(DType::F16, place)).collect(),
         DType::Bf16 => places.map(|place| at(DType::Bf16, place)).collect(),
         DType::F32 => places.map(|place| at(DType::F32, place)).collect(),
-        _ => places.map(|place| at(dtype, place)).collect(),
+        DType::F64 | DType::E4m3 | DType::E5m2 | DType::I8 | DType::I32 | DType::I64 => {
+            places.map(|place| at(dtype, place)).collect()
+        }
+        other => unreachable!("{other} is missing from the reference"),
     }
 }
 
@@ -117,20 +120,25 @@ pub fn is_poison(output: DType, bits: u64) -> bool {
         DType::I8 => false,
         DType::I32 => bits as u32 == u32::from_le_bytes([poison(output); 4]),
         DType::F16 => f16::from_bits(bits as u16).is_nan(),
-        _ => decode(output, bits).is_nan(),
+        DType::I64 => bits == u64::from_le_bytes([poison(output); 8]),
+        DType::Bf16 | DType::F32 | DType::F64 | DType::E4m3 | DType::E5m2 => {
+            decode(output, bits).is_nan()
+        }
+        other => unreachable!("{other} is missing from the reference"),
     }
 }
 
 /// The most that rounding to an output can move a value of this magnitude.
 pub fn rounding_error(output: DType, magnitude: f64) -> f64 {
     let digits = match output {
-        DType::I8 | DType::I32 => return 0.5,
+        DType::I8 | DType::I32 | DType::I64 => return 0.5,
         DType::F16 => f16::MANTISSA_DIGITS,
         DType::Bf16 => bf16::MANTISSA_DIGITS,
         DType::E4m3 => 4,
         DType::E5m2 => 3,
         DType::F64 => f64::MANTISSA_DIGITS,
-        _ => f32::MANTISSA_DIGITS,
+        DType::F32 => f32::MANTISSA_DIGITS,
+        other => unreachable!("{other} is missing from the reference"),
     };
     magnitude / (1u64 << digits) as f64 + decode(output, 1)
 }

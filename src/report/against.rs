@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tilebake::{DType, Device, Gemm, Layout};
 
-use super::regret::geomean;
-use crate::{measurements, stock};
+use crate::measurements::{self, geomean};
+use crate::stock;
 
 /// The last m of each band.
 const BANDS: [usize; 9] = [8, 16, 32, 64, 128, 256, 1024, 2047, usize::MAX];

@@ -5,7 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use anyhow::{Result, ensure};
 use tilebake_dispatch::internal::Constants;
 
-use super::regret::{Regret, geomean, mean};
+use super::regret::Regret;
+use crate::measurements::{geomean, mean};
 
 /// The factors by which a constant is moved, coarse to fine.
 const STEPS: [f64; 5] = [2.0, 1.4, 1.15, 1.05, 1.02];

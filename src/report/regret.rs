@@ -10,6 +10,7 @@ use tilebake_build::internal::{parse_config, parse_workload};
 use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, estimate_launch};
 
 use crate::harness::tune::log::{Contender, Log};
+use crate::measurements::{geomean, mean};
 
 /// The least share of the best speed that the pick should have, as a geometric mean.
 const TARGET: f64 = 0.95;
@@ -130,15 +131,6 @@ impl Sweep {
             .map(|(launch, estimate)| (estimate.microseconds() / launch.microseconds).ln().powi(2));
         Score { declared: share(true), overall: share(false), error: mean(errors) }
     }
-}
-
-pub(super) fn mean(values: impl Iterator<Item = f64>) -> f64 {
-    let (count, sum) = values.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
-    sum / count
-}
-
-pub(super) fn geomean(values: impl Iterator<Item = f64>) -> f64 {
-    mean(values.map(f64::ln)).exp()
 }
 
 /// Nothing, if there has been no sweep.

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::Results;
 use crate::files::from_cell;
 use crate::harness::bench::{Benchmark, Extents};
+use crate::measurements::geomean;
 
 /// A figure that some of the timings should reach.
 #[derive(Clone, Debug, Deserialize)]
@@ -91,7 +92,7 @@ impl Filter {
         };
         let row = benchmark.row();
         fits && listed(&self.suites, &from_cell(&row.suite))
-            && listed(&self.names, benchmark.name())
+            && listed(&self.names, &benchmark.name())
             && listed(&self.dtypes, &row.dtype)
     }
 }
@@ -164,8 +165,8 @@ impl<'a> Standing<'a> {
     }
 
     pub fn geomean(&self) -> Option<f64> {
-        let logs: f64 = self.measured.iter().map(|(_, speedup)| speedup.ln()).sum();
-        (!self.measured.is_empty()).then(|| (logs / self.measured.len() as f64).exp())
+        let figures = self.measured.iter().map(|&(_, figure)| figure);
+        (!self.measured.is_empty()).then(|| geomean(figures))
     }
 
     fn floor_ratio(&self) -> Option<f64> {

@@ -45,10 +45,11 @@ impl Shape {
             suite,
             name,
             size: [gemm.m(), gemm.n(), gemm.k()],
-            dtype: match gemm.dtype() {
-                DType::F32 => DType::F32.name_under(gemm.math()),
-                other => other.name(),
-            },
+            dtype: gemm.dtype().name_under(if gemm.dtype() == DType::F32 {
+                gemm.math()
+            } else {
+                Math::Full
+            }),
             output: gemm.output(),
             math: gemm.math(),
             scales: gemm.scaling(),

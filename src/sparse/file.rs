@@ -44,6 +44,7 @@ fn unpack(mut source: impl Read) -> io::Result<String> {
         true => read_text(MultiGzDecoder::new(whole), max_mib),
         false => read_text(whole, max_mib),
     };
+    #[expect(clippy::wildcard_enum_match_arm, reason = "other errors say enough")]
     text.map_err(|error| match error.kind() {
         io::ErrorKind::FileTooLarge => {
             io::Error::other(format!("{error}, which is a third of the host's free memory"))

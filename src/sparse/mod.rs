@@ -3,14 +3,13 @@
 mod file;
 pub mod generate;
 mod market;
-mod product;
 mod source;
 
 use anyhow::Result;
+use tilebake::{Csr, SpmvPlan};
 
 pub use self::file::{is_stdin, read, write_vector};
 pub use self::market::{MAX_SIDE, parse};
-pub use self::product::traffic_bytes;
 pub use self::source::MatrixSource;
 
 /// Checks that the host can hold such a matrix while it is read, laid out, multiplied and checked, on a
@@ -43,4 +42,14 @@ impl Matrix {
         let entries = self.offsets[row] as usize..self.offsets[row + 1] as usize;
         entries.map(|entry| (self.indices[entry] as usize, self.values[entry]))
     }
+
+    pub fn csr(&self) -> Result<Csr<'_, u32, f64>, tilebake::Error> {
+        Csr::new(self.rows, self.columns, &self.offsets, &self.indices, &self.values)
+    }
+}
+
+/// The matrix as the plan has stored it, and x and y, once each.
+pub fn traffic_bytes(plan: &SpmvPlan) -> f64 {
+    let elements = plan.pattern().rows() + plan.pattern().columns();
+    plan.footprint_bytes() as f64 + (elements * plan.kernel().compute().bytes()) as f64
 }

@@ -8,7 +8,7 @@ use tilebake::{Device, Gemm};
 use tilebake_build::internal::{Candidate, KernelSet};
 use tilebake_cli::commands::Cli;
 use tilebake_cli::harness::tune::log::Log;
-use tilebake_cli::harness::tune::{DeviceInfo, problem};
+use tilebake_cli::harness::tune::{DeviceInfo, Problem};
 use tilebake_cli::measurements::Origin;
 use tilebake_dispatch::internal::{Constants, Workload, estimate_launch};
 
@@ -41,7 +41,7 @@ fn checkout(time: impl Fn(&Workload, &Candidate<Gemm>) -> f64) -> TempDir {
             trial.times_us = vec![time(&workload, contender)];
         }
         log.write(
-            &problem::<Gemm>(workload, None)
+            &Problem::new::<Gemm>(workload, None)
                 .log_path(&log, &folder.path().join("measurements"))
                 .unwrap(),
         )

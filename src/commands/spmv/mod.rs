@@ -73,9 +73,10 @@ impl SpmvCommand {
         let x = self.x(&matrix, spmv.compute())?;
         let stream = target.context.new_stream()?;
         let plan = stock::SET.load(&target.context)?.plan_spmv(spmv, &stream, &matrix.csr()?)?;
-        let y = match spmv.compute() {
-            DType::F64 => multiply(&plan, &stream, &x)?,
-            _ => multiply(&plan, &stream, &Vec::from_iter(x.iter().map(|&x| x as f32)))?,
+        let y = if spmv.compute() == DType::F64 {
+            multiply(&plan, &stream, &x)?
+        } else {
+            multiply(&plan, &stream, &Vec::from_iter(x.iter().map(|&x| x as f32)))?
         };
 
         let bound = plan.error_bound(greatest(&x), 0.0);

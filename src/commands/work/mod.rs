@@ -157,6 +157,8 @@ impl Worker {
             Some(bench) => bench,
             none => none.insert(Bench::new(&self.target, self.scale)?),
         };
-        Ok(benchmark.results_file().fields(&bench.measure(benchmark)?).into())
+        let mut row = benchmark.row().on(&self.origin);
+        bench.measure(benchmark, &mut row)?;
+        Ok(benchmark.results_file().fields(&row).into())
     }
 }

@@ -4,6 +4,7 @@ mod benchmark;
 mod contest;
 mod copy;
 mod figures;
+mod table;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,18 +15,18 @@ use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{Error, Gpu};
 
-pub use self::benchmark::{Benchmark, Column, Extents, ResultsFile};
+pub use self::benchmark::{Benchmark, Extents};
 pub use self::contest::{Contest, PeerTimes};
 use self::copy::DeviceCopy;
 use self::figures::Times;
 pub use self::figures::{Roofline, Work};
+pub use self::table::{Column, ResultsFile, Table};
 use super::Fixture;
 use super::timing::{Rotation, Stopwatch, Timing, copies_past_l2, race};
 use crate::files::CsvWriter;
 use crate::kernels::Kernels;
 use crate::measurements::{Origin, Row};
 use crate::peers::Peers;
-use crate::progress::Progress;
 use crate::stock;
 use crate::target::{Scale, Target};
 
@@ -42,7 +43,7 @@ pub struct Bench {
     pub scale: Scale,
     origin: Origin,
     stopwatch: Stopwatch,
-    peers: Peers,
+    pub peers: Peers,
     /// The rates that have been measured so far, by name.
     ceilings: RefCell<HashMap<String, f64>>,
 }
@@ -82,59 +83,37 @@ impl Bench {
         })
     }
 
-    /// The name and version of the peer for these results, or why there is none.
-    pub fn peer(&self, results: &ResultsFile) -> Result<String> {
-        (results.peer)(&self.peers)
-    }
-
-    /// Prints a line for each benchmark, and writes its row. All have the same file of results.
+    /// Prints a line for each benchmark, and writes its row. There is at least one, and all are of one
+    /// operation.
     pub fn run(
         &self,
         benchmarks: &[Box<dyn Benchmark>],
-        mut file: Option<CsvWriter>,
+        file: Option<CsvWriter>,
         out: &mut impl Write,
     ) -> Result<()> {
-        let Some(results) = benchmarks.first().map(|first| first.results_file()) else {
-            return Ok(());
-        };
-        let width = benchmarks.iter().map(|own| own.name().chars().count()).fold(4, usize::max);
-        writeln!(out, "{:width$}{}", "name", Column::titles(results.shown))?;
-        if let Some(file) = &mut file {
-            file.write_record(results.columns())?;
-        }
-        let mut out = Progress::new(out);
-        let mut failed = 0;
-        for benchmark in out.track(benchmarks) {
-            let row = self.measure(&**benchmark).unwrap_or_else(|error| {
-                failed += 1;
-                let mut row = benchmark.row().on(&self.origin);
-                row.add_note(&format!("FAILED: {error:#}"));
-                row
-            });
-            if let Some(file) = &mut file {
-                file.write_record(results.record(&row))?;
-                file.flush()?;
-            }
-            writeln!(out, "{:width$}{}", benchmark.name(), Column::cells(results.shown, &row))?;
-            let context = self.stream.context();
-            context.synchronize().context("the device has faulted, so no more can run")?;
-        }
-        out.finish();
-        ensure!(failed == 0, "{failed} of the benchmarks failed");
-        Ok(())
+        let mut table = Table::new(benchmarks[0].results_file(), file);
+        let blanks = benchmarks.iter().map(|benchmark| benchmark.row().on(&self.origin)).collect();
+        let measure = |number: usize, row: &mut Row| self.measure(&*benchmarks[number], row);
+        let faulted = "the device has faulted, so no more can run";
+        table.fill(
+            blanks,
+            measure,
+            || self.stream.context().synchronize().context(faulted),
+            out,
+        )?;
+        table.finish()
     }
 
-    /// The row for a benchmark. One that we have no kernel for is no error: its row says so.
-    pub fn measure(&self, benchmark: &dyn Benchmark) -> Result<Row> {
-        let mut row = benchmark.row().on(&self.origin);
-        row.peer = self.peer(benchmark.results_file()).unwrap_or_default();
-        match benchmark.measure(self, &mut row) {
+    /// Fills in a benchmark's row. One that we have no kernel for is no error: its row says so.
+    pub fn measure(&self, benchmark: &dyn Benchmark, row: &mut Row) -> Result<()> {
+        row.peer = benchmark.peer(&self.peers).unwrap_or_default();
+        match benchmark.measure(self, row) {
             Err(error) if matches!(error.downcast_ref(), Some(Error::NoKernel(_))) => {
                 row.add_note(&error.to_string());
+                Ok(())
             }
-            outcome => outcome?,
+            outcome => outcome,
         }
-        Ok(row)
     }
 
     /// Checks our variants and the peer's, times them in the same rounds, and fills in the row, which

@@ -34,7 +34,8 @@ impl From<Split> for Parts {
         match split {
             Split::Parts(count) => Self::Count(count),
             Split::Stream => Self::Stream,
-            _ => Self::Auto,
+            Split::Auto => Self::Auto,
+            other => unreachable!("a log cannot hold {other:?}"),
         }
     }
 }
@@ -154,14 +155,11 @@ impl Log {
     }
 
     /// Its place under `measurements`. Runs on other problems or GPUs never share it.
-    pub fn path(&self, measurements: &Path, folder: &str, name: &str) -> Result<PathBuf> {
+    pub fn path(&self, measurements: &Path, name: &Path) -> Result<PathBuf> {
         let GpuKey { capability, sms, l2_mib } = self.gpu()?;
         let digest = Sha256::digest(format!("{capability} {sms} {l2_mib} {}", self.problem));
         let hash = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]);
-        Ok(measurements
-            .join(&self.info.folder)
-            .join(folder)
-            .join(format!("{name}-{hash:08x}.toml")))
+        Ok(measurements.join(&self.info.folder).join(format!("{}-{hash:08x}.toml", name.display())))
     }
 
     fn gpu(&self) -> Result<GpuKey> {

@@ -25,7 +25,7 @@ use tilebake_dispatch::internal::{Clock, GENERATOR};
 use self::child::Child;
 pub use self::device_info::DeviceInfo;
 use self::log::{Contender, Log, Outcome};
-pub use self::problem::{Problem, Tunable, distinct_problems, prepare, problem};
+pub use self::problem::{Problem, Tunable, prepare};
 pub use self::protocol::ProblemSpec;
 pub use self::store::Store;
 use self::supervisor::{OutOfTime, Supervisor, spec};
@@ -83,7 +83,7 @@ impl Tuner {
     /// Tunes the problems that `choose` gives for the device, writing each result as it comes.
     pub fn run(
         &self,
-        choose: impl FnOnce(Device) -> Result<Vec<Box<dyn Problem>>>,
+        choose: impl FnOnce(Device) -> Result<Vec<Problem>>,
         out: &mut impl Write,
     ) -> Result<()> {
         // A file that is damaged or cannot be written should be found before the GPU's time is spent.
@@ -104,12 +104,10 @@ impl Tuner {
         writeln!(out, "Tuning {} problems on {}{clock}", problems.len(), hello.label)?;
 
         let (mut out, mut tally) = (Progress::new(out), Tally::default());
-        let actions = problems
-            .iter()
-            .map(Box::as_ref)
-            .map(|problem| (problem, self.action(&info, device, problem, &stored)));
+        let actions =
+            problems.iter().map(|problem| (problem, self.action(&info, device, problem, &stored)));
         let mut actions = actions.peekable();
-        for _ in out.track(&problems) {
+        for _ in out.counting(&problems) {
             let Some((problem, action)) = actions.next() else { break };
             match action? {
                 Action::Skip(error) => {
@@ -124,7 +122,7 @@ impl Tuner {
                 Action::Race(blank) => {
                     let next = match actions.peek() {
                         Some((problem, Ok(Action::Race(blank)))) => {
-                            Some(spec(self, blank, *problem))
+                            Some(spec(self, blank, problem))
                         }
                         _ => None,
                     };
@@ -146,30 +144,30 @@ impl Tuner {
     }
 
     /// Adds a log's winner to the file, which held `stored` at the start. Tells whether that changed it.
-    fn enter(&self, problem: &dyn Problem, log: &Log, stored: &Tuning) -> Result<bool> {
+    fn enter(&self, problem: &Problem, log: &Log, stored: &Tuning) -> Result<bool> {
         let Some(winner) = log.winner() else { return Ok(false) };
-        self.store.add_if_unchanged(problem.entry(log, winner)?, stored)
+        self.store.add_if_unchanged((problem.entry)(log, winner)?, stored)
     }
 
     fn action(
         &self,
         info: &DeviceInfo,
         device: Device,
-        problem: &dyn Problem,
+        problem: &Problem,
         stored: &Tuning,
     ) -> Result<Action> {
-        let blank = match problem.blank_log(&self.set, info, device, self.contenders) {
+        let blank = match (problem.blank_log)(&self.set, info, device, self.contenders) {
             Ok(blank) => blank,
             Err(error) => return Ok(Action::Skip(error)),
         };
         let path = problem.log_path(&blank, &self.measurements)?;
         if !self.fresh {
             let earlier = path.exists().then(|| Log::read(&path)).transpose()?;
-            let entry = stored.counterparts(&problem.entry(&blank, &blank.contenders[0])?);
+            let entry = stored.counterparts(&(problem.entry)(&blank, &blank.contenders[0])?);
             let is_current = entry.origins().any(|(generator, clock)| {
                 generator == GENERATOR && (clock == Clock::Simulated) == info.is_rehearsal()
             });
-            let own = earlier.as_ref().and_then(|log| problem.entry(log, log.winner()?).ok());
+            let own = earlier.as_ref().and_then(|log| (problem.entry)(log, log.winner()?).ok());
             if is_current && own.is_none_or(|own| own.to_toml() != entry.to_toml()) {
                 return Ok(Action::Keep);
             } else if let Some(earlier) = earlier.filter(|log| log.settles(&blank)) {
@@ -218,7 +216,7 @@ impl Tuner {
     }
 }
 
-fn describe(out: &mut impl Write, problem: &dyn Problem, log: &Log) -> Result<()> {
+fn describe(out: &mut impl Write, problem: &Problem, log: &Log) -> Result<()> {
     let failed: Vec<_> =
         log.contenders.iter().filter(|contender| contender.outcome == Outcome::Failed).collect();
     for alike in failed.chunk_by(|a, b| a.detail == b.detail) {
@@ -226,7 +224,7 @@ fn describe(out: &mut impl Write, problem: &dyn Problem, log: &Log) -> Result<()
             if alike.len() > 1 { format!(" and {} more", alike.len() - 1) } else { String::new() };
         writeln!(out, "  {}{others} failed: {}", alike[0].name, alike[0].detail)?;
     }
-    write!(out, "{problem}: ")?;
+    write!(out, "{}: ", problem.description)?;
     let Some(winner) = log.winner() else { return Ok(writeln!(out, "no contender passed")?) };
     write!(out, "{}, of {}", winner.name, log.contenders.len())?;
     if let Some((time, untuned)) = winner.microseconds().zip(log.contenders[0].microseconds()) {

@@ -1,7 +1,6 @@
 //! What the tuner asks of an operation.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -49,88 +48,53 @@ pub fn prepare<'a, O: Tunable>(worker: &'a Worker, spec: &ProblemSpec) -> Result
 }
 
 /// A workload of any operation.
-pub trait Problem: Display {
-    fn operation(&self) -> &'static str;
-
+pub struct Problem {
+    pub operation: &'static str,
+    pub description: String,
     /// A matrix of its pattern, if its time depends on one.
-    fn matrix(&self) -> Option<&MatrixSource>;
-
-    fn has_planted_faults(&self) -> bool;
-
-    /// With up to `count` contenders, and nothing timed yet.
-    fn blank_log(
-        &self,
-        set: &KernelSet,
-        info: &DeviceInfo,
-        device: Device,
-        count: usize,
-    ) -> Result<Log, SelectError>;
-
-    fn log_path(&self, log: &Log, measurements: &Path) -> Result<PathBuf>;
-
+    pub matrix: Option<MatrixSource>,
+    pub has_planted_faults: bool,
+    /// Within a device's folder, and without its ending.
+    log_name: PathBuf,
+    pub(super) blank_log: Box<BlankLog>,
     /// The entry for `tuning.toml` that a contender would have if it won.
-    fn entry(&self, log: &Log, winner: &Contender) -> Result<Tuning>;
+    pub(super) entry: fn(&Log, &Contender) -> Result<Tuning>,
 }
 
-pub fn problem<O: Tunable>(
-    workload: O::Workload,
-    matrix: Option<MatrixSource>,
-) -> Box<dyn Problem> {
-    Box::new(ProblemOf::<O> { workload, matrix })
-}
+/// Makes a log with up to so many contenders, and nothing timed yet.
+type BlankLog = dyn Fn(&KernelSet, &DeviceInfo, Device, usize) -> Result<Log, SelectError>;
 
-/// Where one entry would serve several of the workloads, the first stands for the rest.
-pub fn distinct_problems<O: Tunable>(
-    workloads: impl IntoIterator<Item = (O::Workload, Option<MatrixSource>)>,
-) -> Vec<Box<dyn Problem>> {
-    // Which GPU it is changes no comparison.
-    let gpu = GpuKey::of(&Device::H100.hardware());
-    let mut keys = BTreeSet::new();
-    let firsts =
-        workloads.into_iter().filter(|&(workload, _)| keys.insert(O::record_key(gpu, workload)));
-    firsts.map(|(workload, matrix)| problem::<O>(workload, matrix)).collect()
-}
-
-struct ProblemOf<O: Tunable> {
-    workload: O::Workload,
-    matrix: Option<MatrixSource>,
-}
-
-impl<O: Tunable> Problem for ProblemOf<O> {
-    fn operation(&self) -> &'static str {
-        O::NAME
+impl Problem {
+    pub fn new<O: Tunable>(workload: O::Workload, matrix: Option<MatrixSource>) -> Self {
+        Self {
+            operation: O::NAME,
+            description: O::describe(workload),
+            matrix,
+            has_planted_faults: O::HAS_PLANTED_FAULTS,
+            log_name: Path::new(O::SWEEP_FOLDER).join(O::log_name(workload)),
+            blank_log: Box::new(move |set, info, device, count| {
+                Ok(Log::new(
+                    info,
+                    workload,
+                    &set.declared::<O>().candidates(device, workload, count)?,
+                ))
+            }),
+            entry: Log::entry::<O>,
+        }
     }
 
-    fn matrix(&self) -> Option<&MatrixSource> {
-        self.matrix.as_ref()
+    /// Where one entry would serve several of the workloads, the first stands for the rest.
+    pub fn distinct<O: Tunable>(
+        all: impl IntoIterator<Item = (O::Workload, Option<MatrixSource>)>,
+    ) -> Vec<Self> {
+        // Which GPU it is changes no comparison.
+        let gpu = GpuKey::of(&Device::H100.hardware());
+        let mut keys = BTreeSet::new();
+        let firsts = all.into_iter().filter(|&(own, _)| keys.insert(O::record_key(gpu, own)));
+        firsts.map(|(workload, matrix)| Self::new::<O>(workload, matrix)).collect()
     }
 
-    fn has_planted_faults(&self) -> bool {
-        O::HAS_PLANTED_FAULTS
-    }
-
-    fn blank_log(
-        &self,
-        set: &KernelSet,
-        info: &DeviceInfo,
-        device: Device,
-        count: usize,
-    ) -> Result<Log, SelectError> {
-        let candidates = set.declared::<O>().candidates(device, self.workload, count)?;
-        Ok(Log::new(info, self.workload, &candidates))
-    }
-
-    fn log_path(&self, log: &Log, measurements: &Path) -> Result<PathBuf> {
-        log.path(measurements, O::SWEEP_FOLDER, &O::log_name(self.workload))
-    }
-
-    fn entry(&self, log: &Log, winner: &Contender) -> Result<Tuning> {
-        log.entry::<O>(winner)
-    }
-}
-
-impl<O: Tunable> Display for ProblemOf<O> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&O::describe(self.workload))
+    pub fn log_path(&self, log: &Log, measurements: &Path) -> Result<PathBuf> {
+        log.path(measurements, &self.log_name)
     }
 }

@@ -35,18 +35,18 @@ impl fmt::Display for OutOfTime {
 impl std::error::Error for OutOfTime {}
 
 /// What the child is told of a blank log. Planted contenders are copies of the first.
-pub fn spec(tuner: &Tuner, log: &Log, problem: &dyn Problem) -> ProblemSpec {
+pub fn spec(tuner: &Tuner, log: &Log, problem: &Problem) -> ProblemSpec {
     let spec = |own: &Contender, fault| ContenderSpec {
         kernel: own.kernel.clone(),
         parts: own.parts,
         fault,
     };
-    let faults = (0..FAULTS.len()).filter(|_| tuner.plant && problem.has_planted_faults());
+    let faults = (0..FAULTS.len()).filter(|_| tuner.plant && problem.has_planted_faults);
     let planted = faults.map(|fault| spec(&log.contenders[0], Some(fault)));
     ProblemSpec {
-        operation: problem.operation().to_owned(),
+        operation: problem.operation.to_owned(),
         workload: log.problem.clone(),
-        matrix: problem.matrix().cloned(),
+        matrix: problem.matrix.clone(),
         contenders: log.contenders.iter().map(|own| spec(own, None)).chain(planted).collect(),
         modelled_us: log.contenders[0].modelled_us,
     }
@@ -65,12 +65,7 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(
-        tuner: &'a Tuner,
-        child: &'a mut Child,
-        mut log: Log,
-        problem: &dyn Problem,
-    ) -> Self {
+    pub fn new(tuner: &'a Tuner, child: &'a mut Child, mut log: Log, problem: &Problem) -> Self {
         let spec = spec(tuner, &log, problem);
         for fault in spec.contenders.iter().filter_map(|contender| contender.fault) {
             let planted = Contender { name: FAULTS[fault].to_owned(), ..log.contenders[0].clone() };

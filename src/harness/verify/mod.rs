@@ -26,7 +26,7 @@ pub struct Verifier<'a, W> {
 
 impl<W: Write> Verifier<'_, W> {
     pub fn batteries(&mut self, kernels: Vec<&'static dyn AnyKernel>) -> Result<()> {
-        self.tally.out.track(kernels).try_for_each(|kernel| self.battery(kernel))
+        self.tally.out.counting(kernels).try_for_each(|kernel| self.battery(kernel))
     }
 
     fn battery(&mut self, kernel: &'static dyn AnyKernel) -> Result<()> {

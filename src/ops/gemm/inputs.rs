@@ -7,8 +7,7 @@ use cudarc::driver::CudaStream;
 use tilebake::{Element, Error, Operand, Plan, Pointers, RowIndices, Scaled, Workspace};
 
 use super::uploaded::Uploaded;
-use crate::reference::gemm::HostMatrix;
-use crate::reference::gemm::HostOperands;
+use crate::reference::gemm::{HostMatrix, HostOperands};
 use crate::reference::number::for_type;
 
 /// All that a kernel may only read.

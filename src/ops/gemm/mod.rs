@@ -27,7 +27,7 @@ pub use self::battery::{battery, battery_on};
 pub use self::run::{output_bits, run, run_on, verify_shape};
 use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
-use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare, problem};
+use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
 pub use crate::reference::Fill;
 pub use crate::reference::gemm::{Case, Elements, Launch, Verdict};
@@ -70,9 +70,9 @@ impl Operation for GemmOperation {
         &bench::RESULTS
     }
 
-    fn problems(&self, manifest: &Manifest, _: &[MatrixSource]) -> Result<Vec<Box<dyn Problem>>> {
+    fn problems(&self, manifest: &Manifest, _: &[MatrixSource]) -> Result<Vec<Problem>> {
         let workloads = manifest.declared::<Gemm>().workloads();
-        Ok(workloads.into_iter().map(|workload| problem::<Gemm>(workload, None)).collect())
+        Ok(workloads.into_iter().map(|workload| Problem::new::<Gemm>(workload, None)).collect())
     }
 
     fn prepare<'a>(&self, worker: &'a Worker, spec: &ProblemSpec) -> Result<Loader<'a>> {

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tilebake::{DType, Device, Spmv, SpmvPlan};
 
 use super::Case;
 use super::fixture::SpmvFixture;
-use crate::harness::bench::{Bench, Benchmark, Column, ResultsFile, Setup, Work};
+use crate::harness::bench::{Bench, Benchmark, ResultsFile, Setup, Work};
 use crate::harness::timing::{Replay, Timing};
 use crate::harness::verify::AnyKernel;
 use crate::measurements::Row;
+use crate::peers::Peers;
 use crate::sparse::generate::Structure;
 use crate::sparse::{Matrix, traffic_bytes};
 use crate::stock;
@@ -23,27 +24,9 @@ const FULL_ROW_ENTRIES: usize = 4_000_000;
 const REHEARSED_ENTRIES: usize = 5003;
 const SEED: u64 = 1;
 
-pub static RESULTS: ResultsFile = ResultsFile {
-    name: "spmv",
-    keys: "suite name dtype size",
-    others: "time_us spread peer_us peer_spread speedup peer_variant gflops gb_per_s copy_gb_per_s \
-             copy_share even_us even_share rows entries longest_row deviation local note kernel \
-             ptx_hash gpu driver peer",
-    shown: &[
-        Column::TIME,
-        Column::SPREAD,
-        Column::PEER,
-        Column::SPEEDUP,
-        Column::new("GFLOP/s", 0, |row| row.gflops),
-        Column::BANDWIDTH,
-        Column::COPY_SHARE,
-        Column::new("of even", 2, |row| row.even_share),
-    ],
-    peer: |peers| Ok(peers.cusparse()?.name()),
-};
+pub static RESULTS: ResultsFile = ResultsFile::of_bandwidth("spmv");
 
 struct Generated {
-    name: String,
     structure: Structure,
     /// About how many.
     entries: usize,
@@ -53,9 +36,8 @@ struct Generated {
 pub fn all() -> Vec<Box<dyn Benchmark>> {
     use DType::{Bf16, F16, F32, F64};
 
-    let benchmark = |structure: Structure, entries, storage, compute| -> Box<dyn Benchmark> {
-        let name = format!("{}-{storage}", structure.name());
-        Box::new(Generated { name, structure, entries, spmv: Spmv::new(storage, compute) })
+    let benchmark = |structure, entries, storage, compute| -> Box<dyn Benchmark> {
+        Box::new(Generated { structure, entries, spmv: Spmv::new(storage, compute) })
     };
     let mut all = Vec::new();
     for structure in [Structure::Stencil, Structure::Banded, Structure::PowerLaw] {
@@ -68,8 +50,8 @@ pub fn all() -> Vec<Box<dyn Benchmark>> {
 }
 
 impl Benchmark for Generated {
-    fn name(&self) -> &str {
-        &self.name
+    fn peer(&self, peers: &Peers) -> Result<String> {
+        Ok(peers.cusparse()?.name())
     }
 
     fn results_file(&self) -> &'static ResultsFile {
@@ -79,7 +61,7 @@ impl Benchmark for Generated {
     fn row(&self) -> Row {
         Row {
             suite: RESULTS.name.to_owned(),
-            name: self.name.clone(),
+            name: format!("{}-{}", self.structure.name(), self.spmv.storage()),
             dtype: self.spmv.storage().name().to_owned(),
             size: self.entries,
             ..Row::default()
@@ -130,7 +112,7 @@ impl Benchmark for Generated {
 pub fn time(bench: &Bench, matrix: Arc<Matrix>, plan: &SpmvPlan, x: &[f64]) -> Result<Timing> {
     let pattern = plan.pattern();
     let vectors = [x.to_vec(), vec![0.0; pattern.rows()]];
-    anyhow::ensure!(x.len() == pattern.columns(), "the plan is of another matrix");
+    ensure!(x.len() == pattern.columns(), "the plan is of another matrix");
     let fixture = SpmvFixture::with_vectors(
         &bench.stream,
         plan.kernel().spmv(),

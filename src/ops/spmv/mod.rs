@@ -39,11 +39,7 @@ impl Operation for SpmvOperation {
         &bench::RESULTS
     }
 
-    fn problems(
-        &self,
-        manifest: &Manifest,
-        matrices: &[MatrixSource],
-    ) -> Result<Vec<Box<dyn Problem>>> {
+    fn problems(&self, manifest: &Manifest, matrices: &[MatrixSource]) -> Result<Vec<Problem>> {
         tune::problems(manifest, matrices)
     }
 

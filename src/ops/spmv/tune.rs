@@ -10,9 +10,7 @@ use tilebake_build::internal::{KernelSet as Manifest, SpmvConfig, SpmvWorkload, 
 use super::fixture::SpmvFixture;
 use super::{Case, run};
 use crate::harness::timing::Enqueue;
-use crate::harness::tune::{
-    Contenders, Entrant, Loader, Problem, Tunable, Worker, distinct_problems,
-};
+use crate::harness::tune::{Contenders, Entrant, Loader, Problem, Tunable, Worker};
 use crate::harness::verify::Trial;
 use crate::sparse::MatrixSource;
 use crate::target::Scale;
@@ -28,7 +26,7 @@ struct SpmvContenders<'a> {
 }
 
 /// Each declared pairing of types, on each matrix.
-pub fn problems(manifest: &Manifest, matrices: &[MatrixSource]) -> Result<Vec<Box<dyn Problem>>> {
+pub fn problems(manifest: &Manifest, matrices: &[MatrixSource]) -> Result<Vec<Problem>> {
     let mut workloads = Vec::new();
     for source in matrices {
         let pattern = source.load()?.csr()?.pattern();
@@ -36,7 +34,7 @@ pub fn problems(manifest: &Manifest, matrices: &[MatrixSource]) -> Result<Vec<Bo
             workloads.push((SpmvWorkload { spmv: config.spmv, pattern }, Some(source.clone())));
         }
     }
-    Ok(distinct_problems::<Spmv>(workloads))
+    Ok(Problem::distinct::<Spmv>(workloads))
 }
 
 impl Tunable for Spmv {

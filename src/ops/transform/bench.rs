@@ -5,37 +5,19 @@ use tilebake::{DType, Device, Transform};
 
 use super::Case;
 use super::fixture::{TransformFixture, benchmark_name};
-use crate::harness::bench::{Bench, Benchmark, Column, ResultsFile, Setup, Work};
+use crate::harness::bench::{Bench, Benchmark, ResultsFile, Setup, Work};
 use crate::harness::verify::AnyKernel;
 use crate::measurements::Row;
+use crate::peers::Peers;
 use crate::stock;
 
 const ITEMS: usize = 1 << 28;
 /// More than one block, and a ragged end.
 const REHEARSED_ITEMS: usize = 5003;
 
-/// It has the same columns as that of SpMV.
-pub static RESULTS: ResultsFile = ResultsFile {
-    name: "transform",
-    keys: "suite name dtype size",
-    others: "time_us spread peer_us peer_spread speedup peer_variant gflops gb_per_s copy_gb_per_s \
-             copy_share even_us even_share rows entries longest_row deviation local note kernel \
-             ptx_hash gpu driver peer",
-    shown: &[
-        Column::TIME,
-        Column::SPREAD,
-        Column::PEER,
-        Column::SPEEDUP,
-        Column::BANDWIDTH,
-        Column::COPY_SHARE,
-    ],
-    peer: |peers| Ok(peers.cub()?.name()),
-};
+pub static RESULTS: ResultsFile = ResultsFile::of_bandwidth("transform");
 
-struct Stock {
-    name: String,
-    transform: Transform,
-}
+struct Stock(Transform);
 
 pub fn all() -> Vec<Box<dyn Benchmark>> {
     let transforms = [
@@ -48,13 +30,12 @@ pub fn all() -> Vec<Box<dyn Benchmark>> {
         stock::GELU.with_dtype(DType::Bf16),
         stock::SILU_MUL,
     ];
-    let benchmark = |transform| Box::new(Stock { name: benchmark_name(transform), transform }) as _;
-    transforms.map(benchmark).into()
+    transforms.map(|transform| Box::new(Stock(transform)) as _).into()
 }
 
 impl Benchmark for Stock {
-    fn name(&self) -> &str {
-        &self.name
+    fn peer(&self, peers: &Peers) -> Result<String> {
+        Ok(peers.cub()?.name())
     }
 
     fn results_file(&self) -> &'static ResultsFile {
@@ -62,10 +43,10 @@ impl Benchmark for Stock {
     }
 
     fn row(&self) -> Row {
-        let dtype = self.transform.output_dtype(0).unwrap_or(self.transform.dtype());
+        let dtype = self.0.output_dtype(0).unwrap_or(self.0.dtype());
         Row {
             suite: RESULTS.name.to_owned(),
-            name: self.name.clone(),
+            name: benchmark_name(self.0),
             dtype: dtype.name().to_owned(),
             size: ITEMS,
             ..Row::default()
@@ -73,12 +54,12 @@ impl Benchmark for Stock {
     }
 
     fn stock_kernel(&self, device: Device, _: &Row) -> Option<&'static dyn AnyKernel> {
-        Some(stock::SET.select_transform(device, self.transform.with_len(ITEMS)).ok()?.kernel())
+        Some(stock::SET.select_transform(device, self.0.with_len(ITEMS)).ok()?.kernel())
     }
 
     fn measure(&self, bench: &Bench, row: &mut Row) -> Result<()> {
         let len = bench.scale.pick(ITEMS, REHEARSED_ITEMS);
-        let transform = self.transform.with_len(len);
+        let transform = self.0.with_len(len);
         let kernel = bench.gpu.plan_transform(transform)?.kernel();
         row.set_kernel(kernel.name(), kernel.ptx());
         let work = Work { flops: None, bytes: transform.traffic_bytes() as f64 };

@@ -15,7 +15,7 @@ pub use self::battery::{Case, battery};
 pub use self::trials::run;
 use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
-use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, distinct_problems, prepare};
+use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
 use crate::sparse::MatrixSource;
 
@@ -38,9 +38,9 @@ impl Operation for TransformOperation {
         &bench::RESULTS
     }
 
-    fn problems(&self, manifest: &Manifest, _: &[MatrixSource]) -> Result<Vec<Box<dyn Problem>>> {
+    fn problems(&self, manifest: &Manifest, _: &[MatrixSource]) -> Result<Vec<Problem>> {
         let workloads = manifest.declared::<Transform>().workloads();
-        Ok(distinct_problems::<Transform>(workloads.into_iter().map(|workload| (workload, None))))
+        Ok(Problem::distinct::<Transform>(workloads.into_iter().map(|workload| (workload, None))))
     }
 
     fn prepare<'a>(&self, worker: &'a Worker, spec: &ProblemSpec) -> Result<Loader<'a>> {

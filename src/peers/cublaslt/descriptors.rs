@@ -8,6 +8,7 @@ use tilebake::{DType, Gemm, Math, Operand, Scaling};
 use super::WORKSPACE_BYTES;
 use super::ffi::{self, Api};
 use crate::peers::library::{Calls, Handle, Owned, Status, data_type};
+use crate::reference::number::working_type;
 
 impl Api {
     /// A row-major matrix is its own transpose in column-major order, which is cuBLASLt's.
@@ -31,11 +32,15 @@ impl Api {
     /// So D's transpose is computed, as that of B times that of A: our B is the library's A.
     pub fn description(&self, gemm: &Gemm) -> Result<Owned> {
         ensure!(gemm.scaling() == Scaling::None, "we have no binding for scales");
-        let (compute, scale) = match (gemm.output(), gemm.math()) {
-            (DType::I32, _) => (ffi::COMPUTE_32I, DType::I32),
-            (DType::F64, _) => (ffi::COMPUTE_64F, DType::F64),
-            (_, Math::Tf32) => (ffi::COMPUTE_32F_FAST_TF32, DType::F32),
-            _ => (ffi::COMPUTE_32F, DType::F32),
+        let scale = working_type(gemm.output());
+        let compute = if scale == DType::I32 {
+            ffi::COMPUTE_32I
+        } else if scale == DType::F64 {
+            ffi::COMPUTE_64F
+        } else if gemm.math() == Math::Tf32 {
+            ffi::COMPUTE_32F_FAST_TF32
+        } else {
+            ffi::COMPUTE_32F
         };
         let scale = data_type(scale)?;
         // SAFETY: `out` points to a live handle, and the rest are plain values.
@@ -57,9 +62,10 @@ impl Api {
         let preference =
             self.own("cublasLtMatmulPreferenceCreate", create, self.preference_destroy)?;
         // We sum in 32 bits or more, so it may not add up a split K in 16 bits either.
-        let reductions = match gemm.output() {
-            DType::F32 | DType::F64 | DType::I32 => ffi::REDUCE_IN_ANY_TYPE,
-            _ => ffi::REDUCE_IN_COMPUTE_TYPE,
+        let reductions = if gemm.output().bytes() >= 4 {
+            ffi::REDUCE_IN_ANY_TYPE
+        } else {
+            ffi::REDUCE_IN_COMPUTE_TYPE
         };
         self.set(self.preference_set, &preference, ffi::PREF_REDUCTION_SCHEME_MASK, reductions)?;
         self.set(

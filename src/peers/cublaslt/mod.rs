@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
-use tilebake::{CudaVersion, DType, Gemm, Operand};
+use tilebake::{CudaVersion, Gemm, Operand};
 
 pub use self::ffi::Algorithm;
 use self::ffi::{Api, HeuristicResult};
 use super::library::{Calls, Owned, SUCCESS, Search};
+use crate::reference::number::{encode, working_type};
 
 /// Twice what NVIDIA recommends for Hopper and Blackwell.
 const WORKSPACE_BYTES: usize = 64 << 20;
@@ -152,11 +153,7 @@ impl Matmul<'_> {
         let CublasLt { api, handle, workspace, workspace_address } = self.library;
         let [first, second, output] = self.layouts.each_ref().map(|layout| layout.handle);
         // The library reads as many bytes as its scale type has, which are the low ones.
-        let bits = |scalar: f64| match self.gemm.output() {
-            DType::I32 => (scalar as i32).cast_unsigned().into(),
-            DType::F64 => scalar.to_bits(),
-            _ => (scalar as f32).to_bits().into(),
-        };
+        let bits = |scalar| encode(working_type(self.gemm.output()), scalar);
         let (alpha, beta) = (bits(self.gemm.alpha()), bits(self.gemm.beta()));
         // SAFETY: the caller vouches for the operands. The handles and workspace live as long as
         // `self`, and the scales are read from the host before the call returns.

@@ -99,6 +99,7 @@ pub fn data_type(dtype: DType) -> Result<c_int> {
         DType::I8 => 3,
         DType::I32 => 10,
         DType::Bf16 => 14,
+        DType::I64 => 24,
         DType::E4m3 => 28,
         DType::E5m2 => 29,
         other => bail!("we have no binding for {other}"),

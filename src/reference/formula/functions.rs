@@ -29,7 +29,7 @@ pub fn apply(name: &str, ty: Type, arguments: &[Interval]) -> Option<Interval> {
             rsqrt_ulps: 0.0,
             least: f64::MIN_POSITIVE,
         },
-        _ => Accuracy {
+        Type::F32 | Type::I32 | Type::I64 | Type::Bool => Accuracy {
             epsilon: f32::EPSILON.into(),
             share: 1e-6,
             rsqrt_ulps: 2.0,

@@ -95,7 +95,12 @@ impl Formula {
                         operations::reduce(name, *ty, &values[terms * items..][..items])
                             .with_context(|| format!("the reference has no `{name}` for {ty:?}"))?
                     }
-                    _ => self.step(
+                    Step::Input(_)
+                    | Step::Literal(..)
+                    | Step::Apply(..)
+                    | Step::Cast(..)
+                    | Step::If(_)
+                    | Step::Read(..) => self.step(
                         step,
                         *ty,
                         |step| values[step * items + item],

@@ -1,5 +1,7 @@
 //! From a closure's text to typed steps.
 
+#![expect(clippy::wildcard_enum_match_arm, reason = "a closure has little of Rust's syntax")]
+
 use std::f64::consts;
 
 use anyhow::{Context, Result, bail};

@@ -101,9 +101,9 @@ impl Case {
 
     /// A, B, D and the epilogue's matrices. C and a second B follow the pitches of D and B.
     pub fn matrices(&self) -> impl Iterator<Item = Operand> + use<> {
-        self.gemm.operands().filter(|operand| match operand {
-            Operand::Extra(parameter) => parameter.role() == Role::Matrix,
-            _ => matches!(operand, Operand::A | Operand::B | Operand::D),
+        self.gemm.operands().filter(|operand| {
+            matches!(operand, Operand::A | Operand::B | Operand::D)
+                || matches!(operand, Operand::Extra(own) if own.role() == Role::Matrix)
         })
     }
 

@@ -60,10 +60,12 @@ pub fn expected(case: &Case, a: &Line, b: &Line, c: f64) -> Interval {
     if gemm.multiplies() {
         for ((a, a_scale), (b, b_scale)) in a.blocks().zip(b.blocks()) {
             let scale = alpha * a_scale * b_scale;
-            let own = match gemm.dtype() {
-                DType::I8 => wrapped_sum(a, b).into(),
-                DType::F64 if !case.fill.is_exact() => compensated_sum(a, b),
-                _ => sum(a, b, |product| product),
+            let own = if gemm.dtype() == DType::I8 {
+                wrapped_sum(a, b).into()
+            } else if gemm.dtype() == DType::F64 && !case.fill.is_exact() {
+                compensated_sum(a, b)
+            } else {
+                sum(a, b, |product| product)
             };
             value += scale * own;
             if !case.fill.is_exact() {
@@ -101,10 +103,12 @@ fn lost_share(gemm: &Gemm, scales: usize) -> f64 {
         // Products are exact. Aligning a group costs each product under half an ulp of a partial
         // sum, and truncating its sum under one. A group has at least 8 products, or 4 of tf32, and
         // the skinny form's order can spread the last few over 4 groups.
-        dtype => {
-            let groups = k / if dtype == DType::F32 { 4 } else { 8 } + 4;
+        DType::F16 | DType::Bf16 | DType::F32 | DType::E4m3 | DType::E5m2 => {
+            let groups = k / if gemm.dtype() == DType::F32 { 4 } else { 8 } + 4;
             (k + 2 * groups + after) as f64 * single / 2.0
         }
+        DType::I32 | DType::I64 => unreachable!("no product has such factors"),
+        other => unreachable!("{other} is missing from the reference"),
     }
 }
 
@@ -115,7 +119,8 @@ fn least_normal(dtype: DType) -> f64 {
         DType::F16 | DType::E5m2 => 1.0 / 16384.0,
         DType::Bf16 | DType::F32 => f32::MIN_POSITIVE.into(),
         DType::F64 => f64::MIN_POSITIVE,
-        _ => 0.0,
+        DType::I8 | DType::I32 | DType::I64 => 0.0,
+        other => unreachable!("{other} is missing from the reference"),
     }
 }
 
@@ -130,7 +135,9 @@ fn subnormal_loss(gemm: &Gemm, a: &[f64], b: &[f64]) -> f64 {
     let share = match gemm.dtype() {
         DType::F16 | DType::Bf16 => GROUP_LOSS,
         DType::F32 if gemm.math() == Math::Tf32 => GROUP_LOSS / 2.0,
-        _ => return 0.0,
+        DType::F32 | DType::F64 | DType::E4m3 | DType::E5m2 => return 0.0,
+        DType::I8 | DType::I32 | DType::I64 => return 0.0,
+        other => unreachable!("{other} is missing from the reference"),
     };
     let least = least_normal(gemm.dtype());
     let pairs = a.iter().zip(b).filter(|(a, b)| a.abs() < least || b.abs() < least);
@@ -164,17 +171,17 @@ fn fp8_loss(gemm: &Gemm, a: &[f64], b: &[f64]) -> f64 {
     let run = if gemm.math() == Math::FastAccumulation { a.len() } else { BLOCK };
     let least = least_normal(gemm.dtype());
     let run_loss = |(a, b): (&[f64], &[f64])| {
-        let [mut sum, mut lowest, mut highest, mut held, mut loss] = [0.0f64; 5];
+        let [mut sum, mut lowest, mut highest, mut accumulated, mut loss] = [0.0f64; 5];
         for (a, b) in a.chunks(FP8_GROUP).zip(b.chunks(FP8_GROUP)) {
             let [mut largest, mut sums] = [0.0f64; 2];
             for (a, b) in a.chunks(FP8_GROUP / 2).zip(b.chunks(FP8_GROUP / 2)) {
-                largest = largest.max(held);
+                largest = largest.max(accumulated);
                 for (&a, &b) in a.iter().zip(b) {
                     (sum, largest) =
                         (sum + a * b, largest.max(raised(a, least) * raised(b, least)));
                 }
-                held = (sum - lowest).abs().max((highest - sum).abs());
-                sums += held;
+                accumulated = (sum - lowest).abs().max((highest - sum).abs());
+                sums += accumulated;
             }
             (lowest, highest) = (lowest.min(sum), highest.max(sum));
             // The largest term is not cut. The errors so far are in the accumulator too.

@@ -63,7 +63,10 @@ impl Placement {
             Operand::B | Operand::SecondB => gemm.layout().transposes_b() != gemm.is_column_major(),
             Operand::C | Operand::D => gemm.is_column_major(),
             Operand::Extra(extra) => extra.role() == Role::Matrix && gemm.is_column_major(),
-            _ => false,
+            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB | Operand::RowIndices => {
+                false
+            }
+            other => unreachable!("{other} is missing from the reference"),
         };
         Self {
             dtype: storage.format.dtype(),
@@ -139,6 +142,10 @@ impl HostMatrix {
         let outside = if operand == Operand::D { GUARD } else { number::poison(dtype) };
         let placement = Placement::new(gemm, operand, start);
 
+        #[expect(
+            clippy::wildcard_enum_match_arm,
+            reason = "all others are factors or their scales"
+        )]
         let is_read = match operand {
             Operand::C => gemm.beta() != 0.0,
             Operand::D => gemm.beta() != 0.0 && !case.separate_c,

@@ -27,6 +27,10 @@ impl HostOperands {
     pub fn with_output(case: &Case, d: HostMatrix) -> Result<Self> {
         let (gemm, mut inputs, mut scalars) = (&case.gemm, Vec::new(), Vec::new());
         for operand in gemm.operands() {
+            #[expect(
+                clippy::wildcard_enum_match_arm,
+                reason = "any other operand is a buffer to read"
+            )]
             match operand {
                 Operand::D | Operand::RowIndices => {}
                 Operand::C if !case.separate_c => {}

@@ -95,14 +95,14 @@ impl Body {
         let mut fields = line.split_whitespace();
         let (row, column) = match self.banner.format {
             Format::Array => self.step(),
-            _ => (
+            Format::Coordinate | Format::Pattern => (
                 index(fields.next(), "row", self.rows)?,
                 index(fields.next(), "column", self.columns)?,
             ),
         };
         let value = match self.banner.format {
             Format::Pattern => 1.0,
-            _ => number::real(&mut fields)?,
+            Format::Coordinate | Format::Array => number::real(&mut fields)?,
         };
         if let Some(surplus) = fields.next() {
             bail!("{} is one field too many: {}", quoted(surplus), self.banner.format.entry());
@@ -114,7 +114,7 @@ impl Body {
             Symmetry::Symmetric if row != column => self.push(column, row, value)?,
             Symmetry::Skew if row != column => self.push(column, row, -value)?,
             Symmetry::Skew => ensure!(value == 0.0, "a skew-symmetric diagonal holds only zeros"),
-            _ => {}
+            Symmetry::General | Symmetry::Symmetric => {}
         }
         self.push(row, column, value)
     }

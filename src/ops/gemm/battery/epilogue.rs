@@ -1,4 +1,4 @@
-//! What an epilogue adds: operands that each lie in their own way, and sums at the extremes.
+//! What an epilogue adds: operands that each have their own layout, and sums at the extremes.
 //!
 //! Every other case has the epilogue too, so they cover its edges, splits, batches and beta.
 

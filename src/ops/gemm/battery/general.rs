@@ -2,7 +2,7 @@
 
 use tilebake::{DType, Gemm, Operand, Scaling, TileOrder};
 
-use super::{Sizes, can_chain, chained, scalars};
+use super::{Sizes, can_chain, chained, element_bytes, scalars};
 use crate::ops::gemm::Fill::{Integers, Ones, Signs};
 use crate::ops::gemm::{Case, Launch};
 
@@ -17,7 +17,8 @@ fn edges(sizes: &Sizes<'_>) -> Vec<Case> {
     let ragged = [m + 3, n + 5, ragged_k];
     let band = match kernel.order() {
         TileOrder::Grouped(rows) | TileOrder::Serpentine(rows) => rows.min(16) as usize,
-        _ => 2,
+        TileOrder::Rows | TileOrder::Columns => 2,
+        other => unreachable!("{other:?} is missing from the battery"),
     };
 
     let mut cases = vec![
@@ -42,8 +43,8 @@ fn edges(sizes: &Sizes<'_>) -> Vec<Case> {
     ];
     for (bytes, name) in alignments {
         let size = match bytes {
-            _ if bytes < kernel.dtype().bytes() => continue,
-            _ if bytes == kernel.dtype().bytes() => ragged,
+            _ if bytes < element_bytes(kernel, Operand::A) => continue,
+            _ if bytes == element_bytes(kernel, Operand::A) => ragged,
             8 => [m - 3, n - 1, k + sizes.tail()],
             _ => small,
         };

@@ -62,6 +62,11 @@ pub fn chained(case: Case) -> Case {
     case.with(|gemm| gemm.with_dependent_launch(true))
 }
 
+/// Of one element of an operand's buffer.
+fn element_bytes(kernel: &Kernel, operand: Operand) -> usize {
+    kernel.config().signature.format(operand).dtype().bytes()
+}
+
 /// Alpha and beta for a kernel: these, or for i32 output the next whole numbers away from 0.
 fn scalars(kernel: &Kernel, case: Case, scalars: [f64; 2]) -> Case {
     let whole = |scalar: f64| scalar.abs().ceil().copysign(scalar);
@@ -69,7 +74,7 @@ fn scalars(kernel: &Kernel, case: Case, scalars: [f64; 2]) -> Case {
     case.scaled(alpha, beta)
 }
 
-/// How a product is dealt out on a large GPU of the kernel's own architecture, if it can be.
+/// How a product is partitioned on a large GPU of the kernel's own architecture, if it can be.
 fn estimate(kernel: &Kernel, gemm: Gemm) -> Option<Estimate> {
     let mut hardware = Device::H100.hardware();
     hardware.capability = kernel.arch().capability();
@@ -87,13 +92,14 @@ struct Sizes<'a> {
     n: usize,
     k: usize,
     stages: usize,
-    /// The input elements in 16 bytes.
+    /// The elements of A in 16 bytes.
     chunk: usize,
 }
 
 impl<'a> Sizes<'a> {
     fn of(kernel: &'a Kernel) -> Self {
-        let ([m, n], chunk) = (cluster_tile(kernel), 16 / kernel.dtype().bytes());
+        let [m, n] = cluster_tile(kernel);
+        let chunk = 16 / element_bytes(kernel, Operand::A);
         Self { kernel, m, n, k: kernel.tile().k as usize, stages: kernel.stages() as usize, chunk }
     }
 

@@ -53,7 +53,8 @@ pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
         DType::F32 if kernel.math() == Math::Tf32 => subnormals::<-126, 10, 25>(shallow),
         DType::F32 => subnormals::<-126, 23, 25>(shallow),
         DType::F64 => subnormals::<-1022, 52, 54>(shallow),
-        _ => Vec::new(),
+        DType::I8 | DType::I32 | DType::I64 => Vec::new(),
+        other => unreachable!("{other} is missing from the battery"),
     });
     if kernel.dtype().is_fp8() {
         // Ada aligns the small ones to the sum of the large ones, and Hopper to just one of them.
@@ -176,9 +177,9 @@ fn wide_inputs(dtype: DType, case: impl Fn(&'static str, Fill) -> Case) -> Vec<C
         if p < 8 { 1.0 + last_bits } else { 0.0 }
     }
     let sign: Elements = |i, j| [1.0, -1.0, 1.0][(i + 2 * j) % 3];
-    let [a, b]: [Elements; 2] = match dtype {
-        DType::F32 => [wide::<20>, |p, j| wide::<20>(j, p)],
-        _ => [wide::<49>, |p, j| wide::<49>(j, p)],
+    let [a, b]: [Elements; 2] = match dtype == DType::F32 {
+        true => [wide::<20>, |p, j| wide::<20>(j, p)],
+        false => [wide::<49>, |p, j| wide::<49>(j, p)],
     };
     let holding = |name, a, b| case(name, Ones).holding(Operand::A, a).holding(Operand::B, b);
     vec![

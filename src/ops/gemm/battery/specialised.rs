@@ -113,7 +113,7 @@ impl<'a> Extent<'a> {
             exact("A off by one").offsets([1, 0, 0, 0]),
             exact("B off by a quarter of a chunk").offsets([
                 0,
-                4usize.div_ceil(kernel.dtype().bytes()),
+                4usize.div_ceil(super::element_bytes(kernel, Operand::B)),
                 0,
                 0,
             ]),

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, anyhow};
 use tilebake::__private::split_of;
 use tilebake::{Device, Gemm, Split};
 
-use self::roofline::{roofline, work};
+use self::roofline::roofline;
+pub use self::roofline::work;
 use super::fixture::{GemmFixture, Variant, timed_case};
 use crate::files::to_cell;
 use crate::harness::bench::{Bench, Benchmark, Column, Extents, ResultsFile, Setup};
@@ -16,6 +17,7 @@ use crate::harness::timing::{Rotation, copies_past_l2};
 use crate::harness::verify::AnyKernel;
 use crate::kernels::{Kernels, ON_THE_SPOT, Pick};
 use crate::measurements::Row;
+use crate::peers::Peers;
 use crate::shapes::Shape;
 use crate::target::Scale;
 
@@ -30,18 +32,17 @@ pub static RESULTS: ResultsFile = ResultsFile {
         Column::SPREAD,
         Column::PEER,
         Column::SPEEDUP,
-        Column::new("vs first", 2, |row| row.speedup_first),
-        Column::new("TFLOP/s", 1, |row| row.tflops),
-        Column::BANDWIDTH,
-        Column::new("roofline %", 0, |row| Some(100.0 * row.roofline_share?)),
-        Column::new("plain us", 1, |row| row.plain_us),
+        Column("vs first", 2, |row| row.speedup_first),
+        Column("TFLOP/s", 1, |row| row.tflops),
+        Column("GB/s", 0, |row| row.gb_per_s),
+        Column("roofline %", 0, |row| Some(100.0 * row.roofline_share?)),
+        Column("plain us", 1, |row| row.plain_us),
     ],
-    peer: |peers| Ok(peers.cublaslt()?.name()),
 };
 
 impl Benchmark for Shape {
-    fn name(&self) -> &str {
-        &self.name
+    fn peer(&self, peers: &Peers) -> Result<String> {
+        Ok(peers.cublaslt()?.name())
     }
 
     fn results_file(&self) -> &'static ResultsFile {

@@ -1,4 +1,4 @@
-//! The kernels that `bench` is told to try: by name, by knobs, or from edited PTX.
+//! The kernels that `bench` is told to try: by name, by overrides, or from edited PTX.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -33,13 +33,13 @@ impl FromStr for Request {
         if !text.contains('=') {
             return Ok(Self::Name(text.trim().to_owned()));
         }
-        let knob = |word: &str| {
+        let parse = |word: &str| {
             let (key, values) = word.split_once('=').with_context(|| {
                 format!("`{word}` is not key=value; the keys are {KEYS}, with spaces between them")
             })?;
             Ok((key.to_owned(), values.split(',').map(str::to_owned).collect()))
         };
-        Ok(Self::Overrides(text.split_whitespace().map(knob).collect::<Result<_>>()?))
+        Ok(Self::Overrides(text.split_whitespace().map(parse).collect::<Result<_>>()?))
     }
 }
 
@@ -82,9 +82,9 @@ impl Variants {
                     ensure!(own.clone().count() > 0, "no kernel's name contains `{part}`");
                     own.map(|&kernel| Ok(labelled(kernel, Split::Auto))).collect()
                 }
-                Request::Overrides(knobs) => {
+                Request::Overrides(overrides) => {
                     let workload = workload_of(shape, device).context("it is too large")?;
-                    settings(knobs)
+                    settings(overrides)
                         .iter()
                         .map(|own| self.generate(own, &workload, device))
                         .collect()
@@ -155,9 +155,9 @@ impl Variants {
     }
 }
 
-/// Every combination of the knobs' values.
-fn settings(knobs: &[(String, Vec<String>)]) -> Vec<Vec<(&str, &str)>> {
-    knobs.iter().fold(vec![Vec::new()], |settings, (key, values)| {
+/// Every combination of the overrides' values.
+fn settings(overrides: &[(String, Vec<String>)]) -> Vec<Vec<(&str, &str)>> {
+    overrides.iter().fold(vec![Vec::new()], |settings, (key, values)| {
         let with = |setting: &Vec<_>| {
             Vec::from_iter(
                 values.iter().map(|value| [&setting[..], &[(&**key, &**value)]].concat()),

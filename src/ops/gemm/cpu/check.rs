@@ -1,4 +1,4 @@
-//! The CPU's kernels against the reference that GPUs are held to.
+//! The CPU's kernels against the reference that GPUs are checked against.
 
 use std::io::Write;
 
@@ -9,9 +9,7 @@ use tilebake::{DType, Gemm, Operand, bf16, f16};
 use crate::harness::verify::Tally;
 use crate::kernels::Kernels;
 use crate::ops::gemm::{Case, Fill, Verdict};
-use crate::reference::gemm::HostMatrix;
-use crate::reference::gemm::HostOperands;
-use crate::reference::gemm::{Reference, THOROUGH};
+use crate::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH};
 use crate::shapes::Shape;
 use crate::stock;
 
@@ -31,7 +29,7 @@ macro_rules! with_element {
     };
 }
 
-fn elements<T: Element>(matrix: &HostMatrix) -> Result<&[T]> {
+pub fn elements<T: Element>(matrix: &HostMatrix) -> Result<&[T]> {
     // SAFETY: any bits are a valid element.
     let (before, elements, _) = unsafe { matrix.buffer[matrix.view.clone()].align_to() };
     ensure!(before.is_empty(), "the allocator has not aligned a buffer to its elements");
@@ -58,10 +56,12 @@ pub fn run(plan: &Plan, case: &Case) -> Result<Verdict> {
 
 fn with_the_rest<'a>(mut inputs: Inputs<'a>, operands: &'a HostOperands) -> Result<Inputs<'a>> {
     for (operand, matrix) in &operands.inputs {
-        inputs = with_element!(matrix.placement.dtype, T => match operand {
-            Operand::C => inputs.with_c(elements::<T>(matrix)?),
-            Operand::Extra(parameter) => inputs.with(parameter.name(), elements::<T>(matrix)?),
-            _ => inputs,
+        inputs = with_element!(matrix.placement.dtype, T => if let Operand::Extra(parameter) = operand {
+            inputs.with(parameter.name(), elements::<T>(matrix)?)
+        } else if *operand == Operand::C {
+            inputs.with_c(elements::<T>(matrix)?)
+        } else {
+            inputs
         });
     }
     for &(operand, value) in &operands.scalars {
@@ -81,7 +81,7 @@ fn launch(plan: &Plan, inputs: Inputs<'_>, d: &mut HostMatrix) -> Result<()> {
     })
 }
 
-/// Sizes that reach each form, with ragged edges, and the ways in which operands can lie.
+/// Sizes that reach each form, with ragged edges, and operands in each layout.
 fn battery(product: impl Fn([usize; 3]) -> Gemm) -> Vec<Case> {
     let case = |name, size, fill| Case::new(name, product(size), fill);
     vec![
@@ -133,7 +133,7 @@ pub fn verify(
     ensure!(!work.is_empty(), kernels.none_named(filter.unwrap_or_default()));
 
     let mut tally = Tally::new(out);
-    let outcome = tally.out.track(&work).try_for_each(|(name, cpu, cases)| {
+    let outcome = tally.out.counting(&work).try_for_each(|(name, cpu, cases)| {
         match kernels.lacks_on_cpu(cases[0].gemm) {
             Some(reason) => tally.skip(name, reason),
             // A row of a list gets only the schedule that a program would.

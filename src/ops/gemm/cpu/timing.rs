@@ -3,12 +3,16 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use tilebake::cpu::{Cpu, Element, Plan};
-use tilebake::{DType, Gemm, bf16, f16};
+use tilebake::{DType, Gemm, Operand, bf16, f16};
 
+use super::check::elements;
 use crate::harness::timing::{Timing, cold_copies, race};
+use crate::memory::ensure_room;
+use crate::ops::gemm::{Case, Fill};
 use crate::peers::cpu::{Float, Peer};
+use crate::reference::gemm::{HostOperands, Reference, operand_bytes, span_bytes};
 use crate::target::Scale;
 
 /// A turn is a burst of calls that lasts at least this long.
@@ -21,8 +25,8 @@ const SETTLING: Duration = Duration::from_millis(150);
 /// Up to so many rows, a model reads each weight once for a token, so it must come from memory.
 const DECODE_ROWS: usize = 64;
 const MOST_COPIES: usize = 4096;
-const MOST_ELEMENTS: usize = 1 << 30;
-const SAMPLES: usize = 256;
+/// The multiplies that one check spends.
+const CHECK_BUDGET: usize = 1 << 22;
 
 pub struct Timer<'a> {
     pub cpu: &'a Cpu,
@@ -36,73 +40,49 @@ pub struct Timer<'a> {
 impl Timer<'_> {
     /// Ours and then each peer's. In a rehearsal, nothing.
     pub fn run(&self) -> Result<Vec<Timing>> {
-        match self.plan.gemm().dtype() {
-            DType::F32 => self.of::<f32, f32>(|x| x, f64::from),
-            DType::F64 => self.of::<f64, f64>(f64::from, |x| x),
-            DType::Bf16 => self.of::<bf16, f32>(bf16::from_f32, bf16::to_f64),
-            DType::F16 => self.of::<f16, f32>(f16::from_f32, f16::to_f64),
-            other => bail!("the CPU has no {other}"),
+        let dtype = self.plan.gemm().dtype();
+        match dtype {
+            DType::F32 => self.of::<f32, f32>(),
+            DType::F64 => self.of::<f64, f64>(),
+            DType::Bf16 => self.of::<bf16, f32>(),
+            DType::F16 => self.of::<f16, f32>(),
+            DType::E4m3 | DType::E5m2 | DType::I8 | DType::I32 | DType::I64 => {
+                bail!("the CPU has no {dtype}")
+            }
+            _ => bail!("{dtype} is missing from the benchmark"),
         }
     }
 
-    /// We multiply `T`, and the peers the same values as `P`.
-    fn of<T: Element, P: Float>(
-        &self,
-        narrow: fn(f32) -> T,
-        widen: fn(T) -> f64,
-    ) -> Result<Vec<Timing>> {
-        let (gemm, threads) = (self.plan.gemm(), self.cpu.threads());
-        let [a_len, b_len, d_len] =
-            [[gemm.m(), gemm.k()], [gemm.n(), gemm.k()], [gemm.m(), gemm.n()]]
-                .map(|[rows, columns]| (rows * columns).saturating_mul(gemm.batches()[1]));
-        ensure!(
-            a_len.max(b_len).max(d_len) <= MOST_ELEMENTS,
-            "an operand has over {MOST_ELEMENTS} elements"
-        );
+    /// We multiply `T`, and the peers `P`, which is the type of the sums.
+    fn of<T: Element, P: Float>(&self) -> Result<Vec<Timing>> {
+        let gemm = self.plan.gemm();
+        let wide = Gemm::new(gemm.m(), gemm.n(), gemm.k(), gemm.dtype().sum_type(), gemm.layout());
+        let wide = wide.with_batches(gemm.batches());
         let is_cold = gemm.m() <= DECODE_ROWS && self.scale == Scale::Full;
-        let b_bytes = (b_len * size_of::<T>()).max(1);
-        let copies = if is_cold {
-            cold_copies(b_bytes as f64, self.cold_bytes as f64).min(MOST_COPIES)
-        } else {
-            1
+        let copies = cold_copies(span_bytes(&gemm, Operand::B) as f64, self.cold_bytes as f64);
+        let copies = if is_cold { copies.min(MOST_COPIES) } else { 1 };
+        let mut ours = CpuFixture::<T>::new(gemm, copies)?;
+        let mut theirs = CpuFixture::<P>::new(wide, copies)?;
+
+        let mut scratch = self.cpu.workspace();
+        let mut run_ours =
+            |[a, b]: [&[T]; 2], d: &mut [T]| Ok(self.plan.run(&mut scratch, a, b, d)?);
+        let run_peer = |peer: Peer| {
+            move |factors: [&[P]; 2], d: &mut [P]| {
+                peer.multiply(&wide, self.cpu.threads(), factors, d);
+                Ok(())
+            }
         };
-        // Each side has its own operands, and may pack A.
-        let elements = 2.0 * a_len as f64 + b_len as f64 * copies as f64 + d_len as f64;
-        crate::memory::ensure_room(elements * size_of::<(T, P)>() as f64, "timing it")?;
-
-        let mut rng = fastrand::Rng::with_seed(1);
-        let [a, b] = [a_len, b_len]
-            .map(|len| Vec::from_iter((0..len).map(|_| narrow(2.0 * rng.f32() - 1.0))));
-        let [wide_a, wide_b] =
-            [&a, &b].map(|own| Vec::from_iter(own.iter().map(|&x| P::from(widen(x) as f32))));
-
-        let (weights, wide_weights) = (vec![b; copies], vec![wide_b; copies]);
-        let (mut scratch, mut calls) = (self.cpu.workspace(), 0);
-        let (mut d, mut wide_d) = (vec![narrow(f32::NAN); d_len], vec![P::from(f32::NAN); d_len]);
-
-        let factors = [&*wide_a, &*wide_weights[0]];
-        self.plan.run(&mut scratch, &a, &weights[0], &mut d)?;
-        check("tilebake", &gemm, gemm.output(), factors, |at| widen(d[at]))?;
-        for peer in self.peers {
-            wide_d.fill(P::from(f32::NAN));
-            peer.multiply(&gemm, threads, factors, &mut wide_d);
-            check(peer.name(), &gemm, gemm.dtype().sum_type(), factors, |at| wide_d[at].into())?;
+        ours.check(&mut run_ours).context("tilebake")?;
+        for &peer in self.peers {
+            theirs.check(run_peer(peer)).context(peer.name())?;
         }
         if self.scale == Scale::Rehearsal {
             return Ok(Vec::new());
         }
-        self.take_turns(&mut |peer| {
-            calls += 1;
-            match peer {
-                None => self.plan.run(&mut scratch, &a, &weights[calls % copies], &mut d)?,
-                Some(peer) => peer.multiply(
-                    &gemm,
-                    threads,
-                    [&wide_a, &wide_weights[calls % copies]],
-                    &mut wide_d,
-                ),
-            }
-            Ok(())
+        self.take_turns(&mut |peer| match peer {
+            None => ours.call(&mut run_ours),
+            Some(peer) => theirs.call(run_peer(peer)),
         })
     }
 
@@ -141,40 +121,40 @@ fn burst(length: Duration, mut call: impl FnMut() -> Result<()>) -> Result<f64> 
     Ok(1e6 * start.elapsed().as_secs_f64() / calls)
 }
 
-/// Compares a sample of a result in `output`, its corners included, with sums in f64.
-fn check<P: Float>(
-    who: &str,
-    gemm: &Gemm,
-    output: DType,
-    [a, b]: [&[P]; 2],
-    d: impl Fn(usize) -> f64,
-) -> Result<()> {
-    let (m, n, k, layout) = (gemm.m(), gemm.n(), gemm.k(), gemm.layout());
-    let epsilon = |dtype| match dtype {
-        DType::Bf16 => bf16::EPSILON.into(),
-        DType::F16 => f16::EPSILON.into(),
-        DType::F32 => f32::EPSILON.into(),
-        _ => f64::EPSILON,
-    };
-    let (mut rng, len) = (fastrand::Rng::with_seed(2), gemm.batches()[1] * m * n);
-    for at in [0, len - 1].into_iter().chain((0..SAMPLES).map(|_| rng.usize(..len))) {
-        let (product, i, j) = (at / (m * n), at / n % m, at % n);
-        let term = |step: usize| {
-            let a = a
-                [product * m * k + if layout.transposes_a() { step * m + i } else { i * k + step }];
-            let b = b
-                [product * n * k + if layout.transposes_b() { j * k + step } else { step * n + j }];
-            a.into() * b.into()
-        };
-        let (want, size) =
-            (0..k).map(term).fold((0.0, 0.0), |(sum, size), x: f64| (sum + x, size + x.abs()));
-        let bound =
-            k as f64 * epsilon(output.sum_type()) * size + epsilon(output) * want.abs().max(1e-4);
-        ensure!(
-            (d(at) - want).abs() <= bound,
-            "{who} gives {} for D[{i}, {j}], which is {want}",
-            d(at)
-        );
+/// One side's operands, in buffers such as a program would have.
+struct CpuFixture<T> {
+    case: Case,
+    host: HostOperands,
+    a: Vec<T>,
+    /// The copies of B, which calls take in turn.
+    weights: Vec<Vec<T>>,
+    d: Vec<T>,
+    calls: usize,
+}
+
+impl<T: Element> CpuFixture<T> {
+    fn new(gemm: Gemm, copies: usize) -> Result<Self> {
+        let case = Case::new("timed", gemm, Fill::Random).without_margins();
+        let host = HostOperands::new(&case)?;
+        // A call may pack A.
+        let weight_bytes = span_bytes(&gemm, Operand::B) as f64 * copies as f64;
+        ensure_room(2.0 * operand_bytes(&gemm) as f64 + weight_bytes, "timing it")?;
+        let a = elements(host.matrix(Operand::A))?.to_vec();
+        let weights = vec![elements(host.matrix(Operand::B))?.to_vec(); copies];
+        Ok(Self { case, host, a, weights, d: Vec::new(), calls: 0 })
     }
-    Ok(())
+
+    fn call(&mut self, run: impl FnOnce([&[T]; 2], &mut [T]) -> Result<()>) -> Result<()> {
+        self.calls += 1;
+        run([&self.a, &self.weights[self.calls % self.weights.len()]], &mut self.d)
+    }
+
+    fn check(&mut self, run: impl FnOnce([&[T]; 2], &mut [T]) -> Result<()>) -> Result<()> {
+        self.d = elements(&self.host.d)?.to_vec();
+        self.call(run)?;
+        // SAFETY: an element has no padding, so each of its bytes is a valid u8.
+        let (_, bytes, _) = unsafe { self.d.align_to::<u8>() };
+        let reference = Reference { case: &self.case, operands: &self.host, budget: CHECK_BUDGET };
+        reference.compare(&self.host.d.with_buffer(bytes.to_vec())).map(drop)
+    }
 }

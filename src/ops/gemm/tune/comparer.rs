@@ -1,14 +1,12 @@
 //! Compares two buffers on the device, which reads them a hundred times as fast as the host could.
 
-use std::ffi::CString;
-use std::ptr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::sys::{CUfunction, CUmodule};
-use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, result};
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 
-const THREADS: u32 = 256;
+use crate::handwritten::Handwritten;
+
 /// What one thread compares.
 pub const CHUNK_BYTES: usize = 16;
 
@@ -51,21 +49,17 @@ const PTX: &str = "
     }";
 
 pub struct Comparer {
-    module: CUmodule,
-    function: CUfunction,
+    kernel: Handwritten,
     /// Counts the chunks that differ.
     flag: CudaSlice<u32>,
 }
 
 impl Comparer {
     pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
-        let (flag, text) = (stream.alloc_zeros(1)?, CString::new(PTX)?);
-        // SAFETY: the text ends with a NUL, and the module is live when it is asked for its entry.
-        let (module, function) = unsafe {
-            let module = result::module::load_data(text.as_ptr().cast())?;
-            (module, result::module::get_function(module, c"differ".into())?)
-        };
-        Ok(Self { module, function, flag })
+        Ok(Self {
+            kernel: Handwritten::load(stream, PTX, c"differ")?,
+            flag: stream.alloc_zeros(1)?,
+        })
     }
 
     /// Whether any byte differs. Both have the same whole number of chunks.
@@ -76,36 +70,16 @@ impl Comparer {
             a.len(),
             b.len()
         );
-        let (stream, chunks) =
-            (Arc::clone(self.flag.stream()), u32::try_from(a.len() / CHUNK_BYTES)?);
+        let stream = Arc::clone(self.flag.stream());
+        let chunks = u32::try_from(a.len() / CHUNK_BYTES)?;
         stream.memset_zeros(&mut self.flag)?;
-        let addresses =
-            [a.device_ptr(&stream).0, b.device_ptr(&stream).0, self.flag.device_ptr(&stream).0];
-        let [a, b, flag] = addresses.each_ref().map(|own| ptr::from_ref(own).cast_mut().cast());
-        let mut parameters = [a, b, flag, ptr::from_ref(&chunks).cast_mut().cast()];
-        let (grid, block) = ((chunks.div_ceil(THREADS), 1, 1), (THREADS, 1, 1));
-        // SAFETY: these are the kernel's parameters, which the driver only reads. It stays within
-        // the three buffers, which live until the wait below.
+        let [a, b] = [a, b].map(|buffer| buffer.device_ptr(&stream).0);
+        // SAFETY: it stays within the three buffers, which live until the wait below.
         unsafe {
-            result::launch_kernel(
-                self.function,
-                grid,
-                block,
-                0,
-                stream.cu_stream(),
-                &mut parameters,
-            )
+            self.kernel.launch(chunks, &[a, b, self.flag.device_ptr(&stream).0, chunks.into()])
         }?;
         let count = stream.clone_dtoh(&self.flag)?;
         stream.synchronize()?;
         Ok(count != [0])
-    }
-}
-
-impl Drop for Comparer {
-    fn drop(&mut self) {
-        // SAFETY: only this value holds the module, and each launch has been waited for. This fails
-        // only if the context has faulted, and then the module goes with it.
-        let _ = unsafe { result::module::unload(self.module) };
     }
 }

@@ -19,7 +19,7 @@ use super::fixture::{GemmFixture, Variant, timed_case};
 use super::{Case, Fill, planted, run_on};
 use crate::harness::Fixture;
 use crate::harness::timing::Enqueue;
-use crate::harness::tune::{Contenders, Entrant, Loader, Problem, Tunable, Worker, problem};
+use crate::harness::tune::{Contenders, Entrant, Loader, Problem, Tunable, Worker};
 use crate::reference::gemm::{HostOperands, operand_bytes, products, span_bytes};
 use crate::shapes::Shape;
 use crate::sparse::MatrixSource;
@@ -39,7 +39,7 @@ pub fn workload_of(shape: &Shape, device: Device) -> Option<Workload> {
 }
 
 /// In a fixed but scattered order, so that a budget that ends early has sampled the whole list.
-pub fn listed_problems(list: &[Shape], device: Device) -> Result<Vec<Box<dyn Problem>>> {
+pub fn listed_problems(list: &[Shape], device: Device) -> Result<Vec<Problem>> {
     let workload = |shape: &Shape| {
         workload_of(shape, device).with_context(|| {
             format!("`{}` is empty or too large, so it cannot be tuned", shape.name)
@@ -49,7 +49,7 @@ pub fn listed_problems(list: &[Shape], device: Device) -> Result<Vec<Box<dyn Pro
     let mut seen = HashSet::new();
     workloads.retain(|&workload| seen.insert(workload));
     workloads.sort_by_cached_key(|workload| Sha256::digest(workload.to_string())[0]);
-    Ok(workloads.into_iter().map(|workload| problem::<Gemm>(workload, None)).collect())
+    Ok(workloads.into_iter().map(|workload| Problem::new::<Gemm>(workload, None)).collect())
 }
 
 impl Tunable for Gemm {
