@@ -94,7 +94,8 @@ fn emit_writes_the_text_that_was_baked() {
             if kernel.uses_tensor_cores() { &["mma.sync", "mma_async"] } else { &["fma.rn"] };
         let multiply = noted.lines().find(|line| words.iter().any(|word| line.contains(word)));
         let multiply = multiply.unwrap();
-        assert!(multiply.contains(" // gemm/") && multiply.contains(".rs:"), "{multiply}");
+        let is_noted = [" // ops/gemm/", " // tiles/"].iter().any(|note| multiply.contains(note));
+        assert!(is_noted && multiply.contains(".rs:"), "{multiply}");
     }
 }
 
