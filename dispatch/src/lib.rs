@@ -32,7 +32,9 @@ pub use mismatch::{InvalidGemm, Mismatch};
 pub use select::SelectError;
 pub use spmv::{Pattern, Spmv, SpmvAlgorithm, SpmvKernel};
 pub use table::Basis;
-pub use transform::{Transform, TransformAlgorithm, TransformKernel};
+pub use transform::{
+    ArgumentError, InPlace, InvalidTransform, Transform, TransformAlgorithm, TransformKernel,
+};
 pub use types::{DType, Group, Layout, Math, Operand, Parameter, Role, Scaling, Weights};
 
 /// For the generator, the code that it writes, and the runtime. Not a stable interface.
@@ -67,7 +69,8 @@ pub mod internal {
         Aligned, BakedKernel, Code, Cubin, IndexEntry, KernelTable, OlderPtx, Selection, TunedEntry,
     };
     pub use crate::transform::{
-        Expression, Footprint, Loads, Policy, TransformArgs, TransformOverrides,
+        Elements, Expression, Footprint, Given, Loads, OUTPUTS, OutputSpec, PARTIAL_BYTES,
+        Placement, Policy, RowArgs, RowLaunch, TransformArgs, TransformOverrides, named,
     };
     pub use crate::tuning::{
         Clock, FORMAT, GENERATOR, Lane, Quoted, Race, Standing, Subject, TuningRecord, write_file,

@@ -44,11 +44,11 @@ pub use half::{bf16, f16};
 #[doc(inline)]
 pub use tilebake_cpu as cpu;
 pub use tilebake_dispatch::{
-    Arch, Attention, AttentionKernel, Basis, Bound, CacheStrides, Capability, CudaVersion, DType,
-    Device, Epilogue, Estimate, Form, Gemm, Group, InvalidAttention, InvalidBatch, InvalidGemm,
-    Kernel, Layout, Math, Mismatch, Operand, Parameter, Pattern, PtxVersion, Role, Scaling,
-    SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
-    TransformAlgorithm, TransformKernel, Weights,
+    Arch, ArgumentError, Attention, AttentionKernel, Basis, Bound, CacheStrides, Capability,
+    CudaVersion, DType, Device, Epilogue, Estimate, Form, Gemm, Group, InPlace, InvalidAttention,
+    InvalidBatch, InvalidGemm, InvalidTransform, Kernel, Layout, Math, Mismatch, Operand,
+    Parameter, Pattern, PtxVersion, Role, Scaling, SelectError, Split, Spmv, SpmvAlgorithm,
+    SpmvKernel, Tile, TileOrder, Transform, TransformAlgorithm, TransformKernel, Weights,
 };
 #[cfg(feature = "macros")]
 pub use tilebake_macros::{attention_kernels, gemm_kernels, spmv_kernels, transform_kernels};
@@ -61,8 +61,8 @@ pub mod __private {
 
     pub use tilebake_dispatch::internal::{
         Aligned, Code, Cubin, EpilogueSpec, Expression, GemmConfig, GpuKey, IndexEntry,
-        KernelTable, Method, Partition, Policy, Schedule, Shape, Signature, TunedEntry, Variant,
-        Workload,
+        KernelTable, Method, OutputSpec, Partition, Placement, Policy, Schedule, Shape, Signature,
+        TunedEntry, Variant, Workload,
     };
     pub use tilebake_dispatch::{
         __generated, Arch, Attention, AttentionKernel, Basis, Capability, CudaVersion, DType,

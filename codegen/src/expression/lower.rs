@@ -34,6 +34,10 @@ pub(super) fn program<'a>(
     let Lowering { mut steps, inference, literals, .. } = lowering;
     for (value, step) in steps.iter_mut().enumerate() {
         step.dtype = inference.decide(value);
+        if let (Operation::Cast(to @ DType::I32), Some(decided)) = (&mut step.operation, step.dtype)
+        {
+            *to = decided;
+        }
     }
     for (literal, value) in literals {
         let out_of_range = || Mistake::at(literal, "this number is out of range for its type");
@@ -381,6 +385,12 @@ impl<'a> Lowering<'a> {
         {
             let types = if reduction == Reduction::Mean { Types::FLOAT } else { Types::NUMBER };
             return match arguments {
+                [_] if reduction.gives_column() => {
+                    let term = self.alike(arguments, types)?;
+                    let column = self.push(Operation::Reduce(reduction), &term, Types::I32);
+                    // Like a literal, it becomes whichever integer it meets.
+                    Ok(self.push(Operation::Cast(DType::I32), &[column], Types::INTEGER))
+                }
                 [_] => self.operation(Operation::Reduce(reduction), arguments, types),
                 _ => Err(Mistake::at(
                     name,

@@ -20,6 +20,7 @@ mod ptx;
 mod results;
 #[cfg(feature = "cpu")]
 mod rust;
+mod variation;
 
 use tilebake_dispatch::DType;
 
@@ -27,6 +28,7 @@ pub(crate) use closure::{Closure, fnv1a};
 pub(crate) use mistake::{Mistake, Result};
 pub(crate) use names::{element_type, kind_of};
 pub(crate) use passes::{Pass, Reduction};
+pub(crate) use variation::{Gather, Variation};
 
 use self::function::Function;
 use crate::ptx::Comparison;
@@ -38,6 +40,7 @@ pub(crate) struct Program {
     results: Vec<usize>,
 }
 
+#[derive(Clone)]
 struct Step {
     operation: Operation,
     operands: Vec<usize>,

@@ -11,22 +11,39 @@ pub(crate) enum Reduction {
     Mean,
     Max,
     Min,
+    /// The first column that has the maximum, or 0 if all are NaN. To a program it is an i32.
+    ArgMax,
+    ArgMin,
 }
 
 impl Reduction {
-    pub(super) const ALL: [(Self, &str); 4] = [
+    pub(super) const ALL: [(Self, &str); 6] = [
         (Self::Sum, "row_sum"),
         (Self::Mean, "row_mean"),
         (Self::Max, "row_max"),
         (Self::Min, "row_min"),
+        (Self::ArgMax, "row_argmax"),
+        (Self::ArgMin, "row_argmin"),
     ];
+
+    pub(crate) fn gives_column(self) -> bool {
+        matches!(self, Self::ArgMax | Self::ArgMin)
+    }
 }
 
 /// Its program gives a result for each reduction. Those of earlier passes are further parameters,
 /// after the closure's own and in the order that they were made.
 pub(crate) struct Pass {
     pub(crate) program: Program,
+    /// With the type of its terms.
     pub(crate) reductions: Vec<(Reduction, DType)>,
+}
+
+impl Pass {
+    /// The numbers that its reductions keep: a value each, and for some a column.
+    pub(crate) fn slots(&self) -> u32 {
+        self.reductions.iter().map(|(reduction, _)| 1 + u32::from(reduction.gives_column())).sum()
+    }
 }
 
 impl Program {
@@ -48,11 +65,12 @@ impl Program {
             self = self.giving(&self.results);
             // A reduction is ready once nothing that leads to it is another.
             let (mut waits, mut ready) = (Vec::new(), Vec::new());
-            for (value, Step { operation, operands, dtype }) in self.steps.iter().enumerate() {
+            for (value, Step { operation, operands, .. }) in self.steps.iter().enumerate() {
                 let is_waiting = operands.iter().any(|&operand| waits[operand]);
                 waits.push(is_waiting || matches!(operation, Operation::Reduce(_)));
-                if let (Operation::Reduce(reduction), Some(dtype), false) =
-                    (*operation, *dtype, is_waiting)
+                if let Operation::Reduce(reduction) = *operation
+                    && !is_waiting
+                    && let Some(dtype) = self.steps[operands[0]].dtype
                 {
                     ready.push((value, operands[0], (reduction, dtype)));
                 }
@@ -71,8 +89,14 @@ impl Program {
         }
     }
 
+    /// With only the results whose numbers `is_kept` holds for.
+    pub(crate) fn keeping(&self, is_kept: impl Fn(usize) -> bool) -> Self {
+        let kept = (0..self.results.len()).filter(|&result| is_kept(result));
+        self.giving(&kept.map(|result| self.results[result]).collect::<Vec<_>>())
+    }
+
     /// Only the steps that lead to these values.
-    fn giving(&self, results: &[usize]) -> Self {
+    pub(super) fn giving(&self, results: &[usize]) -> Self {
         let mut is_needed = vec![false; self.steps.len()];
         results.iter().for_each(|&result| is_needed[result] = true);
         for (value, step) in self.steps.iter().enumerate().rev() {

@@ -196,6 +196,14 @@ impl<'k> Global<'k> {
         self.base.k.emit_if(mask, format_args!("red.relaxed.gpu.global.or.b32 {self},{bits}"));
     }
 
+    /// A counter, and with it all that [`Self::count_if`] has published there.
+    #[track_caller]
+    pub(crate) fn load_acquiring(self) -> U32<'k> {
+        let count = self.base.k.register();
+        self.base.k.emit(format_args!("ld.acquire.gpu.global.u32 {count},{self}"));
+        count
+    }
+
     /// Where `mask` holds, adds 1 to a counter that goes from `last` back to 0, and gives what it was.
     ///
     /// It publishes to the whole GPU what came before it, and sees what earlier ones published.
@@ -346,7 +354,7 @@ impl fmt::Display for Shared<'_> {
 pub(super) struct Data<'a, T>(pub(super) &'static str, pub(super) &'a [T]);
 
 impl<T> Data<'_, T> {
-    fn suffix(&self) -> String {
+    pub(super) fn suffix(&self) -> String {
         match self.1.len() {
             1 => format!(".{}", self.0),
             count => format!(".v{count}.{}", self.0),

@@ -32,6 +32,17 @@ pub(crate) enum Loaded<'k> {
 }
 
 impl<'k> Loaded<'k> {
+    /// The type and the registers of one access that moves all of them.
+    fn syntax(&self) -> (String, String) {
+        match self {
+            Self::Numbers(numbers) => (data(numbers).suffix(), data(numbers).to_string()),
+            Self::Packed { dtype, words, per_word } => {
+                let data = Data(unsigned(per_word * dtype.bytes()), words);
+                (data.suffix(), data.to_string())
+            }
+        }
+    }
+
     /// In the type of their sums.
     #[track_caller]
     pub(crate) fn widen(self) -> Vec<Number<'k>> {
@@ -114,6 +125,20 @@ impl<'k> Shared<'k> {
         let words: Vec<U32> = (0..(count * bytes).div_ceil(4)).map(|_| k.register()).collect();
         self.load_into(Data(unsigned(4.min(count * bytes)), &words));
         Loaded::Packed { dtype, words, per_word: count.min(4 / bytes) }
+    }
+
+    /// Stores up to 16 bytes as a load from global memory has left them.
+    #[track_caller]
+    pub(crate) fn store_loaded(self, mask: Pred<'k>, loaded: &Loaded<'k>) {
+        let (suffix, registers) = loaded.syntax();
+        mask.k.emit_if(mask, format_args!("st.shared{suffix} {self},{registers}"));
+    }
+
+    /// The reverse, into the registers of a masked load whose own mask is false where this one holds.
+    #[track_caller]
+    pub(crate) fn reload(self, mask: Pred<'k>, loaded: &Loaded<'k>) {
+        let (suffix, registers) = loaded.syntax();
+        mask.k.emit_if(mask, format_args!("ld.shared{suffix} {registers},{self}"));
     }
 
     /// Copies the bits of one element here.

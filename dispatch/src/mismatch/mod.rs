@@ -8,6 +8,7 @@ pub use self::invalid::InvalidGemm;
 use crate::estimate::MAX_COUNT;
 use crate::hardware::{CudaVersion, PtxVersion};
 use crate::message::{Message, display_as_described};
+use crate::transform::InvalidTransform;
 
 /// Why a kernel cannot run a product on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ use crate::message::{Message, display_as_described};
 pub enum Mismatch {
     /// The product itself is at fault.
     Invalid(InvalidGemm),
+    /// The transform itself is at fault.
+    InvalidTransform(InvalidTransform),
     /// The transform's length was never given.
     NoLength,
     /// It is for another transform.
@@ -90,7 +93,7 @@ impl Mismatch {
     /// How close the kernel came to running.
     const fn progress(self) -> u8 {
         match self {
-            Self::Invalid(_) | Self::NoLength | Self::Expression => 0,
+            Self::Invalid(_) | Self::InvalidTransform(_) | Self::NoLength | Self::Expression => 0,
             Self::DType => 1,
             Self::Weights => 2,
             Self::Output => 3,
@@ -133,9 +136,8 @@ impl Mismatch {
                 invalid.describe(out);
                 out
             }
-            Self::NoLength => {
-                out.text("nothing has set the length; call `with_len` or `with_shape`")
-            }
+            Self::InvalidTransform(invalid) => return invalid.describe(out),
+            Self::NoLength => return InvalidTransform::NoLength.describe(out),
             Self::Expression => out.text("is for another transform"),
             Self::Algorithm => out.text("has another algorithm"),
             Self::DType => out.text("takes another input type"),

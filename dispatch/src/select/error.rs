@@ -8,7 +8,7 @@ use crate::hardware::{Device, Label};
 use crate::message::Message;
 use crate::mismatch::Mismatch;
 use crate::spmv::Spmv;
-use crate::transform::Transform;
+use crate::transform;
 
 /// No kernel can run a product or a transform on a device. The message says what to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct SelectError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Failure {
     Gemm(Outline, NearestMiss),
-    Transform(Transform, Mismatch),
+    Transform(transform::Outline, Mismatch),
     Spmv(Spmv, Mismatch),
 }
 

@@ -12,7 +12,7 @@ use crate::hardware::Device;
 use crate::mismatch::Mismatch;
 use crate::spmv::{Pattern, Spmv, SpmvKernel};
 use crate::table::{Basis, KernelTable, Selection};
-use crate::transform::{Transform, TransformKernel};
+use crate::transform::{InvalidTransform, Transform, TransformKernel};
 
 impl KernelTable<Kernel> {
     /// The tuned kernel, or else the model's fastest.
@@ -68,7 +68,9 @@ impl KernelTable<TransformKernel> {
     ) -> Result<Selection<TransformKernel>, SelectError> {
         match self.best(device, transform) {
             Ok(selection) => Ok(selection),
-            Err(nearest) => Err(SelectError::new(device, Failure::Transform(transform, nearest))),
+            Err(nearest) => {
+                Err(SelectError::new(device, Failure::Transform(transform.outline(), nearest)))
+            }
         }
     }
 }
@@ -83,7 +85,9 @@ impl Selection<TransformKernel> {
     ) -> Result<Self, SelectError> {
         match kernel.estimate(*device, transform) {
             Ok(estimate) => Ok(Self { kernel, estimate, split: Split::Auto, basis }),
-            Err(mismatch) => Err(SelectError::new(device, Failure::Transform(transform, mismatch))),
+            Err(mismatch) => {
+                Err(SelectError::new(device, Failure::Transform(transform.outline(), mismatch)))
+            }
         }
     }
 }
@@ -91,11 +95,13 @@ impl Selection<TransformKernel> {
 impl Transform {
     /// A kernel can be selected before the length is known, but nothing can be planned.
     #[doc(hidden)]
-    pub const fn check_len(self, device: &Device) -> Result<(), SelectError> {
-        if self.has_len() {
-            return Ok(());
-        }
-        Err(SelectError::new(device, Failure::Transform(self, Mismatch::NoLength)))
+    pub const fn check_settings(self, device: &Device) -> Result<(), SelectError> {
+        let mismatch = match self.validate() {
+            Ok(()) => return Ok(()),
+            Err(InvalidTransform::NoLength) => Mismatch::NoLength,
+            Err(invalid) => Mismatch::InvalidTransform(invalid),
+        };
+        Err(SelectError::new(device, Failure::Transform(self.outline(), mismatch)))
     }
 }
 

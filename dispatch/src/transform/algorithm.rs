@@ -21,6 +21,8 @@ named_enum! {
         Warp = "warp",
         /// A block to each row.
         Block = "block",
+        /// Several blocks to each row, for a few long rows.
+        Split = "split",
     }
 }
 
@@ -40,6 +42,8 @@ pub enum Loads {
     Rows {
         /// Whether several warps share a row.
         across_warps: bool,
+        /// Whether several blocks can.
+        across_blocks: bool,
     },
 }
 
@@ -51,8 +55,9 @@ impl TransformAlgorithm {
             Self::Vector => Loads::Vectors,
             Self::Async => Loads::Staged { in_bulk: false },
             Self::Bulk => Loads::Staged { in_bulk: true },
-            Self::Warp => Loads::Rows { across_warps: false },
-            Self::Block => Loads::Rows { across_warps: true },
+            Self::Warp => Loads::Rows { across_warps: false, across_blocks: false },
+            Self::Block => Loads::Rows { across_warps: true, across_blocks: false },
+            Self::Split => Loads::Rows { across_warps: true, across_blocks: true },
         }
     }
 
@@ -60,7 +65,7 @@ impl TransformAlgorithm {
     #[doc(hidden)]
     pub const fn oldest_arch(self) -> Arch {
         match self {
-            Self::Prefetch | Self::Vector | Self::Warp | Self::Block => Arch::Sm75,
+            Self::Prefetch | Self::Vector | Self::Warp | Self::Block | Self::Split => Arch::Sm75,
             Self::Async => Arch::Sm80,
             Self::Bulk => Arch::Sm90,
         }
@@ -69,7 +74,7 @@ impl TransformAlgorithm {
     /// Whether it is for the transforms that have rows, and no others.
     #[doc(hidden)]
     pub const fn is_for_rows(self) -> bool {
-        matches!(self, Self::Warp | Self::Block)
+        matches!(self, Self::Warp | Self::Block | Self::Split)
     }
 
     /// Whether inputs pass through shared memory.

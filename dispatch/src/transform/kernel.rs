@@ -9,25 +9,6 @@ use crate::hardware::{Arch, Device};
 use crate::mismatch::Mismatch;
 use crate::table::{Code, KernelTable, Selection, baked_kernel, select_from};
 
-/// The parameter of every transform's kernel. It has no padding.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-#[allow(missing_docs)]
-pub struct TransformArgs {
-    pub len: u64,
-    /// Tiles start this many items before the buffers do, which aligns all but the first.
-    pub shift: u32,
-    /// Not 0 if that aligns every buffer to its vectors.
-    pub aligned: u32,
-    /// The items of each row, if it has rows. Only the lower half is used.
-    pub columns: u64,
-    pub outputs: [u64; Transform::MAX_OUTPUTS],
-    /// The address of each input, and the bits of each scalar.
-    pub parameters: [u64; Transform::MAX_PARAMETERS],
-    /// The elements of each table.
-    pub lengths: [u64; Transform::MAX_PARAMETERS],
-}
-
 /// A baked kernel of a [`Transform`].
 pub struct TransformKernel {
     code: Code,
@@ -83,10 +64,14 @@ impl TransformKernel {
         transform: Transform,
     ) -> Result<Estimate, Mismatch> {
         let len = transform.len() as u64;
-        let is_too_wide = transform.has_rows() && transform.columns > Transform::MAX_COLUMNS;
-        let blocks = match self.policy.rows_per_block() {
-            Some(rows) => (transform.rows as u64).div_ceil(rows as u64),
-            None => len.div_ceil(self.policy.tile() as u64),
+        let is_too_large = transform.has_rows()
+            && (transform.columns > Transform::MAX_COLUMNS
+                || transform.rows > Transform::MAX_COLUMNS);
+        let (blocks, workspace_bytes) = if transform.has_rows() && !is_too_large {
+            let launch = self.row_launch(&device, &transform, true);
+            (launch.blocks, launch.workspace_bytes)
+        } else {
+            (len.div_ceil(self.policy.tile() as u64), 0)
         };
         if self.transform.expression.id != transform.expression.id {
             return Err(Mismatch::Expression);
@@ -98,7 +83,7 @@ impl TransformKernel {
             return Err(Mismatch::Algorithm);
         } else if let Err(mismatch) = self.code.loads_on(&device.hardware, device.driver) {
             return Err(mismatch);
-        } else if blocks >= MAX_COUNT || is_too_wide {
+        } else if blocks >= MAX_COUNT || is_too_large {
             // A shift can add a block.
             return Err(Mismatch::Grid);
         } else if len == 0 {
@@ -116,6 +101,7 @@ impl TransformKernel {
             roofline_nanoseconds: roofline,
             bound: if roofline > latency { Bound::Dram } else { Bound::Latency },
             blocks,
+            workspace_bytes,
             starts_early,
             ..Estimate::NOTHING
         })
@@ -133,16 +119,20 @@ impl TransformKernel {
         let suits_warp =
             vectors <= 64 || (vectors <= 128 && transform.rows >= warps * device.sms() as usize);
         let mut preferred = TransformAlgorithm::preferred(arch, footprint);
-        if suits_warp && matches!(preferred, TransformAlgorithm::Block) {
+        // A block takes 512 vectors a turn. Each stage of a split row costs about four turns.
+        let expression = transform.expression;
+        let least_turns = if expression.reduces() { 4 * expression.passes as usize } else { 1 };
+        let suits_split = vectors > 512 * least_turns && transform.rows < device.sms() as usize;
+        if footprint.has_rows && suits_warp {
             preferred = TransformAlgorithm::Warp;
+        } else if footprint.has_rows && suits_split {
+            preferred = TransformAlgorithm::Split;
         }
         let suitability = match self.algorithm() {
             own if own as u8 == preferred as u8 => 3,
             TransformAlgorithm::Vector | TransformAlgorithm::Bulk => 2,
-            TransformAlgorithm::Async => 1,
-            TransformAlgorithm::Prefetch | TransformAlgorithm::Warp | TransformAlgorithm::Block => {
-                0
-            }
+            TransformAlgorithm::Async | TransformAlgorithm::Block | TransformAlgorithm::Split => 1,
+            TransformAlgorithm::Prefetch | TransformAlgorithm::Warp => 0,
         };
         4 * self.arch().capability().0 + suitability
     }

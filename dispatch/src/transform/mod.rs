@@ -2,38 +2,27 @@
 
 mod advice;
 mod algorithm;
+mod args;
+mod call;
+mod expression;
+mod invalid;
 mod kernel;
 mod policy;
+mod rows;
+mod spacing;
 
+pub(crate) use self::advice::Outline;
 pub use self::algorithm::{Loads, TransformAlgorithm};
-pub use self::kernel::{TransformArgs, TransformKernel};
+pub use self::args::{RowArgs, TransformArgs};
+pub use self::call::{ArgumentError, Elements, Given, InPlace, OUTPUTS, named};
+pub use self::expression::{Expression, OutputSpec, Placement};
+pub use self::invalid::InvalidTransform;
+pub use self::kernel::TransformKernel;
 pub use self::policy::{Footprint, Policy, TransformOverrides};
+pub use self::rows::{PARTIAL_BYTES, RowLaunch};
+use self::spacing::Spacing;
 use crate::message::{Message, display_as_described};
 use crate::types::{DType, MAX_PARAMETERS, Parameter, Role};
-
-/// A transform's closure, as the generator writes it.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Expression {
-    /// A hash of `source`.
-    pub id: u64,
-    /// That of its entry.
-    pub name: &'static str,
-    pub source: &'static str,
-    /// What a call gives, which leaves out the index.
-    pub parameters: &'static [Parameter],
-    /// Nothing, for one that has the transform's `dtype`.
-    pub outputs: &'static [Option<DType>],
-    pub has_rows: bool,
-}
-
-impl PartialEq for Expression {
-    fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
-    }
-}
-
-impl Eq for Expression {}
 
 /// An expression that is applied to each item of some buffers, at a length.
 ///
@@ -48,6 +37,7 @@ pub struct Transform {
     columns: usize,
     has_len: bool,
     algorithm: Option<TransformAlgorithm>,
+    spacing: Spacing,
 }
 
 impl Transform {
@@ -61,19 +51,13 @@ impl Transform {
     /// Stands in for one whose declaration has a mistake.
     #[doc(hidden)]
     pub const PLACEHOLDER: Self = Self {
-        expression: &Expression {
-            id: 0,
-            name: "",
-            source: "|| 0",
-            parameters: &[],
-            outputs: &[None],
-            has_rows: false,
-        },
+        expression: &Expression::CONSTANT,
         dtype: DType::F32,
         rows: 1,
         columns: 0,
         has_len: false,
         algorithm: None,
+        spacing: Spacing::DENSE,
     };
 
     /// # Safety
@@ -95,14 +79,14 @@ impl Transform {
         self.with_shape(1, len)
     }
 
-    /// On this many rows, which lie one after another with no gaps.
+    /// On this many rows, which lie one after another with no gaps unless they are given a pitch.
     pub const fn with_shape(self, rows: usize, columns: usize) -> Self {
         Self { rows, columns, has_len: true, ..self }
     }
 
     #[doc(hidden)]
     pub const fn without_len(self) -> Self {
-        Self { has_len: false, ..self.with_len(0) }
+        Self { has_len: false, spacing: Spacing::DENSE, ..self.with_len(0) }
     }
 
     #[doc(hidden)]
@@ -146,19 +130,9 @@ impl Transform {
         self.columns
     }
 
-    /// Whether the closure tells one row from another, by a parameter or a reduction.
+    /// Whether the closure tells one row from another, by a parameter, an output or a reduction.
     pub const fn has_rows(&self) -> bool {
         self.expression.has_rows
-    }
-
-    /// The elements that one of [`Self::parameters`] must have. A table can have any number.
-    pub const fn parameter_len(&self, parameter: &Parameter) -> usize {
-        match parameter.role() {
-            Role::PerItem => self.len(),
-            Role::PerRow => self.rows,
-            Role::PerColumn => self.columns,
-            Role::Matrix | Role::Scalar | Role::Table => 0,
-        }
     }
 
     /// The type of each buffer whose type the closure leaves out.
@@ -190,13 +164,13 @@ impl Transform {
         if output >= self.outputs() {
             return None;
         }
-        match self.expression.outputs[output] {
+        match self.expression.outputs[output].dtype {
             None => Some(self.dtype),
             declared => declared,
         }
     }
 
-    /// The bytes of its outputs, and of the inputs that have a value for each item.
+    /// The bytes of the outputs and inputs that have a value for each item.
     #[doc(hidden)]
     pub const fn traffic_bytes(&self) -> u64 {
         let Footprint { loaded, stored, .. } = self.footprint();
@@ -216,18 +190,8 @@ impl Transform {
         }
     }
 
-    pub(crate) const fn describe(&self, out: &mut Message) {
-        out.text("the transform `").text(self.name()).text("` of ");
-        if self.rows != 1 {
-            out.number(self.rows as u64).text("x");
-        }
-        if self.has_len {
-            out.number(self.columns as u64).text(" ");
-        }
-        out.text(self.dtype.name()).text(" items");
-        if let Some(algorithm) = self.algorithm {
-            out.text(", by ").text(algorithm.name());
-        }
+    const fn describe(&self, out: &mut Message) {
+        self.outline().describe(out);
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Footprint {
     pub widest_input: u32,
     /// Of inputs and outputs.
     pub widest: u32,
+    /// Of the tables that are read straight along a row.
+    pub widest_gathered: u32,
     pub has_rows: bool,
 }
 
@@ -37,22 +39,37 @@ impl Transform {
     #[doc(hidden)]
     pub const fn footprint(&self) -> Footprint {
         let (mut inputs, mut loaded, mut widest_input, mut rest) = (0, 0, 0, self.parameters());
+        let mut widest_gathered = 0;
         while let [parameter, others @ ..] = rest {
             let bytes = self.parameter_dtype(parameter).bytes() as u32;
-            if matches!(parameter.role(), Role::PerItem) {
+            if matches!(parameter.role(), Role::PerItem | Role::Matrix) {
                 (inputs, loaded) = (inputs + 1, loaded + bytes);
             }
-            if matches!(parameter.role(), Role::PerItem | Role::PerColumn) {
+            if matches!(parameter.role(), Role::PerItem | Role::Matrix | Role::PerColumn) {
                 widest_input = max(widest_input, bytes);
+            }
+            if self.expression.gathers & 1 << parameter.index != 0 {
+                loaded += bytes;
+                widest_gathered = max(widest_gathered, bytes);
             }
             rest = others;
         }
         let (mut output, mut stored, mut widest) = (0, 0, widest_input);
         while let Some(dtype) = self.output_dtype(output) {
-            let bytes = dtype.bytes() as u32;
+            let bytes = if self.placement(output).has_items() { dtype.bytes() as u32 } else { 0 };
             (output, stored, widest) = (output + 1, stored + bytes, max(widest, bytes));
         }
-        Footprint { inputs, loaded, stored, widest_input, widest, has_rows: self.has_rows() }
+        // With no buffer of items, a vector is as many as a thread would compute from f32s.
+        let widest = if widest == 0 { 4 } else { widest };
+        Footprint {
+            inputs,
+            loaded,
+            stored,
+            widest_input,
+            widest,
+            widest_gathered,
+            has_rows: self.has_rows(),
+        }
     }
 }
 
@@ -101,14 +118,14 @@ pub struct Policy {
 impl Policy {
     /// Makes the choices that `overrides` leaves open. It does not check those that it is given.
     pub const fn derive(arch: Arch, footprint: Footprint, overrides: &TransformOverrides) -> Self {
-        use TransformAlgorithm::{Async, Block, Bulk, Prefetch, Vector, Warp};
+        use TransformAlgorithm::{Async, Block, Bulk, Prefetch, Split, Vector, Warp};
         let algorithm = or(overrides.algorithm, TransformAlgorithm::preferred(arch, footprint));
         let widest = match (algorithm, overrides.items) {
             (Prefetch, _) => 1,
             (_, Some(items)) => {
                 divisor_up_to(1 << items.trailing_zeros(), footprint.widest_vector())
             }
-            _ => footprint.widest_vector(),
+            _ => ACCESS_BYTES / max(footprint.widest, footprint.widest_gathered),
         };
         let vector = or(overrides.vector, widest);
 
@@ -137,7 +154,7 @@ impl Policy {
         let most_unrolled = match algorithm {
             Vector => max(1, 4 * ACCESS_BYTES * 2 / (vector * item_bytes)),
             Prefetch => 4,
-            Async | Bulk | Warp | Block => 2,
+            Async | Bulk | Warp | Block | Split => 2,
         };
         let unroll = or(overrides.unroll, divisor_up_to(items / vector, min(most_unrolled, 8)));
         // Where one vector is already more than is needed, a smaller block makes a shorter tail.
@@ -147,10 +164,10 @@ impl Policy {
 
     /// For a transform that has rows.
     pub const fn rows_per_block(&self) -> Option<u32> {
-        use TransformAlgorithm::{Async, Block, Bulk, Prefetch, Vector, Warp};
+        use TransformAlgorithm::{Async, Block, Bulk, Prefetch, Split, Vector, Warp};
         match self.algorithm {
             Warp => Some(self.threads / 32),
-            Block => Some(1),
+            Block | Split => Some(1),
             Prefetch | Vector | Async | Bulk => None,
         }
     }

@@ -13,7 +13,7 @@ pub enum Role {
     PerRow,
     /// A buffer with one value for each column: n, for a product.
     PerColumn,
-    /// A buffer of m x n.
+    /// A buffer of m x n, or of a transform's rows and columns, which can have a pitch.
     Matrix,
     /// One number, given by the host at each call.
     Scalar,

@@ -20,7 +20,7 @@ pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
 
 pub use self::driver::{Image, context, describe};
-pub use self::error::{ArgumentError, Error, InvalidCsr};
+pub use self::error::{Error, InvalidCsr};
 pub use self::gemm::{Candidates, Choice, Groups, Inputs, Packed, Plan, Pointers, RowIndices};
 pub use self::gpu::Gpu;
 pub use self::memory::buffer::{AnyFactor, Element, Factor, Input, Output, Scaled};
@@ -29,6 +29,6 @@ pub use self::memory::workspace::Workspace;
 pub use self::set::KernelSet;
 pub use self::spmv::{Csr, CsrIndex, CsrValue, SpmvChoice, SpmvPlan};
 pub use self::transform::{
-    Argument, Arguments, InPlace, Outputs, RawArgument, TransformChoice, TransformPlan,
+    Argument, Arguments, Outputs, RawArgument, TransformChoice, TransformPlan,
 };
 pub use self::tuner::OnlineTuner;

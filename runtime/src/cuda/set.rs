@@ -40,6 +40,8 @@ impl KernelSet {
     pub const fn workspace_bytes(&self, device: Device) -> u64 {
         let dense = self.0.gemms.workspace_bytes(&device);
         let sparse = self.0.spmvs.workspace_bytes();
-        if dense > sparse { dense } else { sparse }
+        let rows = self.0.transforms.workspace_bytes(&device);
+        let products = if dense > sparse { dense } else { sparse };
+        if products > rows { products } else { rows }
     }
 }

@@ -3,6 +3,7 @@
 mod groups;
 mod modules;
 mod order;
+mod rows;
 mod sizes;
 mod windows;
 

@@ -1,46 +1,35 @@
 //! What a closure's parameters and results mean when it is a transform.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::TokenStream;
 use syn::Type;
-use tilebake_dispatch::internal::Expression;
+use tilebake_dispatch::internal::{Expression, OutputSpec, Placement};
 use tilebake_dispatch::{DType, Parameter, Role, Transform};
 
-use crate::expression::{Closure, Mistake, Program, Result, element_type, fnv1a, kind_of};
-use crate::spelling;
-
-const KINDS: [&str; 7] = ["Scalar", "Index", "Table", "PerRow", "PerColumn", "Row", "Column"];
-const SCALARS: &[DType] = &[DType::F32, DType::F64, DType::I32, DType::I64];
-
-/// What one parameter stands for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Input {
-    /// The next of the transform's [`Parameter`]s.
-    Given(Role, Option<DType>),
-    Index,
-    Row,
-    Column,
-}
+use super::kinds::{self, Input};
+use crate::expression::{Closure, Gather, Mistake, Pass, Program, Result, fnv1a};
 
 /// A transform as it was written, for any `dtype`.
 pub(super) struct Declaration {
     closure: Closure,
     pub(super) inputs: Vec<Input>,
-    outputs: Vec<Option<DType>>,
+    /// The position of the closure's `RowIndices`.
+    row_indices: Option<usize>,
+    outputs: Vec<OutputSpec>,
 }
 
 impl Declaration {
     pub(super) fn parse(tokens: TokenStream) -> Result<Self> {
         let closure = Closure::parse(tokens)?;
-        let mut inputs = Vec::new();
-        for (name, written) in &closure.parameters {
-            inputs.push(input(name, written.as_ref(), &inputs)?);
-        }
+        let (inputs, row_indices) = kinds::inputs(&closure.parameters)?;
         let outputs = match &closure.result {
-            Some(Type::Tuple(tuple)) => tuple.elems.iter().map(output).collect::<Result<_>>()?,
-            Some(only) => vec![output(only)?],
-            None => vec![None; closure.results()],
+            Some(written) => {
+                each_of(written).into_iter().map(kinds::output).collect::<Result<_>>()?
+            }
+            None => {
+                vec![OutputSpec { dtype: None, placement: Placement::Dense }; closure.results()]
+            }
         };
         if !(1..=Transform::MAX_OUTPUTS).contains(&outputs.len()) {
             let message = format!("a transform has from 1 to {} outputs", Transform::MAX_OUTPUTS);
@@ -49,7 +38,24 @@ impl Declaration {
                 None => Mistake::at(&closure.body, message),
             });
         }
-        Ok(Self { closure, inputs, outputs })
+        let indexed = outputs.iter().position(|own| own.placement == Placement::Indexed);
+        let declaration = Self { closure, inputs, row_indices, outputs };
+        match (row_indices, indexed) {
+            (None, Some(output)) => Err(declaration.blame_output(
+                output,
+                "an `Indexed` output needs a table of rows; add a parameter such as `slots: RowIndices`",
+            )),
+            (Some(position), None) => Err(Mistake::at(
+                &declaration.closure.parameters[position].0,
+                "no output goes by these rows; declare one as in `-> Indexed`",
+            )),
+            (None, None) | (Some(_), Some(_)) => Ok(declaration),
+        }
+    }
+
+    /// For an output whose type is written.
+    fn blame_output(&self, output: usize, message: &str) -> Mistake {
+        Mistake::at(self.closure.result.as_ref().map(|written| each_of(written)[output]), message)
     }
 
     /// The one that `transform` was made from.
@@ -70,39 +76,74 @@ impl Declaration {
         let is_table =
             |position: &usize| matches!(self.inputs[*position], Input::Given(Role::Table, _));
         let tables: Vec<_> = (0..self.inputs.len()).filter(is_table).collect();
-        self.closure.compile_with_tables(&parameters, &tables, &results)
+        let program = self.closure.compile_with_tables(&parameters, &tables, &results)?;
+        let is_uniform = program.uniform_results(|position| self.inputs[position].variation());
+        let is_wrong = |&output: &usize| {
+            self.outputs[output].placement == Placement::PerRow && !is_uniform[output]
+        };
+        match (0..self.outputs.len()).find(is_wrong) {
+            Some(output) => Err(self.blame_output(
+                output,
+                "this output has one value for each row, and its expression differs from item to \
+                 item; reduce it, as by `row_sum` or `row_max`",
+            )),
+            None => Ok(program),
+        }
     }
 
     /// Its transform for one `dtype`, checked.
     pub(super) fn transform(&self, name: &str, dtype: DType) -> Result<Transform> {
-        let is_by_row = |input: &Input| {
-            matches!(
-                input,
-                Input::Row | Input::Column | Input::Given(Role::PerRow | Role::PerColumn, _)
-            )
-        };
         // SAFETY: the id is a hash of the closure, from which all the rest follows. The guess at its
-        // rows does not leave this function.
-        let of = |has_rows| unsafe {
-            Transform::from_expression(self.expression(name, has_rows), dtype)
+        // rows and passes does not leave this function.
+        let of = |expression| unsafe { Transform::from_expression(intern(expression), dtype) };
+        let guess = self.expression(name);
+        let program = self.compile(of(guess))?;
+        let has_rows = program.has_reductions()
+            || self.inputs.iter().any(|input| input.tells_rows_apart())
+            || self.outputs.iter().any(|output| output.placement != Placement::Dense);
+
+        let gathered = self.without_gathers(&program).0.into_iter().filter(|_| has_rows);
+        let gathers = self.bits(gathered.map(|gather| gather.table));
+        let (passes, last) = program.into_passes(self.inputs.len());
+        let items = last.keeping(|output| self.outputs[output].placement.has_items());
+        let programs: Vec<_> = passes.iter().map(|pass| &pass.program).chain([&items]).collect();
+        let is_reread = |position| {
+            matches!(self.inputs[position], Input::Given(Role::PerItem | Role::Matrix, _))
+                && programs.iter().filter(|program| program.uses(position)).count() > 1
         };
-        let program = self.compile(of(false))?;
-        let has_rows = program.has_reductions() || self.inputs.iter().any(is_by_row);
-        Ok(of(has_rows))
+        let rereads = (0..self.inputs.len()).filter(|&position| is_reread(position));
+        Ok(of(Expression {
+            has_rows,
+            passes: passes.len() as u32 + u32::from(guess.writes_items()),
+            rereads: self.bits(rereads),
+            gathers,
+            slots: passes.iter().map(Pass::slots).sum(),
+            ..guess
+        }))
     }
 
-    /// What the dispatch table holds of it.
+    /// Its program's gathers, and what is left of it. They follow the closure's own parameters.
+    pub(super) fn without_gathers(&self, program: &Program) -> (Vec<Gather>, Program) {
+        program.without_gathers(self.inputs.len(), |position| self.inputs[position].variation())
+    }
+
+    /// A bit for the [`Parameter`] at each of these positions in the closure.
+    fn bits(&self, positions: impl Iterator<Item = usize>) -> u32 {
+        positions.fold(0, |bits, position| bits | 1 << self.given_before(position))
+    }
+
+    /// The number, among the transform's [`Parameter`]s, of the closure's at this position.
+    pub(super) fn given_before(&self, position: usize) -> usize {
+        self.inputs[..position].iter().filter(|input| matches!(input, Input::Given(..))).count()
+    }
+
+    /// What the dispatch table holds of it, as far as its signature says.
     ///
     /// That refers to statics, so each distinct expression is leaked, once in a process.
-    fn expression(&self, name: &str, has_rows: bool) -> &'static Expression {
-        static KNOWN: Mutex<Vec<&Expression>> = Mutex::new(Vec::new());
+    fn expression(&self, name: &str) -> Expression {
         let id = fnv1a(self.closure.source.bytes());
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(same) = known
-            .iter()
-            .find(|known| (known.id, known.name, known.has_rows) == (id, name, has_rows))
-        {
-            return same;
+        if let Some(same) = known().iter().find(|known| (known.id, known.name) == (id, name)) {
+            return **same;
         }
         let mut parameters = Vec::new();
         for ((name, _), input) in self.closure.parameters.iter().zip(&self.inputs) {
@@ -115,71 +156,45 @@ impl Declaration {
                 ));
             }
         }
-        let expression = Box::leak(Box::new(Expression {
+        Expression {
             id,
             name: name.to_owned().leak(),
             source: self.closure.source.clone().leak(),
             parameters: parameters.leak(),
             outputs: self.outputs.clone().leak(),
-            has_rows,
-        }));
-        known.push(expression);
-        expression
+            row_indices: self.row_indices.map(|position| self.given_before(position)),
+            ..Expression::CONSTANT
+        }
     }
 }
 
-fn input(name: &Ident, written: Option<&Type>, earlier: &[Input]) -> Result<Input> {
-    let input = written.map_or(Ok(Input::Given(Role::PerItem, None)), kind)?;
-    let is_given = |input: &&Input| matches!(input, Input::Given(..));
-    let given = earlier.iter().filter(is_given).count();
-    if is_given(&&input) && given == Transform::MAX_PARAMETERS {
-        return Err(Mistake::at(name, format!("a transform can take {given} inputs and scalars")));
-    }
-    Ok(input)
+fn known() -> MutexGuard<'static, Vec<&'static Expression>> {
+    static KNOWN: Mutex<Vec<&Expression>> = Mutex::new(Vec::new());
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `bf16`, `Scalar<f64>`, `Index` and so on.
-fn kind(written: &Type) -> Result<Input> {
-    let Some(kind) = kind_of(written) else {
-        return Err(Mistake::at(
-            written,
-            "expected the type of one item, such as `f32`, or `Scalar` or `Index`",
-        ));
+fn intern(expression: Expression) -> &'static Expression {
+    let key = |own: &Expression| {
+        (own.id, own.name, own.has_rows, [own.passes, own.rereads, own.gathers, own.slots])
     };
-    let name = kind.0.ident.to_string();
-    let is_plain = kind.0.arguments.is_none();
-    match (name.as_str(), DType::from_name(&name)) {
-        ("Scalar", _) => Ok(Input::Given(Role::Scalar, kind.element(SCALARS)?)),
-        ("PerRow", _) => Ok(Input::Given(Role::PerRow, kind.element(DType::ALL)?)),
-        ("PerColumn", _) => Ok(Input::Given(Role::PerColumn, kind.element(DType::ALL)?)),
-        ("Table", _) => Ok(Input::Given(Role::Table, kind.element(DType::ALL)?)),
-        ("Index" | "Row" | "Column", _) if !is_plain => {
-            Err(Mistake::at(&kind.0.arguments, "the index is an i64; leave this out"))
-        }
-        ("Index", _) => Ok(Input::Index),
-        ("Row", _) => Ok(Input::Row),
-        ("Column", _) => Ok(Input::Column),
-        (_, Some(dtype)) if is_plain => Ok(Input::Given(Role::PerItem, Some(dtype))),
-        _ => {
-            let known: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).chain(KINDS).collect();
-            Err(Mistake::at(written, spelling::unknown("type", &name, &known)))
-        }
-    }
+    let mut known = known();
+    known.iter().copied().find(|own| key(own) == key(&expression)).unwrap_or_else(|| {
+        let leaked = Box::leak(Box::new(expression));
+        known.push(leaked);
+        leaked
+    })
 }
 
-/// `_` stands for the entry's `dtype`.
-fn output(written: &Type) -> Result<Option<DType>> {
-    if matches!(written, Type::Infer(_)) {
-        Ok(None)
-    } else {
-        element_type(written, DType::ALL).map(Some)
-    }
+/// The type of each output.
+fn each_of(written: &Type) -> Vec<&Type> {
+    if let Type::Tuple(tuple) = written { tuple.elems.iter().collect() } else { vec![written] }
 }
 
 /// The type of each input that is loaded in vectors.
 pub(super) fn inputs(transform: Transform) -> impl Iterator<Item = DType> {
-    let is_run =
-        |parameter: &&Parameter| matches!(parameter.role(), Role::PerItem | Role::PerColumn);
+    let is_run = |parameter: &&Parameter| {
+        matches!(parameter.role(), Role::PerItem | Role::Matrix | Role::PerColumn)
+    };
     transform.parameters().iter().filter(is_run).map(move |input| transform.parameter_dtype(input))
 }
 
@@ -201,5 +216,5 @@ pub(super) fn is_generic(transform: Transform) -> bool {
     let mut inputs =
         transform.parameters().iter().filter(|parameter| parameter.role() != Role::Scalar);
     inputs.any(|input| input.declared_dtype().is_none())
-        || transform.expression().outputs.contains(&None)
+        || transform.expression().outputs.iter().any(|output| output.dtype.is_none())
 }

@@ -50,9 +50,9 @@ pub(super) fn declare(
     }
     let mut algorithms = fields.list("algorithm", &[None], algorithm)?;
     let overrides = overrides(*fields)?;
-    // Which of the two is better depends on the length of the rows.
+    // Which is best depends on how many rows there are, and how long.
     if transforms[0].has_rows() && algorithms.contains(&None) {
-        algorithms.push(Some(TransformAlgorithm::Warp));
+        algorithms.extend([TransformAlgorithm::Warp, TransformAlgorithm::Split].map(Some));
     }
     let lengths = fields.list("len", &[], len)?;
 

@@ -34,7 +34,7 @@ pub(super) fn fit(
     if algorithm.is_for_rows() != transform.has_rows() {
         let message = match transform.has_rows() {
             true => format!(
-                "the {algorithm} algorithm knows nothing of rows, and this closure speaks of them; use warp or block"
+                "the {algorithm} algorithm knows nothing of rows, and this closure speaks of them; use warp, block or split"
             ),
             false => format!(
                 "the {algorithm} algorithm is for a closure that speaks of rows; use vector"
@@ -105,7 +105,7 @@ pub(super) fn fit(
         );
         return refuse(&["unroll", "threads", "vector"], message);
     }
-    let needed = kernel::shared_bytes(transform, policy);
+    let needed = kernel::shared_bytes(arch, transform, policy);
     let allowed = arch.shared_bytes_per_block();
     if needed > allowed {
         let message = format!(

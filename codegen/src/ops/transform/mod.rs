@@ -3,6 +3,7 @@
 mod closure;
 mod declare;
 mod kernel;
+mod kinds;
 mod limits;
 mod source;
 mod tuning;
@@ -51,7 +52,7 @@ impl Operation for Transform {
     }
 
     fn resources(&TransformConfig { arch, transform, policy }: &TransformConfig) -> Resources {
-        let shared_bytes = kernel::shared_bytes(transform, policy);
+        let shared_bytes = kernel::shared_bytes(arch, transform, policy);
         Resources { arch, threads: policy.threads, shared_bytes }
     }
 

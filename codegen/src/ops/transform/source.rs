@@ -1,7 +1,7 @@
 //! The Rust source of a transform's kernels and constants.
 
 use tilebake_dispatch::Transform;
-use tilebake_dispatch::internal::{Expression, Policy};
+use tilebake_dispatch::internal::{Expression, OutputSpec, Policy};
 
 use super::TransformConfig;
 use crate::operation::source;
@@ -23,15 +23,32 @@ pub(super) fn kernel(config: TransformConfig, code: &str) -> String {
 
 /// It calls an unsafe constructor.
 fn transform(transform: Transform) -> String {
-    let Expression { id, name, source, parameters, outputs, has_rows } = *transform.expression();
-    let outputs: String = outputs.iter().map(|&own| source::optional_dtype(own) + ", ").collect();
+    let Expression {
+        id,
+        name,
+        source,
+        parameters,
+        outputs,
+        row_indices,
+        has_rows,
+        passes,
+        rereads,
+        gathers,
+        slots,
+    } = *transform.expression();
+    let output = |&OutputSpec { dtype, placement }: &OutputSpec| {
+        let dtype = source::optional_dtype(dtype);
+        format!("OutputSpec {{ dtype: {dtype}, placement: Placement::{placement:?} }}, ")
+    };
+    let outputs: String = outputs.iter().map(output).collect();
     let shape = match transform.has_len() {
         true => format!(".with_shape({}, {})", transform.rows(), transform.columns()),
         false => String::new(),
     };
     format!(
         "Transform::from_expression(&const {{ Expression {{ id: {id}, name: {name:?}, source: {source:?}, \
-         parameters: {}, outputs: &[{outputs}], has_rows: {has_rows} }} }}, DType::{:?}){shape}",
+         parameters: {}, outputs: &[{outputs}], row_indices: {row_indices:?}, has_rows: {has_rows}, \
+         passes: {passes}, rereads: {rereads}, gathers: {gathers}, slots: {slots} }} }}, DType::{:?}){shape}",
         source::parameters(parameters),
         transform.dtype(),
     )

@@ -161,6 +161,22 @@ macro_rules! __call_errors {
                 /// The rows of D.
                 rows: usize,
             }
+            /// An argument of a transform or an SpMV is of the wrong kind, or overlaps an output.
+            Argument {
+                /// Its name in the closure, or `output 0` and so on. An SpMV has `x` and `y`.
+                name: &'static str,
+                /// What is wrong with it.
+                cause: $crate::ArgumentError,
+            }
+            /// A call has more or fewer arguments or outputs than its transform.
+            ArgumentCount {
+                /// The plan's transform.
+                transform: $crate::Transform,
+                /// The arguments that were given.
+                arguments: usize,
+                /// The outputs that were given.
+                outputs: usize,
+            }
         }
     };
 }
@@ -254,6 +270,16 @@ impl fmt::Display for CallError {
                 f,
                 "the table was made for {table} rows, but the plan's D has {rows}; set them by `with_indexed_rows`"
             ),
+            Self::Argument { name, cause } => write!(f, "`{name}` {cause}"),
+            Self::ArgumentCount { transform, arguments, outputs } => {
+                write!(f, "`{}` takes the arguments (", transform.name())?;
+                let mut separator = "";
+                for parameter in transform.parameters() {
+                    write!(f, "{}{}", mem::replace(&mut separator, ", "), parameter.name())?;
+                }
+                let own = transform.outputs();
+                write!(f, ") and {own} to write; the call gives {arguments} and {outputs}")
+            }
         }
     }
 }

@@ -74,7 +74,24 @@ impl<K: BakedKernel> LoadedKernel<K> {
         blocks: u32,
         parameters: &mut [*mut c_void],
     ) -> Result<(), Error> {
-        let Code { threads, shared_bytes, .. } = self.selection.kernel.code();
+        let Code { shared_bytes, .. } = self.selection.kernel.code();
+        // SAFETY: the caller vouches for it.
+        unsafe { self.enqueue_sized(stream, blocks, shared_bytes, parameters) }
+    }
+
+    /// The same with only some of the shared memory that the kernel may have.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::enqueue`], and on these parameters it uses no more.
+    pub(crate) unsafe fn enqueue_sized(
+        &self,
+        stream: &CudaStream,
+        blocks: u32,
+        shared_bytes: u32,
+        parameters: &mut [*mut c_void],
+    ) -> Result<(), Error> {
+        let Code { threads, .. } = self.selection.kernel.code();
         let function = self.function.handle;
         let stream = stream.cu_stream();
         let parameters = parameters.as_mut_ptr();

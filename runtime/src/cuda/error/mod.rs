@@ -1,16 +1,14 @@
 //! Everything that can go wrong at run time.
 
-mod argument;
 mod csr;
 
-use std::{fmt, mem};
+use std::fmt;
 
 use cudarc::driver::DriverError;
 use tilebake_dispatch::__call_errors;
 
-pub use self::argument::ArgumentError;
 pub use self::csr::InvalidCsr;
-use crate::{CudaVersion, InvalidGemm, InvalidWeights, Operand, SelectError, Transform};
+use crate::{CudaVersion, InvalidGemm, InvalidWeights, Operand, SelectError};
 
 __call_errors! {
     /// Why a context, plan or launch could not be had.
@@ -107,24 +105,6 @@ __call_errors! {
             /// The bytes that it has.
             found: u64,
         },
-        /// An argument of a transform or an SpMV is of the wrong kind, or overlaps an output.
-        #[non_exhaustive]
-        Argument {
-            /// Its name in the closure, or `output 0` and so on. An SpMV has `x` and `y`.
-            name: &'static str,
-            /// What is wrong with it.
-            cause: ArgumentError,
-        },
-        /// A call has more or fewer arguments or outputs than its transform.
-        #[non_exhaustive]
-        ArgumentCount {
-            /// The plan's transform.
-            transform: Transform,
-            /// The arguments that were given.
-            arguments: usize,
-            /// The outputs that were given.
-            outputs: usize,
-        },
         /// A sparse matrix is malformed, or does not fit its type.
         Matrix(InvalidCsr),
         /// A workspace, a sparse matrix or a table of rows was to be allocated or uploaded on a stream that
@@ -215,16 +195,6 @@ impl fmt::Display for Error {
             Self::RunInCapture => f.write_str(
                 "a stream is being captured, and a graph cannot hold the events by which `run` orders its buffers; capture `run_raw`",
             ),
-            Self::Argument { name, cause } => write!(f, "`{name}` {cause}"),
-            Self::ArgumentCount { transform, arguments, outputs } => {
-                write!(f, "`{}` takes the arguments (", transform.name())?;
-                let mut separator = "";
-                for parameter in transform.parameters() {
-                    write!(f, "{}{}", mem::replace(&mut separator, ", "), parameter.name())?;
-                }
-                let own = transform.outputs();
-                write!(f, ") and {own} to write; the call gives {arguments} and {outputs}")
-            }
             Self::Matrix(invalid) => invalid.fmt(f),
             Self::Driver { action, cause } => write!(f, "cannot {action}: {}", Status(*cause)),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdeviceptr;
-use tilebake_dispatch::internal::{Selection, SpmvArgs};
+use tilebake_dispatch::internal::{Selection, SpmvArgs, named};
 
 use super::accuracy::Accuracy;
 use super::layout::{Encoded, Uploaded};
@@ -13,7 +13,7 @@ use crate::cuda::accessors::plan_accessors;
 use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::order;
-use crate::cuda::memory::span::{BufferSpec, named};
+use crate::cuda::memory::span::BufferSpec;
 use crate::{Element, Error, Input, Output, Parameter, Pattern, SpmvKernel, Workspace};
 
 /// A sparse matrix on the device, with its kernel selected and compiled. It runs any number of times,

@@ -1,10 +1,11 @@
 //! How a call gives a transform its buffers and scalars: as tuples, in the closure's order.
 
 use cudarc::driver::sys::CUdeviceptr;
+use tilebake_dispatch::internal::{Elements, Given};
 
 use self::sealed::{List, ListMut, One, Value};
 use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
-use crate::{DType, Transform};
+use crate::{InPlace, Transform};
 
 pub(super) mod sealed {
     use super::{Buffer, BufferMut, RawArgument, Transform};
@@ -43,10 +44,6 @@ impl<T: One> Argument for T {}
 impl<T: List> Arguments for T {}
 impl<T: ListMut> Outputs for T {}
 
-/// An input that is the output of this number, from 0, as it was before the call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct InPlace(pub usize);
-
 /// One argument of [`TransformPlan::run_raw`](crate::TransformPlan::run_raw).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -62,14 +59,28 @@ pub enum RawArgument {
 }
 
 impl RawArgument {
-    /// Its bits as a scalar of this type, if it is a number that the type can stand for.
-    pub(super) fn bits(self, dtype: DType) -> Option<u64> {
+    /// Nothing, for an address.
+    pub(super) fn number(self) -> Option<Given> {
         match self {
             Self::Address(_) | Self::Table(..) => None,
-            Self::Float(number) => dtype.bits_of_float(number),
-            Self::Integer(number) => dtype.bits_of_integer(number),
+            Self::Float(number) => Some(Given::Float(number)),
+            Self::Integer(number) => Some(Given::Integer(number)),
         }
     }
+}
+
+impl Value<'_> {
+    pub(super) fn given(self) -> Option<Given> {
+        match self {
+            Self::Buffer(buffer) => Some(Given::Buffer(elements(buffer))),
+            Self::Output(number) => Some(Given::InPlace(number)),
+            Self::Number(number) => number.number(),
+        }
+    }
+}
+
+pub(super) fn elements(buffer: &dyn Buffer) -> Elements {
+    Elements { dtype: buffer.dtype(), len: buffer.elements() }
 }
 
 impl<B: Buffer> One for &B {

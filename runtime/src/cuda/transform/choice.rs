@@ -77,9 +77,12 @@ impl TransformChoice {
 
     /// It has been checked for the context's device.
     fn plan(self, context: &Arc<CudaContext>, device: &Device) -> Result<TransformPlan, Error> {
-        self.transform.check_len(device)?;
+        self.transform.check_settings(device)?;
         let loaded = LoadedKernel::new(context, self.selection)?;
-        Ok(TransformPlan { context: Arc::clone(context), transform: self.transform, loaded })
+        let Self { transform, .. } = self;
+        let launch = |has_workspace| self.kernel().row_launch(device, &transform, has_workspace);
+        let row_launches = transform.has_rows().then(|| [false, true].map(launch));
+        Ok(TransformPlan { context: Arc::clone(context), transform, loaded, row_launches })
     }
 }
 

@@ -2,8 +2,9 @@
 
 mod arguments;
 mod choice;
+mod params;
 mod plan;
 
-pub use arguments::{Argument, Arguments, InPlace, Outputs, RawArgument};
+pub use arguments::{Argument, Arguments, Outputs, RawArgument};
 pub use choice::TransformChoice;
 pub use plan::TransformPlan;

@@ -4,20 +4,16 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::TransformArgs;
+use tilebake_dispatch::internal::{RowArgs, RowLaunch, TransformArgs};
 
 use super::arguments::sealed::Value;
-use super::{Arguments, Outputs, RawArgument};
+use super::{Arguments, Outputs, RawArgument, params};
 use crate::cuda::accessors::plan_accessors;
 use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::buffer::sealed::BufferMut;
 use crate::cuda::memory::order;
-use crate::cuda::memory::span::{BufferSpec, Span, named};
-use crate::{ArgumentError, Error, Parameter, Role, Transform, TransformKernel};
-
-static OUTPUTS: [Parameter; Transform::MAX_OUTPUTS] =
-    [named("output 0"), named("output 1"), named("output 2"), named("output 3")];
+use crate::{Error, Role, Transform, TransformKernel, Workspace};
 
 /// A transform with its kernel selected and compiled. It borrows no buffer, and runs any number of
 /// times, from any thread.
@@ -51,6 +47,8 @@ pub struct TransformPlan {
     pub(super) context: Arc<CudaContext>,
     pub(super) transform: Transform,
     pub(super) loaded: LoadedKernel<TransformKernel>,
+    /// If it has rows: without a workspace, and with one.
+    pub(super) row_launches: Option<[RowLaunch; 2]>,
 }
 
 impl TransformPlan {
@@ -77,38 +75,47 @@ impl TransformPlan {
         arguments: impl Arguments,
         mut outputs: impl Outputs,
     ) -> Result<(), Error> {
-        self.run_buffers(stream, arguments.all(), outputs.all())
+        self.run_buffers(stream, None, arguments.all(), outputs.all())
+    }
+
+    /// Scratch memory for [`Self::run_with`] on `stream`, of
+    /// [`Estimate::workspace_bytes`](crate::Estimate::workspace_bytes).
+    ///
+    /// # Errors
+    ///
+    /// If the stream belongs to another context or is being captured, or memory has run out.
+    pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
+        Workspace::new(&self.context, stream, self.estimate().workspace_bytes(), false)
+    }
+
+    /// As [`Self::run`], with the scratch memory that lets several blocks reduce one long row. Without
+    /// it each row has one block, which leaves most of the GPU idle if there are few.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::run`], or if the workspace is too small or was made for another stream.
+    pub fn run_with(
+        &self,
+        stream: &CudaStream,
+        workspace: &mut Workspace,
+        arguments: impl Arguments,
+        mut outputs: impl Outputs,
+    ) -> Result<(), Error> {
+        self.run_buffers(stream, Some(workspace), arguments.all(), outputs.all())
     }
 
     /// It has no type parameters, so a program has one copy of it.
     fn run_buffers(
         &self,
         stream: &CudaStream,
+        workspace: Option<&mut Workspace>,
         arguments: [Option<Value<'_>>; Transform::MAX_PARAMETERS],
         mut outputs: [Option<&mut dyn BufferMut>; Transform::MAX_OUTPUTS],
     ) -> Result<(), Error> {
         let parameters = self.transform().parameters();
         let counts = [arguments.iter().flatten().count(), outputs.iter().flatten().count()];
-        self.check_call(stream, counts)?;
-        for (spec, output) in self.outputs().zip(outputs.iter().flatten()) {
-            spec.check(&self.context, &**output)?;
-        }
-        for (parameter, value) in parameters.iter().zip(arguments.iter().flatten()) {
-            let spec = self.spec(parameter);
-            match (parameter.role(), *value) {
-                (Role::Scalar, Value::Number(_)) => {}
-                (Role::Scalar, _) => spec.refuse(ArgumentError::NotAScalar(spec.dtype))?,
-                (_, Value::Number(_)) => spec.refuse(ArgumentError::NotABuffer)?,
-                (_, Value::Buffer(input)) => spec.check(&self.context, input)?,
-                (Role::PerItem, Value::Output(number)) => {
-                    match outputs.iter().flatten().nth(number) {
-                        Some(output) => spec.check(&self.context, &**output)?,
-                        None => spec.refuse(ArgumentError::NoSuchOutput)?,
-                    }
-                }
-                (_, Value::Output(_)) => spec.refuse(ArgumentError::NotPerItem)?,
-            }
-        }
+        self.check_stream(stream)?;
+        params::check_buffers(&self.context, &self.transform, &arguments, &outputs)?;
         let input_homes = arguments.iter().flatten().filter_map(|value| match value {
             Value::Buffer(input) => Some(input.home()),
             Value::Output(_) | Value::Number(_) => None,
@@ -141,13 +148,14 @@ impl TransformPlan {
         stream.context().check_err().doing("wait for the operands")?;
         // SAFETY: each buffer is cudarc's own, on this context, and has the type and length that the
         // transform needs. The outputs are borrowed exclusively, and the events order any later use.
-        unsafe { self.run_raw(stream, &raw[..counts[0]], &addresses[..counts[1]]) }
+        unsafe { self.launch(stream, workspace, &raw[..counts[0]], &addresses[..counts[1]]) }
     }
 
     /// Enqueues the transform on raw addresses, without cudarc's events. This is the form to capture
     /// in a graph.
     ///
-    /// An output may be at the address of an input whose items have its size.
+    /// An output may be at the address of an input whose items have its size and pitch, and its rows
+    /// may lie between those of another buffer of the same pitch.
     ///
     /// # Errors
     ///
@@ -166,118 +174,72 @@ impl TransformPlan {
         arguments: &[RawArgument],
         outputs: &[CUdeviceptr],
     ) -> Result<(), Error> {
-        self.check_call(stream, [arguments.len(), outputs.len()])?;
-        let mut args = self.pack(arguments, outputs)?;
-        if args.len == 0 {
-            return Ok(());
-        }
-        let blocks = match self.kernel().policy() {
-            policy if policy.algorithm.is_for_rows() => self.estimate().blocks(),
-            policy => (args.len + u64::from(args.shift)).div_ceil(policy.tile().into()),
-        };
-        driver::make_current(&self.context)?;
-        // SAFETY: the function is this context's and takes these arguments. The caller vouches for
-        // the addresses.
-        unsafe { self.loaded.enqueue(stream, blocks as u32, &mut [(&raw mut args).cast()]) }
+        // SAFETY: the caller vouches for it.
+        unsafe { self.launch(stream, None, arguments, outputs) }
     }
 
-    fn check_call(
+    /// [`Self::run_raw`] with a workspace, as [`Self::run_with`] has.
+    ///
+    /// # Errors
+    ///
+    /// As for both of those.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run_raw`]. The workspace must stay alive as the buffers do, and a replay on another
+    /// stream must not overlap any other use of it.
+    pub unsafe fn run_raw_with(
         &self,
         stream: &CudaStream,
-        [arguments, outputs]: [usize; 2],
-    ) -> Result<(), Error> {
-        let transform = self.transform();
-        if *stream.context() != self.context {
-            Err(Error::ForeignStream)
-        } else if [arguments, outputs] != [transform.parameters().len(), transform.outputs()] {
-            Err(Error::ArgumentCount { transform, arguments, outputs })
-        } else {
-            Ok(())
-        }
-    }
-
-    fn spec(&self, parameter: &'static Parameter) -> BufferSpec {
-        let transform = self.transform();
-        BufferSpec {
-            parameter,
-            dtype: transform.parameter_dtype(parameter),
-            len: transform.parameter_len(parameter),
-        }
-    }
-
-    fn outputs(&self) -> impl Iterator<Item = BufferSpec> {
-        let transform = self.transform();
-        let spec = move |(number, parameter)| {
-            Some(BufferSpec {
-                parameter,
-                dtype: transform.output_dtype(number)?,
-                len: transform.len(),
-            })
-        };
-        OUTPUTS.iter().enumerate().map_while(spec)
-    }
-
-    fn pack(
-        &self,
+        workspace: &mut Workspace,
         arguments: &[RawArgument],
         outputs: &[CUdeviceptr],
-    ) -> Result<TransformArgs, Error> {
-        let kernel = self.kernel();
-        let transform = self.transform;
-        let mut args = TransformArgs { len: transform.len() as u64, ..TransformArgs::default() };
-        let mut spans = [None::<Span>; Transform::MAX_OUTPUTS + Transform::MAX_PARAMETERS];
-        let (written, read) = spans.split_at_mut(Transform::MAX_OUTPUTS);
-        for (number, (spec, &address)) in self.outputs().zip(outputs).enumerate() {
-            let span = spec.at(address)?;
-            written.iter().flatten().try_for_each(|&earlier| span.check_apart(earlier))?;
-            (written[number], args.outputs[number]) = (Some(span), address);
-        }
-        for (number, (parameter, &argument)) in
-            transform.parameters().iter().zip(arguments).enumerate()
-        {
-            let spec = self.spec(parameter);
-            let role = parameter.role();
-            let span = match (role, argument) {
-                (Role::Scalar, _) => {
-                    let bits = argument.bits(spec.dtype);
-                    args.parameters[number] = bits
-                        .map_or_else(|| spec.refuse(ArgumentError::NotAScalar(spec.dtype)), Ok)?;
-                    continue;
-                }
-                (Role::Table, RawArgument::Table(address, len)) => {
-                    BufferSpec { len, ..spec }.at(address)?
-                }
-                (_, RawArgument::Address(address)) if role != Role::Table => spec.at(address)?,
-                _ => spec.refuse(ArgumentError::NotABuffer)?,
-            };
-            let is_in_place = |output: &&Span| role == Role::PerItem && output.coincides(span);
-            written
-                .iter()
-                .flatten()
-                .filter(|output| !is_in_place(output))
-                .try_for_each(|output| output.check_apart(span))?;
-            (args.parameters[number], args.lengths[number]) = (span.address, span.spec.len as u64);
-            read[number] = matches!(role, Role::PerItem | Role::PerColumn).then_some(span);
-        }
+    ) -> Result<(), Error> {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.launch(stream, Some(workspace), arguments, outputs) }
+    }
 
-        let mut phases = spans
-            .iter()
-            .flatten()
-            .map(|span| (span.address / span.spec.dtype.bytes() as u64) as u32);
-        // Tiles can be shifted to suit the first output. Rows start where they do.
-        let first = if transform.has_rows() {
-            transform.columns() as u32
-        } else {
-            phases.next().unwrap_or(0)
+    /// # Safety
+    ///
+    /// As for [`Self::run_raw_with`].
+    unsafe fn launch(
+        &self,
+        stream: &CudaStream,
+        mut workspace: Option<&mut Workspace>,
+        arguments: &[RawArgument],
+        outputs: &[CUdeviceptr],
+    ) -> Result<(), Error> {
+        self.check_stream(stream)?;
+        let mut args = params::pack(self.kernel(), &self.transform, arguments, outputs)?;
+        if let Some(workspace) = &mut workspace {
+            workspace.claim(&self.context, stream, self.estimate().workspace_bytes())?;
+            args.workspace = workspace.address();
+        }
+        let TransformArgs { len, shift, .. } = args.items;
+        if len == 0 {
+            return Ok(());
+        }
+        let (blocks, shared_bytes) = match self.row_launches {
+            Some(launches) => {
+                let launch @ RowLaunch { parts, part_columns, held_columns, .. } =
+                    launches[usize::from(workspace.is_some())];
+                let stage_blocks = self.transform.rows() as u32 * parts;
+                args = RowArgs { stage_blocks, parts, part_columns, held_columns, ..args };
+                (launch.blocks, launch.shared_bytes)
+            }
+            None => {
+                let tile = self.kernel().policy().tile();
+                ((len + u64::from(shift)).div_ceil(tile.into()), self.kernel().code().shared_bytes)
+            }
         };
-        let vector = kernel.policy().vector;
-        let shift = if transform.has_rows() { 0 } else { first % kernel.alignment() };
-        let aligned = phases.chain([first]).all(|phase| phase % vector == shift % vector);
-        Ok(TransformArgs {
-            shift,
-            aligned: aligned.into(),
-            columns: transform.columns() as u64,
-            ..args
-        })
+        driver::make_current(&self.context)?;
+        let parameters = &mut [(&raw mut args).cast()];
+        // SAFETY: the function is this context's and takes these arguments, or their start. Its memory
+        // is sized for this launch, and the caller vouches for the addresses.
+        unsafe { self.loaded.enqueue_sized(stream, blocks as u32, shared_bytes, parameters) }
+    }
+
+    fn check_stream(&self, stream: &CudaStream) -> Result<(), Error> {
+        if *stream.context() == self.context { Ok(()) } else { Err(Error::ForeignStream) }
     }
 }

@@ -8,13 +8,13 @@ mod rows;
 mod staging;
 mod tile;
 
-use tilebake_dispatch::Transform;
-use tilebake_dispatch::internal::{Loads, Policy, TransformArgs};
+use tilebake_dispatch::internal::{Loads, Policy, RowArgs, TransformArgs};
+use tilebake_dispatch::{Arch, Transform};
 
 use self::tile::{Source, Sweep, Tile};
 use super::TransformConfig;
-use super::closure::{Declaration, Input};
-use crate::expression::{Pass, Program};
+use super::closure::Declaration;
+use crate::expression::Program;
 use crate::ptx::{Builder, Module};
 
 /// Enough loads in flight for a tile that is the exception, in little code.
@@ -22,14 +22,17 @@ const EDGE_UNROLL: u32 = 4;
 
 pub(super) fn generate(name: &str, config: TransformConfig) -> Module {
     let TransformConfig { arch, transform, policy } = config;
-    let (inputs, passes) = reread(transform);
-    let declared = (transform, &inputs[..]);
-    Builder::plain_kernel::<TransformArgs>(name, arch, policy.threads, |k| {
-        match policy.rows_per_block() {
-            Some(rows) => rows::kernel(k, declared, policy, rows, passes),
-            None => by_tiles(k, &Tile::of_block(k, declared, policy), policy, &passes.1),
-        }
-    })
+    let declaration = Declaration::reread(transform).expect("it was parsed when it was declared");
+    let program = declaration.compile(transform).expect("it was checked when it was declared");
+    match policy.rows_per_block() {
+        Some(rows) => Builder::plain_kernel::<RowArgs>(name, arch, policy.threads, |k| {
+            rows::kernel(k, (transform, &declaration), policy, rows, &program);
+        }),
+        None => Builder::plain_kernel::<TransformArgs>(name, arch, policy.threads, |k| {
+            let tile = Tile::of_block(k, (transform, &declaration.inputs), policy);
+            by_tiles(k, &tile, policy, &program.keeping(|_| true));
+        }),
+    }
 }
 
 fn by_tiles<'k>(k: &'k Builder, tile: &Tile<'k>, policy: Policy, program: &Program) {
@@ -61,18 +64,11 @@ fn by_tiles<'k>(k: &'k Builder, tile: &Tile<'k>, policy: Policy, program: &Progr
     }
 }
 
-pub(super) fn shared_bytes(transform: Transform, policy: Policy) -> u32 {
+/// The most that a launch asks for.
+pub(super) fn shared_bytes(arch: Arch, transform: Transform, policy: Policy) -> u32 {
     match policy.algorithm.loads() {
-        Loads::Rows { across_warps: true } => rows::shared_bytes(&reread(transform).1.0),
+        Loads::Rows { .. } => policy.most_row_bytes(arch, &transform),
         Loads::Staged { in_bulk } => staging::shared_bytes(transform, policy, in_bulk),
-        Loads::Items | Loads::Vectors | Loads::Rows { across_warps: false } => 0,
+        Loads::Items | Loads::Vectors => 0,
     }
-}
-
-/// The closure's parameters, its reductions, and what then gives its results.
-fn reread(transform: Transform) -> (Vec<Input>, (Vec<Pass>, Program)) {
-    let declaration = Declaration::reread(transform).expect("it was parsed when it was declared");
-    let program = declaration.compile(transform).expect("it was checked when it was declared");
-    let passes = program.into_passes(declaration.inputs.len());
-    (declaration.inputs, passes)
 }

@@ -5,15 +5,18 @@ use std::mem::offset_of;
 use tilebake_dispatch::internal::{Policy, TransformArgs};
 use tilebake_dispatch::{DType, Transform};
 
-use super::arguments::{self, Argument, Buffer, Origin, widened};
+use super::arguments::{self, Argument, Buffer, Origin, Output, widened};
+use super::rows::held::Held;
 use crate::expression::Program;
-use crate::ops::transform::closure::Input;
+use crate::ops::transform::kinds::Input;
 use crate::ptx::{Builder, Cache, Global, Loaded, Number, Pred, Shared, U32};
 
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a, 'k> {
     /// Global memory, for a tile of any number of whole vectors.
     Partial,
+    /// The same, but for the inputs that may be held in shared memory.
+    Row(&'a Held<'k>),
     Whole,
     /// A copy of each input's whole tile.
     Staged(&'a [Shared<'k>]),
@@ -33,11 +36,11 @@ pub(super) struct Tile<'k> {
     k: &'k Builder,
     policy: Policy,
     pub(super) arguments: Vec<Argument<'k>>,
-    outputs: Vec<Buffer<'k>>,
+    outputs: Vec<Output<'k>>,
     pub(super) len: U32<'k>,
     /// How many threads share it, and which of them this is.
-    threads: u32,
-    thread: U32<'k>,
+    pub(super) threads: u32,
+    pub(super) thread: U32<'k>,
 }
 
 impl<'k> Tile<'k> {
@@ -53,7 +56,7 @@ impl<'k> Tile<'k> {
             k,
             policy,
             arguments: arguments::arguments(k, transform, inputs, origin),
-            outputs: arguments::outputs(k, transform, origin),
+            outputs: arguments::item_outputs(k, transform, origin),
             len,
             threads,
             thread: if threads < policy.threads { k.thread_id() % threads } else { k.thread_id() },
@@ -77,7 +80,7 @@ impl<'k> Tile<'k> {
             k,
             declared,
             policy,
-            Origin { index, row: k.number(DType::I64, 0.0) },
+            Origin { index, row: k.number(DType::I64, 0.0), column: k.constant(0) },
             (end - index).words()[0],
         )
     }
@@ -114,8 +117,12 @@ impl<'k> Tile<'k> {
     /// Writes the outputs.
     pub(super) fn store(&self, sweep: Sweep<'_, 'k>, program: &Program) {
         self.compute(sweep, program, |place, results| {
-            for (output, results) in self.outputs.iter().zip(results) {
-                place.in_buffer(*output).store_run(output.dtype, place.exists, &results);
+            for (&Output { buffer, is_written }, results) in self.outputs.iter().zip(results) {
+                place.in_buffer(buffer).store_run(
+                    buffer.dtype,
+                    place.exists & is_written,
+                    &results,
+                );
             }
         });
     }
@@ -128,7 +135,8 @@ impl<'k> Tile<'k> {
         take: impl Fn(Place<'k>, Vec<Vec<Number<'k>>>),
     ) {
         let (k, Sweep { source, width, unroll }) = (self.k, sweep);
-        let (is_partial, stride) = (matches!(source, Source::Partial), self.threads * width);
+        let (is_partial, stride) =
+            (matches!(source, Source::Partial | Source::Row(_)), self.threads * width);
         let end = if is_partial { self.len } else { k.constant(self.policy.tile()) };
         k.for_range(k.constant(0)..end, stride * unroll, |done| {
             let item = done + self.thread * width;
@@ -158,12 +166,28 @@ impl<'k> Tile<'k> {
         let load = |(position, argument): (usize, &Argument<'k>)| {
             let Argument::Input(input @ Buffer { dtype, .. }) = *argument else { return None };
             let copy = copies.next();
-            program.uses(position).then(|| match copy {
-                Some(&copy) => place.in_copy(copy, dtype).load_elements(dtype, width),
-                None => place.in_buffer(input).load_run(dtype, width, Cache::Default, place.exists),
+            let global = |mask| place.in_buffer(input).load_run(dtype, width, Cache::Default, mask);
+            let held = if let Source::Row(held) = source { held.copy_of(position) } else { None };
+            program.uses(position).then(|| match (copy, held) {
+                (Some(&copy), _) => place.in_copy(copy, dtype).load_elements(dtype, width),
+                (None, Some((copy, is_held))) => {
+                    let loaded = global(place.exists & !is_held);
+                    place.in_copy(copy, dtype).reload(place.exists & is_held, &loaded);
+                    loaded
+                }
+                (None, None) => global(place.exists),
             })
         };
         self.arguments.iter().enumerate().map(load).collect()
+    }
+
+    /// The results for its first item, of a program that reads no input.
+    pub(super) fn evaluate_first(&self, program: &Program) -> Vec<Number<'k>> {
+        let parameter = |position: usize| match self.arguments[position] {
+            Argument::Fixed(number) | Argument::Counter(number) => number,
+            Argument::Input(_) | Argument::Table(..) => unreachable!("it varies by no input"),
+        };
+        program.emit_with(self.k, parameter, |table, index| self.arguments[table].read(index))
     }
 
     fn evaluate(
@@ -200,6 +224,11 @@ pub(super) struct Place<'k> {
 }
 
 impl<'k> Place<'k> {
+    /// The number of its first item in the tile.
+    pub(super) fn item(self) -> U32<'k> {
+        self.item + self.ahead
+    }
+
     fn in_buffer(self, buffer: Buffer<'k>) -> Global<'k> {
         let bytes = buffer.dtype.bytes();
         buffer.start.item(self.item, bytes).plus(self.ahead * bytes as u32)
