@@ -303,10 +303,8 @@ impl<'a> Lowering<'a> {
             BinOp::Gt(_) => return self.comparison(Comparison::Greater, [left, right]),
             BinOp::Ge(_) => return self.comparison(Comparison::GreaterOrEqual, [left, right]),
             _ => {
-                return Err(Mistake::at(
-                    op,
-                    "nothing can change in a kernel's expression; use another `let`",
-                ));
+                let message = "nothing can change in a kernel's expression; use another `let`";
+                return Err(Mistake::at(op, message));
             }
         };
         self.operation(Operation::Binary(operator), &[left, right], types)
@@ -399,12 +397,8 @@ impl<'a> Lowering<'a> {
             };
         }
         let Some(&(function, _, arity)) = FUNCTIONS.iter().find(|(_, own, _)| name == own) else {
-            let known: Vec<_> = FUNCTIONS
-                .iter()
-                .map(|&(_, own, _)| own)
-                .chain(["powi"])
-                .chain(Reduction::ALL.map(|(_, own)| own))
-                .collect();
+            let functions = FUNCTIONS.iter().map(|&(_, own, _)| own).chain(["powi"]);
+            let known: Vec<_> = functions.chain(Reduction::ALL.map(|(_, own)| own)).collect();
             return Err(Mistake::at(
                 name,
                 spelling::unknown("function", &name.to_string(), &known),
@@ -418,10 +412,8 @@ impl<'a> Lowering<'a> {
             );
             return Err(Mistake::at(name, message));
         }
-        let values = self.alike(
-            arguments,
-            if function.takes_integers() { Types::NUMBER } else { Types::FLOAT },
-        )?;
+        let types = if function.takes_integers() { Types::NUMBER } else { Types::FLOAT };
+        let values = self.alike(arguments, types)?;
         Ok(match function {
             Function::IsNan => self.push(Operation::Call(function), &values, Types::BOOL),
             _ => self.push_alike(Operation::Call(function), &values),

@@ -1,9 +1,8 @@
 //! The tables that the generator fills.
 
-use tilebake_dispatch::internal::{DotArgs, MoveArgs, Signature, TileArgs};
-use tilebake_dispatch::{DType, Gemm};
+use tilebake_dispatch::internal::{DType, DotArgs, Gemm, MoveArgs, Signature, TileArgs};
 
-use super::row::Row;
+use super::Row;
 use crate::Isa;
 
 /// The micro-kernels of one instruction set that read one type. Each needs its arguments' matrices

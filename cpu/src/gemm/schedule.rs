@@ -3,20 +3,22 @@
 use std::fmt;
 
 use tilebake_dispatch::internal::{DOT_COLUMNS, DOT_TURN_BYTES, TILE_TURN_BYTES};
+use tilebake_dispatch::{DType, Gemm, Layout, named_enum};
 
-use crate::gemm::problem::Problem;
-
-/// Which factor the vectors run along.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Form {
-    /// Along k in both. B is read once, where it is stored.
-    Dot,
-    /// Along n, in panels of B that each task packs. A is broadcast.
-    Pack,
-    /// The same, but B is read where it is stored.
-    Stream,
-    /// Along m, in panels of A that all tasks share. B is broadcast from where it is stored.
-    Swap,
+use super::Routines;
+named_enum! {
+    /// Which factor the vectors run along.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub(crate) enum Form {
+        /// Along k in both. B is read once, where it is stored.
+        Dot = "dot",
+        /// Along n, in panels of B that each task packs. A is broadcast.
+        Pack = "pack",
+        /// The same, but B is read where it is stored.
+        Stream = "stream",
+        /// Along m, in panels of A that all tasks share. B is broadcast from where it is stored.
+        Swap = "swap",
+    }
 }
 
 /// Which threads take part.
@@ -104,8 +106,7 @@ pub trait ScheduleExt {
 
 impl ScheduleExt for Schedule {
     fn with_blocking(self, form: &str, sizes: [usize; 6], copies_a: bool) -> Self {
-        let forms = [Form::Dot, Form::Pack, Form::Stream, Form::Swap];
-        let form = forms.into_iter().find(|own| own.name() == form).expect("the name of a form");
+        let form = *Form::ALL.iter().find(|own| own.name() == form).expect("the name of a form");
         let [lines, width, m, n, k, grain] = sizes;
         let grain = grain.clamp(1, 1 << 16);
         Self { form, lines, width, block: [m, n, k], copies_a, grain, ..self }
@@ -117,26 +118,62 @@ impl ScheduleExt for Schedule {
     }
 }
 
-impl Form {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Dot => "dot",
-            Self::Pack => "pack",
-            Self::Stream => "stream",
-            Self::Swap => "swap",
-        }
-    }
-}
-
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { form, lines, width, block: [m, n, k], copies_a, grain, spread, threads } = *self;
-        write!(f, "{} {lines}x{width}, blocks {m}x{n}x{k} by {grain}, ", form.name())?;
+        write!(f, "{form} {lines}x{width}, blocks {m}x{n}x{k} by {grain}, ")?;
         f.write_str(if copies_a { "A copied, " } else { "" })?;
         match spread {
             Spread::Caller => f.write_str("1 thread"),
             Spread::Cluster => write!(f, "{threads} threads of one cluster"),
             Spread::Machine => write!(f, "{threads} threads"),
         }
+    }
+}
+
+/// What a schedule is chosen by. It is in the kernels' terms: a column-major product has been mirrored.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Problem {
+    pub(crate) m: usize,
+    pub(crate) n: usize,
+    /// 0 if the factors are not read.
+    pub(crate) k: usize,
+    /// The products in the batch.
+    pub(crate) count: usize,
+    /// How many Bs there are.
+    pub(crate) factors: usize,
+    pub(crate) dtype: DType,
+    pub(crate) layout: Layout,
+    pub(crate) batch_invariant: bool,
+    /// Whether B comes in panels.
+    pub(crate) is_packed: bool,
+    /// Those that read the sums' type.
+    pub(crate) routines: &'static Routines,
+}
+
+impl Problem {
+    pub(crate) fn new(gemm: &Gemm, routines: &'static Routines) -> Self {
+        let gemm = gemm.row_major();
+        Self {
+            m: gemm.m(),
+            n: gemm.n(),
+            k: if gemm.multiplies() { gemm.k() } else { 0 },
+            count: gemm.batches()[0].saturating_mul(gemm.batches()[1]),
+            factors: gemm.epilogue().products() as usize,
+            dtype: gemm.dtype(),
+            layout: gemm.layout(),
+            batch_invariant: gemm.is_batch_invariant(),
+            is_packed: false,
+            routines,
+        }
+    }
+
+    pub(crate) fn sum_bytes(&self) -> usize {
+        self.dtype.sum_type().bytes()
+    }
+
+    /// The columns in a panel of packed weights.
+    pub(crate) fn panel_width(&self) -> usize {
+        self.routines.usual_vectors() * self.routines.lanes
     }
 }

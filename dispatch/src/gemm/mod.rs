@@ -17,7 +17,11 @@ pub(crate) mod partition;
 pub(crate) mod problem;
 pub(crate) mod select;
 
-pub use self::args::{
-    GemmArgs, GroupArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES,
-};
+pub use self::args::*;
+pub use self::call::*;
+pub use self::config::*;
+pub use self::cost::*;
 pub use self::kernel::Kernel;
+pub use self::partition::*;
+pub use self::problem::*;
+pub use self::select::*;

@@ -1,12 +1,12 @@
-//! A baked SpMV kernel, and the choice among several.
+//! A baked SpMV kernel.
 
-use super::method::{Method, SpmvAlgorithm};
-use super::pattern::Pattern;
-use super::{Spmv, cost};
+use core::fmt;
+
+use super::{Pattern, Spmv, cost};
 use crate::estimate::Estimate;
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
-use crate::table::{Code, KernelTable, Selection, baked_kernel, select_from};
+use crate::table::{Code, KernelTable, baked_kernel};
 use crate::types::DType;
 
 /// The parameter of every SpMV kernel. It has no padding.
@@ -55,34 +55,19 @@ impl SpmvKernel {
         Self { code, spmv, method }
     }
 
-    /// The type of A's values.
-    pub const fn storage(&self) -> DType {
-        self.spmv.storage
-    }
-
-    /// The type of x, y and the sums.
-    pub const fn compute(&self) -> DType {
-        self.spmv.compute
-    }
-
-    /// How it divides the matrix among threads.
-    pub const fn algorithm(&self) -> SpmvAlgorithm {
-        self.method.algorithm
-    }
-
-    /// The lanes that it gives each row. The balanced kernel has no such number.
-    pub const fn lanes(&self) -> Option<u32> {
-        self.method.lanes
-    }
-
-    #[doc(hidden)]
-    pub const fn method(&self) -> Method {
-        self.method
-    }
-
-    /// The product that it computes.
-    pub const fn spmv(&self) -> Spmv {
-        self.spmv
+    getters! {
+        /// The type of A's values.
+        fn storage -> DType = spmv.storage;
+        /// The type of x, y and the sums.
+        fn compute -> DType = spmv.compute;
+        /// How it divides the matrix among threads.
+        fn algorithm -> SpmvAlgorithm = method.algorithm;
+        /// The lanes that it gives each row. The balanced kernel has no such number.
+        fn lanes -> Option<u32> = method.lanes;
+        #[doc(hidden)]
+        fn method -> Method = method;
+        /// The product that it computes.
+        fn spmv -> Spmv = spmv;
     }
 
     /// The model's account of it on a matrix, or the reason that it cannot run that product.
@@ -116,34 +101,79 @@ impl SpmvKernel {
 }
 
 impl KernelTable<SpmvKernel> {
-    /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
-    pub(crate) const fn best(
-        &self,
-        device: &Device,
-        spmv: Spmv,
-        pattern: Pattern,
-    ) -> Result<Selection<SpmvKernel>, Mismatch> {
-        select_from!(
-            self: SpmvKernel,
-            device,
-            pattern.class(),
-            Mismatch::DType,
-            |kernel| kernel.estimate(*device, spmv, pattern),
-            |own, best| !best.estimate.beats(&own.estimate)
-                && (own.estimate.beats(&best.estimate)
-                    || !best.kernel.arch().is_at_least(own.kernel.arch())),
-        )
-    }
-
     /// The workspace that serves all of them.
     pub const fn workspace_bytes(&self) -> u64 {
-        let mut rest = self.kernels;
-        while let [kernel, others @ ..] = rest {
+        const_for!(kernel, self.kernels, {
             if kernel.lanes().is_none() {
                 return super::steps::WORKSPACE_BYTES;
             }
-            rest = others;
-        }
+        });
         0
+    }
+}
+
+named_enum! {
+    /// How a sparse matrix is divided among threads.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum SpmvAlgorithm {
+        /// A thread to a row.
+        Scalar = "scalar",
+        /// From 2 to 32 lanes to a row.
+        Vector = "vector",
+        /// From 1 to 32 lanes to a row, each of which loads four entries at a time.
+        Packed = "packed",
+        /// The same number of entries to each warp, whatever rows they are in.
+        Balanced = "balanced",
+    }
+}
+
+impl SpmvAlgorithm {
+    /// The numbers of lanes that it can give a row. `Balanced` has none.
+    #[doc(hidden)]
+    pub const fn lanes(self) -> &'static [u32] {
+        match self {
+            Self::Scalar => &[1],
+            Self::Vector => &[2, 4, 8, 16, 32],
+            Self::Packed => &[1, 2, 4, 8, 16, 32],
+            Self::Balanced => &[],
+        }
+    }
+}
+
+/// An algorithm with its lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Method {
+    pub algorithm: SpmvAlgorithm,
+    pub lanes: Option<u32>,
+}
+
+impl Method {
+    /// Of every kernel. Small blocks let a slow row hold up few others.
+    pub const THREADS: u32 = 128;
+    /// The entries in one packed load, whose columns are 16 bytes. CSR arrays are padded to this.
+    pub const PACK: u32 = 4;
+
+    /// Every one of an algorithm.
+    pub fn all(algorithm: SpmvAlgorithm) -> impl Iterator<Item = Self> {
+        let lanes = algorithm.lanes().iter().copied().map(Some);
+        let lanes = lanes.chain(algorithm.lanes().is_empty().then_some(None));
+        lanes.map(move |lanes| Self { algorithm, lanes })
+    }
+
+    /// The adjacent entries in one of a lane's loads, and how many loads it makes before it uses the
+    /// first. Both of a row's other loads depend on an earlier one, so these must cover the waits.
+    pub const fn loads(&self) -> [u32; 2] {
+        if matches!(self.algorithm, SpmvAlgorithm::Packed) { [Self::PACK, 2] } else { [1, 4] }
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.algorithm, self.lanes) {
+            (SpmvAlgorithm::Scalar, _) | (_, None) => self.algorithm.fmt(f),
+            (algorithm, Some(lanes)) => write!(f, "{algorithm}{lanes}"),
+        }
     }
 }

@@ -1,31 +1,20 @@
 //! A kernel for a problem, and what the choice of it rests on.
 
-use core::fmt;
-
 use crate::estimate::{Estimate, Split};
 
-/// What the choice of a kernel rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Basis {
-    /// The cost model's ranking.
-    Modelled,
-    /// Timings on such a GPU: an entry of `tuning.toml`, or those of live calls.
-    Timed,
-    /// A rehearsal of that with a simulated clock, which says nothing about speed.
-    Simulated,
-    /// The caller named the kernel.
-    Forced,
-}
-
-impl fmt::Display for Basis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Modelled => "modelled",
-            Self::Timed => "timed",
-            Self::Simulated => "simulated",
-            Self::Forced => "forced",
-        })
+named_enum! {
+    /// What the choice of a kernel rests on.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum Basis {
+        /// The cost model's ranking.
+        Modelled = "modelled",
+        /// Timings on such a GPU: an entry of `tuning.toml`, or those of live calls.
+        Timed = "timed",
+        /// A rehearsal of that with a simulated clock, which says nothing about speed.
+        Simulated = "simulated",
+        /// The caller named the kernel.
+        Forced = "forced",
     }
 }
 
@@ -41,9 +30,9 @@ pub struct Selection<K: 'static> {
 }
 
 impl<K> Selection<K> {
-    /// Stands in for the selection from a table whose declaration has a mistake.
-    pub const fn placeholder(kernel: &'static K) -> Self {
-        Self { kernel, estimate: Estimate::NOTHING, split: Split::Auto, basis: Basis::Modelled }
+    /// The caller's own choice of kernel, which `moved_to` has yet to check.
+    pub const fn unchecked(kernel: &'static K) -> Self {
+        Self { kernel, estimate: Estimate::NOTHING, split: Split::Auto, basis: Basis::Forced }
     }
 }
 
@@ -59,14 +48,14 @@ impl<K> Copy for Selection<K> {}
 /// declared kernel, or else the nearest mismatch. It is a macro since a `const fn` cannot take closures.
 macro_rules! select_from {
     (
-        $table:ident: $kind:ty, $device:expr, $class:expr, $farthest:expr,
+        $table:ident: $kind:ty, $device:expr, $class:expr,
+        |$nearest:ident = $farthest:path| $failure:expr,
         |$kernel:ident| $estimate:expr,
         |$own:ident, $best:ident| $is_better:expr $(,)?
     ) => {
         'selected: {
             use $crate::table::{Basis, Selection};
-            let mut entries = $table.tuned;
-            while let [entry, others @ ..] = entries {
+            const_for!(entry, $table.tuned, {
                 let $kernel = $table.kernels[entry.kernel];
                 if entry.workload == $class
                     && entry.is_for(&$device.hardware)
@@ -75,11 +64,9 @@ macro_rules! select_from {
                     let (split, basis) = (entry.split, entry.basis);
                     break 'selected Ok(Selection { kernel: $kernel, estimate, split, basis });
                 }
-                entries = others;
-            }
+            });
             let mut outcome: Result<Selection<$kind>, $crate::Mismatch> = Err($farthest);
-            let mut rest = $table.declared_kernels();
-            while let &[$kernel, ref others @ ..] = rest {
+            const_for!(&$kernel, $table.declared_kernels(), {
                 match ($estimate, outcome) {
                     (Ok(estimate), earlier) => {
                         let (split, basis) = ($crate::Split::Auto, Basis::Modelled);
@@ -92,9 +79,11 @@ macro_rules! select_from {
                     (Err(own), Err(nearest)) if own.is_nearer_than(nearest) => outcome = Err(own),
                     (Err(_), _) => {}
                 }
-                rest = others;
+            });
+            match outcome {
+                Ok(selection) => Ok(selection),
+                Err($nearest) => Err($crate::SelectError::new($device, $failure)),
             }
-            outcome
         }
     };
 }

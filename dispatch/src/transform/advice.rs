@@ -43,26 +43,26 @@ impl Outline {
     pub(crate) const fn advise(
         self,
         mismatch: Mismatch,
-        capability: Capability,
+        gpu: Capability,
         out: &mut Message,
-    ) {
+    ) -> &mut Message {
         match mismatch {
             Mismatch::NoLength | Mismatch::InvalidTransform(_) => mismatch.describe(out),
-            Mismatch::Expression => _ = out.text("it is declared in another set; load that one"),
+            Mismatch::Expression => out.text("it is declared in another set; load that one"),
             Mismatch::DType => declare(out, "dtype", self.dtype.name()),
             Mismatch::Algorithm => {
-                _ = out.text("add that to `algorithm` where the kernels are declared")
+                out.text("add that to `algorithm` where the kernels are declared")
             }
             Mismatch::SharedMemory { .. } => {
                 mismatch.advise(out, "bake fewer `items` or `threads`")
             }
             Mismatch::Grid if self.expression.has_rows => {
-                out.text("there can be fewer than 2^31 rows and columns");
+                out.text("there can be fewer than 2^31 rows and columns")
             }
             Mismatch::Grid => {
                 mismatch.advise(out, "bake more `items`, or transform a part at a time")
             }
-            _ => mismatch.advise_on_device(capability, out),
+            _ => mismatch.advise_on_device(gpu, out),
         }
     }
 }

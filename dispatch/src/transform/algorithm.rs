@@ -2,7 +2,6 @@
 
 use super::policy::Footprint;
 use crate::hardware::Arch;
-use crate::names::named_enum;
 
 named_enum! {
     /// How a transform's inputs get from memory to registers.
@@ -75,12 +74,6 @@ impl TransformAlgorithm {
     #[doc(hidden)]
     pub const fn is_for_rows(self) -> bool {
         matches!(self, Self::Warp | Self::Block | Self::Split)
-    }
-
-    /// Whether inputs pass through shared memory.
-    #[doc(hidden)]
-    pub const fn is_staged(self) -> bool {
-        matches!(self, Self::Async | Self::Bulk)
     }
 
     /// Before sm90, registers hold enough bytes in flight. From there on shared memory must, except

@@ -69,9 +69,25 @@ impl Transform {
         Self { expression, dtype, ..Self::PLACEHOLDER }
     }
 
-    #[doc(hidden)]
-    pub const fn expression(&self) -> &'static Expression {
-        self.expression
+    getters! {
+        #[doc(hidden)]
+        fn expression -> &'static Expression = expression;
+        #[doc(hidden)]
+        fn has_len -> bool = has_len;
+        /// The name of its entry.
+        fn name -> &'static str = expression.name;
+        /// The closure.
+        fn source -> &'static str = expression.source;
+        /// The number of rows.
+        fn rows -> usize = rows;
+        /// The items of each row.
+        fn columns -> usize = columns;
+        /// Whether the closure tells one row from another, by a parameter or a reduction.
+        fn has_rows -> bool = expression.has_rows;
+        /// The type of each buffer whose type the closure leaves out.
+        fn dtype -> DType = dtype;
+        /// The inputs and scalars that a call must give, in the closure's order.
+        fn parameters -> &'static [Parameter] = expression.parameters;
     }
 
     /// On this many items of each buffer, as one row.
@@ -89,11 +105,6 @@ impl Transform {
         Self { has_len: false, spacing: Spacing::DENSE, ..self.with_len(0) }
     }
 
-    #[doc(hidden)]
-    pub const fn has_len(&self) -> bool {
-        self.has_len
-    }
-
     /// With another of its entry's types, for each buffer whose type the closure leaves out.
     pub const fn with_dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
@@ -104,45 +115,10 @@ impl Transform {
         Self { algorithm: Some(algorithm), ..self }
     }
 
-    /// The name of its entry.
-    pub const fn name(&self) -> &'static str {
-        self.expression.name
-    }
-
-    /// The closure.
-    pub const fn source(&self) -> &'static str {
-        self.expression.source
-    }
-
     /// The number of items.
     #[allow(clippy::len_without_is_empty, reason = "it is no collection")]
     pub const fn len(&self) -> usize {
         self.rows.saturating_mul(self.columns)
-    }
-
-    /// The number of rows.
-    pub const fn rows(&self) -> usize {
-        self.rows
-    }
-
-    /// The items of each row.
-    pub const fn columns(&self) -> usize {
-        self.columns
-    }
-
-    /// Whether the closure tells one row from another, by a parameter, an output or a reduction.
-    pub const fn has_rows(&self) -> bool {
-        self.expression.has_rows
-    }
-
-    /// The type of each buffer whose type the closure leaves out.
-    pub const fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    /// The inputs and scalars that a call must give, in the closure's order.
-    pub const fn parameters(&self) -> &'static [Parameter] {
-        self.expression.parameters
     }
 
     /// The type of one of [`Self::parameters`].

@@ -2,7 +2,6 @@
 
 mod dtype;
 mod format;
-mod number;
 mod operand;
 mod parameter;
 mod precision;
@@ -10,9 +9,8 @@ mod records;
 mod sizes;
 mod weights;
 
-pub use self::dtype::DType;
+pub use self::dtype::{DType, Float};
 pub use self::format::Format;
-pub use self::number::Float;
 pub use self::operand::{Layout, Operand};
 pub(crate) use self::parameter::MAX_PARAMETERS;
 pub use self::parameter::{Extent, Parameter, Role};

@@ -2,7 +2,6 @@
 
 use super::parameter::{MAX_PARAMETERS, Parameter, Role};
 use crate::message::{Message, display_as_described};
-use crate::names::named_enum;
 
 named_enum! {
     /// How A and B are stored: `T` marks one stored transposed. For a column-major product, the letters
@@ -78,17 +77,15 @@ pub enum Operand {
     Extra(&'static Parameter),
 }
 
+#[doc(hidden)]
 impl Operand {
     /// Those that a product can have without an epilogue.
-    #[doc(hidden)]
     pub const PLAIN: [Self; 6] = [Self::A, Self::B, Self::C, Self::D, Self::ScaleA, Self::ScaleB];
     pub(crate) const FIRST_EXTRA: usize = 9;
     pub(crate) const GROUPS: usize = Self::FIRST_EXTRA + MAX_PARAMETERS;
     /// Every [`Self::index`] is below this.
-    #[doc(hidden)]
     pub const COUNT: usize = Self::GROUPS + 1;
 
-    #[doc(hidden)]
     pub const fn index(self) -> usize {
         match self {
             Self::A => 0,
@@ -116,7 +113,6 @@ impl Operand {
     }
 
     /// The part that it plays in the transposed product.
-    #[doc(hidden)]
     pub const fn mirrored(self) -> Self {
         match self {
             Self::A => Self::B,

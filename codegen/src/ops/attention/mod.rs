@@ -47,10 +47,6 @@ impl Operation for Attention {
         match config {}
     }
 
-    fn code(kernel: &AttentionKernel) -> Code {
-        kernel.code()
-    }
-
     fn table_key(workload: AttentionWorkload) -> u64 {
         workload.keys as u64
     }

@@ -1,7 +1,8 @@
 //! The kernels that the generator thinks of, when a declaration names no tiles.
 
-use tilebake_dispatch::internal::{Record, Schedule, Shape, Signature};
-use tilebake_dispatch::{Arch, DType, Form, Operand, Tile};
+use tilebake_dispatch::internal::{
+    Arch, DType, Form, Operand, Record, Schedule, Shape, Signature, Tile,
+};
 
 use super::forms::{Overrides, fit, has_wgmma, skinny};
 

@@ -4,8 +4,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use proc_macro2::TokenStream;
 use syn::Type;
-use tilebake_dispatch::internal::{Expression, OutputSpec, Placement};
-use tilebake_dispatch::{DType, Parameter, Role, Transform};
+use tilebake_dispatch::internal::{
+    DType, Expression, OutputSpec, Parameter, Placement, Role, Transform,
+};
 
 use super::kinds::{self, Input};
 use crate::expression::{Closure, Gather, Mistake, Pass, Program, Result, fnv1a};
@@ -76,7 +77,7 @@ impl Declaration {
         let is_table =
             |position: &usize| matches!(self.inputs[*position], Input::Given(Role::Table, _));
         let tables: Vec<_> = (0..self.inputs.len()).filter(is_table).collect();
-        let program = self.closure.compile_with_tables(&parameters, &tables, &results)?;
+        let program = self.closure.compile(&parameters, &tables, &results)?;
         let is_uniform = program.uniform_results(|position| self.inputs[position].variation());
         let is_wrong = |&output: &usize| {
             self.outputs[output].placement == Placement::PerRow && !is_uniform[output]
@@ -148,12 +149,8 @@ impl Declaration {
         let mut parameters = Vec::new();
         for ((name, _), input) in self.closure.parameters.iter().zip(&self.inputs) {
             if let Input::Given(role, dtype) = *input {
-                parameters.push(Parameter::new(
-                    parameters.len() as u8,
-                    name.to_string().leak(),
-                    role,
-                    dtype,
-                ));
+                let index = parameters.len() as u8;
+                parameters.push(Parameter::new(index, name.to_string().leak(), role, dtype));
             }
         }
         Expression {

@@ -5,17 +5,16 @@ mod declare;
 mod kernel;
 mod kinds;
 mod limits;
-mod source;
 mod tuning;
 
 use std::convert::Infallible;
 
-use tilebake_dispatch::internal::{Code, GpuKey, Policy};
+use tilebake_dispatch::internal::{Code, Expression, GpuKey, OutputSpec, Policy};
 use tilebake_dispatch::{Arch, Device, SelectError, Transform, TransformKernel};
 
 pub use self::tuning::TransformWorkload;
-use crate::manifest::{Diagnostic, Entry, Node};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
+use crate::manifest::{Entry, Node, Result};
+use crate::operation::{Candidate, Declared, Operation, Plan, Resources, source};
 use crate::ptx::Module;
 
 /// All that decides a transform's kernel.
@@ -38,7 +37,7 @@ impl Operation for Transform {
     type Workload = TransformWorkload;
     type Kernel = TransformKernel;
 
-    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic> {
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<()> {
         declare::declare(entry, declared)
     }
 
@@ -66,22 +65,20 @@ impl Operation for Transform {
     }
 
     fn kernel_source(config: TransformConfig, code: &str) -> String {
-        source::kernel(config, code)
-    }
-
-    fn code(kernel: &TransformKernel) -> Code {
-        kernel.code()
+        let policy = format!("{:?}", config.policy)
+            .replace("algorithm: ", "algorithm: TransformAlgorithm::");
+        format!("TransformKernel::from_parts({code}, {}, {policy})", source(config.transform))
     }
 
     fn table_key(workload: TransformWorkload) -> u64 {
         workload.0.class()
     }
 
-    fn parse_workload(node: &Node) -> Result<TransformWorkload, Diagnostic> {
+    fn parse_workload(node: &Node) -> Result<TransformWorkload> {
         tuning::parse_workload(node)
     }
 
-    fn parse_config(node: &Node, workload: &Self::Workload) -> Result<Self::Config, Diagnostic> {
+    fn parse_config(node: &Node, workload: &Self::Workload) -> Result<Self::Config> {
         tuning::parse_config(node, workload.0)
     }
 
@@ -114,4 +111,37 @@ impl Operation for Transform {
             tuning::policies(arch, own.transform).map(config).collect()
         }))
     }
+}
+
+/// As Rust, which calls an unsafe constructor.
+fn source(transform: Transform) -> String {
+    let Expression {
+        id,
+        name,
+        source,
+        parameters,
+        outputs,
+        row_indices,
+        has_rows,
+        passes,
+        rereads,
+        gathers,
+        slots,
+    } = *transform.expression();
+    let output = |&OutputSpec { dtype, placement }: &OutputSpec| {
+        let dtype = source::optional_dtype(dtype);
+        format!("OutputSpec {{ dtype: {dtype}, placement: Placement::{placement:?} }}, ")
+    };
+    let outputs: String = outputs.iter().map(output).collect();
+    let shape = match transform.has_len() {
+        true => format!(".with_shape({}, {})", transform.rows(), transform.columns()),
+        false => String::new(),
+    };
+    format!(
+        "Transform::from_expression(&const {{ Expression {{ id: {id}, name: {name:?}, source: {source:?}, \
+         parameters: {}, outputs: &[{outputs}], row_indices: {row_indices:?}, has_rows: {has_rows}, \
+         passes: {passes}, rereads: {rereads}, gathers: {gathers}, slots: {slots} }} }}, DType::{:?}){shape}",
+        source::parameters(parameters),
+        transform.dtype(),
+    )
 }

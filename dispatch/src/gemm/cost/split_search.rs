@@ -3,9 +3,7 @@
 use super::{Model, wave};
 use crate::compare::{lesser, max, min};
 use crate::estimate::{Constants, Estimate, Partition, Split};
-use crate::gemm::config::GemmConfig;
-use crate::gemm::partition::{slots_in, workspace_bytes};
-use crate::gemm::problem::{Gemm, Problem};
+use crate::gemm::{Gemm, GemmConfig, Problem, slots_in, workspace_bytes};
 use crate::hardware::{Device, Hardware};
 use crate::mismatch::Mismatch;
 
@@ -74,8 +72,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
         if least_steps > 1 || most < tiling.steps { tiling.stream(least_steps) } else { None },
     ];
     let balanced_ns = model.balanced_ns();
-    let mut rest = candidates.as_slice();
-    while let [candidate, others @ ..] = rest {
+    const_for!(candidate, &candidates, {
         if let Some(partition) = candidate
             && partition.shared_tiles > 0
             && balanced_ns + model.sharing_ns(partition) <= lesser(ceiling_ns, best.ranked_ns())
@@ -85,8 +82,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
         {
             best = estimate;
         }
-        rest = others;
-    }
+    });
     best
 }
 

@@ -6,7 +6,6 @@ mod on_gpu;
 mod outline;
 mod record;
 mod signature;
-mod spacing;
 mod storage;
 mod terms;
 mod validate;
@@ -117,12 +116,6 @@ impl Gemm {
         self
     }
 
-    /// Sets how A and B are stored. Pitches and strides that were not set follow it.
-    pub const fn with_layout(mut self, layout: Layout) -> Self {
-        self.outline.signature.layout = layout;
-        self
-    }
-
     /// Makes B a matrix of quantised weights: n rows of k, which a target has packed. The type of the
     /// product is then that of A, and one matrix serves a whole batch.
     pub const fn with_weights(mut self, weights: Weights) -> Self {
@@ -135,29 +128,24 @@ impl Gemm {
         self.outline.signature.weights
     }
 
-    /// Sets the type of C and D.
-    pub const fn with_output(mut self, output: DType) -> Self {
-        self.outline.signature.output = output;
-        self
-    }
-
-    /// Multiplies 8-bit inputs by scales, which are passed with them.
-    pub const fn with_scaling(mut self, scaling: Scaling) -> Self {
-        self.outline.signature.scaling = scaling;
-        self
-    }
-
-    /// Makes every matrix column-major, as in BLAS. The layout's letters are then `transa` and
-    /// `transb`, and a pitch is a leading dimension.
-    pub const fn with_column_major(mut self, column_major: bool) -> Self {
-        self.outline.column_major = column_major;
-        self
-    }
-
-    /// Applies a declared epilogue to alpha A B + beta C before D is rounded.
-    pub const fn with_epilogue(mut self, epilogue: Epilogue) -> Self {
-        self.outline.signature.epilogue = epilogue;
-        self
+    setters! {
+        /// Sets how A and B are stored. Pitches and strides that were not set follow it.
+        fn with_layout(layout: Layout) => outline.signature.layout;
+        /// Sets the type of C and D.
+        fn with_output(output: DType) => outline.signature.output;
+        /// Multiplies 8-bit inputs by scales, which are passed with them.
+        fn with_scaling(scaling: Scaling) => outline.signature.scaling;
+        /// Makes every matrix column-major, as in BLAS. The layout's letters are then `transa` and
+        /// `transb`, and a pitch is a leading dimension.
+        fn with_column_major(column_major: bool) => outline.column_major;
+        /// Applies a declared epilogue to alpha A B + beta C before D is rounded.
+        fn with_epilogue(epilogue: Epilogue) => outline.signature.epilogue;
+        /// Scales A B. With 0, A and B are not read.
+        ///
+        /// It is rounded to f32 unless the output is f64. For i32 output it must be whole.
+        fn with_alpha(alpha: f64) => alpha;
+        /// Scales C. With 0, C is not read. It is rounded as alpha is.
+        fn with_beta(beta: f64) => beta;
     }
 
     /// Gives C and D this many rows, of which a table that comes with each call picks one for each
@@ -199,61 +187,31 @@ impl Gemm {
         Self { outline, batches: [1, outline.count as usize], ..self }
     }
 
-    /// Scales A B. With 0, A and B are not read.
-    ///
-    /// It is rounded to f32 unless the output is f64. For i32 output it must be whole.
-    pub const fn with_alpha(self, alpha: f64) -> Self {
-        Self { alpha, ..self }
-    }
-
-    /// Scales C. With 0, C is not read. It is rounded as alpha is.
-    pub const fn with_beta(self, beta: f64) -> Self {
-        Self { beta, ..self }
-    }
-
-    /// The rows of the product.
-    pub const fn m(&self) -> usize {
-        self.outline.m
-    }
-
-    /// The columns of D.
-    pub const fn n(&self) -> usize {
-        self.outline.n
-    }
-
-    /// The length of each sum.
-    pub const fn k(&self) -> usize {
-        self.outline.k
-    }
-
-    /// The outer and the inner batch dimension.
-    pub const fn batches(&self) -> [usize; 2] {
-        self.batches
-    }
-
-    /// The type of A and B.
-    pub const fn dtype(&self) -> DType {
-        self.outline.signature.dtype
-    }
-
-    /// The type of C and D.
-    pub const fn output(&self) -> DType {
-        self.outline.signature.output
-    }
-
-    /// How A and B are stored.
-    pub const fn layout(&self) -> Layout {
-        self.outline.signature.layout
-    }
-
-    /// Whether its matrices are column-major.
-    pub const fn is_column_major(&self) -> bool {
-        self.outline.column_major
-    }
-
-    /// What is applied before D is rounded.
-    pub const fn epilogue(&self) -> Epilogue {
-        self.outline.signature.epilogue
+    getters! {
+        /// The rows of the product.
+        fn m -> usize = outline.m;
+        /// The columns of D.
+        fn n -> usize = outline.n;
+        /// The length of each sum.
+        fn k -> usize = outline.k;
+        /// The outer and the inner batch dimension.
+        fn batches -> [usize; 2] = batches;
+        /// The type of A and B.
+        fn dtype -> DType = outline.signature.dtype;
+        /// The type of C and D.
+        fn output -> DType = outline.signature.output;
+        /// How A and B are stored.
+        fn layout -> Layout = outline.signature.layout;
+        /// Whether its matrices are column-major.
+        fn is_column_major -> bool = outline.column_major;
+        /// What is applied before D is rounded.
+        fn epilogue -> Epilogue = outline.signature.epilogue;
+        /// How A and B are scaled.
+        fn scaling -> Scaling = outline.signature.scaling;
+        /// The scale of A B.
+        fn alpha -> f64 = alpha;
+        /// The scale of C.
+        fn beta -> f64 = beta;
     }
 
     /// The rows of D, if they are written through a table.
@@ -262,21 +220,6 @@ impl Gemm {
             None if self.outline.signature.indexed_rows => Some(self.m()),
             rows => rows,
         }
-    }
-
-    /// How A and B are scaled.
-    pub const fn scaling(&self) -> Scaling {
-        self.outline.signature.scaling
-    }
-
-    /// The scale of A B.
-    pub const fn alpha(&self) -> f64 {
-        self.alpha
-    }
-
-    /// The scale of C.
-    pub const fn beta(&self) -> f64 {
-        self.beta
     }
 
     /// Every operand that it has, those that hold nothing included.
@@ -303,11 +246,6 @@ impl Gemm {
     #[doc(hidden)]
     pub const fn row_major(self) -> Self {
         if self.is_column_major() { self.mirrored() } else { self }
-    }
-
-    /// How many products there are.
-    pub(crate) const fn count(&self) -> u64 {
-        self.outline.count
     }
 
     /// As in BLAS, a term that is scaled by 0 or has nothing to sum is absent, even if it holds NaN.

@@ -1,7 +1,6 @@
 //! A product on a GPU, reduced once to what every kernel is judged by.
 
-use super::Gemm;
-use super::signature::{Shape, Signature, within};
+use super::{Gemm, Shape, Signature, within};
 use crate::compare::{greater, max, min};
 use crate::estimate::{Constants, Split};
 use crate::hardware::{Arch, CudaVersion, Device, Hardware, Rates};
@@ -101,7 +100,7 @@ impl<'a> Problem<'a> {
             m,
             n,
             k,
-            count: gemm.count(),
+            count: gemm.outline.count,
             alignments,
             output_bytes: signature.format(Operand::D).bytes(1) as f64
                 * if gemm.reads_c() { 2.0 } else { 1.0 },

@@ -1,7 +1,6 @@
 //! A kind of product: its types, and ranges of its sizes.
 
-use super::Gemm;
-use super::epilogue::Epilogue;
+use super::{Epilogue, Gemm};
 use crate::hardware::Arch;
 use crate::mismatch::InvalidGemm;
 use crate::types::{DType, Format, Layout, Math, Operand, Scaling, Weights};
@@ -144,13 +143,8 @@ impl Signature {
         match self.dtype {
             DType::F32 => matches!(self.math, Math::Tf32),
             DType::F64 => arch.has_f64_tensor_cores(),
-            DType::F16
-            | DType::Bf16
-            | DType::E4m3
-            | DType::E5m2
-            | DType::I8
-            | DType::I32
-            | DType::I64 => true,
+            DType::F16 | DType::Bf16 | DType::E4m3 | DType::E5m2 => true,
+            DType::I8 | DType::I32 | DType::I64 => true,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Finding what is wrong with a product itself.
 
-use super::Gemm;
-use super::storage::{Spacing, Storage};
+use super::storage::Spacing;
+use super::{Gemm, Storage};
 use crate::estimate::Split;
 use crate::mismatch::InvalidGemm;
 use crate::types::{DType, Math, Operand, Record, Scaling};
@@ -32,7 +32,7 @@ impl Gemm {
         // Most products are dense, and far too small to span all addresses.
         let longest = (self.m() | self.n() | self.k() | rows) as u64;
         let elements =
-            (longest * longest).saturating_mul(self.count() + self.outline.signature.group_count());
+            (longest * longest).saturating_mul(outline.count + outline.signature.group_count());
         if !(self.is_dense && elements <= MAX_SPAN_BYTES / size_of::<f64>() as u64)
             && let Err(invalid) = self.check_operands()
         {
@@ -90,9 +90,7 @@ impl Gemm {
 
     const fn check_operands(&self) -> Result<(), InvalidGemm> {
         // D first, so that a bad pitch that C inherits is blamed on it.
-        if let Err(invalid) = self.check_storage(Operand::D) {
-            return Err(invalid);
-        }
+        const_try!(self.check_storage(Operand::D));
         let mut index = 0;
         while index < Operand::COUNT {
             if let Some(operand) = self.outline.operand(index)

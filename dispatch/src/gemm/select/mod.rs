@@ -2,25 +2,21 @@
 
 mod advice;
 mod filter;
-mod forced;
 mod index;
 mod ranking;
-mod shape_miss;
 mod tuned;
 
 pub(crate) use self::advice::NearestMiss;
+use self::advice::ShapeMiss;
 pub use self::filter::rounding_class;
 use self::filter::{admits, suits};
 use self::index::Matches;
 pub use self::index::index_key;
 pub use self::ranking::Ranking;
-use self::shape_miss::ShapeMiss;
 pub use self::tuned::tuned_workspace_limit;
+use super::{Gemm, Kernel, Model, Outline, Problem, reserved_workspace_bytes, search_below};
 use crate::compare::max;
 use crate::estimate::{Constants, Estimate, Split};
-use crate::gemm::Kernel;
-use crate::gemm::cost::{Model, reserved_workspace_bytes, search_below};
-use crate::gemm::problem::{Gemm, Outline, Problem};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
 use crate::table::{Basis, KernelTable, Selection};
@@ -59,8 +55,7 @@ impl KernelTable<Kernel> {
     /// Enough scratch for any product on these kernels, unless it is forced into [`Split::Parts`].
     pub const fn workspace_bytes(&self, device: &Device) -> u64 {
         let mut most = self.tuned_workspace_bytes(device);
-        let mut rest = self.kernels;
-        while let [kernel, others @ ..] = rest {
+        const_for!(kernel, self.kernels, {
             if kernel.can_split()
                 && let problem =
                     Problem::new(&Constants::CURRENT, device, &kernel.smallest_product())
@@ -68,8 +63,7 @@ impl KernelTable<Kernel> {
             {
                 most = max(most, reserved_workspace_bytes(kernel.config(), &device.hardware));
             }
-            rest = others;
-        }
+        });
         most
     }
 
@@ -165,8 +159,7 @@ impl KernelTable<Kernel> {
     ) -> NearestMiss {
         let mut nearest = NearestMiss::Plain(Mismatch::DType);
         let mut least = 0;
-        let mut rest = self.declared_kernels();
-        while let &[kernel, ref others @ ..] = rest {
+        const_for!(kernel, self.declared_kernels(), {
             if let Err(mismatch) = evaluate(kernel, problem, class, problem.split)
                 && let distance = ShapeMiss(kernel).distance(gemm)
                 && match (mismatch, nearest.mismatch()) {
@@ -177,8 +170,7 @@ impl KernelTable<Kernel> {
                 nearest = NearestMiss::of(kernel, mismatch);
                 least = distance;
             }
-            rest = others;
-        }
+        });
         nearest
     }
 }
@@ -190,10 +182,8 @@ pub(crate) const fn evaluate(
     class: Option<u8>,
     split: Split,
 ) -> Result<Estimate, Mismatch> {
-    match admits(kernel, problem, class) {
-        Ok(()) => search_below(kernel.config(), problem, split, f64::INFINITY),
-        Err(mismatch) => Err(mismatch),
-    }
+    const_try!(admits(kernel, problem, class));
+    search_below(kernel.config(), problem, split, f64::INFINITY)
 }
 
 /// No estimate of the kernel is below this.
@@ -235,5 +225,30 @@ impl Shortlist {
         self.len -= 1;
         self.entries[lowest] = self.entries[self.len];
         Some(place)
+    }
+}
+
+impl Kernel {
+    /// The model's account of this kernel on a product, or the reason that it cannot run it.
+    pub const fn estimate(&self, device: Device, gemm: Gemm) -> Result<Estimate, Mismatch> {
+        self.estimate_split(&device, &gemm, gemm.split)
+    }
+
+    /// The same with `split` in place of the product's own.
+    pub(crate) const fn estimate_split(
+        &self,
+        device: &Device,
+        gemm: &Gemm,
+        split: Split,
+    ) -> Result<Estimate, Mismatch> {
+        if let Err(invalid) = gemm.validate() {
+            return Err(Mismatch::Invalid(invalid));
+        }
+        let class = match rounding_class(self.config()) {
+            _ if !gemm.is_batch_invariant() => None,
+            None => Some(0),
+            own => own,
+        };
+        evaluate(self, &Problem::new(&Constants::CURRENT, device, gemm), class, split)
     }
 }

@@ -3,10 +3,7 @@
 use super::evaluate;
 use crate::compare::{max, min};
 use crate::estimate::Split;
-use crate::gemm::Kernel;
-use crate::gemm::config::GemmConfig;
-use crate::gemm::cost::{reserved_workspace_bytes, split_search};
-use crate::gemm::problem::{Problem, Workload};
+use crate::gemm::{GemmConfig, Kernel, Problem, Workload, reserved_workspace_bytes, split_search};
 use crate::hardware::{Device, GpuKey, Hardware};
 use crate::table::{Basis, KernelTable, Selection, TunedEntry};
 
@@ -30,8 +27,7 @@ impl KernelTable<Kernel> {
     /// its kernel anyway, and its need grows with m and the batch.
     pub(crate) const fn tuned_workspace_bytes(&self, device: &Device) -> u64 {
         let mut most = 0;
-        let mut rest = self.tuned;
-        while let [entry @ TunedEntry { workload, kernel, split, .. }, others @ ..] = rest {
+        const_for!(entry @ TunedEntry { workload, kernel, split, .. }, self.tuned, {
             if entry.is_for(&device.hardware) && matches!(split, Split::Parts(2..)) {
                 let config = self.kernels[*kernel].config();
                 let needed =
@@ -41,8 +37,7 @@ impl KernelTable<Kernel> {
                     };
                 most = max(most, min(needed, tuned_workspace_limit(config, &device.hardware)));
             }
-            rest = others;
-        }
+        });
         most
     }
 

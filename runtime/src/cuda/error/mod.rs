@@ -20,7 +20,7 @@ __call_errors! {
         NoDriver {
             /// What the system's loader said, or what is wrong with the library that it found.
             cause: String,
-        },
+        } => ("no NVIDIA driver was found: {cause}"),
         /// The driver is older than any that tilebake supports.
         #[non_exhaustive]
         OldDriver {
@@ -28,7 +28,7 @@ __call_errors! {
             found: CudaVersion,
             /// The oldest that would do.
             needed: CudaVersion,
-        },
+        } => ("the NVIDIA driver is for CUDA {found}; update it to {needed} or later"),
         /// The driver has no GPU of this number.
         #[non_exhaustive]
         NoDevice {
@@ -36,9 +36,9 @@ __call_errors! {
             ordinal: usize,
             /// How many GPUs there are.
             count: usize,
-        },
+        } => ("there is no GPU {ordinal}: the driver finds {count}, numbered from 0"),
         /// No baked kernel can run the product or transform on this GPU and driver.
-        NoKernel(SelectError),
+        NoKernel(error: SelectError) => ("{error}"),
         /// The driver refused a kernel's PTX.
         #[non_exhaustive]
         Compile {
@@ -48,7 +48,11 @@ __call_errors! {
             cause: DriverError,
             /// What its compiler printed, if anything.
             log: String,
-        },
+        } => (
+            "the driver cannot compile `{kernel}`: {}{}{log}",
+            Status(*cause),
+            if log.is_empty() { "" } else { "\n" }
+        ),
         /// The driver refused a kernel's cubin, and no PTX was baked to fall back on.
         #[non_exhaustive]
         Cubin {
@@ -58,7 +62,11 @@ __call_errors! {
             arch: crate::Arch,
             /// The driver's status.
             cause: DriverError,
-        },
+        } => (
+            "the driver refuses the {arch} cubin of `{kernel}`: {}; \
+             bake it with `keep_ptx = true` to fall back on PTX",
+            Status(*cause)
+        ),
         /// A table of rows was given more indices than it has room for.
         #[non_exhaustive]
         TableFull {
@@ -66,13 +74,13 @@ __call_errors! {
             capacity: usize,
             /// How many it was given.
             given: usize,
-        },
+        } => ("the table has room for {capacity} indices, not {given}; make it `with_capacity`"),
         /// An offset or an id of a grouped product leads outside its rows or its groups.
-        BadGroups,
+        BadGroups => ("the offsets of the groups fall or pass m, or an id names a group that does not exist"),
         /// No product could take a routing of these sizes.
-        Routing(InvalidGemm),
+        Routing(invalid: InvalidGemm) => ("{invalid}"),
         /// Quantised weights cannot be packed together.
-        Weights(InvalidWeights),
+        Weights(invalid: InvalidWeights) => ("{invalid}"),
         /// A raw address is null, or not aligned to its element, or its matrix would wrap around.
         #[non_exhaustive]
         BadPointer {
@@ -80,23 +88,28 @@ __call_errors! {
             operand: Operand,
             /// The address.
             address: u64,
-        },
+        } => (
+            "{operand} cannot start at {address:#x}, which is null, not a multiple of its \
+             element's size, or too near the end of memory"
+        ),
         /// D shares memory with an input.
         #[non_exhaustive]
         Overlap {
             /// Which input.
             operand: Operand,
-        },
+        } => (
+            "D overlaps {operand}; only C or a `Matrix`, at D's own address and strides, may do so"
+        ),
         /// A buffer belongs to another context than the plan.
         #[non_exhaustive]
         ForeignBuffer {
             /// Which buffer.
             operand: Operand,
-        },
+        } => ("{operand} belongs to another context than the plan"),
         /// The stream belongs to another context than the kernels.
-        ForeignStream,
+        ForeignStream => ("the stream belongs to another context than the kernels"),
         /// The workspace was made for another stream.
-        ForeignWorkspace,
+        ForeignWorkspace => ("the workspace was made for another stream; make one for each stream"),
         /// The workspace is smaller than the plan needs.
         #[non_exhaustive]
         SmallWorkspace {
@@ -104,14 +117,20 @@ __call_errors! {
             needed: u64,
             /// The bytes that it has.
             found: u64,
-        },
+        } => (
+            "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
+        ),
         /// A sparse matrix is malformed, or does not fit its type.
-        Matrix(InvalidCsr),
+        Matrix(invalid: InvalidCsr) => ("{invalid}"),
         /// A workspace, a sparse matrix or a table of rows was to be allocated or uploaded on a stream that
         /// is being captured.
-        Capturing,
+        Capturing => (
+            "the stream is being captured; make workspaces, sparse plans and tables of rows before the capture begins"
+        ),
         /// A safe `run` was called during a capture, which takes `run_raw`.
-        RunInCapture,
+        RunInCapture => (
+            "a stream is being captured, and a graph cannot hold the events by which `run` orders its buffers; capture `run_raw`"
+        ),
         /// A call to the driver failed.
         #[non_exhaustive]
         Driver {
@@ -119,7 +138,7 @@ __call_errors! {
             action: &'static str,
             /// The driver's status.
             cause: DriverError,
-        },
+        } => ("cannot {action}: {}", Status(*cause)),
     }
 }
 
@@ -132,72 +151,6 @@ impl Error {
     /// A program that can do without one should fall back on this, and report every other error.
     pub fn is_no_driver(&self) -> bool {
         matches!(self, Self::NoDriver { .. } | Self::NoDevice { count: 0, .. })
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoDriver { cause } => write!(f, "no NVIDIA driver was found: {cause}"),
-            Self::OldDriver { found, needed } => {
-                write!(f, "the NVIDIA driver is for CUDA {found}; update it to {needed} or later")
-            }
-            Self::NoDevice { ordinal, count } => {
-                write!(f, "there is no GPU {ordinal}: the driver finds {count}, numbered from 0")
-            }
-            Self::NoKernel(error) => error.fmt(f),
-            Self::Compile { kernel, cause, log } => {
-                write!(f, "the driver cannot compile `{kernel}`: {}", Status(*cause))?;
-                if log.is_empty() { Ok(()) } else { write!(f, "\n{log}") }
-            }
-            Self::Cubin { kernel, arch, cause } => {
-                let status = Status(*cause);
-                write!(f, "the driver refuses the {arch} cubin of `{kernel}`: {status}; ")?;
-                f.write_str("bake it with `keep_ptx = true` to fall back on PTX")
-            }
-            __call_errors!(pattern) => self.fmt_call_error(f),
-            Self::TableFull { capacity, given } => write!(
-                f,
-                "the table has room for {capacity} indices, not {given}; make it `with_capacity`"
-            ),
-            Self::BadGroups => f.write_str(
-                "the offsets of the groups fall or pass m, or an id names a group that does not exist"
-            ),
-            Self::Routing(invalid) => invalid.fmt(f),
-            Self::Weights(invalid) => invalid.fmt(f),
-            Self::SmallWorkspace { needed, found } => write!(
-                f,
-                "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
-            ),
-            Self::BadPointer { operand, address } => write!(
-                f,
-                "{operand} cannot start at {address:#x}, which is null, not a multiple of its \
-                 element's size, or too near the end of memory"
-            ),
-            Self::Overlap { operand } => {
-                write!(
-                    f,
-                    "D overlaps {operand}; only C or a `Matrix`, at D's own address and strides, may do so"
-                )
-            }
-            Self::ForeignBuffer { operand } => {
-                write!(f, "{operand} belongs to another context than the plan")
-            }
-            Self::ForeignStream => {
-                f.write_str("the stream belongs to another context than the kernels")
-            }
-            Self::ForeignWorkspace => {
-                f.write_str("the workspace was made for another stream; make one for each stream")
-            }
-            Self::Capturing => f.write_str(
-                "the stream is being captured; make workspaces, sparse plans and tables of rows before the capture begins",
-            ),
-            Self::RunInCapture => f.write_str(
-                "a stream is being captured, and a graph cannot hold the events by which `run` orders its buffers; capture `run_raw`",
-            ),
-            Self::Matrix(invalid) => invalid.fmt(f),
-            Self::Driver { action, cause } => write!(f, "cannot {action}: {}", Status(*cause)),
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Binding, Bindings};
 
-use crate::cuda::memory::buffer::sealed::Buffer;
+use crate::cuda::memory::Buffer;
 use crate::{AnyFactor, Element, Factor, Groups, Input, Operand, Packed, RowIndices};
 
 /// All that a call reads, for [`Plan::run_with`](crate::Plan::run_with). It is checked at the call.

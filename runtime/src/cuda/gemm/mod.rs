@@ -1,6 +1,5 @@
 //! Dense products, from selection to launch.
 
-mod candidates;
 mod choice;
 pub(super) mod groups;
 mod inputs;
@@ -10,10 +9,10 @@ mod params;
 mod plan;
 mod rows;
 
-pub use self::candidates::Candidates;
-pub use self::choice::Choice;
+pub use self::choice::{Candidates, Choice};
 pub use self::groups::Groups;
 pub use self::inputs::{Inputs, Pointers};
 pub use self::packed::Packed;
+pub(super) use self::plan::Kernels;
 pub use self::plan::Plan;
 pub use self::rows::RowIndices;

@@ -10,8 +10,7 @@ use tilebake_dispatch::internal::{
 use tilebake_weights::internal::packed_bytes;
 
 use super::groups;
-use crate::cuda::memory::region::Region;
-use crate::cuda::memory::tensor_map::{ALIGNMENT_BYTES, TensorMap};
+use crate::cuda::memory::{ALIGNMENT_BYTES, Region, TensorMap};
 use crate::{Error, Estimate, Gemm, Kernel, Operand, Workspace};
 
 pub(super) struct Params {

@@ -9,10 +9,10 @@ use tilebake_dispatch::internal::steps::{
 };
 use tilebake_dispatch::internal::{Method, SpmvArgs};
 
-use super::narrow::narrow;
+use super::accuracy::narrow;
 use super::steps::{self, StepEntries, Windows};
 use super::{Csr, CsrIndex, CsrValue};
-use crate::cuda::error::Doing;
+use crate::cuda::Doing;
 use crate::cuda::memory::order;
 use crate::{DType, Error};
 

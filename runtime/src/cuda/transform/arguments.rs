@@ -4,7 +4,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Elements, Given};
 
 use self::sealed::{List, ListMut, One, Value};
-use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
+use crate::cuda::memory::{Buffer, BufferMut};
 use crate::{InPlace, Transform};
 
 pub(super) mod sealed {

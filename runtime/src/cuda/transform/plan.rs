@@ -8,11 +8,8 @@ use tilebake_dispatch::internal::{RowArgs, RowLaunch, TransformArgs};
 
 use super::arguments::sealed::Value;
 use super::{Arguments, Outputs, RawArgument, params};
-use crate::cuda::accessors::plan_accessors;
-use crate::cuda::driver::{self, LoadedKernel};
-use crate::cuda::error::Doing;
-use crate::cuda::memory::buffer::sealed::BufferMut;
-use crate::cuda::memory::order;
+use crate::cuda::memory::{BufferMut, order};
+use crate::cuda::{Doing, LoadedKernel, driver};
 use crate::{Error, Role, Transform, TransformKernel, Workspace};
 
 /// A transform with its kernel selected and compiled. It borrows no buffer, and runs any number of

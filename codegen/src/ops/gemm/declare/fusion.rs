@@ -1,11 +1,10 @@
 //! The keys that say what happens on the way to D: `epilogue`, `indexed_rows`, `groups` and `column_major`.
 
-use tilebake_dispatch::internal::Signature;
-use tilebake_dispatch::{Arch, Epilogue, Gemm, Math, Scaling};
+use tilebake_dispatch::internal::{Arch, Epilogue, Gemm, Math, Scaling, Signature};
 
 use crate::Error;
 use crate::manifest::closure::{self, blame};
-use crate::manifest::{Diagnostic, Fields, Node, Place, Value, lacking, values};
+use crate::manifest::{Fields, Node, Place, Result, Value, lacking, values};
 use crate::ops::gemm::closure::{Declaration, chain};
 
 pub(crate) struct Fusion<'a> {
@@ -19,7 +18,7 @@ pub(crate) struct Fusion<'a> {
 
 impl<'a> Fusion<'a> {
     /// `name` is the entry's, which a closure goes by.
-    pub(crate) fn parse(fields: Fields<'a>, name: &str) -> Result<Self, Diagnostic> {
+    pub(crate) fn parse(fields: Fields<'a>, name: &str) -> Result<Self> {
         let indexed_rows = fields.flag("indexed_rows")?;
         let column_major = fields.flag("column_major")?;
         let count = |node: &Node| values::count(node, "groups", 1..=Gemm::MAX_GROUPS as u32);
@@ -47,7 +46,7 @@ impl<'a> Fusion<'a> {
     }
 
     /// Adds it to a signature, whose types the expression must suit on all of `archs`.
-    pub(crate) fn apply(&self, plain: Signature, archs: &[Arch]) -> Result<Signature, Diagnostic> {
+    pub(crate) fn apply(&self, plain: Signature, archs: &[Arch]) -> Result<Signature> {
         let Self { epilogue, indexed_rows, groups, .. } = *self;
         if let Some(node) = self.fields.get("column_major")
             && self.column_major
@@ -90,7 +89,7 @@ pub fn parse_epilogue(text: &str, name: &str, column_major: bool) -> Result<Epil
 }
 
 /// The closure, and the chain's name if it was written as one. Nothing for `none`.
-fn declaration(node: &Node) -> Result<Option<(Option<String>, Declaration)>, Diagnostic> {
+fn declaration(node: &Node) -> Result<Option<(Option<String>, Declaration)>> {
     let what = "one epilogue, such as \"bias+gelu\" or a closure";
     let (chain, tokens) = match &node.value {
         Value::Text(text) if !text.contains('|') => match closure::text(node, what)? {

@@ -4,11 +4,11 @@ use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, Worklo
 use tilebake_dispatch::{Arch, Form, Gemm};
 
 use super::{GemmEntry, settings};
-use crate::manifest::{Diagnostic, Entry, Place};
+use crate::manifest::{Diagnostic, Entry, Place, Result};
+use crate::operation::source::constant;
 use crate::operation::{Declared, Plan};
 use crate::ops::gemm::forms::{Misfit, fit};
-use crate::ops::gemm::source::Constant;
-use crate::ops::gemm::{candidates, cover};
+use crate::ops::gemm::{candidates, cover, source};
 
 /// What one list of kernels is for. A general one has no shape.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ struct Purpose {
 }
 
 impl GemmEntry<'_> {
-    pub(super) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<(), Diagnostic> {
+    pub(crate) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<()> {
         let Entry { name, gpus, cpu, fields, .. } = self.entry;
         let shapes = (1..)
             .zip(&self.shapes)
@@ -54,28 +54,38 @@ impl GemmEntry<'_> {
             let workload = |&(shape, _)| Workload { signature, shape, batch_invariant };
             declared.workloads.extend(self.shapes.iter().map(workload));
         }
-        let shape = self.shapes.first().map(|&(shape, _)| shape);
-        let constant = Constant {
-            entry: name,
-            signature: self.signatures[0],
-            shape,
-            batch_invariant: self.batch_invariant,
-            column_major: self.fusion.column_major,
-        };
-        if shape.is_some() || self.fusion.is_needed() {
-            declared.constants.push(constant.source());
+        if !self.shapes.is_empty() || self.fusion.is_needed() {
+            declared.constants.push(self.constant());
         }
         Ok(())
     }
 
-    fn check_count(&self, kernels: usize) -> Result<(), Diagnostic> {
+    /// Its first type and layout, and the sizes that its first shape fixes, as Rust.
+    fn constant(&self) -> String {
+        let sizes = self.shapes.first().map_or([None, None, None, Some(1)], |(shape, _)| {
+            let Shape { m, n, k, batch } = *shape;
+            [m, n, k, batch].map(|[least, most]| (least == most).then_some(least))
+        });
+        let body = format!(
+            "let signature = {signature};
+    let gemm = signature.product([0; 3]).row_major().with_only({sizes:?}){mirror};
+    gemm.with_batch_invariance({batch_invariant})",
+            signature = source::signature(self.signatures[0]),
+            mirror = if self.fusion.column_major { ".mirrored()" } else { "" },
+            batch_invariant = self.batch_invariant,
+        );
+        let doc = "A declared product. The sizes that its first shape does not fix must be given.";
+        constant(&self.entry.name, "Gemm", doc, &body)
+    }
+
+    fn check_count(&self, kernels: usize) -> Result<()> {
         let rule = "kernels, one or more for each arch, type, layout, shape and tile";
         self.entry.check_count(kernels, rule)
     }
 
     /// Whoever writes `sm90` means an H100 at full speed, and like any other arch, the GPUs after it.
     /// The first takes sm90a's kernels, which run nowhere else, so the second takes kernels of its own.
-    fn schedules(&self, arch: Arch, purpose: Purpose) -> Result<Vec<(Arch, Schedule)>, Diagnostic> {
+    fn schedules(&self, arch: Arch, purpose: Purpose) -> Result<Vec<(Arch, Schedule)>> {
         let targets: &[_] = if arch == Arch::Sm90 { &[Arch::Sm90a, Arch::Sm90] } else { &[arch] };
         let label = |target, schedule: Schedule| {
             let runs_anywhere = arch == Arch::Sm90 && schedule.form.facts().only_on.is_none();
@@ -112,14 +122,12 @@ impl GemmEntry<'_> {
 
     /// The generator's own choices. Those that do not fit are left out.
     fn choose(&self, arch: Arch, Purpose { signature, shape, .. }: Purpose) -> Vec<Schedule> {
+        let Self { order, ref overrides, batch_invariant, .. } = *self;
         match shape {
-            Some(shape) => cover::cover(
-                (arch, signature, self.order),
-                shape,
-                &self.overrides,
-                self.batch_invariant,
-            ),
-            None => candidates::general(arch, signature, &self.overrides),
+            Some(shape) => {
+                cover::cover((arch, signature, order), shape, overrides, batch_invariant)
+            }
+            None => candidates::general(arch, signature, overrides),
         }
     }
 

@@ -5,16 +5,16 @@ mod variations;
 
 use std::iter;
 
-use tilebake_dispatch::internal::{GemmConfig, Shape, Signature, Workload};
-use tilebake_dispatch::{Arch, DType, Math, Scaling};
+use tilebake_dispatch::internal::{
+    Arch, DType, GemmConfig, Math, Scaling, Shape, Signature, Workload,
+};
 
 pub(super) use self::sweep::{candidates, workloads};
 use super::declare::{Fusion, settings, shapes, weights};
 use super::forms::{Overrides, STAGES, fit};
 use crate::manifest::values::{self, named};
-use crate::manifest::{Diagnostic, Fields, Node, lacking};
-
-pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
+use crate::manifest::{Fields, Node, Result, lacking};
+pub(super) fn parse_workload(node: &Node) -> Result<Workload> {
     let keys = [
         "dtype",
         "weights",
@@ -53,12 +53,12 @@ pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
     Ok(Workload { signature, shape, batch_invariant: problem.flag("batch_invariant")? })
 }
 
-fn math(table: Fields<'_>) -> Result<Math, Diagnostic> {
+fn math(table: Fields<'_>) -> Result<Math> {
     let math = table.parse("math", |node| named(node, "math mode", Math::ALL, Math::name));
     Ok(math?.unwrap_or_default())
 }
 
-pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig, Diagnostic> {
+pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig> {
     let keys = [
         "arch", "form", "tile", "math", "warps", "cluster", "stages", "split", "order", "band",
         "shape",

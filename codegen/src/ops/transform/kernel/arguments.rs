@@ -2,8 +2,9 @@
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::internal::{Extent, Placement, RowArgs, TransformArgs};
-use tilebake_dispatch::{DType, Role, Transform};
+use tilebake_dispatch::internal::{
+    DType, Extent, Placement, Role, RowArgs, Transform, TransformArgs,
+};
 
 use crate::ops::transform::closure;
 use crate::ops::transform::kinds::Input;

@@ -8,8 +8,7 @@ mod rows;
 mod staging;
 mod tile;
 
-use tilebake_dispatch::internal::{Loads, Policy, RowArgs, TransformArgs};
-use tilebake_dispatch::{Arch, Transform};
+use tilebake_dispatch::internal::{Arch, Loads, Policy, RowArgs, Transform, TransformArgs};
 
 use self::tile::{Source, Sweep, Tile};
 use super::TransformConfig;
