@@ -88,12 +88,8 @@ unsafe impl Sync for Slice<'_> {}
 
 impl<'a> Slice<'a> {
     pub(crate) fn new<T: Element>(slice: &'a [T]) -> Self {
-        Self {
-            start: slice.as_ptr().cast(),
-            len: slice.len(),
-            dtype: T::DTYPE,
-            borrow: PhantomData,
-        }
+        let start = slice.as_ptr().cast();
+        Self { start, len: slice.len(), dtype: T::DTYPE, borrow: PhantomData }
     }
 
     /// One whose `start` may be written through.

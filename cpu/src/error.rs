@@ -12,55 +12,34 @@ __call_errors! {
     #[non_exhaustive]
     pub enum Error {
         /// No kernel could run the product, whatever was baked.
-        Invalid(InvalidGemm),
+        Invalid(invalid: InvalidGemm) => ("the product is invalid: {invalid}"),
         /// Nothing that is declared for the CPU has this product's types, layout and epilogue.
-        NoKernel(Box<Gemm>),
+        NoKernel(gemm: Box<Gemm>) => ("{}", fmt::from_fn(|f| advise(gemm, f))),
         /// This processor lacks the instruction set.
-        NoIsa(Isa),
+        NoIsa(isa: Isa) => ("this processor cannot run the {isa} kernels"),
         /// Weights were packed for another n, k or instruction set.
         #[non_exhaustive]
         ForeignWeights {
             /// B or the second B.
             operand: Operand,
-        },
+        } => ("{operand} was packed for another n, k or instruction set; pack it with this plan"),
         /// Weights were packed for another batch, or with other strides.
         #[non_exhaustive]
         PackedBatch {
             /// B or the second B.
             operand: Operand,
-        },
+        } => (
+            "{operand} was packed for another batch or other strides; pack it with this plan, \
+             or to share one matrix, give it a stride of 0 by `with_stride`"
+        ),
         /// A column-major product was to pack its B, or was given a packed one.
-        PackedColumnMajor,
+        PackedColumnMajor => ("a column-major product cannot have packed weights"),
         /// Scratch or packed weights could not be allocated.
         #[non_exhaustive]
         OutOfMemory {
             /// How much was asked for.
             bytes: usize,
-        },
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Invalid(invalid) => write!(f, "the product is invalid: {invalid}"),
-            Self::NoKernel(gemm) => advise(gemm, f),
-            Self::NoIsa(isa) => write!(f, "this processor cannot run the {isa} kernels"),
-            __call_errors!(pattern) => self.fmt_call_error(f),
-            Self::ForeignWeights { operand } => write!(
-                f,
-                "{operand} was packed for another n, k or instruction set; pack it with this plan"
-            ),
-            Self::PackedBatch { operand } => write!(
-                f,
-                "{operand} was packed for another batch or other strides; pack it with this plan, \
-                 or to share one matrix, give it a stride of 0 by `with_stride`"
-            ),
-            Self::PackedColumnMajor => {
-                f.write_str("a column-major product cannot have packed weights")
-            }
-            Self::OutOfMemory { bytes } => write!(f, "cannot allocate {bytes} bytes"),
-        }
+        } => ("cannot allocate {bytes} bytes"),
     }
 }
 

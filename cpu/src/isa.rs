@@ -1,19 +1,21 @@
 //! The instruction sets that there are kernels for.
 
-use std::fmt;
+use tilebake_dispatch::named_enum;
 
-/// The instructions that the micro-kernels use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Isa {
-    /// Plain Rust, for any processor.
-    Portable,
-    /// x86-64 with AVX2, FMA and F16C.
-    Avx2,
-    /// Those, and AVX-512's F and VL.
-    Avx512,
-    /// AArch64's Advanced SIMD.
-    Neon,
+named_enum! {
+    /// The instructions that the micro-kernels use.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum Isa {
+        /// Plain Rust, for any processor.
+        Portable = "portable",
+        /// x86-64 with AVX2, FMA and F16C.
+        Avx2 = "avx2",
+        /// Those, and AVX-512's F and VL.
+        Avx512 = "avx512",
+        /// AArch64's Advanced SIMD.
+        Neon = "neon",
+    }
 }
 
 impl Isa {
@@ -45,16 +47,5 @@ impl Isa {
                 target_feature = "neon"
             )),
         }
-    }
-}
-
-impl fmt::Display for Isa {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Portable => "portable",
-            Self::Avx2 => "avx2",
-            Self::Avx512 => "avx512",
-            Self::Neon => "neon",
-        })
     }
 }

@@ -6,6 +6,9 @@
 #![no_std]
 #![deny(unsafe_code)]
 
+#[macro_use]
+mod macros;
+
 mod compare;
 mod cpu;
 mod estimate;
@@ -13,7 +16,6 @@ mod gemm;
 mod hardware;
 mod message;
 mod mismatch;
-mod names;
 mod select;
 mod spmv;
 mod table;

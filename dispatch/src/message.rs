@@ -53,11 +53,11 @@ impl Message {
 
 /// Implements `Display` by a type's `describe`, which appends to a [`Message`].
 macro_rules! display_as_described {
-    ($type:ty $(, $field:ident)?) => {
+    ($type:ty $(, $($part:tt)+)?) => {
         impl core::fmt::Display for $type {
             fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
                 let mut message = $crate::message::Message::new();
-                self$(.$field)?.describe(&mut message);
+                self$(.$($part)+)?.describe(&mut message);
                 f.pad(message.as_str())
             }
         }

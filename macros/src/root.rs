@@ -18,10 +18,8 @@ pub(crate) fn given(arguments: &mut Arguments) -> Result<Option<String>> {
         [] => return Ok(None),
         [only] => &only.node,
         [_, again, ..] => {
-            return Err(Error::new(
-                arguments.span(again.place),
-                "a module needs `crate` only once",
-            ));
+            let message = "a module needs `crate` only once";
+            return Err(Error::new(arguments.span(again.place), message));
         }
     };
     if let Value::Text(path) = &node.value

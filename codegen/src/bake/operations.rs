@@ -7,7 +7,7 @@ use tilebake_dispatch::{Gemm, Spmv, Transform};
 use super::record::{self, AnyRecord};
 use super::table::{AnyTable, TableBuilder};
 use crate::manifest::file::Lines;
-use crate::manifest::{Diagnostic, Node, Schema};
+use crate::manifest::{Node, Result, Schema};
 use crate::operation::Operation;
 
 pub(super) const OPERATIONS: &[Listed] =
@@ -18,7 +18,7 @@ pub fn operation_names() -> impl Iterator<Item = &'static str> {
     OPERATIONS.iter().map(|operation| operation.schema.name)
 }
 
-type ParseRecord = fn(&Node, &Lines) -> Result<Arc<dyn AnyRecord>, Diagnostic>;
+type ParseRecord = fn(&Node, &Lines) -> Result<Arc<dyn AnyRecord>>;
 
 /// The way from an operation's name to its types.
 pub(super) struct Listed {

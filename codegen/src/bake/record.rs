@@ -12,7 +12,7 @@ use tilebake_dispatch::{Capability, Split};
 use crate::Error;
 use crate::manifest::file::{self, Lines};
 use crate::manifest::values::{amount, count, named};
-use crate::manifest::{Diagnostic, Fields, Node, Value};
+use crate::manifest::{Fields, Node, Result, Value};
 use crate::operation::Operation;
 
 /// What won for one workload on one GPU.
@@ -40,7 +40,7 @@ impl<O: Operation> Winner<O> {
     }
 
     /// Any table will do, since another release may have other keys and limits.
-    fn parse(node: &Node, workload: &O::Workload, line: usize) -> Result<Self, Diagnostic> {
+    fn parse(node: &Node, workload: &O::Workload, line: usize) -> Result<Self> {
         if !matches!(node.value, Value::Table(_)) {
             return Err(node.expected("a table with keys such as `arch`"));
         }
@@ -120,7 +120,7 @@ impl<O: Operation> AnyRecord for Record<O> {
     }
 }
 
-pub(super) fn parse<O: Operation>(node: &Node, lines: &Lines) -> Result<Record<O>, Diagnostic> {
+pub(super) fn parse<O: Operation>(node: &Node, lines: &Lines) -> Result<Record<O>> {
     let keys = ["device", "problem", "kernel", "parts", "generator", "clock", "time_us"];
     let table = Fields::of(node, &keys)?;
     let device = Fields::of(table.require("device")?, &["name", "capability", "sms", "l2_mib"])?;
@@ -147,7 +147,7 @@ pub(super) fn parse<O: Operation>(node: &Node, lines: &Lines) -> Result<Record<O
     })
 }
 
-fn capability(node: &Node) -> Result<Capability, Diagnostic> {
+fn capability(node: &Node) -> Result<Capability> {
     let what = "a compute capability such as \"9.0\"";
     let parts = node.text(what)?.split_once('.');
     match parts.map(|(major, minor)| (major.parse(), minor.parse())) {
@@ -156,7 +156,7 @@ fn capability(node: &Node) -> Result<Capability, Diagnostic> {
     }
 }
 
-fn parts(node: &Node) -> Result<Split, Diagnostic> {
+fn parts(node: &Node) -> Result<Split> {
     let what = "`parts` to be \"stream\", or a whole number from 1";
     match node.text(what)? {
         text if text.eq_ignore_ascii_case("stream") => Ok(Split::Stream),

@@ -17,7 +17,7 @@ use super::record::AnyRecord;
 use super::table::{AnyTable, TableBuilder};
 use super::tuning::Tuning;
 use crate::Error;
-use crate::manifest::{Attribute, Diagnostic, Document, NOT_IN_AN_ATTRIBUTE, Schema, file};
+use crate::manifest::{Attribute, Document, NOT_IN_AN_ATTRIBUTE, Result, Schema, file};
 use crate::operation::{Declared, Operation};
 
 /// Far above real use, so that the wrong file is refused quickly.
@@ -67,11 +67,11 @@ impl KernelSet {
     }
 
     /// Checks the attributes of one module.
-    pub fn from_attributes(attributes: &[Attribute]) -> Result<Self, Diagnostic> {
+    pub fn from_attributes(attributes: &[Attribute]) -> Result<Self> {
         Self::plan(Document::of_attributes(attributes, &schemas()))
     }
 
-    fn plan(Document { tuning_file, settings, entries }: Document<'_>) -> Result<Self, Diagnostic> {
+    fn plan(Document { tuning_file, settings, entries }: Document<'_>) -> Result<Self> {
         let tables = OPERATIONS.iter().map(|operation| (operation.new_table)()).collect();
         let mut set =
             Self { tables, cubins: None, tuning_file, tuning_path: None, warnings: Vec::new() };

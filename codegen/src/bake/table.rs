@@ -7,7 +7,7 @@ use tilebake_dispatch::internal::{GpuKey, IndexEntry, KernelTable, TunedEntry};
 
 use super::cubin::{self, Assembled, KernelInfo};
 use super::record::{AnyRecord, Record};
-use crate::manifest::{Diagnostic, Entry, MAX_KERNELS};
+use crate::manifest::{Entry, MAX_KERNELS, Result};
 use crate::operation::{self, Declared, Operation, Plan, TableKey};
 use crate::ptx::Module;
 
@@ -85,7 +85,7 @@ impl<O: Operation> TableBuilder<O> {
 /// A [`TableBuilder`] of any operation.
 pub(super) trait AnyTable: Any + Debug + Send + Sync {
     fn operation(&self) -> &'static str;
-    fn declare(&mut self, entry: &Entry<'_>) -> Result<(), Diagnostic>;
+    fn declare(&mut self, entry: &Entry<'_>) -> Result<()>;
     /// Adds a record, or says why it cannot. Nothing, if its workload is not declared for its GPU.
     fn tune(&mut self, record: &dyn AnyRecord) -> Option<Result<(), String>>;
     fn kernels(&self) -> Vec<KernelInfo>;
@@ -102,7 +102,7 @@ impl<O: Operation> AnyTable for TableBuilder<O> {
         O::NAME
     }
 
-    fn declare(&mut self, entry: &Entry<'_>) -> Result<(), Diagnostic> {
+    fn declare(&mut self, entry: &Entry<'_>) -> Result<()> {
         O::declare(entry, &mut self.declared)
     }
 

@@ -12,7 +12,7 @@ use super::operations::{OPERATIONS, operation_names};
 use super::record::{AnyRecord, Record};
 use crate::Error;
 use crate::manifest::file::{self, Lines};
-use crate::manifest::{Diagnostic, Field, Fields, Node, Place, Value, values};
+use crate::manifest::{Diagnostic, Field, Fields, Node, Place, Result, Value, values};
 use crate::operation::Operation;
 
 /// The entries of a file, one for each GPU and workload.
@@ -103,7 +103,7 @@ impl Tuning {
 }
 
 /// First of all, since a later format may have other keys.
-fn check_format(fields: &[Field]) -> Result<(), Diagnostic> {
+fn check_format(fields: &[Field]) -> Result<()> {
     let Some(Field { node, .. }) = fields.iter().find(|field| field.key == "format") else {
         let message = "`format` is missing, so this is not a whole file of `tilebake tune`'s";
         return Err(Diagnostic::new(Place(0), message));
@@ -116,7 +116,7 @@ fn check_format(fields: &[Field]) -> Result<(), Diagnostic> {
     }
 }
 
-fn check_end(end: Option<&Node>, last: Place) -> Result<(), Diagnostic> {
+fn check_end(end: Option<&Node>, last: Place) -> Result<()> {
     match end.map(|node| &node.value) {
         Some(Value::Table(fields)) => match fields.first() {
             Some(stray) => Err(Diagnostic::new(stray.place, "no key belongs under `[end]`")),

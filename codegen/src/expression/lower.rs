@@ -299,10 +299,8 @@ impl<'a> Lowering<'a> {
             BinOp::Gt(_) => return self.comparison(Comparison::Greater, [left, right]),
             BinOp::Ge(_) => return self.comparison(Comparison::GreaterOrEqual, [left, right]),
             _ => {
-                return Err(Mistake::at(
-                    op,
-                    "nothing can change in a kernel's expression; use another `let`",
-                ));
+                let message = "nothing can change in a kernel's expression; use another `let`";
+                return Err(Mistake::at(op, message));
             }
         };
         self.operation(Operation::Binary(operator), &[left, right], types)

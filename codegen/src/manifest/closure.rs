@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 
-use super::node::{Diagnostic, Node, Value};
+use super::node::{Diagnostic, Node, Result, Value};
 use crate::expression::Mistake;
 use crate::spelling;
 
@@ -11,7 +11,7 @@ const MAX_BYTES: usize = 8192;
 const MAX_BRACKETS: usize = 256;
 
 /// `what` describes it, in case it is something else.
-pub(crate) fn tokens(node: &Node, what: &str) -> Result<TokenStream, Diagnostic> {
+pub(crate) fn tokens(node: &Node, what: &str) -> Result<TokenStream> {
     if let Value::Code(tokens) = &node.value {
         return Ok(tokens.clone());
     }
@@ -25,7 +25,7 @@ pub(crate) fn tokens(node: &Node, what: &str) -> Result<TokenStream, Diagnostic>
     }
 }
 
-pub(crate) fn text<'a>(node: &'a Node, what: &str) -> Result<&'a str, Diagnostic> {
+pub(crate) fn text<'a>(node: &'a Node, what: &str) -> Result<&'a str> {
     let text = node.text(what)?;
     if text.len() > MAX_BYTES || text.matches(['(', '[', '{']).count() > MAX_BRACKETS {
         return Err(node.error(format!(

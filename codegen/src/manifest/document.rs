@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::MAX_KERNELS;
-use super::entry::Entry;
-use super::node::{Diagnostic, Field, Fields, Node, Place, Value};
-use super::targets::Targets;
+use super::entry::Targets;
+use super::{Diagnostic, Entry, Field, Fields, MAX_KERNELS, Node, Place, Result, Value};
 use crate::spelling;
 
 const CUBIN_KEYS: [&str; 2] = ["cubins", "keep_ptx"];
@@ -54,11 +52,11 @@ pub(crate) struct Document<'a> {
     pub(crate) settings: Fields<'a>,
     /// In the order in which they were written. A mistake stays in its place, so that one in an
     /// earlier entry's values is reported first.
-    pub(crate) entries: Vec<Result<Entry<'a>, Diagnostic>>,
+    pub(crate) entries: Vec<Result<Entry<'a>>>,
 }
 
 impl<'a> Document<'a> {
-    pub(crate) fn of_manifest(fields: &'a [Field], schemas: &[Schema]) -> Result<Self, Diagnostic> {
+    pub(crate) fn of_manifest(fields: &'a [Field], schemas: &[Schema]) -> Result<Self> {
         fields.iter().try_for_each(|field| check_top_level(field, schemas))?;
         let names = schemas.iter().map(|schema| schema.name);
         let keys: Vec<_> = ["arch", "tuning"].into_iter().chain(CUBIN_KEYS).chain(names).collect();
@@ -100,7 +98,7 @@ impl<'a> Document<'a> {
         &mut self,
         &Attribute { operation, ref fields, place }: &'a Attribute,
         schemas: &[Schema],
-    ) -> Result<Entry<'a>, Diagnostic> {
+    ) -> Result<Entry<'a>> {
         let Some(schema) = schemas.iter().find(|schema| schema.name == operation) else {
             let known: Vec<_> = schemas.iter().map(|schema| schema.name).collect();
             return Err(Diagnostic::new(place, spelling::unknown("operation", operation, &known)));
@@ -121,7 +119,7 @@ impl<'a> Document<'a> {
 }
 
 /// Refuses an entry's key that stands above every table, and too many tables.
-fn check_top_level(field: &Field, schemas: &[Schema]) -> Result<(), Diagnostic> {
+fn check_top_level(field: &Field, schemas: &[Schema]) -> Result<()> {
     let Field { key, place, node } = field;
     for schema in schemas {
         if key != "arch" && schema.keys.contains(&key.as_str()) {
@@ -139,7 +137,7 @@ fn check_top_level(field: &Field, schemas: &[Schema]) -> Result<(), Diagnostic> 
     Ok(())
 }
 
-fn table_fields(Schema { name, keys }: Schema, node: &Node) -> Result<Fields<'_>, Diagnostic> {
+fn table_fields(Schema { name, keys }: Schema, node: &Node) -> Result<Fields<'_>> {
     let Value::Table(fields) = &node.value else {
         return Err(node.expected(&format!("a table, written `[[{name}]]`")));
     };
@@ -157,7 +155,7 @@ fn table_fields(Schema { name, keys }: Schema, node: &Node) -> Result<Fields<'_>
 struct Names(HashSet<String>);
 
 impl Names {
-    fn claim<'a>(&mut self, entry: Entry<'a>) -> Result<Entry<'a>, Diagnostic> {
+    fn claim<'a>(&mut self, entry: Entry<'a>) -> Result<Entry<'a>> {
         let name = &entry.name;
         if self.0.insert(name.to_ascii_uppercase()) {
             return Ok(entry);
@@ -167,7 +165,7 @@ impl Names {
     }
 }
 
-fn tuning_file(node: &Node) -> Result<String, Diagnostic> {
+fn tuning_file(node: &Node) -> Result<String> {
     let what = "one path, such as \"tuning.toml\"";
     match node.text(what)? {
         "" | "true" | "false" => Err(node.expected(what)),

@@ -1,10 +1,8 @@
 //! One declaration: a table of a manifest, or the arguments of an attribute.
 
-use tilebake_dispatch::Arch;
+use tilebake_dispatch::{Arch, DType, Math};
 
-use super::node::{Diagnostic, Fields};
-use super::targets::Targets;
-use super::{MAX_KERNELS, values};
+use super::{Diagnostic, Fields, MAX_KERNELS, Node, Result, values};
 
 /// An entry whose keys are all its operation's, with the two that every operation has read.
 pub struct Entry<'a> {
@@ -21,7 +19,7 @@ impl<'a> Entry<'a> {
         operation: &'static str,
         fields: Fields<'a>,
         defaults: Option<&Targets>,
-    ) -> Result<Self, Diagnostic> {
+    ) -> Result<Self> {
         let name = fields.parse("name", values::name)?.unwrap_or_else(|| operation.to_owned());
         let Some(Targets { gpus, cpu }) =
             fields.parse("arch", Targets::parse)?.or_else(|| defaults.cloned())
@@ -33,14 +31,14 @@ impl<'a> Entry<'a> {
     }
 
     /// For an operation that has no kernels for the CPU.
-    pub(crate) fn require_a_gpu(&self) -> Result<(), Diagnostic> {
+    pub(crate) fn require_a_gpu(&self) -> Result<()> {
         let message =
             format!("the CPU has no {} kernels; give this entry a GPU's `arch`", self.operation);
         if self.gpus.is_empty() { Err(self.fields.error("arch", message)) } else { Ok(()) }
     }
 
     /// Refuses to take the operation to `count` kernels, if that is too many. `rule` says how they multiply.
-    pub(crate) fn check_count(&self, count: usize, rule: &str) -> Result<(), Diagnostic> {
+    pub(crate) fn check_count(&self, count: usize, rule: &str) -> Result<()> {
         if count <= MAX_KERNELS {
             return Ok(());
         }
@@ -48,4 +46,36 @@ impl<'a> Entry<'a> {
             format!("this takes the set past {MAX_KERNELS} {rule}; list fewer, or split the set");
         Err(Diagnostic::new(self.fields.place, message))
     }
+}
+
+#[derive(Clone)]
+pub(super) struct Targets {
+    pub(super) gpus: Vec<Arch>,
+    pub(super) cpu: bool,
+}
+
+impl Targets {
+    pub(super) fn parse(node: &Node) -> Result<Self> {
+        let listed = node.set_of("arch", |item| match item.text("") {
+            Ok(text) if text.eq_ignore_ascii_case("cpu") && cfg!(feature = "cpu") => Ok(None),
+            Ok(text) if text.eq_ignore_ascii_case("cpu") => Err(item.error(
+                "kernels for the CPU need the `cpu` feature of tilebake, and for build.rs also that \
+                 of tilebake-build",
+            )),
+            _ => values::arch(item).map(Some),
+        })?;
+        Ok(Self { cpu: listed.contains(&None), gpus: listed.into_iter().flatten().collect() })
+    }
+}
+
+/// The message for a type that one of `archs` does not have.
+pub(crate) fn lacking(dtype: DType, math: Math, archs: &[Arch]) -> Option<String> {
+    let has = |arch: &&Arch| arch.is_at_least(Arch::oldest_with(dtype, math));
+    let arch = archs.iter().find(|arch| !has(arch))?;
+    let others: Vec<_> = Arch::ALL.iter().filter(has).map(|arch| arch.name()).collect();
+    Some(format!(
+        "{arch} has no {}; give it an entry whose `arch` is among {}",
+        dtype.name_under(math),
+        others.join(", ")
+    ))
 }

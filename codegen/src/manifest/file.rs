@@ -9,7 +9,7 @@ use tilebake_dispatch::internal::Quoted;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::node::{Diagnostic, Field, Node, Place, Value};
+use super::node::{Diagnostic, Field, Node, Place, Result, Value};
 use crate::Error;
 use crate::spelling::excerpt;
 
@@ -40,7 +40,7 @@ pub fn read_text(source: impl Read, max_mib: u64) -> io::Result<String> {
 pub(crate) fn parse<T>(
     text: &str,
     shown_as: &str,
-    read: impl FnOnce(&[Field], &str) -> Result<T, Diagnostic>,
+    read: impl FnOnce(&[Field], &str) -> Result<T>,
 ) -> Result<T, Error> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let outcome = syntax::parse(text).and_then(|table| read(&fields(&table, text)?, text));
@@ -56,7 +56,7 @@ pub(crate) fn parse<T>(
 pub(crate) fn parse_value<T>(
     key: &str,
     text: &str,
-    read: impl FnOnce(&Node) -> Result<T, Diagnostic>,
+    read: impl FnOnce(&Node) -> Result<T>,
 ) -> Result<T, Error> {
     parse(&format!("{key} = {text}"), key, |fields, _| match fields {
         [only] => read(&only.node),
@@ -79,7 +79,7 @@ impl Lines {
 }
 
 /// In the order of the file, so that the first mistake is the one reported.
-fn fields(table: &DeTable<'_>, text: &str) -> Result<Vec<Field>, Diagnostic> {
+fn fields(table: &DeTable<'_>, text: &str) -> Result<Vec<Field>> {
     let mut pairs: Vec<_> = table.iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
     let mut fields = Vec::new();
@@ -99,7 +99,7 @@ fn fields(table: &DeTable<'_>, text: &str) -> Result<Vec<Field>, Diagnostic> {
 }
 
 /// [`syntax::parse`] limits nesting, and so this recursion.
-fn node(spanned: &Spanned<DeValue<'_>>, text: &str) -> Result<Node, Diagnostic> {
+fn node(spanned: &Spanned<DeValue<'_>>, text: &str) -> Result<Node> {
     let written = || text.get(spanned.span()).unwrap_or_default().to_owned();
     let value = match spanned.get_ref() {
         DeValue::String(string) => Value::Text(string.to_string()),

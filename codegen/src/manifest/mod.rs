@@ -7,15 +7,14 @@ mod document;
 mod entry;
 pub(crate) mod file;
 mod node;
-mod targets;
 pub(crate) mod values;
 
 pub use document::Attribute;
 pub(crate) use document::{Document, NOT_IN_AN_ATTRIBUTE, Schema};
 pub use entry::Entry;
-pub(crate) use node::Fields;
+pub(crate) use entry::lacking;
 pub use node::{Diagnostic, Field, Node, Place, Value};
-pub(crate) use targets::lacking;
+pub(crate) use node::{Fields, Result};
 
 /// Of each operation. Far above real use: a kernel is up to tens of kilobytes of PTX.
 pub(crate) const MAX_KERNELS: usize = 2048;

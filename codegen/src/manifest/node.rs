@@ -8,6 +8,8 @@ use crate::spelling;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Place(pub usize);
 
+pub(crate) type Result<T, E = Diagnostic> = std::result::Result<T, E>;
+
 /// One mistake, and where it is.
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
@@ -78,18 +80,18 @@ impl Node {
     }
 
     /// The text, without the spaces around it. `what` describes it in case there is none.
-    pub(crate) fn text(&self, what: &str) -> Result<&str, Diagnostic> {
+    pub(crate) fn text(&self, what: &str) -> Result<&str> {
         let Value::Text(text) = &self.value else { return Err(self.expected(what)) };
         Ok(text.trim())
     }
 
-    pub(crate) fn flag(&self, key: &str) -> Result<bool, Diagnostic> {
+    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
         let what = format!("`{key}` to be true or false");
         self.text(&what)?.to_ascii_lowercase().parse().map_err(|_| self.expected(&what))
     }
 
     /// The items of a list. A lone value is a list of one.
-    pub(crate) fn items(&self, key: &str) -> Result<&[Self], Diagnostic> {
+    pub(crate) fn items(&self, key: &str) -> Result<&[Self]> {
         match &self.value {
             Value::List(items) if items.is_empty() => {
                 Err(self
@@ -104,8 +106,8 @@ impl Node {
     pub(crate) fn set_of<T: PartialEq>(
         &self,
         key: &str,
-        parse: impl Fn(&Self) -> Result<T, Diagnostic>,
-    ) -> Result<Vec<T>, Diagnostic> {
+        parse: impl Fn(&Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut set = Vec::new();
         for item in self.items(key)? {
             let parsed = parse(item).map_err(|mistake| item.unsplit(&parse).unwrap_or(mistake))?;
@@ -121,7 +123,7 @@ impl Node {
     }
 
     /// The message for a string that holds several good values, as in `"sm80, sm90"`.
-    fn unsplit<T>(&self, parse: impl Fn(&Self) -> Result<T, Diagnostic>) -> Option<Diagnostic> {
+    fn unsplit<T>(&self, parse: impl Fn(&Self) -> Result<T>) -> Option<Diagnostic> {
         let parts: Vec<_> = self.text("").ok()?.split([',', ';']).map(str::trim).collect();
         let is_good = |part: &&str| {
             parse(&Self { place: self.place, value: Value::Text((*part).to_owned()) }).is_ok()
@@ -140,11 +142,7 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub(crate) fn new(
-        fields: &'a [Field],
-        place: Place,
-        keys: &[&str],
-    ) -> Result<Self, Diagnostic> {
+    pub(crate) fn new(fields: &'a [Field], place: Place, keys: &[&str]) -> Result<Self> {
         for (index, Field { key, place, .. }) in fields.iter().enumerate() {
             if !keys.contains(&key.as_str()) {
                 return Err(Diagnostic::new(*place, spelling::unknown("key", key, keys)));
@@ -156,7 +154,7 @@ impl<'a> Fields<'a> {
         Ok(Self { all: fields, place })
     }
 
-    pub(crate) fn of(node: &'a Node, keys: &[&str]) -> Result<Self, Diagnostic> {
+    pub(crate) fn of(node: &'a Node, keys: &[&str]) -> Result<Self> {
         let Value::Table(fields) = &node.value else {
             return Err(node.expected(&format!("a table with keys such as `{}`", keys[0])));
         };
@@ -168,7 +166,7 @@ impl<'a> Fields<'a> {
         Diagnostic::new(self.get(key).map_or(self.place, |node| node.place), message)
     }
 
-    pub(crate) fn require(&self, key: &str) -> Result<&'a Node, Diagnostic> {
+    pub(crate) fn require(&self, key: &str) -> Result<&'a Node> {
         self.get(key).ok_or_else(|| self.error(key, format!("`{key}` is missing here")))
     }
 
@@ -177,12 +175,12 @@ impl<'a> Fields<'a> {
     }
 
     /// The items of a list, or none if it is left out.
-    pub(crate) fn items(&self, key: &str) -> Result<&'a [Node], Diagnostic> {
+    pub(crate) fn items(&self, key: &str) -> Result<&'a [Node]> {
         self.get(key).map_or(Ok(&[]), |node| node.items(key))
     }
 
     /// A flag, which is false if it is left out.
-    pub(crate) fn flag(&self, key: &str) -> Result<bool, Diagnostic> {
+    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
         self.get(key).map_or(Ok(false), |node| node.flag(key))
     }
 
@@ -191,8 +189,8 @@ impl<'a> Fields<'a> {
         &self,
         key: &str,
         default: &[T],
-        parse: impl Fn(&Node) -> Result<T, Diagnostic>,
-    ) -> Result<Vec<T>, Diagnostic> {
+        parse: impl Fn(&Node) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.get(key).map_or_else(|| Ok(default.to_vec()), |node| node.set_of(key, parse))
     }
 
@@ -200,8 +198,8 @@ impl<'a> Fields<'a> {
     pub(crate) fn parse<T>(
         &self,
         key: &str,
-        parse: impl FnOnce(&Node) -> Result<T, Diagnostic>,
-    ) -> Result<Option<T>, Diagnostic> {
+        parse: impl FnOnce(&Node) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(key).map(parse).transpose()
     }
 }

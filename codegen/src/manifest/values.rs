@@ -4,13 +4,13 @@ use std::ops::RangeInclusive;
 
 use tilebake_dispatch::{Arch, DType, Device};
 
-use super::node::{Diagnostic, Node};
+use super::node::{Node, Result};
 use crate::spelling::{excerpt, unknown};
 
 const MAX_NAME_LENGTH: usize = 64;
 
 /// `sm80`, `sm_80`, `SM80`, `compute_80` or `8.0`.
-pub(crate) fn arch(node: &Node) -> Result<Arch, Diagnostic> {
+pub(crate) fn arch(node: &Node) -> Result<Arch> {
     let text = node.text("an architecture such as \"sm80\"")?;
     let plain = text.to_ascii_lowercase().replace(['_', '-', '.', ' '], "");
     let number = ["sm", "compute"].iter().find_map(|prefix| plain.strip_prefix(prefix));
@@ -33,7 +33,7 @@ pub(crate) fn named<T: Copy>(
     kind: &str,
     all: &[T],
     name: fn(T) -> &'static str,
-) -> Result<T, Diagnostic> {
+) -> Result<T> {
     let text = node.text(&format!("a {kind} such as \"{}\"", name(all[1])))?;
     let found =
         all.iter().find(|&&value| name(value).eq_ignore_ascii_case(&text.replace(['-', '_'], "")));
@@ -44,7 +44,7 @@ pub(crate) fn named<T: Copy>(
 }
 
 /// One of `allowed`, by any of its names.
-pub(crate) fn dtype(node: &Node, allowed: &[DType]) -> Result<DType, Diagnostic> {
+pub(crate) fn dtype(node: &Node, allowed: &[DType]) -> Result<DType> {
     let text = node.text("a type such as \"f32\"")?;
     let names: Vec<_> = allowed.iter().map(|dtype| dtype.name()).collect();
     match DType::from_name(text) {
@@ -59,7 +59,7 @@ pub(crate) fn algorithm<T: Copy>(
     node: &Node,
     all: &[T],
     name: fn(T) -> &'static str,
-) -> Result<Option<T>, Diagnostic> {
+) -> Result<Option<T>> {
     let choices: Vec<_> =
         [("auto", None)].into_iter().chain(all.iter().map(|&own| (name(own), Some(own)))).collect();
     node.text("an algorithm such as \"auto\"")?;
@@ -67,20 +67,20 @@ pub(crate) fn algorithm<T: Copy>(
 }
 
 /// A finite number that is not negative.
-pub(crate) fn amount(node: &Node, what: &str) -> Result<f64, Diagnostic> {
+pub(crate) fn amount(node: &Node, what: &str) -> Result<f64> {
     let amount =
         node.text(what)?.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
     amount.ok_or_else(|| node.expected(what))
 }
 
 /// `N` whole numbers with an `x` between them.
-pub(crate) fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N], Diagnostic> {
+pub(crate) fn sides<const N: usize>(node: &Node, what: &str) -> Result<[u32; N]> {
     let numbers = node.text(what)?.split(['x', 'X', '×']).map(|side| side.trim().parse().ok());
     let numbers: Option<Vec<u32>> = numbers.collect();
     numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| node.expected(what))
 }
 
-pub(crate) fn count(node: &Node, key: &str, range: RangeInclusive<u32>) -> Result<u32, Diagnostic> {
+pub(crate) fn count(node: &Node, key: &str, range: RangeInclusive<u32>) -> Result<u32> {
     let what = format!("`{key}` to be a whole number from {} to {}", range.start(), range.end());
     let number =
         node.text(&what)?.replace('_', "").parse().ok().filter(|number| range.contains(number));
@@ -88,7 +88,7 @@ pub(crate) fn count(node: &Node, key: &str, range: RangeInclusive<u32>) -> Resul
 }
 
 /// A name that is an identifier in both Rust and PTX, and safe in a file name.
-pub(crate) fn name(node: &Node) -> Result<String, Diagnostic> {
+pub(crate) fn name(node: &Node) -> Result<String> {
     let name = node.text("a name")?;
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let problem = if name.len() > MAX_NAME_LENGTH {

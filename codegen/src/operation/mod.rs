@@ -12,7 +12,7 @@ use tilebake_dispatch::{Arch, Device, SelectError};
 pub use self::candidate::Candidate;
 pub use self::plan::{Declared, Plan};
 pub(crate) use self::plan::{emit, leak};
-use crate::manifest::{Diagnostic, Entry, Node};
+use crate::manifest::{Entry, Node, Result};
 use crate::ptx::Module;
 
 /// A kind of kernel. It is implemented for the type that describes a call: `Gemm`, `Spmv` or `Transform`.
@@ -36,7 +36,7 @@ pub trait Operation: Debug + Sized + Send + Sync + 'static {
     type Kernel: BakedKernel<Workload: Send + Sync> + Debug + Sync;
 
     /// Checks one entry, and adds what it declares. After this nothing can fail.
-    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic>;
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<()>;
 
     /// The name of a kernel's entry point.
     fn kernel_name(plan: &Plan<Self::Config>) -> String;
@@ -56,9 +56,6 @@ pub trait Operation: Debug + Sized + Send + Sync + 'static {
 
     /// The same as Rust source, given that of its `Code`. It stands inside `__generated!`.
     fn kernel_source(config: Self::Config, code: &str) -> String;
-
-    /// A kernel's module and its launch.
-    fn code(kernel: &Self::Kernel) -> Code;
 
     /// A kernel's key in the table's index, if the selector reads one.
     fn index_key(_config: &Self::Config) -> Option<u32> {
@@ -82,10 +79,10 @@ pub trait Operation: Debug + Sized + Send + Sync + 'static {
     }
 
     /// Reads the `problem` of a tuned entry.
-    fn parse_workload(node: &Node) -> Result<Self::Workload, Diagnostic>;
+    fn parse_workload(node: &Node) -> Result<Self::Workload>;
 
     /// Reads its `kernel`.
-    fn parse_config(node: &Node, workload: &Self::Workload) -> Result<Self::Config, Diagnostic>;
+    fn parse_config(node: &Node, workload: &Self::Workload) -> Result<Self::Config>;
 
     /// The order of a tuning file, which has one entry for each key.
     fn record_key(gpu: GpuKey, workload: Self::Workload) -> impl Ord;

@@ -3,10 +3,10 @@
 use std::sync::OnceLock;
 
 use tilebake_dispatch::internal::{Code, KernelTable};
-use tilebake_dispatch::{Capability, Device, PtxVersion, SelectError};
+use tilebake_dispatch::{Capability, Device, SelectError};
 
 use super::{Candidate, Operation, Resources};
-use crate::manifest::{Diagnostic, Entry};
+use crate::manifest::{Entry, Result};
 use crate::ptx::Module;
 
 /// One kernel, checked: generating it cannot fail.
@@ -33,22 +33,21 @@ pub(crate) fn emit<O: Operation>(plan: &Plan<O::Config>) -> Module {
 /// Generates a kernel, which this process keeps for good.
 pub(crate) fn leak<O: Operation>(plan: &Plan<O::Config>) -> &'static O::Kernel {
     let module = emit::<O>(plan);
-    let code = code::<O>(plan, format!("{module}\0").leak(), module.version);
+    let ptx = format!("{module}\0").leak();
+    let code = Code { ptx, ptx_version: module.version, ..empty_code::<O>(plan) };
     // SAFETY: the code was emitted from this very plan.
     Box::leak(Box::new(unsafe { O::kernel(plan.config, code) }))
 }
 
 /// The same with an empty module, which is enough to select it.
 fn leak_without_code<O: Operation>(plan: &Plan<O::Config>) -> &'static O::Kernel {
-    let code = code::<O>(plan, "\0", O::resources(&plan.config).arch.oldest_ptx());
     // SAFETY: there is no code to load.
-    Box::leak(Box::new(unsafe { O::kernel(plan.config, code) }))
+    Box::leak(Box::new(unsafe { O::kernel(plan.config, empty_code::<O>(plan)) }))
 }
 
-fn code<O: Operation>(plan: &Plan<O::Config>, ptx: &'static str, ptx_version: PtxVersion) -> Code {
+fn empty_code<O: Operation>(plan: &Plan<O::Config>) -> Code {
     let Resources { arch, threads, shared_bytes } = O::resources(&plan.config);
-    let name = O::kernel_name(plan).leak();
-    Code { name, ptx, ptx_version, cubins: &[], arch, threads, shared_bytes }
+    Code { name: O::kernel_name(plan).leak(), threads, shared_bytes, ..Code::empty(arch) }
 }
 
 /// All that a set's entries declare of one operation.
@@ -108,11 +107,7 @@ impl<O: Operation> Declared<O> {
     }
 
     /// The same for an entry that has one kernel for each combination of its lists.
-    pub(crate) fn add_for(
-        &mut self,
-        entry: &Entry<'_>,
-        config: O::Config,
-    ) -> Result<(), Diagnostic> {
+    pub(crate) fn add_for(&mut self, entry: &Entry<'_>, config: O::Config) -> Result<()> {
         self.add(Plan::new(&entry.name, config));
         entry.check_count(self.plans.len(), "such kernels, one for each arch, type and algorithm")
     }

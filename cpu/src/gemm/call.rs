@@ -3,8 +3,7 @@
 use tilebake_dispatch::internal::{Binding, Contents};
 use tilebake_dispatch::{DType, Epilogue, Gemm, Operand, Role};
 
-use super::factor::{Factor, FactorLayout, Matrices};
-use super::inputs::Buffer;
+use super::{Buffer, Factor, FactorLayout, Matrices};
 use crate::element::Slice;
 use crate::{Error, Inputs};
 

@@ -2,9 +2,8 @@
 
 use tilebake_dispatch::internal::DOT_COLUMNS;
 
+use super::{Form, Problem, Spread};
 use crate::Schedule;
-use crate::gemm::problem::Problem;
-use crate::gemm::schedule::{Form, Spread};
 use crate::threads::Executor;
 
 /// The multiply-adds that repay waking a thread: about 10 microseconds of a core.

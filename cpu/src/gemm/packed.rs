@@ -5,7 +5,7 @@ use std::fmt;
 use tilebake_dispatch::internal::CallError;
 use tilebake_dispatch::{DType, Gemm, Operand};
 
-use super::factor::{Factor, FactorLayout, Matrices};
+use super::{Factor, FactorLayout, Matrices};
 use crate::Error;
 use crate::element::{Slice, with_float};
 use crate::workspace::Memory;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tilebake_dispatch::{Gemm, Operand};
 
-use super::call::Call;
-use super::job::{Context, Job, OnTile};
-use super::{Inputs, Packed, Problem, Schedule, ScheduleTuning, Tile, Weights};
+use super::job::{Job, OnTile};
+use super::{
+    Call, Context, Finished, Inputs, Packed, Problem, Schedule, ScheduleTuning, Tile, Weights,
+};
 use crate::element::Slice;
 use crate::{Element, Error, Workspace};
 
@@ -131,12 +132,8 @@ impl Plan {
         then: impl Fn(Tile<'_, D>) + Sync,
     ) -> Result<(), Error> {
         // SAFETY: the blocks are those of `d`.
-        self.execute(
-            scratch,
-            &inputs,
-            Slice::writable(d),
-            Some(&|block| then(unsafe { Tile::new(block) })),
-        )
+        let then = |block: Finished<'_>| then(unsafe { Tile::new(block) });
+        self.execute(scratch, &inputs, Slice::writable(d), Some(&then))
     }
 
     fn execute(

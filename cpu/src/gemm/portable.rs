@@ -5,9 +5,9 @@ use std::ops::{Add, Mul};
 use half::{bf16, f16};
 use tilebake_dispatch::internal::{DOT_COLUMNS, DotArgs, MoveArgs, TileArgs};
 
+use super::Routines;
 use crate::Isa;
 use crate::element::Number;
-use crate::gemm::routines::Routines;
 
 macro_rules! routines {
     ($($name:ident: $type:ty, $lanes:literal;)*) => {$(

@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::{DType, Gemm, Layout};
 
-use crate::gemm::routines::Routines;
+use super::Routines;
 
 /// It is in the kernels' terms: a column-major product has been mirrored.
 #[derive(Clone, Copy, Debug)]

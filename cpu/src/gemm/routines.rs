@@ -3,7 +3,7 @@
 use tilebake_dispatch::internal::{DotArgs, MoveArgs, Signature, TileArgs};
 use tilebake_dispatch::{DType, Gemm};
 
-use super::row::Row;
+use super::Row;
 use crate::Isa;
 
 /// The micro-kernels of one instruction set that read one type. Each needs its arguments' matrices

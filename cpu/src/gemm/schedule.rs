@@ -3,20 +3,23 @@
 use std::fmt;
 
 use tilebake_dispatch::internal::{DOT_COLUMNS, DOT_TURN_BYTES, TILE_TURN_BYTES};
+use tilebake_dispatch::named_enum;
 
-use crate::gemm::problem::Problem;
+use super::Problem;
 
-/// Which factor the vectors run along.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Form {
-    /// Along k in both. B is read once, where it is stored.
-    Dot,
-    /// Along n, in panels of B that each task packs. A is broadcast.
-    Pack,
-    /// The same, but B is read where it is stored.
-    Stream,
-    /// Along m, in panels of A that all tasks share. B is broadcast from where it is stored.
-    Swap,
+named_enum! {
+    /// Which factor the vectors run along.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub(crate) enum Form {
+        /// Along k in both. B is read once, where it is stored.
+        Dot = "dot",
+        /// Along n, in panels of B that each task packs. A is broadcast.
+        Pack = "pack",
+        /// The same, but B is read where it is stored.
+        Stream = "stream",
+        /// Along m, in panels of A that all tasks share. B is broadcast from where it is stored.
+        Swap = "swap",
+    }
 }
 
 /// Which threads take part.
@@ -104,8 +107,7 @@ pub trait ScheduleExt {
 
 impl ScheduleExt for Schedule {
     fn with_blocking(self, form: &str, sizes: [usize; 6], copies_a: bool) -> Self {
-        let forms = [Form::Dot, Form::Pack, Form::Stream, Form::Swap];
-        let form = forms.into_iter().find(|own| own.name() == form).expect("the name of a form");
+        let form = *Form::ALL.iter().find(|own| own.name() == form).expect("the name of a form");
         let [lines, width, m, n, k, grain] = sizes;
         let grain = grain.clamp(1, 1 << 16);
         Self { form, lines, width, block: [m, n, k], copies_a, grain, ..self }
@@ -117,21 +119,10 @@ impl ScheduleExt for Schedule {
     }
 }
 
-impl Form {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Dot => "dot",
-            Self::Pack => "pack",
-            Self::Stream => "stream",
-            Self::Swap => "swap",
-        }
-    }
-}
-
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { form, lines, width, block: [m, n, k], copies_a, grain, spread, threads } = *self;
-        write!(f, "{} {lines}x{width}, blocks {m}x{n}x{k} by {grain}, ", form.name())?;
+        write!(f, "{form} {lines}x{width}, blocks {m}x{n}x{k} by {grain}, ")?;
         f.write_str(if copies_a { "A copied, " } else { "" })?;
         match spread {
             Spread::Caller => f.write_str("1 thread"),

@@ -15,7 +15,7 @@ pub(crate) struct StandardMode {
 impl StandardMode {
     pub(crate) fn enter() -> Self {
         let former = control::read();
-        if !control::is_standard(former) {
+        if !is_standard(former) {
             // SAFETY: this is the mode that Rust assumes.
             unsafe { control::write(control::STANDARD) };
         }
@@ -25,11 +25,15 @@ impl StandardMode {
 
 impl Drop for StandardMode {
     fn drop(&mut self) {
-        if !control::is_standard(self.former) {
+        if !is_standard(self.former) {
             // SAFETY: the code that this returns to was running in that mode.
             unsafe { control::write(self.former) };
         }
     }
+}
+
+fn is_standard(bits: control::Bits) -> bool {
+    bits & !control::FLAGS == control::STANDARD
 }
 
 /// MXCSR.
@@ -41,11 +45,7 @@ mod control {
     /// Every exception is masked.
     pub(super) const STANDARD: Bits = 0x1f80;
     /// These only record the exceptions that have happened.
-    const FLAGS: Bits = 0x3f;
-
-    pub(super) fn is_standard(bits: Bits) -> bool {
-        bits & !FLAGS == STANDARD
-    }
+    pub(super) const FLAGS: Bits = 0x3f;
 
     pub(super) fn read() -> Bits {
         let mut bits = 0;
@@ -67,10 +67,7 @@ mod control {
 
     pub(super) type Bits = u64;
     pub(super) const STANDARD: Bits = 0;
-
-    pub(super) fn is_standard(bits: Bits) -> bool {
-        bits == STANDARD
-    }
+    pub(super) const FLAGS: Bits = 0;
 
     pub(super) fn read() -> Bits {
         let bits;
@@ -93,10 +90,7 @@ mod control {
 mod control {
     pub(super) type Bits = u32;
     pub(super) const STANDARD: Bits = 0;
-
-    pub(super) fn is_standard(_: Bits) -> bool {
-        true
-    }
+    pub(super) const FLAGS: Bits = 0;
 
     pub(super) fn read() -> Bits {
         STANDARD

@@ -4,13 +4,12 @@ mod executor;
 mod float_mode;
 #[allow(missing_docs)]
 mod machine;
-mod pool;
 mod queue;
 mod workers;
 
 pub(crate) use self::executor::Executor;
+pub use self::executor::Pool;
 pub(crate) use self::float_mode::StandardMode;
 pub use self::machine::Machine;
-pub use self::pool::Pool;
 pub(crate) use self::queue::Queue;
 pub(crate) use self::workers::wait_until;

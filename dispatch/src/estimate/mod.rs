@@ -3,43 +3,29 @@
 mod constants;
 mod partition;
 
-use core::fmt;
-
 pub use self::constants::Constants;
 pub(crate) use self::partition::MAX_COUNT;
 pub use self::partition::{COUNTER_BYTES, Partition, Split};
 
-/// What limits a kernel's speed on a problem.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Bound {
-    /// The rate of the tensor cores in the busiest SM.
-    TensorCores,
-    /// The rate of the f32 or f64 units, for a kernel that does not use tensor cores.
-    Fma,
-    /// The bandwidth of shared memory.
-    SharedMemory,
-    /// The bandwidth between L2 and the busiest SM.
-    L2,
-    /// The bandwidth of device memory.
-    Dram,
-    /// Too little work in flight to cover the waits.
-    Latency,
-    /// The rate at which an SM issues instructions, or looks up their addresses.
-    Instructions,
-}
-
-impl fmt::Display for Bound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::TensorCores => "tensor cores",
-            Self::Fma => "FMA units",
-            Self::SharedMemory => "shared memory",
-            Self::L2 => "L2",
-            Self::Dram => "DRAM",
-            Self::Latency => "latency",
-            Self::Instructions => "instructions",
-        })
+named_enum! {
+    /// What limits a kernel's speed on a problem.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum Bound {
+        /// The rate of the tensor cores in the busiest SM.
+        TensorCores = "tensor cores",
+        /// The rate of the f32 or f64 units, for a kernel that does not use tensor cores.
+        Fma = "FMA units",
+        /// The bandwidth of shared memory.
+        SharedMemory = "shared memory",
+        /// The bandwidth between L2 and the busiest SM.
+        L2 = "L2",
+        /// The bandwidth of device memory.
+        Dram = "DRAM",
+        /// Too little work in flight to cover the waits.
+        Latency = "latency",
+        /// The rate at which an SM issues instructions, or looks up their addresses.
+        Instructions = "instructions",
     }
 }
 
@@ -86,30 +72,23 @@ impl Estimate {
         if self.blocks == 0 { 0.0 } else { self.roofline_nanoseconds / self.nanoseconds }
     }
 
-    /// The blocks that are launched.
-    pub const fn blocks(&self) -> u64 {
-        self.blocks
-    }
-
-    /// The largest of the model's terms.
-    pub const fn bound(&self) -> Bound {
-        self.bound
+    getters! {
+        /// The blocks that are launched.
+        fn blocks -> u64 = blocks;
+        /// The largest of the model's terms.
+        fn bound -> Bound = bound;
+        /// The scratch memory that the launch needs on the device.
+        fn workspace_bytes -> u64 = workspace_bytes;
+        /// Whether it is launched as a dependent of the kernel before it.
+        #[doc(hidden)]
+        fn starts_early -> bool = starts_early;
+        #[doc(hidden)]
+        fn partition -> Partition = partition;
     }
 
     /// The most blocks that share the sums of one tile: 1 unless K is split.
     pub const fn parts(&self) -> u32 {
         self.partition.pieces()
-    }
-
-    /// The scratch memory that the launch needs on the device.
-    pub const fn workspace_bytes(&self) -> u64 {
-        self.workspace_bytes
-    }
-
-    /// Whether it is launched as a dependent of the kernel before it.
-    #[doc(hidden)]
-    pub const fn starts_early(&self) -> bool {
-        self.starts_early
     }
 
     /// Whether selection prefers it to `other`.
@@ -122,10 +101,5 @@ impl Estimate {
     #[doc(hidden)]
     pub const fn ranked_ns(&self) -> f64 {
         self.nanoseconds * self.penalty
-    }
-
-    #[doc(hidden)]
-    pub const fn partition(&self) -> Partition {
-        self.partition
     }
 }

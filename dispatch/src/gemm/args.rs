@@ -2,8 +2,8 @@
 //!
 //! No structure has padding, so every byte that the driver copies is initialised.
 
+use super::Divisors;
 use crate::estimate::Partition;
-use crate::gemm::partition::Divisors;
 use crate::types::Operand;
 
 /// The operands that can have tensor maps, in the order of a Hopper kernel's second parameter.

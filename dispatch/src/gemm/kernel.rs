@@ -1,9 +1,9 @@
 //! A baked GEMM kernel.
 
-use super::args::MAPPED_OPERANDS;
+use super::{
+    Epilogue, Form, Gemm, GemmConfig, MAPPED_OPERANDS, Schedule, Tile, TileOrder, Workload,
+};
 use crate::compare::same_text;
-use crate::gemm::config::{Form, GemmConfig, Tile, TileOrder};
-use crate::gemm::problem::{Epilogue, Gemm, Workload};
 use crate::table::{Code, baked_kernel};
 use crate::types::{DType, Layout, Math, Scaling};
 
@@ -32,15 +32,8 @@ impl Kernel {
     /// One that can be ranked but has no code to load.
     #[doc(hidden)]
     pub const fn without_code(config: GemmConfig) -> Self {
-        let code = Code {
-            name: "",
-            ptx: "\0",
-            ptx_version: config.arch.oldest_ptx(),
-            cubins: &[],
-            arch: config.arch,
-            threads: config.schedule.threads,
-            shared_bytes: config.schedule.shared_bytes,
-        };
+        let Schedule { threads, shared_bytes, .. } = config.schedule;
+        let code = Code { threads, shared_bytes, ..Code::empty(config.arch) };
         Self { code, config, boxes: [None; _] }
     }
 
@@ -49,9 +42,37 @@ impl Kernel {
         &self.config
     }
 
-    #[doc(hidden)]
-    pub const fn boxes(&self) -> Boxes {
-        self.boxes
+    getters! {
+        #[doc(hidden)]
+        fn boxes -> Boxes = boxes;
+        /// The type of A and B.
+        fn dtype -> DType = config.signature.dtype;
+        /// The type of C and D.
+        fn output -> DType = config.signature.output;
+        /// How A and B are stored.
+        fn layout -> Layout = config.signature.layout;
+        /// The precision that it gives up.
+        fn math -> Math = config.signature.math;
+        /// The scales that it applies.
+        fn scaling -> Scaling = config.signature.scaling;
+        /// What it applies before D is rounded.
+        fn epilogue -> Epilogue = config.signature.epilogue;
+        /// Whether it writes the rows of D through a table.
+        #[doc(hidden)]
+        fn has_indexed_rows -> bool = config.signature.indexed_rows;
+        /// How its warps work together.
+        fn form -> Form = config.schedule.form;
+        /// What one block computes in one step.
+        fn tile -> Tile = config.schedule.tile;
+        /// The blocks of a cluster, along m and along n.
+        fn cluster -> [u32; 2] = config.schedule.cluster;
+        /// The K steps that it can have in flight.
+        fn stages -> u32 = config.schedule.stages;
+        /// The order in which its blocks take tiles.
+        fn order -> TileOrder = config.order;
+        /// Whether several of its blocks can share the sums of one tile.
+        #[doc(hidden)]
+        fn can_split -> bool = config.schedule.splits;
     }
 
     /// The name of the entry that declared it. In its own name, the arch follows that, and no later
@@ -78,77 +99,10 @@ impl Kernel {
         self.config.id()
     }
 
-    /// The type of A and B.
-    pub const fn dtype(&self) -> DType {
-        self.config.signature.dtype
-    }
-
-    /// The type of C and D.
-    pub const fn output(&self) -> DType {
-        self.config.signature.output
-    }
-
-    /// How A and B are stored.
-    pub const fn layout(&self) -> Layout {
-        self.config.signature.layout
-    }
-
-    /// The precision that it gives up.
-    pub const fn math(&self) -> Math {
-        self.config.signature.math
-    }
-
-    /// The scales that it applies.
-    pub const fn scaling(&self) -> Scaling {
-        self.config.signature.scaling
-    }
-
-    /// What it applies before D is rounded.
-    pub const fn epilogue(&self) -> Epilogue {
-        self.config.signature.epilogue
-    }
-
-    /// Whether it writes the rows of D through a table.
-    #[doc(hidden)]
-    pub const fn has_indexed_rows(&self) -> bool {
-        self.config.signature.indexed_rows
-    }
-
     /// Whether it multiplies on tensor cores, and not with FMAs.
     #[doc(hidden)]
     pub const fn uses_tensor_cores(&self) -> bool {
         self.config.uses_tensor_cores()
-    }
-
-    /// How its warps work together.
-    pub const fn form(&self) -> Form {
-        self.config.schedule.form
-    }
-
-    /// What one block computes in one step.
-    pub const fn tile(&self) -> Tile {
-        self.config.schedule.tile
-    }
-
-    /// The blocks of a cluster, along m and along n.
-    pub const fn cluster(&self) -> [u32; 2] {
-        self.config.schedule.cluster
-    }
-
-    /// The K steps that it can have in flight.
-    pub const fn stages(&self) -> u32 {
-        self.config.schedule.stages
-    }
-
-    /// The order in which its blocks take tiles.
-    pub const fn order(&self) -> TileOrder {
-        self.config.order
-    }
-
-    /// Whether several of its blocks can share the sums of one tile.
-    #[doc(hidden)]
-    pub const fn can_split(&self) -> bool {
-        self.config.schedule.splits
     }
 
     /// Whether it was baked for a declared shape, and takes no other.

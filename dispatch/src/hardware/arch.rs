@@ -1,7 +1,6 @@
 //! The one table of architectures: their limits, rates and types.
 
 use super::version::{Capability, PtxVersion};
-use crate::names::named_enum;
 use crate::types::{DType, Math};
 
 named_enum! {

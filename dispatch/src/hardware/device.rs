@@ -1,10 +1,7 @@
 //! What selection knows about a GPU.
 
-use core::fmt;
-
-use super::arch::Arch;
-use super::version::{Capability, CudaVersion};
-use crate::message::Message;
+use super::{Arch, Capability, CudaVersion};
+use crate::message::{Message, display_as_described};
 
 /// The figures that a driver reports for a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,9 +133,15 @@ impl Device {
         Self { name: None, hardware, driver: None }
     }
 
-    #[doc(hidden)]
-    pub const fn hardware(&self) -> Hardware {
-        self.hardware
+    getters! {
+        #[doc(hidden)]
+        fn hardware -> Hardware = hardware;
+        /// The compute capability.
+        fn capability -> Capability = hardware.capability;
+        /// The number of streaming multiprocessors.
+        fn sms -> u32 = hardware.sms;
+        /// The driver's version, where it is known.
+        fn driver -> Option<CudaVersion> = driver;
     }
 
     /// The described GPU with this name, such as `"h100"`, in any letter case.
@@ -155,21 +158,6 @@ impl Device {
     /// The name of a described GPU.
     pub const fn name(&self) -> Option<&'static str> {
         self.name.copied()
-    }
-
-    /// The compute capability.
-    pub const fn capability(&self) -> Capability {
-        self.hardware.capability
-    }
-
-    /// The number of streaming multiprocessors.
-    pub const fn sms(&self) -> u32 {
-        self.hardware.sms
-    }
-
-    /// The driver's version, where it is known.
-    pub const fn driver(&self) -> Option<CudaVersion> {
-        self.driver
     }
 
     /// The same GPU with no more than this many SMs.
@@ -203,15 +191,31 @@ impl Label {
     }
 }
 
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut message = Message::new();
-        self.label().describe(&mut message);
-        f.pad(message.as_str())
-    }
-}
+display_as_described!(Device, label());
 
 /// The shared memory that the driver keeps for itself in each resident block.
 pub const fn reserved_shared_bytes(capability: Capability) -> u32 {
     if Arch::Sm80.runs_on(capability) { 1024 } else { 0 }
+}
+
+/// What tells one kind of GPU from another. Clocks are left out, since they vary within a kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[allow(missing_docs)]
+pub struct GpuKey {
+    pub capability: Capability,
+    pub sms: u32,
+    pub l2_mib: u32,
+}
+
+impl GpuKey {
+    /// That of a GPU with these figures.
+    pub const fn of(gpu: &Hardware) -> Self {
+        Self { capability: gpu.capability, sms: gpu.sms, l2_mib: gpu.l2_bytes >> 20 }
+    }
+
+    pub(crate) const fn is(self, other: Self) -> bool {
+        self.capability.0 == other.capability.0
+            && self.sms == other.sms
+            && self.l2_mib == other.l2_mib
+    }
 }

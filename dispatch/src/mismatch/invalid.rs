@@ -54,7 +54,7 @@ pub enum InvalidGemm {
 }
 
 impl InvalidGemm {
-    pub(crate) const fn describe(self, out: &mut Message) {
+    pub(crate) const fn describe(self, out: &mut Message) -> &mut Message {
         let most = MAX_EXTENT as u64;
         match self {
             Self::Unset { sizes } => {
@@ -100,7 +100,7 @@ impl InvalidGemm {
             Self::Orientation => out.text(
                 "the epilogue tells rows from columns; declare it with the `column_major` that the product has",
             ),
-        };
+        }
     }
 }
 

@@ -1,12 +1,10 @@
 //! Why a kernel cannot run a product.
 
-mod advice;
 mod invalid;
 
-pub(crate) use self::advice::declare;
 pub use self::invalid::InvalidGemm;
 use crate::estimate::MAX_COUNT;
-use crate::hardware::{CudaVersion, PtxVersion};
+use crate::hardware::{Arch, Capability, CudaVersion, PtxVersion};
 use crate::message::{Message, display_as_described};
 
 /// Why a kernel cannot run a product on a device.
@@ -122,12 +120,9 @@ impl Mismatch {
         }
     }
 
-    pub(crate) const fn describe(self, out: &mut Message) {
+    pub(crate) const fn describe(self, out: &mut Message) -> &mut Message {
         match self {
-            Self::Invalid(invalid) => {
-                invalid.describe(out);
-                out
-            }
+            Self::Invalid(invalid) => invalid.describe(out),
             Self::NoLength => {
                 out.text("nothing has set the length; call `with_len` or `with_shape`")
             }
@@ -165,8 +160,47 @@ impl Mismatch {
                 out.text("and the limit is ").number(limit)
             }
             Self::Grid => out.text("needs more than ").number(MAX_COUNT).text(" blocks"),
-        };
+        }
     }
+
+    /// Says what stopped the nearest kernel, and then what to do.
+    pub(crate) const fn advise<'a>(self, out: &'a mut Message, advice: &str) -> &'a mut Message {
+        self.describe(out.text("the nearest ")).text("; ").text(advice)
+    }
+
+    /// For a mismatch that is not the problem's, but the GPU's or the driver's.
+    #[allow(clippy::wildcard_enum_match_arm, reason = "each operation has advised on the rest")]
+    pub(crate) const fn advise_on_device(
+        self,
+        capability: Capability,
+        out: &mut Message,
+    ) -> &mut Message {
+        match self {
+            _ if !Arch::Sm75.runs_on(capability) => {
+                out.text("tilebake's kernels need sm75 or later")
+            }
+            Mismatch::Arch => declare(out, "arch", Arch::newest_for(capability).name()),
+            Mismatch::NoCubin => {
+                let arch = Arch::newest_for(capability);
+                self.advise(out, "set `keep_ptx = true`");
+                if arch.executes_on(capability) {
+                    declare(out.text(", or "), "cubins", arch.name());
+                }
+                out
+            }
+            Mismatch::Toolkit { .. } => self.advise(
+                out,
+                "update the driver, or build with an older ptxas or `keep_ptx = true`",
+            ),
+            _ => self.advise(out, "update the driver or bake an older arch"),
+        }
+    }
+}
+
+/// Advises adding a value to a key of the manifest.
+pub(crate) const fn declare<'a>(out: &'a mut Message, key: &str, value: &str) -> &'a mut Message {
+    out.text("add \"").text(value).text("\" to `").text(key);
+    out.text("` where the kernels are declared")
 }
 
 display_as_described!(Mismatch);

@@ -1,11 +1,8 @@
 //! The error of every operation's selection.
 
-use core::fmt;
-
-use crate::gemm::problem::Outline;
-use crate::gemm::select::NearestMiss;
+use crate::gemm::{NearestMiss, Outline};
 use crate::hardware::{Device, Label};
-use crate::message::Message;
+use crate::message::{Message, display_as_described};
 use crate::mismatch::Mismatch;
 use crate::spmv::Spmv;
 use crate::transform::Transform;
@@ -38,9 +35,8 @@ impl SelectError {
         }
     }
 
-    const fn message(&self) -> Message {
-        let mut message = Message::new();
-        let out = message.text("no kernel fits ");
+    const fn describe(&self, out: &mut Message) {
+        out.text("no kernel fits ");
         match &self.failure {
             Failure::Gemm(gemm, _) => gemm.describe(out),
             Failure::Transform(transform, _) => transform.describe(out),
@@ -53,22 +49,19 @@ impl SelectError {
             Failure::Gemm(gemm, nearest) => nearest.advise(gemm, capability, out),
             Failure::Transform(transform, mismatch) => transform.advise(mismatch, capability, out),
             Failure::Spmv(spmv, mismatch) => spmv.advise(mismatch, capability, out),
-        }
-        message
+        };
     }
 
     /// Stops with the message: in a constant, as a compile error on the caller's line.
     #[doc(hidden)]
     #[track_caller]
     pub const fn panic(&self) -> ! {
-        panic!("{}", self.message().as_str())
+        let mut message = Message::new();
+        self.describe(&mut message);
+        panic!("{}", message.as_str())
     }
 }
 
-impl fmt::Display for SelectError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.message().as_str())
-    }
-}
+display_as_described!(SelectError);
 
 impl core::error::Error for SelectError {}

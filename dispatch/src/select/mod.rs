@@ -4,23 +4,18 @@ mod error;
 
 use self::error::Failure;
 pub use self::error::SelectError;
-use crate::estimate::Split;
-use crate::gemm::Kernel;
-use crate::gemm::problem::Gemm;
-use crate::gemm::select::{NearestMiss, Ranking};
+use crate::gemm::{Gemm, Kernel, NearestMiss, Ranking};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
 use crate::spmv::{Pattern, Spmv, SpmvKernel};
-use crate::table::{Basis, KernelTable, Selection};
+use crate::table::{KernelTable, Selection, select_from};
 use crate::transform::{Transform, TransformKernel};
+
+type Selected<K> = Result<Selection<K>, SelectError>;
 
 impl KernelTable<Kernel> {
     /// The tuned kernel, or else the model's fastest.
-    pub const fn select(
-        &self,
-        device: &Device,
-        gemm: &Gemm,
-    ) -> Result<Selection<Kernel>, SelectError> {
+    pub const fn select(&self, device: &Device, gemm: &Gemm) -> Selected<Kernel> {
         match self.best(device, gemm) {
             Ok(selection) => Ok(selection),
             Err(nearest) => Err(SelectError::new(device, Failure::Gemm(gemm.outline, nearest))),
@@ -29,22 +24,15 @@ impl KernelTable<Kernel> {
 
     /// The order in which selection would take them. It is never empty.
     pub const fn rank(self, device: &Device, gemm: &Gemm) -> Result<Ranking, SelectError> {
-        match self.select(device, gemm) {
-            Ok(_) => Ok(Ranking::new(self, device, gemm)),
-            Err(error) => Err(error),
-        }
+        const_try!(self.select(device, gemm));
+        Ok(Ranking::new(self, device, gemm))
     }
 }
 
 impl Selection<Kernel> {
     /// The caller's own choice of kernel.
-    pub const fn forced(
-        kernel: &'static Kernel,
-        device: &Device,
-        gemm: &Gemm,
-    ) -> Result<Self, SelectError> {
-        Self { split: gemm.split, basis: Basis::Forced, ..Self::placeholder(kernel) }
-            .moved_to(device, gemm)
+    pub const fn forced(kernel: &'static Kernel, device: &Device, gemm: &Gemm) -> Selected<Kernel> {
+        Self { split: gemm.split, ..Self::unchecked(kernel) }.moved_to(device, gemm)
     }
 
     /// The same kernel and split, checked and estimated for another GPU or product.
@@ -61,29 +49,24 @@ impl Selection<Kernel> {
 
 impl KernelTable<TransformKernel> {
     /// The tuned kernel, or else the most suitable.
-    pub const fn select(
-        &self,
-        device: &Device,
-        transform: Transform,
-    ) -> Result<Selection<TransformKernel>, SelectError> {
-        match self.best(device, transform) {
-            Ok(selection) => Ok(selection),
-            Err(nearest) => Err(SelectError::new(device, Failure::Transform(transform, nearest))),
-        }
+    pub const fn select(&self, device: &Device, transform: Transform) -> Selected<TransformKernel> {
+        select_from!(
+            self: TransformKernel,
+            device,
+            transform.class(),
+            |nearest = Mismatch::Expression| Failure::Transform(transform, nearest),
+            |kernel| kernel.estimate(*device, transform),
+            |own, best| own.kernel.merit(device, &transform) > best.kernel.merit(device, &transform),
+        )
     }
 }
 
 impl Selection<TransformKernel> {
-    /// A kernel that has been decided on, checked for a device.
-    pub const fn new(
-        kernel: &'static TransformKernel,
-        basis: Basis,
-        device: &Device,
-        transform: Transform,
-    ) -> Result<Self, SelectError> {
-        match kernel.estimate(*device, transform) {
-            Ok(estimate) => Ok(Self { kernel, estimate, split: Split::Auto, basis }),
-            Err(mismatch) => Err(SelectError::new(device, Failure::Transform(transform, mismatch))),
+    /// The same kernel, checked and estimated for another GPU or length.
+    pub const fn moved_to(self, device: &Device, to: Transform) -> Result<Self, SelectError> {
+        match self.kernel.estimate(*device, to) {
+            Ok(estimate) => Ok(Self { estimate, ..self }),
+            Err(mismatch) => Err(SelectError::new(device, Failure::Transform(to, mismatch))),
         }
     }
 }
@@ -100,31 +83,32 @@ impl Transform {
 }
 
 impl KernelTable<SpmvKernel> {
-    /// The tuned kernel, or else the model's fastest.
+    /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
     pub const fn select(
         &self,
         device: &Device,
         spmv: Spmv,
         pattern: Pattern,
-    ) -> Result<Selection<SpmvKernel>, SelectError> {
-        match self.best(device, spmv, pattern) {
-            Ok(selection) => Ok(selection),
-            Err(nearest) => Err(SelectError::new(device, Failure::Spmv(spmv, nearest))),
-        }
+    ) -> Selected<SpmvKernel> {
+        select_from!(
+            self: SpmvKernel,
+            device,
+            pattern.class(),
+            |nearest = Mismatch::DType| Failure::Spmv(spmv, nearest),
+            |kernel| kernel.estimate(*device, spmv, pattern),
+            |own, best| !best.estimate.beats(&own.estimate)
+                && (own.estimate.beats(&best.estimate)
+                    || !best.kernel.arch().is_at_least(own.kernel.arch())),
+        )
     }
 }
 
 impl Selection<SpmvKernel> {
-    /// A kernel that has been decided on, checked for a device and a matrix.
-    pub const fn new(
-        kernel: &'static SpmvKernel,
-        basis: Basis,
-        device: &Device,
-        spmv: Spmv,
-        pattern: Pattern,
-    ) -> Result<Self, SelectError> {
-        match kernel.estimate(*device, spmv, pattern) {
-            Ok(estimate) => Ok(Self { kernel, estimate, split: Split::Auto, basis }),
+    /// The same kernel, checked and estimated for another GPU or matrix.
+    pub const fn moved_to(self, device: &Device, pattern: Pattern) -> Result<Self, SelectError> {
+        let spmv = self.kernel.spmv();
+        match self.kernel.estimate(*device, spmv, pattern) {
+            Ok(estimate) => Ok(Self { estimate, ..self }),
             Err(mismatch) => Err(SelectError::new(device, Failure::Spmv(spmv, mismatch))),
         }
     }

@@ -4,10 +4,8 @@
 //! bandwidth; those and the sectors of x over L2's; an SM's cycles to issue and to look up lines in L1; the waits of all warps, shared by as
 //! many as are resident; and the waits of the one warp that has the longest row.
 
-use super::Spmv;
-use super::method::Method;
-use super::pattern::Pattern;
 use super::steps::{self, STEP_ENTRIES, Task, WINDOWS};
+use super::{Method, Pattern, Spmv};
 use crate::compare::{greater, lesser, max};
 use crate::estimate::{Bound, Constants, Estimate};
 use crate::hardware::Hardware;

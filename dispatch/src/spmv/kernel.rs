@@ -1,12 +1,10 @@
-//! A baked SpMV kernel, and the choice among several.
+//! A baked SpMV kernel.
 
-use super::method::{Method, SpmvAlgorithm};
-use super::pattern::Pattern;
-use super::{Spmv, cost};
+use super::{Method, Pattern, Spmv, SpmvAlgorithm, cost};
 use crate::estimate::Estimate;
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
-use crate::table::{Code, KernelTable, Selection, baked_kernel, select_from};
+use crate::table::{Code, KernelTable, baked_kernel};
 use crate::types::DType;
 
 /// The parameter of every SpMV kernel. It has no padding.
@@ -55,34 +53,19 @@ impl SpmvKernel {
         Self { code, spmv, method }
     }
 
-    /// The type of A's values.
-    pub const fn storage(&self) -> DType {
-        self.spmv.storage
-    }
-
-    /// The type of x, y and the sums.
-    pub const fn compute(&self) -> DType {
-        self.spmv.compute
-    }
-
-    /// How it divides the matrix among threads.
-    pub const fn algorithm(&self) -> SpmvAlgorithm {
-        self.method.algorithm
-    }
-
-    /// The lanes that it gives each row. The balanced kernel has no such number.
-    pub const fn lanes(&self) -> Option<u32> {
-        self.method.lanes
-    }
-
-    #[doc(hidden)]
-    pub const fn method(&self) -> Method {
-        self.method
-    }
-
-    /// The product that it computes.
-    pub const fn spmv(&self) -> Spmv {
-        self.spmv
+    getters! {
+        /// The type of A's values.
+        fn storage -> DType = spmv.storage;
+        /// The type of x, y and the sums.
+        fn compute -> DType = spmv.compute;
+        /// How it divides the matrix among threads.
+        fn algorithm -> SpmvAlgorithm = method.algorithm;
+        /// The lanes that it gives each row. The balanced kernel has no such number.
+        fn lanes -> Option<u32> = method.lanes;
+        #[doc(hidden)]
+        fn method -> Method = method;
+        /// The product that it computes.
+        fn spmv -> Spmv = spmv;
     }
 
     /// The model's account of it on a matrix, or the reason that it cannot run that product.
@@ -116,25 +99,6 @@ impl SpmvKernel {
 }
 
 impl KernelTable<SpmvKernel> {
-    /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
-    pub(crate) const fn best(
-        &self,
-        device: &Device,
-        spmv: Spmv,
-        pattern: Pattern,
-    ) -> Result<Selection<SpmvKernel>, Mismatch> {
-        select_from!(
-            self: SpmvKernel,
-            device,
-            pattern.class(),
-            Mismatch::DType,
-            |kernel| kernel.estimate(*device, spmv, pattern),
-            |own, best| !best.estimate.beats(&own.estimate)
-                && (own.estimate.beats(&best.estimate)
-                    || !best.kernel.arch().is_at_least(own.kernel.arch())),
-        )
-    }
-
     /// The workspace that serves all of them.
     pub const fn workspace_bytes(&self) -> u64 {
         let mut rest = self.kernels;

@@ -2,8 +2,6 @@
 
 use core::fmt;
 
-use crate::names::named_enum;
-
 named_enum! {
     /// How a sparse matrix is divided among threads.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,5 @@
 //! Sparse matrix-vector products: the problem, the layouts of a matrix on the device, and selection.
 
-mod advice;
 mod cost;
 mod kernel;
 mod method;
@@ -10,7 +9,9 @@ pub mod steps;
 pub use self::kernel::{SpmvArgs, SpmvKernel};
 pub use self::method::{Method, SpmvAlgorithm};
 pub use self::pattern::Pattern;
+use crate::hardware::Capability;
 use crate::message::{Message, display_as_described};
+use crate::mismatch::{Mismatch, declare};
 use crate::types::DType;
 
 /// The types of y = alpha A x + beta y for a sparse A, and any demands on its kernel.
@@ -46,14 +47,11 @@ impl Spmv {
         Self { lanes: Some(lanes), ..self }
     }
 
-    /// The type of A's values on the device.
-    pub const fn storage(&self) -> DType {
-        self.storage
-    }
-
-    /// The type of x, y, alpha, beta and the sums.
-    pub const fn compute(&self) -> DType {
-        self.compute
+    getters! {
+        /// The type of A's values on the device.
+        fn storage -> DType = storage;
+        /// The type of x, y, alpha, beta and the sums.
+        fn compute -> DType = compute;
     }
 
     pub(crate) const fn has_known_types(&self) -> bool {
@@ -71,6 +69,33 @@ impl Spmv {
         }
         if let Some(lanes) = self.lanes {
             out.text(", with ").number(lanes as u64).text(" lanes");
+        }
+    }
+
+    #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
+    pub(crate) const fn advise(
+        self,
+        mismatch: Mismatch,
+        gpu: Capability,
+        out: &mut Message,
+    ) -> &mut Message {
+        match mismatch {
+            _ if !self.has_known_types() => {
+                out.text("values are stored as f16, bf16, f32 or f64, and summed in f32 or f64")
+            }
+            Mismatch::DType => out
+                .text("declare an `[[spmv]]` with \"")
+                .text(self.storage().name())
+                .text("\" in its `storage`"),
+            Mismatch::Output => declare(out, "compute", self.compute().name()),
+            Mismatch::Algorithm => {
+                out.text("add that to `algorithm` and `lanes` where the kernels are declared")
+            }
+            Mismatch::Grid => out
+                .text("a matrix can have ")
+                .number(Pattern::MAX_EXTENT as u64)
+                .text(" rows, columns and entries"),
+            _ => mismatch.advise_on_device(gpu, out),
         }
     }
 }

@@ -51,45 +51,27 @@ impl Pattern {
         Self { is_local, ..self }
     }
 
-    /// The length of y.
-    pub const fn rows(&self) -> usize {
-        self.rows
-    }
-
-    /// The length of x.
-    pub const fn columns(&self) -> usize {
-        self.columns
-    }
-
-    /// The values that are stored, zeros included.
-    pub const fn entries(&self) -> usize {
-        self.entries
-    }
-
-    /// The entries of its longest row.
-    pub const fn longest_row(&self) -> usize {
-        self.longest_row
-    }
-
-    /// The rows that have no entries.
-    pub const fn empty_rows(&self) -> usize {
-        self.empty_rows
+    getters! {
+        /// The length of y.
+        fn rows -> usize = rows;
+        /// The length of x.
+        fn columns -> usize = columns;
+        /// The values that are stored, zeros included.
+        fn entries -> usize = entries;
+        /// The entries of its longest row.
+        fn longest_row -> usize = longest_row;
+        /// The rows that have no entries.
+        fn empty_rows -> usize = empty_rows;
+        /// The standard deviation of their lengths.
+        fn deviation -> f64 = deviation;
+        /// Whether the columns of neighbouring entries lie in a few short ranges, as in a stencil or a
+        /// band. The balanced kernel then stores them in 16 bits.
+        fn is_local -> bool = is_local;
     }
 
     /// The mean length of its rows.
     pub const fn mean(&self) -> f64 {
         self.entries as f64 / max(self.rows as u64, 1) as f64
-    }
-
-    /// The standard deviation of their lengths.
-    pub const fn deviation(&self) -> f64 {
-        self.deviation
-    }
-
-    /// Whether the columns of neighbouring entries lie in a few short ranges, as in a stencil or a
-    /// band. The balanced kernel then stores them in 16 bits.
-    pub const fn is_local(&self) -> bool {
-        self.is_local
     }
 
     pub(crate) const fn is_in_range(&self) -> bool {

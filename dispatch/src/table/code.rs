@@ -1,8 +1,7 @@
 //! What every kind of kernel has: a module, and what it asks of a GPU.
 
-use super::cubin::Cubin;
 use super::older_ptx::OlderPtx;
-use crate::hardware::{Arch, CudaVersion, Hardware, PtxVersion};
+use crate::hardware::{Arch, Capability, CudaVersion, Hardware, PtxVersion};
 use crate::mismatch::Mismatch;
 
 /// One module with one entry point.
@@ -21,6 +20,12 @@ pub struct Code {
 }
 
 impl Code {
+    /// A module with nothing in it, for a kernel that is ranked but never loaded.
+    pub const fn empty(arch: Arch) -> Self {
+        let ptx_version = arch.oldest_ptx();
+        Self { name: "", ptx: "\0", ptx_version, cubins: &[], arch, threads: 32, shared_bytes: 0 }
+    }
+
     /// Whether a GPU and its driver, if that is known, can load it in one form or another.
     #[inline]
     pub(crate) const fn loads_on(
@@ -70,39 +75,24 @@ macro_rules! baked_kernel {
         }
 
         impl $kernel {
-            /// The name of its entry point, which is unique in its set.
-            pub const fn name(&self) -> &'static str {
-                self.code.name
+            getters! {
+                /// The name of its entry point, which is unique in its set.
+                fn name -> &'static str = code.name;
+                /// The PTX version that the module declares: the lowest that has all of its instructions.
+                fn ptx_version -> $crate::PtxVersion = code.ptx_version;
+                /// The architecture that it was baked for.
+                fn arch -> $crate::Arch = code.arch;
+                /// The threads of one block.
+                fn threads -> u32 = code.threads;
+                /// The shared memory of one block.
+                fn shared_bytes -> u32 = code.shared_bytes;
+                #[doc(hidden)]
+                fn code -> $crate::table::Code = code;
             }
 
             /// The text of its module. It is empty if the manifest has `keep_ptx = false`.
             pub const fn ptx(&self) -> &'static str {
                 self.code.ptx.split_at(self.code.ptx.len().saturating_sub(1)).0
-            }
-
-            /// The PTX version that the module declares: the lowest that has all of its instructions.
-            pub const fn ptx_version(&self) -> $crate::PtxVersion {
-                self.code.ptx_version
-            }
-
-            /// The architecture that it was baked for.
-            pub const fn arch(&self) -> $crate::Arch {
-                self.code.arch
-            }
-
-            /// The threads of one block.
-            pub const fn threads(&self) -> u32 {
-                self.code.threads
-            }
-
-            /// The shared memory of one block.
-            pub const fn shared_bytes(&self) -> u32 {
-                self.code.shared_bytes
-            }
-
-            #[doc(hidden)]
-            pub const fn code(&self) -> $crate::table::Code {
-                self.code
             }
 
             /// # Safety
@@ -124,3 +114,47 @@ macro_rules! baked_kernel {
 }
 
 pub(crate) use baked_kernel;
+
+/// The driver reads an ELF image's fields in place.
+#[repr(C, align(8))]
+pub struct Aligned<T: ?Sized>(pub T);
+
+/// What ptxas made of one module.
+#[derive(Clone, Copy)]
+pub struct Cubin {
+    /// The target that it was assembled for, which may be later than that of its PTX.
+    pub arch: Arch,
+    /// The release of ptxas.
+    pub toolkit: CudaVersion,
+    /// A whole ELF file.
+    pub image: &'static Aligned<[u8]>,
+}
+
+impl Cubin {
+    /// Whether a GPU and its driver, if that is known, can load it.
+    pub const fn fits(&self, gpu: Capability, driver: Option<CudaVersion>) -> bool {
+        self.arch.executes_on(gpu)
+            && !matches!(driver, Some(found) if found.is_older_than(self.oldest_driver()))
+    }
+
+    /// Any driver of the toolkit's major version will do (CUDA best practices guide, "CUDA
+    /// Compatibility Across Minor Releases").
+    pub(crate) const fn oldest_driver(&self) -> CudaVersion {
+        CudaVersion::new(self.toolkit.major, 0)
+    }
+}
+
+impl Arch {
+    /// Whether a GPU runs this architecture's machine code: the later ones of its major version do,
+    /// but a Jetson shares code with no other GPU (CUDA programming guide, "Binary Compatibility").
+    pub(crate) const fn executes_on(self, gpu: Capability) -> bool {
+        let own = self.capability();
+        own.0 == gpu.0
+            || (self.runs_on(gpu) && own.0 / 10 == gpu.0 / 10 && !is_jetson(own) && !is_jetson(gpu))
+    }
+}
+
+/// Xavier, Orin, and Thor under both of its numbers.
+const fn is_jetson(gpu: Capability) -> bool {
+    matches!(gpu.0, 72 | 87 | 101 | 110)
+}

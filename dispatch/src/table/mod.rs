@@ -1,15 +1,13 @@
 //! The baked kernels of one operation, with what tuning says of them.
 
 mod code;
-mod cubin;
 mod older_ptx;
 mod selection;
 
 use core::fmt::Debug;
 
-pub use self::code::Code;
 pub(crate) use self::code::baked_kernel;
-pub use self::cubin::{Aligned, Cubin};
+pub use self::code::{Aligned, Code, Cubin};
 pub use self::older_ptx::OlderPtx;
 pub(crate) use self::selection::select_from;
 pub use self::selection::{Basis, Selection};

@@ -1,31 +1,20 @@
 //! A kernel for a problem, and what the choice of it rests on.
 
-use core::fmt;
-
 use crate::estimate::{Estimate, Split};
 
-/// What the choice of a kernel rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Basis {
-    /// The cost model's ranking.
-    Modelled,
-    /// Timings on such a GPU: an entry of `tuning.toml`, or those of live calls.
-    Timed,
-    /// A rehearsal of that with a simulated clock, which says nothing about speed.
-    Simulated,
-    /// The caller named the kernel.
-    Forced,
-}
-
-impl fmt::Display for Basis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Modelled => "modelled",
-            Self::Timed => "timed",
-            Self::Simulated => "simulated",
-            Self::Forced => "forced",
-        })
+named_enum! {
+    /// What the choice of a kernel rests on.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum Basis {
+        /// The cost model's ranking.
+        Modelled = "modelled",
+        /// Timings on such a GPU: an entry of `tuning.toml`, or those of live calls.
+        Timed = "timed",
+        /// A rehearsal of that with a simulated clock, which says nothing about speed.
+        Simulated = "simulated",
+        /// The caller named the kernel.
+        Forced = "forced",
     }
 }
 
@@ -41,6 +30,11 @@ pub struct Selection<K: 'static> {
 }
 
 impl<K> Selection<K> {
+    /// The caller's own choice of kernel, which `moved_to` has yet to check.
+    pub const fn unchecked(kernel: &'static K) -> Self {
+        Self { basis: Basis::Forced, ..Self::placeholder(kernel) }
+    }
+
     /// Stands in for the selection from a table whose declaration has a mistake.
     pub const fn placeholder(kernel: &'static K) -> Self {
         Self { kernel, estimate: Estimate::NOTHING, split: Split::Auto, basis: Basis::Modelled }
@@ -59,7 +53,8 @@ impl<K> Copy for Selection<K> {}
 /// declared kernel, or else the nearest mismatch. It is a macro since a `const fn` cannot take closures.
 macro_rules! select_from {
     (
-        $table:ident: $kind:ty, $device:expr, $class:expr, $farthest:expr,
+        $table:ident: $kind:ty, $device:expr, $class:expr,
+        |$nearest:ident = $farthest:path| $failure:expr,
         |$kernel:ident| $estimate:expr,
         |$own:ident, $best:ident| $is_better:expr $(,)?
     ) => {
@@ -94,7 +89,10 @@ macro_rules! select_from {
                 }
                 rest = others;
             }
-            outcome
+            match outcome {
+                Ok(selection) => Ok(selection),
+                Err($nearest) => Err($crate::SelectError::new($device, $failure)),
+            }
         }
     };
 }

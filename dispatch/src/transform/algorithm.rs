@@ -2,7 +2,6 @@
 
 use super::policy::Footprint;
 use crate::hardware::Arch;
-use crate::names::named_enum;
 
 named_enum! {
     /// How a transform's inputs get from memory to registers.

@@ -1,13 +1,11 @@
-//! A baked transform, and the choice among several.
+//! A baked transform, and how well it suits a call.
 
-use super::Transform;
-use super::algorithm::TransformAlgorithm;
-use super::policy::Policy;
+use super::{Policy, Transform, TransformAlgorithm};
 use crate::compare::greater;
 use crate::estimate::{Bound, Constants, Estimate, MAX_COUNT};
 use crate::hardware::{Arch, Device};
 use crate::mismatch::Mismatch;
-use crate::table::{Code, KernelTable, Selection, baked_kernel, select_from};
+use crate::table::{Code, baked_kernel};
 
 /// The parameter of every transform's kernel. It has no padding.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,24 +46,15 @@ impl TransformKernel {
         Self { code, transform, policy }
     }
 
-    /// What it computes, with the length unset.
-    pub const fn transform(&self) -> Transform {
-        self.transform
-    }
-
-    /// How it loads.
-    pub const fn algorithm(&self) -> TransformAlgorithm {
-        self.policy.algorithm
-    }
-
-    /// The items that each thread computes. In a row, it takes that many at a time.
-    pub const fn items(&self) -> u32 {
-        self.policy.items
-    }
-
-    #[doc(hidden)]
-    pub const fn policy(&self) -> Policy {
-        self.policy
+    getters! {
+        /// What it computes, with the length unset.
+        fn transform -> Transform = transform;
+        /// How it loads.
+        fn algorithm -> TransformAlgorithm = policy.algorithm;
+        /// The items that each thread computes. In a row, it takes that many at a time.
+        fn items -> u32 = policy.items;
+        #[doc(hidden)]
+        fn policy -> Policy = policy;
     }
 
     /// Tiles are aligned to this many items of the first output: a line of L2, or as near as divides
@@ -123,7 +112,7 @@ impl TransformKernel {
 
     /// All have the same traffic, so no estimate tells them apart. The one for the newest arch has
     /// the right bytes in flight; after that comes the GPU's preferred algorithm.
-    const fn merit(&self, device: &Device, transform: &Transform) -> u32 {
+    pub(crate) const fn merit(&self, device: &Device, transform: &Transform) -> u32 {
         let arch = Arch::newest_for(device.capability());
         let footprint = transform.footprint();
         // A warp saves a barrier for each pass. It is enough for a row that takes it one turn, or if
@@ -145,23 +134,5 @@ impl TransformKernel {
             }
         };
         4 * self.arch().capability().0 + suitability
-    }
-}
-
-impl KernelTable<TransformKernel> {
-    /// The tuned kernel, or else the most suitable.
-    pub(crate) const fn best(
-        &self,
-        device: &Device,
-        transform: Transform,
-    ) -> Result<Selection<TransformKernel>, Mismatch> {
-        select_from!(
-            self: TransformKernel,
-            device,
-            transform.class(),
-            Mismatch::Expression,
-            |kernel| kernel.estimate(*device, transform),
-            |own, best| own.kernel.merit(device, &transform) > best.kernel.merit(device, &transform),
-        )
     }
 }

@@ -1,6 +1,5 @@
 //! Elementwise transforms: the problem, the policy that shapes their kernels, and selection.
 
-mod advice;
 mod algorithm;
 mod kernel;
 mod policy;
@@ -8,7 +7,9 @@ mod policy;
 pub use self::algorithm::{Loads, TransformAlgorithm};
 pub use self::kernel::{TransformArgs, TransformKernel};
 pub use self::policy::{Footprint, Policy, TransformOverrides};
+use crate::hardware::Capability;
 use crate::message::{Message, display_as_described};
+use crate::mismatch::{Mismatch, declare};
 use crate::types::{DType, MAX_PARAMETERS, Parameter, Role};
 
 /// A transform's closure, as the generator writes it.
@@ -85,9 +86,25 @@ impl Transform {
         Self { expression, dtype, ..Self::PLACEHOLDER }
     }
 
-    #[doc(hidden)]
-    pub const fn expression(&self) -> &'static Expression {
-        self.expression
+    getters! {
+        #[doc(hidden)]
+        fn expression -> &'static Expression = expression;
+        #[doc(hidden)]
+        fn has_len -> bool = has_len;
+        /// The name of its entry.
+        fn name -> &'static str = expression.name;
+        /// The closure.
+        fn source -> &'static str = expression.source;
+        /// The number of rows.
+        fn rows -> usize = rows;
+        /// The items of each row.
+        fn columns -> usize = columns;
+        /// Whether the closure tells one row from another, by a parameter or a reduction.
+        fn has_rows -> bool = expression.has_rows;
+        /// The type of each buffer whose type the closure leaves out.
+        fn dtype -> DType = dtype;
+        /// The inputs and scalars that a call must give, in the closure's order.
+        fn parameters -> &'static [Parameter] = expression.parameters;
     }
 
     /// On this many items of each buffer, as one row.
@@ -105,11 +122,6 @@ impl Transform {
         Self { has_len: false, ..self.with_len(0) }
     }
 
-    #[doc(hidden)]
-    pub const fn has_len(&self) -> bool {
-        self.has_len
-    }
-
     /// With another of its entry's types, for each buffer whose type the closure leaves out.
     pub const fn with_dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
@@ -120,35 +132,10 @@ impl Transform {
         Self { algorithm: Some(algorithm), ..self }
     }
 
-    /// The name of its entry.
-    pub const fn name(&self) -> &'static str {
-        self.expression.name
-    }
-
-    /// The closure.
-    pub const fn source(&self) -> &'static str {
-        self.expression.source
-    }
-
     /// The number of items.
     #[allow(clippy::len_without_is_empty, reason = "it is no collection")]
     pub const fn len(&self) -> usize {
         self.rows.saturating_mul(self.columns)
-    }
-
-    /// The number of rows.
-    pub const fn rows(&self) -> usize {
-        self.rows
-    }
-
-    /// The items of each row.
-    pub const fn columns(&self) -> usize {
-        self.columns
-    }
-
-    /// Whether the closure tells one row from another, by a parameter or a reduction.
-    pub const fn has_rows(&self) -> bool {
-        self.expression.has_rows
     }
 
     /// The elements that one of [`Self::parameters`] must have. A table can have any number.
@@ -159,16 +146,6 @@ impl Transform {
             Role::PerColumn => self.columns,
             Role::Matrix | Role::Scalar | Role::Table => 0,
         }
-    }
-
-    /// The type of each buffer whose type the closure leaves out.
-    pub const fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    /// The inputs and scalars that a call must give, in the closure's order.
-    pub const fn parameters(&self) -> &'static [Parameter] {
-        self.expression.parameters
     }
 
     /// The type of one of [`Self::parameters`].
@@ -227,6 +204,33 @@ impl Transform {
         out.text(self.dtype.name()).text(" items");
         if let Some(algorithm) = self.algorithm {
             out.text(", by ").text(algorithm.name());
+        }
+    }
+
+    #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
+    pub(crate) const fn advise(
+        self,
+        mismatch: Mismatch,
+        gpu: Capability,
+        out: &mut Message,
+    ) -> &mut Message {
+        match mismatch {
+            Mismatch::NoLength => mismatch.describe(out),
+            Mismatch::Expression => out.text("it is declared in another set; load that one"),
+            Mismatch::DType => declare(out, "dtype", self.dtype().name()),
+            Mismatch::Algorithm => {
+                out.text("add that to `algorithm` where the kernels are declared")
+            }
+            Mismatch::SharedMemory { .. } => {
+                mismatch.advise(out, "bake fewer `items` or `threads`")
+            }
+            Mismatch::Grid if self.has_rows() => {
+                out.text("there can be fewer than 2^31 rows and columns")
+            }
+            Mismatch::Grid => {
+                mismatch.advise(out, "bake more `items`, or transform a part at a time")
+            }
+            _ => mismatch.advise_on_device(gpu, out),
         }
     }
 }

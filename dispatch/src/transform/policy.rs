@@ -3,8 +3,7 @@
 //! By Little's law, an SM saturates its share of DRAM only while enough bytes are on their way. Each
 //! thread therefore asks for all of its items before it uses any.
 
-use super::Transform;
-use super::algorithm::TransformAlgorithm;
+use super::{Transform, TransformAlgorithm};
 use crate::hardware::Arch;
 use crate::types::Role;
 
@@ -117,14 +116,8 @@ impl Policy {
             // A row's length decides a thread's items, so these are only those of one turn.
             let threads = or(overrides.threads, if matches!(algorithm, Warp) { 128 } else { 256 });
             let unroll = or(overrides.unroll, 2);
-            return Self {
-                algorithm,
-                threads,
-                vector,
-                unroll,
-                items: vector * unroll,
-                prefetch_stride,
-            };
+            let items = vector * unroll;
+            return Self { algorithm, threads, vector, unroll, items, prefetch_stride };
         }
 
         let in_flight = or(overrides.bytes_in_flight, arch.bytes_in_flight());

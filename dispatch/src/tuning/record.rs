@@ -4,7 +4,6 @@ use core::fmt::{self, Display, Formatter, Write};
 
 use crate::estimate::Split;
 use crate::hardware::GpuKey;
-use crate::names::named_enum;
 use crate::table::Basis;
 
 /// The version of the format. A release reads every version up to its own.

@@ -1,7 +1,6 @@
 //! Element types.
 
 use super::precision::Math;
-use crate::names::named_enum;
 
 named_enum! {
     /// The type of a buffer's elements.

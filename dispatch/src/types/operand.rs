@@ -2,7 +2,6 @@
 
 use super::parameter::{MAX_PARAMETERS, Parameter};
 use crate::message::{Message, display_as_described};
-use crate::names::named_enum;
 
 named_enum! {
     /// How A and B are stored: `T` marks one stored transposed. For a column-major product, the letters

@@ -66,14 +66,13 @@ impl Parameter {
         Self { index, name, role, dtype }
     }
 
-    /// Its name in the closure.
-    pub const fn name(&self) -> &'static str {
-        self.name
-    }
-
-    /// How many values it has.
-    pub const fn role(&self) -> Role {
-        self.role
+    getters! {
+        /// Its name in the closure.
+        fn name -> &'static str = name;
+        /// How many values it has.
+        fn role -> Role = role;
+        #[doc(hidden)]
+        fn declared_dtype -> Option<DType> = dtype;
     }
 
     /// The type of its values in a product with this output.
@@ -85,10 +84,5 @@ impl Parameter {
             }
             None => output,
         }
-    }
-
-    #[doc(hidden)]
-    pub const fn declared_dtype(&self) -> Option<DType> {
-        self.dtype
     }
 }

@@ -1,7 +1,6 @@
 //! How exactly a product is computed, and how its narrow inputs are scaled.
 
 use super::dtype::DType;
-use crate::names::named_enum;
 
 named_enum! {
     /// The precision that a product may give up for speed. A kernel that gives up none may still run it.

@@ -5,21 +5,14 @@ use crate::message::Message;
 /// The largest size or pitch.
 pub(crate) const MAX_EXTENT: usize = i32::MAX as usize;
 
-/// One of a product's sizes.
-#[derive(Clone, Copy)]
-pub(crate) enum Size {
-    M,
-    N,
-    K,
-    Batch,
-}
-
-impl Size {
-    pub(crate) const ALL: [Self; 4] = [Self::M, Self::N, Self::K, Self::Batch];
-
-    /// As a manifest and the `with_` methods spell it.
-    pub(crate) const fn name(self) -> &'static str {
-        ["m", "n", "k", "batch"][self as usize]
+named_enum! {
+    /// One of a product's sizes. The `with_` methods have the same names.
+    #[derive(Clone, Copy)]
+    pub(crate) enum Size {
+        M = "m",
+        N = "n",
+        K = "k",
+        Batch = "batch",
     }
 }
 

@@ -8,9 +8,7 @@ use tilebake_dispatch::internal::Selection;
 
 use super::driver::{self, Function, LoadedKernel};
 use super::set::Tables;
-use crate::{
-    Basis, Device, Error, Kernel, KernelSet, Pattern, SpmvKernel, TransformKernel, Workspace,
-};
+use crate::{Device, Error, Kernel, KernelSet, Pattern, Workspace};
 
 /// A [`KernelSet`] on one context. It plans products and transforms, and can be shared between threads.
 #[derive(Debug)]
@@ -59,20 +57,13 @@ impl Gpu {
         });
         let transforms = tables.transforms.kernels.iter().map(|&kernel| {
             let smallest = kernel.transform().with_len(1);
-            let selection =
-                Selection::<TransformKernel>::new(kernel, Basis::Forced, device, smallest)?;
-            LoadedKernel::new(context, selection).map(drop)
+            LoadedKernel::new(context, Selection::unchecked(kernel).moved_to(device, smallest)?)
+                .map(drop)
         });
         let spmvs = tables.spmvs.kernels.iter().map(|&kernel| {
             let smallest = Pattern::new(1, 1, 1);
-            let selection = Selection::<SpmvKernel>::new(
-                kernel,
-                Basis::Forced,
-                device,
-                kernel.spmv(),
-                smallest,
-            )?;
-            LoadedKernel::new(context, selection).map(drop)
+            LoadedKernel::new(context, Selection::unchecked(kernel).moved_to(device, smallest)?)
+                .map(drop)
         });
         let mut outcome = None;
         for loaded in gemms.chain(transforms).chain(spmvs) {

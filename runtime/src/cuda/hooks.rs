@@ -6,9 +6,8 @@ use tilebake_dispatch::internal::{
 
 pub use super::set::Tables;
 use crate::{
-    Arch, Choice, DType, Form, Gemm, Kernel, Layout, OnlineTuner, PtxVersion, Split, Spmv,
-    SpmvAlgorithm, SpmvChoice, SpmvKernel, Tile, TileOrder, Transform, TransformChoice,
-    TransformKernel,
+    Arch, Choice, DType, Form, Gemm, Kernel, Layout, OnlineTuner, Split, Spmv, SpmvAlgorithm,
+    SpmvChoice, SpmvKernel, Tile, TileOrder, Transform, TransformChoice, TransformKernel,
 };
 
 /// What to ask of a choice's kernel, to have it share out the product as the choice does.
@@ -65,12 +64,4 @@ pub const fn spmv_placeholder() -> SpmvChoice {
     SpmvChoice { selection: Selection::placeholder(&NONE) }
 }
 
-const NO_CODE: Code = Code {
-    name: "",
-    ptx: "\0",
-    ptx_version: PtxVersion::new(7, 0),
-    cubins: &[],
-    arch: Arch::Sm80,
-    threads: 32,
-    shared_bytes: 0,
-};
+const NO_CODE: Code = Code::empty(Arch::Sm80);

@@ -13,7 +13,7 @@ use tilebake::Split;
 use tilebake_build::internal::{
     Candidate, Operation, Tuning, Winner, leak_kernel, parse_config, parse_workload,
 };
-use tilebake_dispatch::internal::{Clock, GENERATOR, GpuKey, Partition, TuningRecord};
+use tilebake_dispatch::internal::{BakedKernel, Clock, GENERATOR, GpuKey, Partition, TuningRecord};
 
 use super::device_info::DeviceInfo;
 use crate::files;
@@ -132,7 +132,7 @@ impl Log {
             problem: workload.to_string(),
             generator: GENERATOR.to_owned(),
             ptx_hash: hash(
-                O::code(leak_kernel::<O>(contenders[0].config)).ptx.trim_end_matches('\0'),
+                leak_kernel::<O>(contenders[0].config).code().ptx.trim_end_matches('\0'),
             ),
             info: info.clone(),
             contenders: contenders.iter().map(Contender::new).collect(),

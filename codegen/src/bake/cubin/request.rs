@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::Arch;
 
-use crate::manifest::{Diagnostic, Fields, Node, values};
+use crate::manifest::{Fields, Node, Result, values};
 use crate::operation::Resources;
 
 /// What decides the GPUs that a kernel can be assembled for, and the names of its files.
@@ -24,7 +24,7 @@ impl Request {
     pub(crate) fn parse(
         fields: Fields<'_>,
         kernels: impl FnOnce() -> Vec<KernelInfo>,
-    ) -> Result<Option<Self>, Diagnostic> {
+    ) -> Result<Option<Self>> {
         let keeps_ptx = fields.parse("keep_ptx", |node| node.flag("keep_ptx"))?.unwrap_or(true);
         let is_wanted = |node: &&Node| !matches!(node.flag(""), Ok(false));
         let Some(node) = fields.get("cubins").filter(is_wanted) else {

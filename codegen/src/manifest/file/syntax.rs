@@ -4,7 +4,7 @@ use std::thread;
 
 use toml::de::{DeTable, DeValue};
 
-use crate::manifest::node::{Diagnostic, Place};
+use crate::manifest::node::{Diagnostic, Place, Result};
 use crate::spelling;
 
 /// Of tables and lists. A manifest needs 5.
@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 16;
 /// recurse. Only the pages that are touched cost anything.
 const STACK_BYTES: usize = 64 << 20;
 
-pub(super) fn parse(text: &str) -> Result<DeTable<'_>, Diagnostic> {
+pub(super) fn parse(text: &str) -> Result<DeTable<'_>> {
     let parse = || {
         let table = DeTable::parse(text).map_err(|error| {
             let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
@@ -31,7 +31,7 @@ pub(super) fn parse(text: &str) -> Result<DeTable<'_>, Diagnostic> {
     })
 }
 
-fn check_depth(value: &toml::Spanned<DeValue<'_>>, depth: usize) -> Result<(), Diagnostic> {
+fn check_depth(value: &toml::Spanned<DeValue<'_>>, depth: usize) -> Result<()> {
     let check = |inner| check_depth(inner, depth + 1);
     match value.get_ref() {
         _ if depth > MAX_DEPTH => Err(Diagnostic::new(

@@ -21,7 +21,7 @@ use tilebake_dispatch::{Device, Gemm, Kernel, Math, SelectError};
 
 pub use self::declare::parse_epilogue;
 use self::plan::Plan;
-use crate::manifest::{Diagnostic, Entry, Node};
+use crate::manifest::{Entry, Node, Result};
 use crate::operation::{Candidate, Declared, Operation, Resources};
 use crate::ptx::Module;
 
@@ -36,7 +36,7 @@ impl Operation for Gemm {
     type Workload = Workload;
     type Kernel = Kernel;
 
-    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic> {
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<()> {
         declare::declare(entry, declared)
     }
 
@@ -62,10 +62,6 @@ impl Operation for Gemm {
         source::kernel(config, code)
     }
 
-    fn code(kernel: &Kernel) -> Code {
-        kernel.code()
-    }
-
     fn index_key(config: &GemmConfig) -> Option<u32> {
         Some(index_key(config))
     }
@@ -87,11 +83,11 @@ impl Operation for Gemm {
         cpu::module(signatures)
     }
 
-    fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
+    fn parse_workload(node: &Node) -> Result<Workload> {
         tuning::parse_workload(node)
     }
 
-    fn parse_config(node: &Node, workload: &Workload) -> Result<GemmConfig, Diagnostic> {
+    fn parse_config(node: &Node, workload: &Workload) -> Result<GemmConfig> {
         tuning::parse_config(node, workload.signature)
     }
 

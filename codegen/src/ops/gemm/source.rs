@@ -1,7 +1,7 @@
 //! The Rust source of GEMM's kernels, tuned entries and constants.
 
 use tilebake_dispatch::Epilogue;
-use tilebake_dispatch::internal::{EpilogueSpec, GemmConfig, Schedule, Shape, Signature, Workload};
+use tilebake_dispatch::internal::{EpilogueSpec, GemmConfig, Shape, Signature, Workload};
 
 use super::forms;
 use crate::operation::source;
@@ -66,26 +66,7 @@ pub(super) fn kernel(config: GemmConfig, code: &str) -> String {
         "Kernel::from_parts({code}, GemmConfig {{ arch: Arch::{arch:?}, signature: {}, schedule: {}, \
          order: TileOrder::{order:?}, shape: {shape:?} }}, {:?})",
         signature(config.signature),
-        schedule(config.schedule),
+        format!("{:?}", config.schedule).replace("form: ", "form: Form::"),
         forms::boxes(&config),
-    )
-}
-
-fn schedule(schedule: Schedule) -> String {
-    let Schedule {
-        form,
-        tile,
-        warps,
-        cluster,
-        stages,
-        splits,
-        threads,
-        shared_bytes,
-        blocks_per_sm,
-    } = schedule;
-    format!(
-        "Schedule {{ form: Form::{form:?}, tile: {tile:?}, warps: {warps:?}, cluster: {cluster:?}, \
-         stages: {stages}, splits: {splits}, threads: {threads}, shared_bytes: {shared_bytes}, \
-         blocks_per_sm: {blocks_per_sm} }}"
     )
 }

@@ -4,12 +4,12 @@ use tilebake_dispatch::internal::Method;
 use tilebake_dispatch::{DType, Spmv, SpmvAlgorithm};
 
 use super::SpmvConfig;
-use crate::manifest::{Diagnostic, Entry, Fields, values};
+use crate::manifest::{Entry, Fields, Result, values};
 use crate::operation::{Declared, source};
 
 pub(super) const KEYS: &[&str] = &["name", "arch", "storage", "compute", "algorithm", "lanes"];
 
-pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Spmv>) -> Result<(), Diagnostic> {
+pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Spmv>) -> Result<()> {
     entry.require_a_gpu()?;
     let fields = entry.fields;
     let mut pairs = Vec::new();
@@ -35,7 +35,7 @@ pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Spmv>) -> Resul
 }
 
 /// Those of each `algorithm` that have one of the `lanes`. Neither list may have an item that is idle.
-pub(super) fn methods(fields: Fields<'_>) -> Result<Vec<Method>, Diagnostic> {
+pub(super) fn methods(fields: Fields<'_>) -> Result<Vec<Method>> {
     let named = fields.list("algorithm", &[None], |node| {
         values::algorithm(node, SpmvAlgorithm::ALL, SpmvAlgorithm::name)
     })?;
@@ -53,11 +53,9 @@ pub(super) fn methods(fields: Fields<'_>) -> Result<Vec<Method>, Diagnostic> {
                 .error(format!("no algorithm of this entry gives a row {lanes} lanes; {choices}"))),
         })?;
     methods.retain(|method| method.lanes.is_none_or(|own| lanes.contains(&own)));
-    match named
-        .iter()
-        .flatten()
-        .find(|&&algorithm| methods.iter().all(|method| method.algorithm != algorithm))
-    {
+    let is_idle =
+        |algorithm: &&SpmvAlgorithm| methods.iter().all(|own| own.algorithm != **algorithm);
+    match named.iter().flatten().find(is_idle) {
         Some(idle) => {
             Err(node.error(format!("the {idle} algorithm has none of these `lanes`; {choices}")))
         }

@@ -10,7 +10,7 @@ use tilebake_dispatch::internal::{Code, GpuKey, Method};
 use tilebake_dispatch::{Arch, Device, SelectError, Spmv, SpmvAlgorithm, SpmvKernel};
 
 pub use self::tuning::SpmvWorkload;
-use crate::manifest::{Diagnostic, Entry, Node};
+use crate::manifest::{Entry, Node, Result};
 use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
 use crate::ptx::Module;
 
@@ -33,7 +33,7 @@ impl Operation for Spmv {
     type Workload = SpmvWorkload;
     type Kernel = SpmvKernel;
 
-    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic> {
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<()> {
         declare::declare(entry, declared)
     }
 
@@ -65,19 +65,15 @@ impl Operation for Spmv {
         )
     }
 
-    fn code(kernel: &SpmvKernel) -> Code {
-        kernel.code()
-    }
-
     fn table_key(workload: SpmvWorkload) -> u64 {
         workload.pattern.class()
     }
 
-    fn parse_workload(node: &Node) -> Result<SpmvWorkload, Diagnostic> {
+    fn parse_workload(node: &Node) -> Result<SpmvWorkload> {
         tuning::parse_workload(node)
     }
 
-    fn parse_config(node: &Node, workload: &SpmvWorkload) -> Result<SpmvConfig, Diagnostic> {
+    fn parse_config(node: &Node, workload: &SpmvWorkload) -> Result<SpmvConfig> {
         tuning::parse_config(node, workload.spmv)
     }
 

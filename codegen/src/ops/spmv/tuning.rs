@@ -6,7 +6,7 @@ use tilebake_dispatch::internal::Subject;
 use tilebake_dispatch::{Pattern, Spmv};
 
 use super::{SpmvConfig, declare};
-use crate::manifest::{Diagnostic, Fields, Node, values};
+use crate::manifest::{Fields, Node, Result, values};
 use crate::operation::Operation;
 
 /// An SpMV on a kind of matrix.
@@ -30,17 +30,13 @@ impl Display for SpmvWorkload {
         write!(f, "{{ storage = \"{}\", compute = \"{}\"", spmv.storage(), spmv.compute())?;
         write!(f, ", rows = {}, columns = {}", pattern.rows(), pattern.columns())?;
         write!(f, ", entries = {}, longest_row = {}", pattern.entries(), pattern.longest_row())?;
-        write!(
-            f,
-            ", empty_rows = {}, deviation = {:?}",
-            pattern.empty_rows(),
-            pattern.deviation()
-        )?;
+        write!(f, ", empty_rows = {}", pattern.empty_rows())?;
+        write!(f, ", deviation = {:?}", pattern.deviation())?;
         write!(f, ", local = {} }}", pattern.is_local())
     }
 }
 
-pub(super) fn parse_workload(node: &Node) -> Result<SpmvWorkload, Diagnostic> {
+pub(super) fn parse_workload(node: &Node) -> Result<SpmvWorkload> {
     let keys = [
         "storage",
         "compute",
@@ -67,7 +63,7 @@ pub(super) fn parse_workload(node: &Node) -> Result<SpmvWorkload, Diagnostic> {
     Ok(SpmvWorkload { spmv: Spmv::new(storage, compute), pattern })
 }
 
-pub(super) fn parse_config(node: &Node, spmv: Spmv) -> Result<SpmvConfig, Diagnostic> {
+pub(super) fn parse_config(node: &Node, spmv: Spmv) -> Result<SpmvConfig> {
     let kernel = Fields::of(node, &["arch", "algorithm", "lanes"])?;
     let arch = values::arch(kernel.require("arch")?)?;
     kernel.require("algorithm")?;

@@ -107,12 +107,8 @@ impl Declaration {
         let mut parameters = Vec::new();
         for ((name, _), input) in self.closure.parameters.iter().zip(&self.inputs) {
             if let Input::Given(role, dtype) = *input {
-                parameters.push(Parameter::new(
-                    parameters.len() as u8,
-                    name.to_string().leak(),
-                    role,
-                    dtype,
-                ));
+                let index = parameters.len() as u8;
+                parameters.push(Parameter::new(index, name.to_string().leak(), role, dtype));
             }
         }
         let expression = Box::leak(Box::new(Expression {
@@ -141,10 +137,8 @@ fn input(name: &Ident, written: Option<&Type>, earlier: &[Input]) -> Result<Inpu
 /// `bf16`, `Scalar<f64>`, `Index` and so on.
 fn kind(written: &Type) -> Result<Input> {
     let Some(kind) = kind_of(written) else {
-        return Err(Mistake::at(
-            written,
-            "expected the type of one item, such as `f32`, or `Scalar` or `Index`",
-        ));
+        let message = "expected the type of one item, such as `f32`, or `Scalar` or `Index`";
+        return Err(Mistake::at(written, message));
     };
     let name = kind.0.ident.to_string();
     let is_plain = kind.0.arguments.is_none();

@@ -6,7 +6,7 @@ use tilebake_dispatch::{Arch, DType, Math, Transform, TransformAlgorithm};
 use super::closure::{Declaration, is_generic, types};
 use super::limits::{self, Misfit};
 use super::{TransformConfig, TransformWorkload, source};
-use crate::manifest::{Diagnostic, Entry, Fields, Node, closure, lacking, values};
+use crate::manifest::{Entry, Fields, Node, Result, closure, lacking, values};
 use crate::operation::Declared;
 
 pub(super) const KEYS: &[&str] = &[
@@ -28,10 +28,7 @@ pub(super) const KEYS: &[&str] = &[
 const TUNED_LEN: usize = 1 << 26;
 const TUNED_COLUMNS: usize = 4096;
 
-pub(super) fn declare(
-    entry: &Entry<'_>,
-    declared: &mut Declared<Transform>,
-) -> Result<(), Diagnostic> {
+pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Transform>) -> Result<()> {
     entry.require_a_gpu()?;
     let Entry { fields, name, gpus: archs, .. } = entry;
     let Some(node) = fields.get("expression") else {
@@ -63,13 +60,8 @@ pub(super) fn declare(
         })?;
         for &arch in archs {
             for &algorithm in &algorithms {
-                let policy = fit(
-                    *fields,
-                    node,
-                    arch,
-                    transform,
-                    &TransformOverrides { algorithm, ..overrides },
-                )?;
+                let overrides = TransformOverrides { algorithm, ..overrides };
+                let policy = fit(*fields, node, arch, transform, &overrides)?;
                 declared.add_for(entry, TransformConfig { arch, transform, policy })?;
             }
         }
@@ -89,11 +81,7 @@ pub(super) fn declare(
 }
 
 /// The closure at `node`, checked for each of `dtypes`.
-pub(super) fn transforms(
-    node: &Node,
-    name: &str,
-    dtypes: &[DType],
-) -> Result<Vec<Transform>, Diagnostic> {
+pub(super) fn transforms(node: &Node, name: &str, dtypes: &[DType]) -> Result<Vec<Transform>> {
     let what = "a closure, such as `|x, y, a: Scalar| a * x + y`";
     let declaration = Declaration::parse(closure::tokens(node, what)?)
         .map_err(|mistake| closure::blame(node, mistake))?;
@@ -122,14 +110,14 @@ pub(super) fn fit(
     arch: Arch,
     transform: Transform,
     overrides: &TransformOverrides,
-) -> Result<Policy, Diagnostic> {
+) -> Result<Policy> {
     limits::fit(arch, transform, overrides).map_err(|Misfit { keys, message }| {
         keys.iter().find_map(|key| fields.get(key)).unwrap_or(otherwise).error(message)
     })
 }
 
 /// All but the algorithm.
-pub(super) fn overrides(fields: Fields<'_>) -> Result<TransformOverrides, Diagnostic> {
+pub(super) fn overrides(fields: Fields<'_>) -> Result<TransformOverrides> {
     let count = |key, range| fields.parse(key, |node| values::count(node, key, range));
     let overrides = TransformOverrides {
         algorithm: None,
@@ -148,7 +136,7 @@ pub(super) fn overrides(fields: Fields<'_>) -> Result<TransformOverrides, Diagno
 }
 
 /// Nothing, for `auto`.
-pub(super) fn algorithm(node: &Node) -> Result<Option<TransformAlgorithm>, Diagnostic> {
+pub(super) fn algorithm(node: &Node) -> Result<Option<TransformAlgorithm>> {
     let aliases = [
         ("vectorised", TransformAlgorithm::Vector),
         ("vectorized", TransformAlgorithm::Vector),
@@ -162,7 +150,7 @@ pub(super) fn algorithm(node: &Node) -> Result<Option<TransformAlgorithm>, Diagn
 }
 
 /// Rows and columns. A lone number is one row.
-pub(super) fn len(node: &Node) -> Result<[usize; 2], Diagnostic> {
+pub(super) fn len(node: &Node) -> Result<[usize; 2]> {
     let what = "`len` to be a whole number from 1 to 2^40, or rows and columns such as 8x4096";
     let sides = node
         .text(what)?

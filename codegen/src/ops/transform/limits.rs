@@ -57,30 +57,23 @@ pub(super) fn fit(
         );
         return refuse(&["algorithm"], message);
     } else if algorithm.is_staged() && footprint.inputs == 0 {
-        return refuse(
-            &["algorithm"],
-            format!(
-                "the {algorithm} algorithm copies inputs, and this transform has none; use vector"
-            ),
+        let message = format!(
+            "the {algorithm} algorithm copies inputs, and this transform has none; use vector"
         );
+        return refuse(&["algorithm"], message);
     } else if !threads.is_multiple_of(WARP_SIZE) {
-        return refuse(
-            &["threads"],
-            format!("`threads` is {threads}, and must be a multiple of {WARP_SIZE}"),
-        );
+        let message = format!("`threads` is {threads}, and must be a multiple of {WARP_SIZE}");
+        return refuse(&["threads"], message);
     } else if algorithm == TransformAlgorithm::Prefetch && vector > 1 {
-        return refuse(
-            &["vector"],
-            "the prefetch algorithm loads one item at a time; leave `vector` out".to_owned(),
-        );
+        let message =
+            "the prefetch algorithm loads one item at a time; leave `vector` out".to_owned();
+        return refuse(&["vector"], message);
     } else if !vector.is_power_of_two() || vector > widest {
         let bytes = footprint.widest;
-        return refuse(
-            &["vector"],
-            format!(
-                "`vector` is {vector}; with items of {bytes} bytes it can be a power of two up to {widest}"
-            ),
+        let message = format!(
+            "`vector` is {vector}; with items of {bytes} bytes it can be a power of two up to {widest}"
         );
+        return refuse(&["vector"], message);
     } else if !items.is_multiple_of(vector * unroll) {
         let message = format!(
             "`items` is {items}, and must be a multiple of `vector` times `unroll`, which is {vector} x {unroll}"

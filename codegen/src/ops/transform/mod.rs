@@ -13,7 +13,7 @@ use tilebake_dispatch::internal::{Code, GpuKey, Policy};
 use tilebake_dispatch::{Arch, Device, SelectError, Transform, TransformKernel};
 
 pub use self::tuning::TransformWorkload;
-use crate::manifest::{Diagnostic, Entry, Node};
+use crate::manifest::{Entry, Node, Result};
 use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
 use crate::ptx::Module;
 
@@ -37,7 +37,7 @@ impl Operation for Transform {
     type Workload = TransformWorkload;
     type Kernel = TransformKernel;
 
-    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<(), Diagnostic> {
+    fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<()> {
         declare::declare(entry, declared)
     }
 
@@ -68,19 +68,15 @@ impl Operation for Transform {
         source::kernel(config, code)
     }
 
-    fn code(kernel: &TransformKernel) -> Code {
-        kernel.code()
-    }
-
     fn table_key(workload: TransformWorkload) -> u64 {
         workload.0.class()
     }
 
-    fn parse_workload(node: &Node) -> Result<TransformWorkload, Diagnostic> {
+    fn parse_workload(node: &Node) -> Result<TransformWorkload> {
         tuning::parse_workload(node)
     }
 
-    fn parse_config(node: &Node, workload: &Self::Workload) -> Result<Self::Config, Diagnostic> {
+    fn parse_config(node: &Node, workload: &Self::Workload) -> Result<Self::Config> {
         tuning::parse_config(node, workload.0)
     }
 

@@ -1,7 +1,7 @@
 //! The Rust source of a transform's kernels and constants.
 
 use tilebake_dispatch::Transform;
-use tilebake_dispatch::internal::{Expression, Policy};
+use tilebake_dispatch::internal::Expression;
 
 use super::TransformConfig;
 use crate::operation::source;
@@ -12,13 +12,9 @@ pub(super) fn constant(entry: &str, own: Transform) -> String {
 }
 
 pub(super) fn kernel(config: TransformConfig, code: &str) -> String {
-    let Policy { algorithm, threads, vector, unroll, items, prefetch_stride } = config.policy;
-    format!(
-        "TransformKernel::from_parts({code}, {}, Policy {{ algorithm: TransformAlgorithm::{algorithm:?}, \
-         threads: {threads}, vector: {vector}, unroll: {unroll}, items: {items}, \
-         prefetch_stride: {prefetch_stride} }})",
-        transform(config.transform)
-    )
+    let policy =
+        format!("{:?}", config.policy).replace("algorithm: ", "algorithm: TransformAlgorithm::");
+    format!("TransformKernel::from_parts({code}, {}, {policy})", transform(config.transform))
 }
 
 /// It calls an unsafe constructor.

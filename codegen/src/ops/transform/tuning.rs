@@ -6,7 +6,7 @@ use tilebake_dispatch::internal::{Policy, Quoted, Subject, TransformOverrides};
 use tilebake_dispatch::{Arch, DType, Transform, TransformAlgorithm};
 
 use super::{TransformConfig, declare, limits};
-use crate::manifest::{Diagnostic, Fields, Node, values};
+use crate::manifest::{Fields, Node, Result, values};
 use crate::operation::Operation;
 
 /// A transform at a length.
@@ -32,7 +32,7 @@ impl Display for TransformWorkload {
     }
 }
 
-pub(super) fn parse_workload(node: &Node) -> Result<TransformWorkload, Diagnostic> {
+pub(super) fn parse_workload(node: &Node) -> Result<TransformWorkload> {
     let problem = Fields::of(node, &["expression", "dtype", "len"])?;
     let dtype = values::dtype(problem.require("dtype")?, DType::ALL)?;
     let transforms = declare::transforms(problem.require("expression")?, "tuned", &[dtype])?;
@@ -40,7 +40,7 @@ pub(super) fn parse_workload(node: &Node) -> Result<TransformWorkload, Diagnosti
     Ok(TransformWorkload(transforms[0].with_shape(rows, columns)))
 }
 
-pub(super) fn parse_config(node: &Node, own: Transform) -> Result<TransformConfig, Diagnostic> {
+pub(super) fn parse_config(node: &Node, own: Transform) -> Result<TransformConfig> {
     let keys = ["arch", "algorithm", "threads", "vector", "unroll", "items", "prefetch_stride"];
     let kernel = Fields::of(node, &keys)?;
     let arch = values::arch(kernel.require("arch")?)?;

@@ -6,7 +6,7 @@ use tilebake_dispatch::internal::{DOT_COLUMNS, DOT_TURN_BYTES, DotArgs, Prefetch
 
 use super::{Grid, Group, Job, Task, blocks, groups};
 use crate::element::{Number, with_float};
-use crate::gemm::factor::Factor;
+use crate::gemm::Factor;
 use crate::gemm::portable::Sum;
 
 /// With one pass over B, the hardware's prefetchers do best if ours stay just ahead of the loads.

@@ -5,11 +5,8 @@ use std::slice;
 use super::{Grid, Job, Task};
 use crate::Schedule;
 use crate::element::{Number, with_float};
-use crate::gemm::call::Parameter;
 use crate::gemm::portable::Sum;
-use crate::gemm::row::{Extra, FromScalar, Row};
-use crate::gemm::schedule::Form;
-use crate::gemm::tile::Finished;
+use crate::gemm::{Extra, Finished, Form, FromScalar, Parameter, Row};
 
 impl Job<'_> {
     /// The task's part of D, if the sums need nothing more and can be kept there.
@@ -59,15 +56,8 @@ impl Job<'_> {
             }
             let sums = sums.map(<*mut u8>::cast_const);
             let output = call.d.at(product, stored, first_column).cast_mut();
-            let row = Row {
-                index,
-                first_column,
-                len,
-                sums,
-                extras: &extras,
-                output,
-                dtype: call.d.dtype,
-            };
+            let dtype = call.d.dtype;
+            let row = Row { index, first_column, len, sums, extras: &extras, output, dtype };
             self.context.kernels.finish(row);
         }
     }

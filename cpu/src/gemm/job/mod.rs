@@ -18,16 +18,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use tilebake_dispatch::Gemm;
 
 use self::scratch::Scratch;
-use crate::gemm::call::Call;
-use crate::gemm::factor::Factor;
-use crate::gemm::problem::Problem;
-use crate::gemm::routines::Kernels;
-use crate::gemm::schedule::{Form, Spread};
-use crate::gemm::tile::Finished;
-
+use super::{Call, Factor, Finished, Form, Kernels, Problem, Spread};
 use crate::threads::{Executor, Queue, StandardMode, wait_until};
 use crate::{Error, Schedule, Workspace};
-
 pub(crate) type OnTile<'a> = dyn Fn(Finished<'_>) + Sync + 'a;
 
 /// What all calls of one plan have in common.
@@ -106,14 +99,8 @@ impl<'a> Job<'a> {
         then: Option<&'a OnTile<'a>>,
     ) -> Result<Self, Error> {
         let threads = schedule.threads.min(context.executor.threads());
-        let scratch = Scratch::new(
-            context.executor.machine,
-            problem,
-            &schedule,
-            &call.a,
-            threads,
-            workspace,
-        )?;
+        let machine = context.executor.machine;
+        let scratch = Scratch::new(machine, problem, &schedule, &call.a, threads, workspace)?;
         Ok(Self { context, problem, schedule, call, then, scratch, threads })
     }
 
@@ -150,11 +137,8 @@ impl<'a> Job<'a> {
             for task in queue.tasks(cluster()) {
                 let band = self.band(bands.start, task / across);
                 let first = task % across * width;
-                let task = Task {
-                    band,
-                    columns: first..n.min(first + width),
-                    own: self.scratch.own(seat),
-                };
+                let columns = first..n.min(first + width);
+                let task = Task { band, columns, own: self.scratch.own(seat) };
                 // SAFETY: A is packed, and this thread alone has the task and the seat.
                 unsafe { self.compute(&task) };
             }

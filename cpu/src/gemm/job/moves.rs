@@ -7,9 +7,7 @@ use tilebake_dispatch::internal::MoveArgs;
 
 use super::{Band, Grid, Job, blocks};
 use crate::element::with_float;
-use crate::gemm::factor::{Factor, FactorLayout};
-use crate::gemm::portable;
-use crate::gemm::schedule::Form;
+use crate::gemm::{Factor, FactorLayout, Form, portable};
 
 /// Threads share the packing of A in pieces of so many rows, a multiple of every panel's width.
 const PIECE_ROWS: usize = 192;
@@ -54,41 +52,19 @@ impl Job<'_> {
         let (top, to) = (band.rows.start + row, band.block(block));
         let (rows, k) =
             (top..band.rows.end.min(top + PIECE_ROWS), block * depth..k.min((block + 1) * depth));
-        // SAFETY: the rows are inside A, and the band's scratch is laid out for its form.
-        unsafe {
-            match self.schedule.form {
-                _ if rows.is_empty() => {}
-                Form::Swap => self.pack_panels(
-                    &self.call.a,
-                    band.product,
-                    rows,
-                    k,
-                    to.at(row / self.schedule.width, 0),
-                ),
-                Form::Dot | Form::Pack | Form::Stream => {
-                    self.pack_lines(&self.call.a, band.product, rows, k, to.at(row, 0))
-                }
-            }
+        let a = &self.call.a;
+        if rows.is_empty() {
+            return;
+        } else if self.schedule.form == Form::Swap {
+            let to = to.at(row / self.schedule.width, 0);
+            // SAFETY: the rows are inside A, and the band's scratch is laid out in panels.
+            return unsafe { self.pack_panels(a, band.product, rows, k, to) };
         }
-    }
-
-    /// Writes each line, which must be in the factor, to a row of `to`.
-    pub(super) unsafe fn pack_lines(
-        &self,
-        factor: &Factor,
-        product: [usize; 2],
-        lines: Range<usize>,
-        k: Range<usize>,
-        to: Grid,
-    ) {
-        let from = Source::of(factor, product, &lines, &k);
-        let ahead = if factor.layout == FactorLayout::AlongK {
-            AHEAD_BYTES
-        } else {
-            AHEAD_ROWS * from.pitch
-        };
-        // SAFETY: as the caller promises.
-        unsafe { self.relocate(from, to, factor.layout != FactorLayout::AlongK, ahead) };
+        let from = Source::of(a, band.product, &rows, &k);
+        let along_k = a.layout == FactorLayout::AlongK;
+        let ahead = if along_k { AHEAD_BYTES } else { AHEAD_ROWS * from.pitch };
+        // SAFETY: the rows are inside A, and the band's scratch has a line for each.
+        unsafe { self.relocate(from, to.at(row, 0), !along_k, ahead) };
     }
 
     /// Writes each tile's width of lines, which must be in the factor, to a row of `to`.

@@ -7,8 +7,7 @@ use std::ops::Range;
 use super::moves::Source;
 use super::tiles::{PANEL_AHEAD_BYTES, Panels};
 use super::{Grid, Group, Job, Task, blocks, groups};
-use crate::gemm::factor::{Factor, FactorLayout};
-use crate::gemm::schedule::Form;
+use crate::gemm::{Factor, FactorLayout, Form};
 use crate::workspace::CACHE_LINE_BYTES;
 
 /// How far prefetches run ahead in each of several streams from memory.
@@ -48,17 +47,11 @@ impl Job<'_> {
                     self.upcoming(next, [lines, k.len() * bytes], [for_a, lines, k.len()]);
                 let mut prefetch =
                     |panel| if panel < for_a { next_a.next_share() } else { next_b.next_share() };
+                let later_sums = sums.at(0, stored.width * bytes);
                 // SAFETY: the lines are the band's, and the sums the caller's.
                 unsafe {
                     self.multiply(x, some.len(), stored, &k, sums, &mut prefetch);
-                    self.multiply(
-                        x,
-                        some.len(),
-                        packed,
-                        &k,
-                        sums.at(0, stored.width * bytes),
-                        prefetch,
-                    );
+                    self.multiply(x, some.len(), packed, &k, later_sums, prefetch);
                 }
             }
         }
@@ -109,14 +102,12 @@ impl Job<'_> {
             // Each tile's own prefetches keep its streams going.
             FactorLayout::AcrossK | FactorLayout::Panels(_) => [0; 2],
         };
-        let is_wanted = count > 0 && size[0] > 0;
-        let start = b.at(
-            band.product,
-            if is_wanted { column } else { columns.start },
-            if is_wanted { step } else { k.start },
-        );
-        let (pitch, size) = if is_wanted { (b.matrices.pitch, size) } else { (0, [0; 2]) };
-        (Grid { start: start.cast_mut(), pitch }, size)
+        let at = |column, step| b.at(band.product, column, step).cast_mut();
+        if count > 0 && size[0] > 0 {
+            (Grid { start: at(column, step), pitch: b.matrices.pitch }, size)
+        } else {
+            (Grid { start: at(columns.start, k.start), pitch: 0 }, [0; 2])
+        }
     }
 
     /// X is B, and V is A, so the sums come out transposed. They are turned back at the end. B must
@@ -144,12 +135,8 @@ impl Job<'_> {
         // A few whole rows at a time, since the sums may be in D and far from any cache.
         for rows in blocks(0..band.rows.len(), routines.lanes) {
             let start = swapped.at(0, rows.start * self.problem.sum_bytes()).start;
-            let from = Source {
-                start,
-                pitch: swapped.pitch,
-                dtype: routines.dtype,
-                size: [columns.len(), rows.len()],
-            };
+            let size = [columns.len(), rows.len()];
+            let from = Source { start, pitch: swapped.pitch, dtype: routines.dtype, size };
             // SAFETY: that is what was just written, and the sums are the caller's.
             unsafe { self.relocate(from, sums.at(rows.start, 0), true, 0) };
         }
@@ -186,12 +173,8 @@ impl Job<'_> {
             // SAFETY: the caller vouches for the lines, the panels and the sums. The scratch holds the lines.
             unsafe {
                 if !is_ready {
-                    self.relocate(
-                        Source { start: stored.start, size: [count, k.len()], ..lines },
-                        block,
-                        false,
-                        0,
-                    );
+                    let from = Source { start: stored.start, size: [count, k.len()], ..lines };
+                    self.relocate(from, block, false, 0);
                 }
                 self.multiply(x, count, v, &k, sums, |_| upcoming.next_share());
             }

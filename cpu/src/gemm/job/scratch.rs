@@ -1,9 +1,7 @@
 //! How a call divides its workspace: the bands of A that all threads share, and then each one's own.
 
 use super::Grid;
-use crate::gemm::factor::Factor;
-use crate::gemm::problem::Problem;
-use crate::gemm::schedule::Form;
+use crate::gemm::{Factor, Form, Problem};
 use crate::threads::Machine;
 use crate::workspace::CACHE_LINE_BYTES;
 use crate::{Error, Schedule, Workspace};

@@ -6,7 +6,7 @@ use std::ptr;
 use tilebake_dispatch::internal::{Prefetch, TILE_TURN_BYTES, TileArgs};
 
 use super::{Grid, Job};
-use crate::gemm::routines::Routines;
+use crate::gemm::Routines;
 use crate::workspace::CACHE_LINE_BYTES;
 
 /// How far prefetches run ahead in a panel, which may come from as far as memory.

@@ -1,4 +1,4 @@
-//! Whether one buffer holds all of its operand.
+//! Whether one buffer holds all of its operand, and whether a table of rows is safe.
 
 use super::CallError;
 use crate::types::Format;
@@ -14,7 +14,7 @@ pub enum Contents {
     Converted { len: usize },
     /// Weights in a layout of the target's, which checks their shape itself.
     Packed { dtype: DType },
-    /// A table of `len` indices that [`check_row_indices`](super::check_row_indices) took for `rows`.
+    /// A table of `len` indices that [`check_row_indices`] took for `rows`.
     RowIndices { len: usize, rows: usize },
 }
 
@@ -55,4 +55,28 @@ fn check_type(operand: Operand, expected: DType, found: DType) -> Result<(), Cal
 fn check_len(operand: Operand, needed: u64, found: usize) -> Result<(), CallError> {
     let is_short = (found as u64) < needed;
     if is_short { Err(CallError::ShortBuffer { operand, needed, found }) } else { Ok(()) }
+}
+
+/// Checks that `indices` are distinct and below `rows`.
+///
+/// `scratch` is an empty vector. The usual table counts upwards, and leaves it so.
+pub fn check_row_indices(
+    indices: &[u32],
+    rows: usize,
+    scratch: &mut (impl Extend<(u32, usize)> + AsMut<[(u32, usize)]>),
+) -> Result<(), CallError> {
+    if let Some(position) = indices.iter().position(|&index| index as usize >= rows) {
+        return Err(CallError::RowOutOfRange { position, index: indices[position], rows });
+    } else if indices.is_sorted_by(|a, b| a < b) {
+        return Ok(());
+    }
+    scratch.extend(indices.iter().copied().zip(0..));
+    let sorted = scratch.as_mut();
+    sorted.sort_unstable();
+    match sorted.array_windows().find(|[(a, _), (b, _)]| a == b) {
+        Some(&[(index, first), (_, second)]) => {
+            Err(CallError::RepeatedRow { index, positions: [first, second] })
+        }
+        None => Ok(()),
+    }
 }

@@ -7,8 +7,7 @@ use crate::{Operand, Role, Scaling};
 /// The one list of [`CallError`]'s variants. Each target's `Error` has them as its own, so that a
 /// program matches `Error::ShortBuffer` on either.
 ///
-/// Given an enum, it appends them, and adds `From<CallError>` and a method `fmt_call_error`. Given
-/// `pattern`, it matches any of them.
+/// Given the input of an `error_enum!`, it appends them, and adds `From<CallError>`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __call_errors {
@@ -17,17 +16,17 @@ macro_rules! __call_errors {
         #[derive(Clone, Copy, Debug)]
         pub enum CallError { $($(#[$doc])* $variant $fields),* }
     };
-    (@list [pattern] $($(#[$doc:meta])* $variant:ident $fields:tt)*) => {
-        $(Self::$variant { .. })|*
-    };
     (
         @list [$(#[$attribute:meta])* pub enum $name:ident { $($own:tt)* }]
         $($(#[$doc:meta])* $variant:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*
     ) => {
-        $(#[$attribute])*
-        pub enum $name {
-            $($own)*
-            $($(#[$doc])* #[non_exhaustive] $variant { $($(#[$field_doc])* $field: $type),* }),*
+        $crate::error_enum! {
+            $(#[$attribute])*
+            pub enum $name {
+                $($own)*
+                $($(#[$doc])* #[non_exhaustive] $variant { $($(#[$field_doc])* $field: $type,)* }
+                    => ("{}", $crate::internal::CallError::$variant { $($field: *$field),* }),)*
+            }
         }
 
         #[doc(hidden)]
@@ -37,18 +36,6 @@ macro_rules! __call_errors {
                 match error {
                     $(CallError::$variant { $($field),* } => Self::$variant { $($field),* }),*
                 }
-            }
-        }
-
-        impl $name {
-            /// Writes nothing for a variant of the target's own.
-            fn fmt_call_error(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-                use $crate::internal::CallError;
-                let error = match *self {
-                    $(Self::$variant { $($field),* } => CallError::$variant { $($field),* },)*
-                    _ => return Ok(()),
-                };
-                ::core::fmt::Display::fmt(&error, f)
             }
         }
     };

@@ -1,7 +1,6 @@
 //! The forms of a GEMM kernel, and their properties as data.
 
 use crate::hardware::Arch;
-use crate::names::named_enum;
 
 named_enum! {
     /// How a block's warps work together.

@@ -5,7 +5,7 @@
 
 use super::{Model, PeakLoad, each};
 use crate::compare::{greater, lesser};
-use crate::gemm::partition::Tiling;
+use crate::gemm::Tiling;
 
 impl Model<'_> {
     /// For any partition.

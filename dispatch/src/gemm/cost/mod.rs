@@ -10,11 +10,12 @@ mod step;
 pub use self::split_search::split_search;
 pub(crate) use self::split_search::{reserved_workspace_bytes, search_below};
 use self::step::{StepCycles, filling_cycles};
+use super::{
+    Gemm, GemmConfig, MOST_PIECES_IN_FLIGHT, Multiplier, Pipeline, Problem, SUMS_IN_FLIGHT,
+    Schedule, Tiling,
+};
 use crate::compare::{greater, lesser, max, min};
 use crate::estimate::{Bound, Constants, Estimate, Partition};
-use crate::gemm::config::{GemmConfig, Multiplier, Pipeline, Schedule};
-use crate::gemm::partition::{MOST_PIECES_IN_FLIGHT, SUMS_IN_FLIGHT, Tiling};
-use crate::gemm::problem::{Gemm, Problem};
 use crate::hardware::{Device, Hardware, reserved_shared_bytes};
 
 /// Within the model's error, the kernel with the better evidence wins: one that does not split K, is

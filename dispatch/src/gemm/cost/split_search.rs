@@ -3,9 +3,7 @@
 use super::{Model, wave};
 use crate::compare::{lesser, max, min};
 use crate::estimate::{Constants, Estimate, Partition, Split};
-use crate::gemm::config::GemmConfig;
-use crate::gemm::partition::{slots_in, workspace_bytes};
-use crate::gemm::problem::{Gemm, Problem};
+use crate::gemm::{Gemm, GemmConfig, Problem, slots_in, workspace_bytes};
 use crate::hardware::{Device, Hardware};
 use crate::mismatch::Mismatch;
 

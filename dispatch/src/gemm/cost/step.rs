@@ -4,9 +4,10 @@
 
 use crate::compare::{greater, min};
 use crate::estimate::Constants;
-use crate::gemm::config::{GemmConfig, Loader, Multiplier, Pipeline, Schedule};
-use crate::gemm::partition::Tiling;
-use crate::gemm::problem::{BEST_ALIGNMENT, Problem, WGMMA_RATE, tensor_rate};
+use crate::gemm::{
+    BEST_ALIGNMENT, GemmConfig, Loader, Multiplier, Pipeline, Problem, Schedule, Tiling,
+    WGMMA_RATE, tensor_rate,
+};
 use crate::hardware::Arch;
 use crate::types::DType;
 

@@ -3,7 +3,7 @@
 
 use crate::compare::{max, min};
 use crate::estimate::Partition;
-use crate::gemm::config::TileOrder;
+use crate::gemm::TileOrder;
 
 /// For `n` below 2^31, `n / value` is the upper half of `2 * n * multiplier`, shifted right.
 ///

@@ -3,10 +3,9 @@
 mod divisor;
 
 pub use self::divisor::{Divisor, Divisors, Grid};
+use super::{GemmConfig, Problem, Schedule};
 use crate::compare::{max, min};
 use crate::estimate::{COUNTER_BYTES, MAX_COUNT, Partition};
-use crate::gemm::config::{GemmConfig, Schedule};
-use crate::gemm::problem::Problem;
 
 /// The sums that a lane asks for before it waits for the first, as it adds up the pieces of a tile.
 pub const SUMS_IN_FLIGHT: usize = 16;
@@ -67,12 +66,8 @@ impl<'a> Tiling<'a> {
             across: self.across as u32,
             steps: self.steps as u32,
             whole_tiles: self.tiles as u32,
-            shared_tiles: 0,
-            span: 1,
-            share: 1,
-            long_shares: 0,
-            sharers: 0,
             workers: if persistent { min(self.tiles, self.wave) } else { self.tiles } as u32,
+            ..Partition::EMPTY
         }
     }
 

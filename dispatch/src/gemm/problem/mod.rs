@@ -5,7 +5,6 @@ mod on_gpu;
 mod outline;
 mod record;
 mod signature;
-mod spacing;
 mod storage;
 mod terms;
 mod validate;
@@ -190,49 +189,31 @@ impl Gemm {
         Self { beta, ..self }
     }
 
-    /// The rows of the product.
-    pub const fn m(&self) -> usize {
-        self.outline.m
-    }
-
-    /// The columns of D.
-    pub const fn n(&self) -> usize {
-        self.outline.n
-    }
-
-    /// The length of each sum.
-    pub const fn k(&self) -> usize {
-        self.outline.k
-    }
-
-    /// The outer and the inner batch dimension.
-    pub const fn batches(&self) -> [usize; 2] {
-        self.outline.batches
-    }
-
-    /// The type of A and B.
-    pub const fn dtype(&self) -> DType {
-        self.outline.signature.dtype
-    }
-
-    /// The type of C and D.
-    pub const fn output(&self) -> DType {
-        self.outline.signature.output
-    }
-
-    /// How A and B are stored.
-    pub const fn layout(&self) -> Layout {
-        self.outline.signature.layout
-    }
-
-    /// Whether its matrices are column-major.
-    pub const fn is_column_major(&self) -> bool {
-        self.outline.column_major
-    }
-
-    /// What is applied before D is rounded.
-    pub const fn epilogue(&self) -> Epilogue {
-        self.outline.signature.epilogue
+    getters! {
+        /// The rows of the product.
+        fn m -> usize = outline.m;
+        /// The columns of D.
+        fn n -> usize = outline.n;
+        /// The length of each sum.
+        fn k -> usize = outline.k;
+        /// The outer and the inner batch dimension.
+        fn batches -> [usize; 2] = outline.batches;
+        /// The type of A and B.
+        fn dtype -> DType = outline.signature.dtype;
+        /// The type of C and D.
+        fn output -> DType = outline.signature.output;
+        /// How A and B are stored.
+        fn layout -> Layout = outline.signature.layout;
+        /// Whether its matrices are column-major.
+        fn is_column_major -> bool = outline.column_major;
+        /// What is applied before D is rounded.
+        fn epilogue -> Epilogue = outline.signature.epilogue;
+        /// How A and B are scaled.
+        fn scaling -> Scaling = outline.signature.scaling;
+        /// The scale of A B.
+        fn alpha -> f64 = alpha;
+        /// The scale of C.
+        fn beta -> f64 = beta;
     }
 
     /// The rows of D, if they are written through a table.
@@ -241,21 +222,6 @@ impl Gemm {
             None if self.outline.signature.indexed_rows => Some(self.m()),
             rows => rows,
         }
-    }
-
-    /// How A and B are scaled.
-    pub const fn scaling(&self) -> Scaling {
-        self.outline.signature.scaling
-    }
-
-    /// The scale of A B.
-    pub const fn alpha(&self) -> f64 {
-        self.alpha
-    }
-
-    /// The scale of C.
-    pub const fn beta(&self) -> f64 {
-        self.beta
     }
 
     /// Every operand that it has, those that hold nothing included.

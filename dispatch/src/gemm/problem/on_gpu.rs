@@ -1,7 +1,6 @@
 //! A product on a GPU, reduced once to what every kernel is judged by.
 
-use super::Gemm;
-use super::signature::{Shape, Signature, within};
+use super::{Gemm, Shape, Signature, within};
 use crate::compare::{greater, max, min};
 use crate::estimate::{Constants, Split};
 use crate::hardware::{Arch, CudaVersion, Device, Hardware, Rates};

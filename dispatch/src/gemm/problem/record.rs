@@ -2,8 +2,7 @@
 
 use core::fmt::{self, Display, Formatter};
 
-use super::signature::{Shape, Signature};
-use super::workload::Workload;
+use super::{Shape, Signature, Workload};
 use crate::tuning::{Quoted, Subject, TuningRecord};
 use crate::types::{Math, Scaling};
 

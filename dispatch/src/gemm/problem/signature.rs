@@ -1,7 +1,6 @@
 //! A kind of product: its types, and ranges of its sizes.
 
-use super::Gemm;
-use super::epilogue::Epilogue;
+use super::{Epilogue, Gemm};
 use crate::hardware::Arch;
 use crate::types::{DType, Format, Layout, Math, Operand, Scaling};
 

@@ -46,18 +46,12 @@ impl Gemm {
         Self { dependent_launch, ..self }
     }
 
-    /// The precision that it may give up.
-    pub const fn math(&self) -> Math {
-        self.outline.signature.math
-    }
-
-    /// Whether a row's bits must not depend on m.
-    pub const fn is_batch_invariant(&self) -> bool {
-        self.batch_invariant
-    }
-
-    /// Whether it may start before the kernel ahead of it has finished.
-    pub const fn has_dependent_launch(&self) -> bool {
-        self.dependent_launch
+    getters! {
+        /// The precision that it may give up.
+        fn math -> Math = outline.signature.math;
+        /// Whether a row's bits must not depend on m.
+        fn is_batch_invariant -> bool = batch_invariant;
+        /// Whether it may start before the kernel ahead of it has finished.
+        fn has_dependent_launch -> bool = dependent_launch;
     }
 }

@@ -1,7 +1,6 @@
 //! Finding what is wrong with a product itself.
 
-use super::Gemm;
-use super::storage::Storage;
+use super::{Gemm, Storage};
 use crate::estimate::Split;
 use crate::mismatch::InvalidGemm;
 use crate::types::{DType, Math, Operand, Scaling};
@@ -66,9 +65,7 @@ impl Gemm {
 
     const fn check_operands(&self) -> Result<(), InvalidGemm> {
         // D first, so that a bad pitch that C inherits is blamed on it.
-        if let Err(invalid) = self.check_storage(Operand::D) {
-            return Err(invalid);
-        }
+        const_try!(self.check_storage(Operand::D));
         let mut index = 0;
         while index < Operand::COUNT {
             if let Some(operand) = self.outline.operand(index)

@@ -2,9 +2,7 @@
 
 use core::hash::{Hash, Hasher};
 
-use super::Gemm;
-use super::on_gpu::Problem;
-use super::signature::{Shape, Signature};
+use super::{Gemm, Problem, Shape, Signature};
 use crate::estimate::Constants;
 use crate::hardware::Device;
 

@@ -1,8 +1,6 @@
 //! Whether a kernel can run a product at all.
 
-use crate::gemm::Kernel;
-use crate::gemm::config::{GemmConfig, Pipeline};
-use crate::gemm::problem::{Problem, within};
+use crate::gemm::{GemmConfig, Kernel, Pipeline, Problem, within};
 use crate::hardware::Arch;
 use crate::mismatch::Mismatch;
 use crate::types::Math;
@@ -46,9 +44,7 @@ pub(crate) const fn admits(
     problem: &Problem<'_>,
     class: Option<u8>,
 ) -> Result<(), Mismatch> {
-    if let Err(mismatch) = suits(kernel, problem) {
-        return Err(mismatch);
-    }
+    const_try!(suits(kernel, problem));
     if let Some(wanted) = class
         && !matches!(rounding_class(kernel.config()), Some(own) if own == wanted)
     {

@@ -1,7 +1,6 @@
 //! Finding the few kernels of a large set that could take a product, without visiting the others.
 
-use crate::gemm::config::GemmConfig;
-use crate::gemm::problem::{Problem, Shape, Signature};
+use crate::gemm::{GemmConfig, Problem, Shape, Signature};
 use crate::table::IndexEntry;
 
 /// A hash of a kernel's types, and of its n and k if it takes only one of each.

@@ -2,25 +2,21 @@
 
 mod advice;
 mod filter;
-mod forced;
 mod index;
 mod ranking;
-mod shape_miss;
 mod tuned;
 
 pub(crate) use self::advice::NearestMiss;
+use self::advice::ShapeMiss;
 pub use self::filter::rounding_class;
 use self::filter::{admits, suits};
 use self::index::Matches;
 pub use self::index::index_key;
 pub use self::ranking::Ranking;
-use self::shape_miss::ShapeMiss;
 pub use self::tuned::tuned_workspace_limit;
+use super::{Gemm, Kernel, Model, Outline, Problem, reserved_workspace_bytes, search_below};
 use crate::compare::max;
 use crate::estimate::{Constants, Estimate, Split};
-use crate::gemm::Kernel;
-use crate::gemm::cost::{Model, reserved_workspace_bytes, search_below};
-use crate::gemm::problem::{Gemm, Outline, Problem};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
 use crate::table::{Basis, KernelTable, Selection};
@@ -190,10 +186,8 @@ pub(crate) const fn evaluate(
     class: Option<u8>,
     split: Split,
 ) -> Result<Estimate, Mismatch> {
-    match admits(kernel, problem, class) {
-        Ok(()) => search_below(kernel.config(), problem, split, f64::INFINITY),
-        Err(mismatch) => Err(mismatch),
-    }
+    const_try!(admits(kernel, problem, class));
+    search_below(kernel.config(), problem, split, f64::INFINITY)
 }
 
 /// No estimate of the kernel is below this.
@@ -235,5 +229,30 @@ impl Shortlist {
         self.len -= 1;
         self.entries[lowest] = self.entries[self.len];
         Some(place)
+    }
+}
+
+impl Kernel {
+    /// The model's account of this kernel on a product, or the reason that it cannot run it.
+    pub const fn estimate(&self, device: Device, gemm: Gemm) -> Result<Estimate, Mismatch> {
+        self.estimate_split(&device, &gemm, gemm.split)
+    }
+
+    /// The same with `split` in place of the product's own.
+    pub(crate) const fn estimate_split(
+        &self,
+        device: &Device,
+        gemm: &Gemm,
+        split: Split,
+    ) -> Result<Estimate, Mismatch> {
+        if let Err(invalid) = gemm.validate() {
+            return Err(Mismatch::Invalid(invalid));
+        }
+        let class = match rounding_class(self.config()) {
+            _ if !gemm.is_batch_invariant() => None,
+            None => Some(0),
+            own => own,
+        };
+        evaluate(self, &Problem::new(&Constants::CURRENT, device, gemm), class, split)
     }
 }

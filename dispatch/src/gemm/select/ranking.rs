@@ -2,8 +2,7 @@
 
 use super::{Ranked, evaluate};
 use crate::estimate::Constants;
-use crate::gemm::Kernel;
-use crate::gemm::problem::{Gemm, Problem};
+use crate::gemm::{Gemm, Kernel, Problem};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
 use crate::table::{KernelTable, Selection};

@@ -3,10 +3,7 @@
 use super::evaluate;
 use crate::compare::{max, min};
 use crate::estimate::Split;
-use crate::gemm::Kernel;
-use crate::gemm::config::GemmConfig;
-use crate::gemm::cost::{reserved_workspace_bytes, split_search};
-use crate::gemm::problem::{Problem, Workload};
+use crate::gemm::{GemmConfig, Kernel, Problem, Workload, reserved_workspace_bytes, split_search};
 use crate::hardware::{Device, GpuKey, Hardware};
 use crate::table::{Basis, KernelTable, Selection, TunedEntry};
 

@@ -4,11 +4,11 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
+use cudarc::driver::result::launch_kernel;
 use cudarc::driver::{CudaContext, CudaStream, sys};
 use tilebake_dispatch::internal::{BakedKernel, Code, Selection};
 
-use super::library;
-use super::module::{self, Function};
+use super::{Function, library, module};
 use crate::Error;
 use crate::cuda::error::Doing;
 
@@ -77,8 +77,6 @@ impl<K: BakedKernel> LoadedKernel<K> {
         let Code { threads, shared_bytes, .. } = self.selection.kernel.code();
         let function = self.function.handle;
         let stream = stream.cu_stream();
-        let parameters = parameters.as_mut_ptr();
-        let extra = ptr::null_mut();
         let status = if self.selection.estimate.starts_early() {
             static LAUNCH: OnceLock<LaunchKernelEx> = OnceLock::new();
             // SAFETY: that is its signature since CUDA 11.8, which PTX for sm90 needs too.
@@ -94,25 +92,15 @@ impl<K: BakedKernel> LoadedKernel<K> {
                 attribute_count: 1,
             };
             // SAFETY: the caller vouches for the kernel, and the driver copies the rest at once.
-            unsafe { launch(&raw const config, function, parameters, extra) }
+            unsafe { launch(&raw const config, function, parameters.as_mut_ptr(), ptr::null_mut()) }
+                .result()
         } else {
+            let grid = (blocks, 1, 1);
             // SAFETY: as above.
             unsafe {
-                sys::cuLaunchKernel(
-                    function,
-                    blocks,
-                    1,
-                    1,
-                    threads,
-                    1,
-                    1,
-                    shared_bytes,
-                    stream,
-                    parameters,
-                    extra,
-                )
+                launch_kernel(function, grid, (threads, 1, 1), shared_bytes, stream, parameters)
             }
         };
-        status.result().doing("launch the kernel")
+        status.doing("launch the kernel")
     }
 }

@@ -1,12 +1,11 @@
 //! The NVIDIA driver: finding it, loading kernels and launching them. It knows no operation.
 
-mod image;
 mod launch;
 mod library;
 mod module;
 
-pub use self::image::Image;
 pub(super) use self::launch::LoadedKernel;
 pub use self::library::{context, describe};
 pub(super) use self::library::{function, make_current};
 pub(super) use self::module::Function;
+pub use self::module::Image;

@@ -1,16 +1,14 @@
 //! Everything that can go wrong at run time.
 
-mod argument;
 mod csr;
 
-use std::{fmt, mem};
+use std::fmt;
 
 use cudarc::driver::DriverError;
-use tilebake_dispatch::__call_errors;
+use tilebake_dispatch::{__call_errors, error_enum};
 
-pub use self::argument::ArgumentError;
 pub use self::csr::InvalidCsr;
-use crate::{CudaVersion, Operand, SelectError, Transform};
+use crate::{CudaVersion, DType, Operand, Parameter, SelectError, Transform};
 
 __call_errors! {
     /// Why a context, plan or launch could not be had.
@@ -22,7 +20,7 @@ __call_errors! {
         NoDriver {
             /// What the system's loader said, or what is wrong with the library that it found.
             cause: String,
-        },
+        } => ("no NVIDIA driver was found: {cause}"),
         /// The driver is older than any that tilebake supports.
         #[non_exhaustive]
         OldDriver {
@@ -30,7 +28,7 @@ __call_errors! {
             found: CudaVersion,
             /// The oldest that would do.
             needed: CudaVersion,
-        },
+        } => ("the NVIDIA driver is for CUDA {found}; update it to {needed} or later"),
         /// The driver has no GPU of this number.
         #[non_exhaustive]
         NoDevice {
@@ -38,9 +36,9 @@ __call_errors! {
             ordinal: usize,
             /// How many GPUs there are.
             count: usize,
-        },
+        } => ("there is no GPU {ordinal}: the driver finds {count}, numbered from 0"),
         /// No baked kernel can run the product or transform on this GPU and driver.
-        NoKernel(SelectError),
+        NoKernel(error: SelectError) => ("{error}"),
         /// The driver refused a kernel's PTX.
         #[non_exhaustive]
         Compile {
@@ -50,7 +48,11 @@ __call_errors! {
             cause: DriverError,
             /// What its compiler printed, if anything.
             log: String,
-        },
+        } => (
+            "the driver cannot compile `{kernel}`: {}{}{log}",
+            Status(*cause),
+            if log.is_empty() { "" } else { "\n" }
+        ),
         /// The driver refused a kernel's cubin, and no PTX was baked to fall back on.
         #[non_exhaustive]
         Cubin {
@@ -60,7 +62,11 @@ __call_errors! {
             arch: crate::Arch,
             /// The driver's status.
             cause: DriverError,
-        },
+        } => (
+            "the driver refuses the {arch} cubin of `{kernel}`: {}; \
+             bake it with `keep_ptx = true` to fall back on PTX",
+            Status(*cause)
+        ),
         /// A table of rows was given more indices than it has room for.
         #[non_exhaustive]
         TableFull {
@@ -68,7 +74,7 @@ __call_errors! {
             capacity: usize,
             /// How many it was given.
             given: usize,
-        },
+        } => ("the table has room for {capacity} indices, not {given}; make it `with_capacity`"),
         /// A raw address is null, or not aligned to its element, or its matrix would wrap around.
         #[non_exhaustive]
         BadPointer {
@@ -76,23 +82,28 @@ __call_errors! {
             operand: Operand,
             /// The address.
             address: u64,
-        },
+        } => (
+            "{operand} cannot start at {address:#x}, which is null, not a multiple of its \
+             element's size, or too near the end of memory"
+        ),
         /// D shares memory with an input.
         #[non_exhaustive]
         Overlap {
             /// Which input.
             operand: Operand,
-        },
+        } => (
+            "D overlaps {operand}; only C or a `Matrix`, at D's own address and strides, may do so"
+        ),
         /// A buffer belongs to another context than the plan.
         #[non_exhaustive]
         ForeignBuffer {
             /// Which buffer.
             operand: Operand,
-        },
+        } => ("{operand} belongs to another context than the plan"),
         /// The stream belongs to another context than the kernels.
-        ForeignStream,
+        ForeignStream => ("the stream belongs to another context than the kernels"),
         /// The workspace was made for another stream.
-        ForeignWorkspace,
+        ForeignWorkspace => ("the workspace was made for another stream; make one for each stream"),
         /// The workspace is smaller than the plan needs.
         #[non_exhaustive]
         SmallWorkspace {
@@ -100,7 +111,9 @@ __call_errors! {
             needed: u64,
             /// The bytes that it has.
             found: u64,
-        },
+        } => (
+            "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
+        ),
         /// An argument of a transform or an SpMV is of the wrong kind, or overlaps an output.
         #[non_exhaustive]
         Argument {
@@ -108,7 +121,7 @@ __call_errors! {
             name: &'static str,
             /// What is wrong with it.
             cause: ArgumentError,
-        },
+        } => ("`{name}` {cause}"),
         /// A call has more or fewer arguments or outputs than its transform.
         #[non_exhaustive]
         ArgumentCount {
@@ -118,14 +131,23 @@ __call_errors! {
             arguments: usize,
             /// The outputs that were given.
             outputs: usize,
-        },
+        } => (
+            "`{}` takes the arguments ({}) and {} to write; the call gives {arguments} and {outputs}",
+            transform.name(),
+            Vec::from_iter(transform.parameters().iter().map(Parameter::name)).join(", "),
+            transform.outputs()
+        ),
         /// A sparse matrix is malformed, or does not fit its type.
-        Matrix(InvalidCsr),
+        Matrix(invalid: InvalidCsr) => ("{invalid}"),
         /// A workspace, a sparse matrix or a table of rows was to be allocated or uploaded on a stream that
         /// is being captured.
-        Capturing,
+        Capturing => (
+            "the stream is being captured; make workspaces, sparse plans and tables of rows before the capture begins"
+        ),
         /// A safe `run` was called during a capture, which takes `run_raw`.
-        RunInCapture,
+        RunInCapture => (
+            "a stream is being captured, and a graph cannot hold the events by which `run` orders its buffers; capture `run_raw`"
+        ),
         /// A call to the driver failed.
         #[non_exhaustive]
         Driver {
@@ -133,7 +155,7 @@ __call_errors! {
             action: &'static str,
             /// The driver's status.
             cause: DriverError,
-        },
+        } => ("cannot {action}: {}", Status(*cause)),
     }
 }
 
@@ -146,77 +168,6 @@ impl Error {
     /// A program that can do without one should fall back on this, and report every other error.
     pub fn is_no_driver(&self) -> bool {
         matches!(self, Self::NoDriver { .. } | Self::NoDevice { count: 0, .. })
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoDriver { cause } => write!(f, "no NVIDIA driver was found: {cause}"),
-            Self::OldDriver { found, needed } => {
-                write!(f, "the NVIDIA driver is for CUDA {found}; update it to {needed} or later")
-            }
-            Self::NoDevice { ordinal, count } => {
-                write!(f, "there is no GPU {ordinal}: the driver finds {count}, numbered from 0")
-            }
-            Self::NoKernel(error) => error.fmt(f),
-            Self::Compile { kernel, cause, log } => {
-                write!(f, "the driver cannot compile `{kernel}`: {}", Status(*cause))?;
-                if log.is_empty() { Ok(()) } else { write!(f, "\n{log}") }
-            }
-            Self::Cubin { kernel, arch, cause } => {
-                let status = Status(*cause);
-                write!(f, "the driver refuses the {arch} cubin of `{kernel}`: {status}; ")?;
-                f.write_str("bake it with `keep_ptx = true` to fall back on PTX")
-            }
-            __call_errors!(pattern) => self.fmt_call_error(f),
-            Self::TableFull { capacity, given } => write!(
-                f,
-                "the table has room for {capacity} indices, not {given}; make it `with_capacity`"
-            ),
-            Self::SmallWorkspace { needed, found } => write!(
-                f,
-                "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
-            ),
-            Self::BadPointer { operand, address } => write!(
-                f,
-                "{operand} cannot start at {address:#x}, which is null, not a multiple of its \
-                 element's size, or too near the end of memory"
-            ),
-            Self::Overlap { operand } => {
-                write!(
-                    f,
-                    "D overlaps {operand}; only C or a `Matrix`, at D's own address and strides, may do so"
-                )
-            }
-            Self::ForeignBuffer { operand } => {
-                write!(f, "{operand} belongs to another context than the plan")
-            }
-            Self::ForeignStream => {
-                f.write_str("the stream belongs to another context than the kernels")
-            }
-            Self::ForeignWorkspace => {
-                f.write_str("the workspace was made for another stream; make one for each stream")
-            }
-            Self::Capturing => f.write_str(
-                "the stream is being captured; make workspaces, sparse plans and tables of rows before the capture begins",
-            ),
-            Self::RunInCapture => f.write_str(
-                "a stream is being captured, and a graph cannot hold the events by which `run` orders its buffers; capture `run_raw`",
-            ),
-            Self::Argument { name, cause } => write!(f, "`{name}` {cause}"),
-            Self::ArgumentCount { transform, arguments, outputs } => {
-                write!(f, "`{}` takes the arguments (", transform.name())?;
-                let mut separator = "";
-                for parameter in transform.parameters() {
-                    write!(f, "{}{}", mem::replace(&mut separator, ", "), parameter.name())?;
-                }
-                let own = transform.outputs();
-                write!(f, ") and {own} to write; the call gives {arguments} and {outputs}")
-            }
-            Self::Matrix(invalid) => invalid.fmt(f),
-            Self::Driver { action, cause } => write!(f, "cannot {action}: {}", Status(*cause)),
-        }
     }
 }
 
@@ -264,5 +215,24 @@ pub(crate) trait Doing<T> {
 impl<T> Doing<T> for Result<T, DriverError> {
     fn doing(self, action: &'static str) -> Result<T, Error> {
         self.map_err(|cause| Error::Driver { action, cause })
+    }
+}
+
+error_enum! {
+    /// What is wrong with one argument of a transform or an SpMV.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum ArgumentError {
+        /// It is a number and should be a buffer, or is the wrong kind of raw buffer.
+        NotABuffer => ("must be a buffer; arguments go in the closure's order"),
+        /// It is a buffer, or a number that the scalar's type does not hold.
+        NotAScalar(dtype: DType)
+            => ("must be a number that {dtype} holds; arguments go in the closure's order"),
+        /// It is [`InPlace`](crate::InPlace) of an output that does not exist.
+        NoSuchOutput => ("is in place of an output that does not exist; they count from 0"),
+        /// It is in place of an output, and other items would read what one item writes.
+        NotPerItem => ("cannot be in place, since it has no value of its own for each item"),
+        /// It shares memory with the argument of this name, other than by being computed in place.
+        Overlap(other: &'static str) => ("overlaps `{other}`"),
     }
 }

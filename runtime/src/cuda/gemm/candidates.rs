@@ -3,6 +3,7 @@
 use std::fmt;
 use std::iter::FusedIterator;
 
+use tilebake_dispatch::const_try;
 use tilebake_dispatch::internal::Ranking;
 
 use crate::{Choice, Device, Gemm, Kernel, KernelSet, Mismatch, SelectError};
@@ -42,10 +43,8 @@ impl KernelSet {
     ///
     /// As for [`Self::select`].
     pub const fn candidates(&self, device: Device, gemm: Gemm) -> Result<Candidates, SelectError> {
-        match self.0.gemms.rank(&device, &gemm) {
-            Ok(ranking) => Ok(Candidates { ranking, gemm }),
-            Err(error) => Err(error),
-        }
+        let ranking = const_try!(self.0.gemms.rank(&device, &gemm));
+        Ok(Candidates { ranking, gemm })
     }
 }
 

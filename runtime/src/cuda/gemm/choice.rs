@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
+use tilebake_dispatch::const_try;
 use tilebake_dispatch::internal::Selection;
 
-use super::Plan;
+use super::{Kernels, Plan};
 use crate::cuda::accessors::choice_accessors;
 use crate::cuda::driver::{self, LoadedKernel};
 use crate::{Device, Error, Gemm, Gpu, Kernel, KernelSet, SelectError};
@@ -30,10 +31,8 @@ impl Choice {
         device: Device,
         gemm: Gemm,
     ) -> Result<Self, SelectError> {
-        match Selection::forced(kernel, &device, &gemm) {
-            Ok(selection) => Ok(Self { selection, gemm }),
-            Err(error) => Err(error),
-        }
+        let selection = const_try!(Selection::forced(kernel, &device, &gemm));
+        Ok(Self { selection, gemm })
     }
 
     choice_accessors!(Kernel);
@@ -53,7 +52,7 @@ impl Choice {
         // A tuned split may not suit another GPU than the one that it was selected for.
         let selection = (self.selection.moved_to(&device, &self.gemm))
             .or_else(|_| Selection::forced(self.kernel(), &device, &self.gemm))?;
-        Ok(Plan::new(context, self.gemm, LoadedKernel::new(context, selection)?))
+        Ok(Plan::new(context, self.gemm, Kernels::One(LoadedKernel::new(context, selection)?)))
     }
 }
 
@@ -94,10 +93,8 @@ impl KernelSet {
     ///
     /// If none can. The message says what to declare.
     pub const fn select(&self, device: Device, gemm: Gemm) -> Result<Choice, SelectError> {
-        match self.0.gemms.select(&device, &gemm) {
-            Ok(selection) => Ok(Choice { selection, gemm }),
-            Err(error) => Err(error),
-        }
+        let selection = const_try!(self.0.gemms.select(&device, &gemm));
+        Ok(Choice { selection, gemm })
     }
 }
 
@@ -109,7 +106,7 @@ impl Gpu {
     /// If a size is unset, no kernel of the set can run it here, or the driver refuses the kernel.
     pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
         let selection = self.tables.gemms.select(&self.device(), &gemm)?;
-        Ok(Plan::new(self.context(), gemm, self.load_gemm(selection)?))
+        Ok(Plan::new(self.context(), gemm, Kernels::One(self.load_gemm(selection)?)))
     }
 
     /// Plans `gemm` on a kernel of the caller's choosing.
@@ -119,6 +116,6 @@ impl Gpu {
     /// If that kernel cannot run it here, or the driver refuses the kernel.
     pub fn plan_with(&self, kernel: &'static Kernel, gemm: Gemm) -> Result<Plan, Error> {
         let selection = Selection::forced(kernel, &self.device(), &gemm)?;
-        Ok(Plan::new(self.context(), gemm, self.load_gemm(selection)?))
+        Ok(Plan::new(self.context(), gemm, Kernels::One(self.load_gemm(selection)?)))
     }
 }

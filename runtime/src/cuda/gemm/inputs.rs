@@ -5,7 +5,7 @@ use std::fmt;
 use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Binding, Bindings};
 
-use crate::cuda::memory::buffer::sealed::Buffer;
+use crate::cuda::memory::Buffer;
 use crate::{Element, Factor, Input, Operand, RowIndices};
 
 /// All that a call reads, for [`Plan::run_with`](crate::Plan::run_with). It is checked at the call.

@@ -11,5 +11,6 @@ mod rows;
 pub use self::candidates::Candidates;
 pub use self::choice::Choice;
 pub use self::inputs::{Inputs, Pointers};
+pub(super) use self::plan::Kernels;
 pub use self::plan::Plan;
 pub use self::rows::RowIndices;

@@ -7,8 +7,7 @@ use tilebake_dispatch::internal::{
     Binding, Divisors, GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, Operands,
 };
 
-use crate::cuda::memory::region::Region;
-use crate::cuda::memory::tensor_map::{ALIGNMENT_BYTES, TensorMap};
+use crate::cuda::memory::{ALIGNMENT_BYTES, Region, TensorMap};
 use crate::{Error, Estimate, Gemm, Kernel, Operand, Workspace};
 
 pub(super) struct Params {

@@ -11,8 +11,7 @@ use super::launch::{self, Alternatives, BeforeLaunch};
 use crate::cuda::accessors::plan_accessors;
 use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
-use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
-use crate::cuda::memory::order;
+use crate::cuda::memory::{Buffer, BufferMut, order};
 use crate::{
     Element, Error, Factor, Gemm, Input, Inputs, Kernel, Operand, Output, Pointers, Workspace,
 };
@@ -30,7 +29,7 @@ pub struct Plan {
 }
 
 #[derive(Clone, Debug)]
-enum Kernels {
+pub(crate) enum Kernels {
     One(LoadedKernel<Kernel>),
     /// The candidates of an online tuner.
     Several(Arc<dyn Alternatives>),
@@ -60,20 +59,8 @@ impl Workspace {
 }
 
 impl Plan {
-    pub(crate) fn new(
-        context: &Arc<CudaContext>,
-        gemm: Gemm,
-        loaded: LoadedKernel<Kernel>,
-    ) -> Self {
-        Self { context: Arc::clone(context), gemm, kernels: Kernels::One(loaded) }
-    }
-
-    pub(crate) fn with_alternatives(
-        context: &Arc<CudaContext>,
-        gemm: Gemm,
-        alternatives: Arc<dyn Alternatives>,
-    ) -> Self {
-        Self { context: Arc::clone(context), gemm, kernels: Kernels::Several(alternatives) }
+    pub(crate) fn new(context: &Arc<CudaContext>, gemm: Gemm, kernels: Kernels) -> Self {
+        Self { context: Arc::clone(context), gemm, kernels }
     }
 
     /// The product.

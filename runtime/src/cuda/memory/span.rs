@@ -4,7 +4,7 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Format, check_elements};
 
-use crate::cuda::memory::buffer::sealed::Buffer;
+use super::Buffer;
 use crate::{ArgumentError, DType, Error, Operand, Parameter, Role};
 
 /// Stands in errors for a buffer that no closure names, such as an output.

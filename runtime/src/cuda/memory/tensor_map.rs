@@ -9,10 +9,10 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::CUresult;
 use tilebake_dispatch::internal::{Storage, TENSOR_MAP_BYTES};
 
+use super::Region;
 use crate::Error;
 use crate::cuda::driver;
 use crate::cuda::error::Doing;
-use crate::cuda::memory::region::Region;
 
 /// The maps that a workspace remembers: every weight and activation of a large model.
 const CAPACITY: usize = 1792;

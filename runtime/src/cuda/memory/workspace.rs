@@ -7,10 +7,9 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 use tilebake_dispatch::internal::COUNTER_BYTES;
 
+use super::{TensorMaps, order};
 use crate::Error;
 use crate::cuda::error::Doing;
-use crate::cuda::memory::order;
-use crate::cuda::memory::tensor_map::TensorMaps;
 
 /// `CU_STREAM_PER_THREAD`: one handle that names another stream on each thread.
 const PER_THREAD_STREAM: usize = 2;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
+use tilebake_dispatch::const_try;
 use tilebake_dispatch::internal::Selection;
 
 use super::{Csr, CsrIndex, CsrValue, SpmvPlan};
 use crate::cuda::accessors::choice_accessors;
 use crate::cuda::driver;
-use crate::{Basis, Device, Error, Gpu, KernelSet, Pattern, SelectError, Spmv, SpmvKernel};
+use crate::{Device, Error, Gpu, KernelSet, Pattern, SelectError, Spmv, SpmvKernel};
 
 /// A kernel that was selected for a kind of matrix. It runs any other too.
 ///
@@ -32,8 +33,7 @@ impl SpmvChoice {
         matrix: &Csr<'_, I, V>,
     ) -> Result<SpmvPlan, Error> {
         let device = driver::describe(stream.context())?;
-        let selection = checked(self.kernel(), self.basis(), &device, matrix.pattern())?;
-        SpmvPlan::new(selection, stream, matrix)
+        SpmvPlan::new(self.selection.moved_to(&device, matrix.pattern())?, stream, matrix)
     }
 }
 
@@ -55,10 +55,8 @@ impl KernelSet {
         spmv: Spmv,
         pattern: Pattern,
     ) -> Result<SpmvChoice, SelectError> {
-        match self.0.spmvs.select(&device, spmv, pattern) {
-            Ok(selection) => Ok(SpmvChoice { selection }),
-            Err(error) => Err(error),
-        }
+        let selection = const_try!(self.0.spmvs.select(&device, spmv, pattern));
+        Ok(SpmvChoice { selection })
     }
 }
 
@@ -92,20 +90,11 @@ impl Gpu {
         stream: &Arc<CudaStream>,
         matrix: &Csr<'_, I, V>,
     ) -> Result<SpmvPlan, Error> {
-        let selection = checked(kernel, Basis::Forced, &self.device(), matrix.pattern())?;
+        let selection = Selection::unchecked(kernel).moved_to(&self.device(), matrix.pattern())?;
         SpmvPlan::new(selection, self.own(stream)?, matrix)
     }
 
     fn own<'a>(&self, stream: &'a Arc<CudaStream>) -> Result<&'a Arc<CudaStream>, Error> {
         if stream.context() == self.context() { Ok(stream) } else { Err(Error::ForeignStream) }
     }
-}
-
-fn checked(
-    kernel: &'static SpmvKernel,
-    basis: Basis,
-    device: &Device,
-    pattern: Pattern,
-) -> Result<Selection<SpmvKernel>, SelectError> {
-    Selection::<SpmvKernel>::new(kernel, basis, device, kernel.spmv(), pattern)
 }

@@ -9,7 +9,7 @@ use tilebake_dispatch::internal::steps::{
 };
 use tilebake_dispatch::internal::{Method, SpmvArgs};
 
-use super::narrow::narrow;
+use super::accuracy::narrow;
 use super::steps::{self, StepEntries, Windows};
 use super::{Csr, CsrIndex, CsrValue};
 use crate::cuda::error::Doing;

@@ -4,7 +4,6 @@ mod accuracy;
 mod choice;
 mod csr;
 mod layout;
-mod narrow;
 mod plan;
 mod steps;
 

@@ -12,8 +12,7 @@ use super::{Csr, CsrIndex, CsrValue};
 use crate::cuda::accessors::plan_accessors;
 use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
-use crate::cuda::memory::order;
-use crate::cuda::memory::span::{BufferSpec, named};
+use crate::cuda::memory::{BufferSpec, named, order};
 use crate::{Element, Error, Input, Output, Parameter, Pattern, SpmvKernel, Workspace};
 
 /// A sparse matrix on the device, with its kernel selected and compiled. It runs any number of times,

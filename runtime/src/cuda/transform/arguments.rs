@@ -3,9 +3,8 @@
 use cudarc::driver::sys::CUdeviceptr;
 
 use self::sealed::{List, ListMut, One, Value};
-use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
+use crate::cuda::memory::{Buffer, BufferMut};
 use crate::{DType, Transform};
-
 pub(super) mod sealed {
     use super::{Buffer, BufferMut, RawArgument, Transform};
 

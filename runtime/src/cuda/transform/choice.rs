@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
+use tilebake_dispatch::const_try;
 use tilebake_dispatch::internal::Selection;
 
 use super::TransformPlan;
 use crate::cuda::accessors::choice_accessors;
 use crate::cuda::driver::{self, LoadedKernel};
-use crate::{Basis, Device, Error, Gpu, KernelSet, SelectError, Transform, TransformKernel};
+use crate::{Device, Error, Gpu, KernelSet, SelectError, Transform, TransformKernel};
 
 /// A kernel that was selected for a transform.
 ///
@@ -30,18 +31,8 @@ impl TransformChoice {
         device: Device,
         transform: Transform,
     ) -> Result<Self, SelectError> {
-        let forced = Selection::<TransformKernel>::new(kernel, Basis::Forced, &device, transform);
-        Self::of(forced, transform)
-    }
-
-    const fn of(
-        selection: Result<Selection<TransformKernel>, SelectError>,
-        transform: Transform,
-    ) -> Result<Self, SelectError> {
-        match selection {
-            Ok(selection) => Ok(Self { selection, transform }),
-            Err(error) => Err(error),
-        }
+        let selection = const_try!(Selection::unchecked(kernel).moved_to(&device, transform));
+        Ok(Self { selection, transform })
     }
 
     choice_accessors!(TransformKernel);
@@ -70,9 +61,8 @@ impl TransformChoice {
     /// If the length is unset, or the context's GPU or driver cannot run the kernel.
     pub fn load(&self, context: &Arc<CudaContext>) -> Result<TransformPlan, Error> {
         let device = driver::describe(context)?;
-        let selection =
-            Selection::<TransformKernel>::new(self.kernel(), self.basis(), &device, self.transform);
-        Self::of(selection, self.transform)?.plan(context, &device)
+        let selection = self.selection.moved_to(&device, self.transform)?;
+        Self { selection, ..*self }.plan(context, &device)
     }
 
     /// It has been checked for the context's device.
@@ -100,7 +90,8 @@ impl KernelSet {
         device: Device,
         transform: Transform,
     ) -> Result<TransformChoice, SelectError> {
-        TransformChoice::of(self.0.transforms.select(&device, transform), transform)
+        let selection = const_try!(self.0.transforms.select(&device, transform));
+        Ok(TransformChoice { selection, transform })
     }
 }
 

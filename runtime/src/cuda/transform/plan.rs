@@ -11,9 +11,7 @@ use super::{Arguments, Outputs, RawArgument};
 use crate::cuda::accessors::plan_accessors;
 use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
-use crate::cuda::memory::buffer::sealed::BufferMut;
-use crate::cuda::memory::order;
-use crate::cuda::memory::span::{BufferSpec, Span, named};
+use crate::cuda::memory::{BufferMut, BufferSpec, Span, named, order};
 use crate::{ArgumentError, Error, Parameter, Role, Transform, TransformKernel};
 
 static OUTPUTS: [Parameter; Transform::MAX_OUTPUTS] =
@@ -197,24 +195,18 @@ impl TransformPlan {
     }
 
     fn spec(&self, parameter: &'static Parameter) -> BufferSpec {
-        let transform = self.transform();
-        BufferSpec {
-            parameter,
-            dtype: transform.parameter_dtype(parameter),
-            len: transform.parameter_len(parameter),
-        }
+        let dtype = self.transform.parameter_dtype(parameter);
+        BufferSpec { parameter, dtype, len: self.transform.parameter_len(parameter) }
     }
 
     fn outputs(&self) -> impl Iterator<Item = BufferSpec> {
-        let transform = self.transform();
-        let spec = move |(number, parameter)| {
-            Some(BufferSpec {
-                parameter,
-                dtype: transform.output_dtype(number)?,
-                len: transform.len(),
-            })
-        };
-        OUTPUTS.iter().enumerate().map_while(spec)
+        let len = self.transform.len();
+        let dtypes = (0..).map_while(|number| self.transform.output_dtype(number));
+        OUTPUTS.iter().zip(dtypes).map(move |(parameter, dtype)| BufferSpec {
+            parameter,
+            dtype,
+            len,
+        })
     }
 
     fn pack(
@@ -251,19 +243,14 @@ impl TransformPlan {
                 _ => spec.refuse(ArgumentError::NotABuffer)?,
             };
             let is_in_place = |output: &&Span| role == Role::PerItem && output.coincides(span);
-            written
-                .iter()
-                .flatten()
-                .filter(|output| !is_in_place(output))
-                .try_for_each(|output| output.check_apart(span))?;
+            let mut others = written.iter().flatten().filter(|output| !is_in_place(output));
+            others.try_for_each(|output| output.check_apart(span))?;
             (args.parameters[number], args.lengths[number]) = (span.address, span.spec.len as u64);
             read[number] = matches!(role, Role::PerItem | Role::PerColumn).then_some(span);
         }
 
-        let mut phases = spans
-            .iter()
-            .flatten()
-            .map(|span| (span.address / span.spec.dtype.bytes() as u64) as u32);
+        let phase = |span: &Span| (span.address / span.spec.dtype.bytes() as u64) as u32;
+        let mut phases = spans.iter().flatten().map(phase);
         // Tiles can be shifted to suit the first output. Rows start where they do.
         let first = if transform.has_rows() {
             transform.columns() as u32
@@ -273,11 +260,7 @@ impl TransformPlan {
         let vector = kernel.policy().vector;
         let shift = if transform.has_rows() { 0 } else { first % kernel.alignment() };
         let aligned = phases.chain([first]).all(|phase| phase % vector == shift % vector);
-        Ok(TransformArgs {
-            shift,
-            aligned: aligned.into(),
-            columns: transform.columns() as u64,
-            ..args
-        })
+        let columns = transform.columns() as u64;
+        Ok(TransformArgs { shift, aligned: aligned.into(), columns, ..args })
     }
 }

@@ -11,6 +11,7 @@ use tilebake_dispatch::internal::{
 };
 
 use self::tuning::{KernelTuning, SimulatedClock, Turns};
+use crate::cuda::gemm::Kernels;
 use crate::{Basis, Error, Gemm, Gpu, Kernel, Plan, Split};
 
 const DEFAULT_CANDIDATES: usize = 4;
@@ -107,13 +108,14 @@ impl OnlineTuner {
             gpu.load_gemm(Selection { basis: Basis::Modelled, ..selection }).ok()
         };
         let turns = tuning.and_then(|tuning| {
-            let kernels = tuning.kernels().iter().map(load).collect::<Option<_>>()?;
-            Some(Turns::new(tuning, kernels))
+            let kernels = tuning.kernels.iter().map(load).collect::<Option<_>>()?;
+            Some(Turns { tuning, kernels })
         });
-        Ok(match turns {
-            Some(turns) => Plan::with_alternatives(gpu.context(), gemm, Arc::new(turns)),
-            None => Plan::new(gpu.context(), gemm, gpu.load_gemm(first)?),
-        })
+        let kernels = match turns {
+            Some(turns) => Kernels::Several(Arc::new(turns)),
+            None => Kernels::One(gpu.load_gemm(first)?),
+        };
+        Ok(Plan::new(gpu.context(), gemm, kernels))
     }
 
     fn tuning(&self, workload: Workload, gemm: &Gemm) -> Result<Option<Arc<KernelTuning>>, Error> {
@@ -151,7 +153,7 @@ impl OnlineTuner {
                 gpu,
                 gpu_name: name.as_str(),
                 workload,
-                kernel: *tuning.kernels()[tuning.winner()?].config(),
+                kernel: *tuning.kernels[tuning.winner()?].config(),
                 split: Split::Auto,
                 generator: GENERATOR,
                 clock: tuning.clock(),

@@ -17,7 +17,7 @@ pub(crate) type SimulatedClock = fn(&Kernel) -> f64;
 /// The candidates for one workload, the model's first at the head.
 #[derive(Debug)]
 pub(super) struct KernelTuning {
-    kernels: Vec<&'static Kernel>,
+    pub(super) kernels: Vec<&'static Kernel>,
     stopwatches: Vec<Stopwatch>,
     simulated_clock: Option<SimulatedClock>,
     state: Mutex<State>,
@@ -40,19 +40,9 @@ impl KernelTuning {
     ) -> Result<Self, Error> {
         let count = kernels.len();
         let stopwatches = (0..count).map(|_| Stopwatch::new(context)).collect::<Result<_, _>>()?;
-        let state =
-            State { race: Race::new(vec![Lane::default(); count]), in_flight: vec![None; count] };
-        Ok(Self {
-            kernels,
-            stopwatches,
-            simulated_clock,
-            state: state.into(),
-            outcome: OnceLock::new(),
-        })
-    }
-
-    pub(super) fn kernels(&self) -> &[&'static Kernel] {
-        &self.kernels
+        let race = Race::new(vec![Lane::default(); count]);
+        let state = Mutex::new(State { race, in_flight: vec![None; count] });
+        Ok(Self { kernels, stopwatches, simulated_clock, state, outcome: OnceLock::new() })
     }
 
     pub(super) fn clock(&self) -> Clock {
@@ -69,6 +59,11 @@ impl KernelTuning {
             self.collect(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner));
         }
         self.outcome.get().is_some()
+    }
+
+    fn whose_turn(&self, state: &mut State) -> Option<usize> {
+        self.collect(state);
+        if self.outcome.get().is_some() { None } else { state.race.next_turn() }
     }
 
     fn collect(&self, State { race, in_flight }: &mut State) {
@@ -92,19 +87,8 @@ impl KernelTuning {
 
 /// A workload's candidates, each made ready for one plan's product.
 pub(super) struct Turns {
-    tuning: Arc<KernelTuning>,
-    kernels: Vec<LoadedKernel<Kernel>>,
-}
-
-impl Turns {
-    pub(super) fn new(tuning: Arc<KernelTuning>, kernels: Vec<LoadedKernel<Kernel>>) -> Self {
-        Self { tuning, kernels }
-    }
-
-    fn whose_turn(&self, state: &mut State) -> Option<usize> {
-        self.tuning.collect(state);
-        if self.tuning.outcome.get().is_some() { None } else { state.race.next_turn() }
-    }
+    pub(super) tuning: Arc<KernelTuning>,
+    pub(super) kernels: Vec<LoadedKernel<Kernel>>,
 }
 
 impl Alternatives for Turns {
@@ -127,7 +111,7 @@ impl Alternatives for Turns {
             && stream.capture_status() == Ok(NOT_CAPTURING)
             // Another thread's turn is no reason for this one to wait.
             && let Ok(mut state) = tuning.state.try_lock()
-            && let Some(entrant) = self.whose_turn(&mut state)
+            && let Some(entrant) = tuning.whose_turn(&mut state)
         {
             let stopwatch = &tuning.stopwatches[entrant];
             match enqueue(&self.kernels[entrant], &|| stopwatch.start(stream)) {

@@ -39,10 +39,8 @@ impl Declaration {
         if let Some(written) = &closure.result {
             return Err(Mistake::at(written, "the kernel decides the result's type; leave it out"));
         } else if closure.parameters.is_empty() {
-            return Err(Mistake::at(
-                tokens,
-                "an epilogue's first parameter is the product, as in `|acc| acc`",
-            ));
+            let message = "an epilogue's first parameter is the product, as in `|acc| acc`";
+            return Err(Mistake::at(tokens, message));
         }
         let mut inputs = Vec::new();
         for (name, written) in &closure.parameters {
@@ -68,16 +66,12 @@ impl Declaration {
         let parameters: Vec<_> = self.inputs.iter().map(dtype).collect();
         let program = self.closure.compile(&parameters, &[output.working_type()])?;
         if program.has_i64() {
-            return Err(Mistake::at(
-                &self.closure.body,
-                "an epilogue has no i64, since its indices fit i32",
-            ));
+            let message = "an epilogue has no i64, since its indices fit i32";
+            return Err(Mistake::at(&self.closure.body, message));
         }
         if program.has_reductions() {
-            return Err(Mistake::at(
-                &self.closure.body,
-                "an epilogue sees one tile, and not a whole row; reduce in a transform",
-            ));
+            let message = "an epilogue sees one tile, and not a whole row; reduce in a transform";
+            return Err(Mistake::at(&self.closure.body, message));
         }
         Ok(program)
     }
@@ -102,28 +96,23 @@ impl Declaration {
         {
             return same;
         }
-        let given =
-            self.closure.parameters.iter().zip(&self.inputs).filter_map(|((name, _), input)| {
-                match *input {
-                    Input::Given(role, dtype) => Some((name.to_string(), role, dtype)),
-                    Input::Product | Input::Row | Input::Column => None,
-                }
-            });
-        let parameters = (0..)
-            .zip(given)
-            .map(|(index, (name, role, dtype))| Parameter::new(index, name.leak(), role, dtype));
+        let mut parameters = Vec::new();
+        for ((name, _), input) in self.closure.parameters.iter().zip(&self.inputs) {
+            if let Input::Given(role, dtype) = *input {
+                let index = parameters.len() as u8;
+                parameters.push(Parameter::new(index, name.to_string().leak(), role, dtype));
+            }
+        }
+        let spec = Box::leak(Box::new(EpilogueSpec {
+            id,
+            name: name.to_owned().leak(),
+            source: self.closure.source.clone().leak(),
+            products: self.inputs.iter().filter(|&&input| input == Input::Product).count() as u32,
+            parameters: parameters.leak(),
+            column_major,
+        }));
         // SAFETY: the id is a hash of the closure, from which all the rest follows.
-        let epilogue = unsafe {
-            Epilogue::from_spec(Box::leak(Box::new(EpilogueSpec {
-                id,
-                name: name.to_owned().leak(),
-                source: self.closure.source.clone().leak(),
-                products: self.inputs.iter().filter(|&&input| input == Input::Product).count()
-                    as u32,
-                parameters: parameters.collect::<Vec<_>>().leak(),
-                column_major,
-            })))
-        };
+        let epilogue = unsafe { Epilogue::from_spec(spec) };
         known.push(epilogue);
         epilogue
     }

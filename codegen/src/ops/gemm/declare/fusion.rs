@@ -5,7 +5,7 @@ use tilebake_dispatch::{Arch, Epilogue, Math, Scaling};
 
 use crate::Error;
 use crate::manifest::closure::{self, blame};
-use crate::manifest::{Diagnostic, Fields, Node, Place, Value, lacking};
+use crate::manifest::{Fields, Node, Place, Result, Value, lacking};
 use crate::ops::gemm::closure::{Declaration, chain};
 
 pub(crate) struct Fusion<'a> {
@@ -18,7 +18,7 @@ pub(crate) struct Fusion<'a> {
 
 impl<'a> Fusion<'a> {
     /// `name` is the entry's, which a closure goes by.
-    pub(crate) fn parse(fields: Fields<'a>, name: &str) -> Result<Self, Diagnostic> {
+    pub(crate) fn parse(fields: Fields<'a>, name: &str) -> Result<Self> {
         let indexed_rows = fields.flag("indexed_rows")?;
         let column_major = fields.flag("column_major")?;
         let mut fusion =
@@ -38,7 +38,7 @@ impl<'a> Fusion<'a> {
     }
 
     /// Adds it to a signature, whose types the expression must suit on all of `archs`.
-    pub(crate) fn apply(&self, plain: Signature, archs: &[Arch]) -> Result<Signature, Diagnostic> {
+    pub(crate) fn apply(&self, plain: Signature, archs: &[Arch]) -> Result<Signature> {
         let Self { epilogue, indexed_rows, .. } = *self;
         if let Some(node) = self.fields.get("column_major")
             && self.column_major
@@ -77,7 +77,7 @@ pub fn parse_epilogue(text: &str, name: &str, column_major: bool) -> Result<Epil
 }
 
 /// The closure, and the chain's name if it was written as one. Nothing for `none`.
-fn declaration(node: &Node) -> Result<Option<(Option<String>, Declaration)>, Diagnostic> {
+fn declaration(node: &Node) -> Result<Option<(Option<String>, Declaration)>> {
     let what = "one epilogue, such as \"bias+gelu\" or a closure";
     let (chain, tokens) = match &node.value {
         Value::Text(text) if !text.contains('|') => match closure::text(node, what)? {

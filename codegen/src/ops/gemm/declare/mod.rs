@@ -12,9 +12,8 @@ use tilebake_dispatch::{DType, Gemm, Tile, TileOrder};
 pub(super) use self::fusion::Fusion;
 pub use self::fusion::parse_epilogue;
 use super::forms::Overrides;
-use crate::manifest::{Diagnostic, Entry, Node, Place};
+use crate::manifest::{Entry, Node, Place, Result};
 use crate::operation::Declared;
-
 pub(super) const KEYS: &[&str] = &[
     "name",
     "arch",
@@ -41,7 +40,7 @@ pub(super) const KEYS: &[&str] = &[
 
 const CPU_TYPES: [DType; 4] = [DType::F32, DType::F64, DType::Bf16, DType::F16];
 
-pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Gemm>) -> Result<(), Diagnostic> {
+pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Gemm>) -> Result<()> {
     GemmEntry::parse(entry)?.plan_into(declared)
 }
 
@@ -60,7 +59,7 @@ struct GemmEntry<'a> {
 }
 
 impl<'a> GemmEntry<'a> {
-    fn parse(entry: &'a Entry<'a>) -> Result<Self, Diagnostic> {
+    fn parse(entry: &'a Entry<'a>) -> Result<Self> {
         let fields = entry.fields;
         let fusion = Fusion::parse(fields, &entry.name)?;
         let plain = signatures::parse(&fields, &entry.gpus, fusion.column_major)?;
@@ -98,7 +97,7 @@ impl<'a> GemmEntry<'a> {
 }
 
 /// Refuses what the CPU lacks.
-fn check_cpu(entry: &Entry<'_>, signatures: &[Signature]) -> Result<(), Diagnostic> {
+fn check_cpu(entry: &Entry<'_>, signatures: &[Signature]) -> Result<()> {
     if let Some(key) = settings::KEYS.into_iter().find(|key| entry.fields.get(key).is_some())
         && entry.gpus.is_empty()
     {
@@ -126,8 +125,8 @@ fn check_cpu(entry: &Entry<'_>, signatures: &[Signature]) -> Result<(), Diagnost
 fn placed<T: PartialEq>(
     node: &Node,
     key: &str,
-    parse: impl Fn(&Node) -> Result<T, Diagnostic>,
-) -> Result<Vec<(T, Place)>, Diagnostic> {
+    parse: impl Fn(&Node) -> Result<T>,
+) -> Result<Vec<(T, Place)>> {
     let places = node.items(key)?.iter().map(|item| item.place);
     Ok(node.set_of(key, parse)?.into_iter().zip(places).collect())
 }

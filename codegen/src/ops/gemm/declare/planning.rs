@@ -4,7 +4,7 @@ use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, Worklo
 use tilebake_dispatch::{Arch, Form, Gemm};
 
 use super::{GemmEntry, settings};
-use crate::manifest::{Diagnostic, Entry, Place};
+use crate::manifest::{Diagnostic, Entry, Place, Result};
 use crate::operation::{Declared, Plan};
 use crate::ops::gemm::forms::{Misfit, fit};
 use crate::ops::gemm::source::Constant;
@@ -19,7 +19,7 @@ struct Purpose {
 }
 
 impl GemmEntry<'_> {
-    pub(super) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<(), Diagnostic> {
+    pub(super) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<()> {
         let Entry { name, gpus, cpu, fields, .. } = self.entry;
         let shapes = (1..)
             .zip(&self.shapes)
@@ -68,14 +68,14 @@ impl GemmEntry<'_> {
         Ok(())
     }
 
-    fn check_count(&self, kernels: usize) -> Result<(), Diagnostic> {
+    fn check_count(&self, kernels: usize) -> Result<()> {
         let rule = "kernels, one or more for each arch, type, layout, shape and tile";
         self.entry.check_count(kernels, rule)
     }
 
     /// Whoever writes `sm90` means an H100 at full speed, and like any other arch, the GPUs after it.
     /// The first takes sm90a's kernels, which run nowhere else, so the second takes kernels of its own.
-    fn schedules(&self, arch: Arch, purpose: Purpose) -> Result<Vec<(Arch, Schedule)>, Diagnostic> {
+    fn schedules(&self, arch: Arch, purpose: Purpose) -> Result<Vec<(Arch, Schedule)>> {
         let targets: &[_] = if arch == Arch::Sm90 { &[Arch::Sm90a, Arch::Sm90] } else { &[arch] };
         let label = |target, schedule: Schedule| {
             let runs_anywhere = arch == Arch::Sm90 && schedule.form.facts().only_on.is_none();
@@ -112,14 +112,12 @@ impl GemmEntry<'_> {
 
     /// The generator's own choices. Those that do not fit are left out.
     fn choose(&self, arch: Arch, Purpose { signature, shape, .. }: Purpose) -> Vec<Schedule> {
+        let Self { order, ref overrides, batch_invariant, .. } = *self;
         match shape {
-            Some(shape) => cover::cover(
-                (arch, signature, self.order),
-                shape,
-                &self.overrides,
-                self.batch_invariant,
-            ),
-            None => candidates::general(arch, signature, &self.overrides),
+            Some(shape) => {
+                cover::cover((arch, signature, order), shape, overrides, batch_invariant)
+            }
+            None => candidates::general(arch, signature, overrides),
         }
     }
 

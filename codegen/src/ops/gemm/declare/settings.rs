@@ -3,7 +3,7 @@
 use tilebake_dispatch::{Form, Layout, Tile, TileOrder};
 
 use crate::manifest::values::{self, named};
-use crate::manifest::{Diagnostic, Fields, Node};
+use crate::manifest::{Fields, Node, Result};
 use crate::ops::gemm::forms::{Misfit, Overrides, STAGES};
 use crate::spelling::unknown;
 
@@ -13,27 +13,24 @@ pub(super) const KEYS: [&str; 8] =
 /// With a hundred or so blocks running, bands of eight make the patch that they cover near square.
 const DEFAULT_BAND: u32 = 8;
 
-pub(crate) fn layout(node: &Node) -> Result<Layout, Diagnostic> {
+pub(crate) fn layout(node: &Node) -> Result<Layout> {
     named(node, "layout", Layout::ALL, Layout::name)
 }
 
-pub(crate) fn form(node: &Node) -> Result<Form, Diagnostic> {
+pub(crate) fn form(node: &Node) -> Result<Form> {
     named(node, "form", Form::ALL, Form::name)
 }
 
-pub(crate) fn tile(node: &Node) -> Result<Tile, Diagnostic> {
+pub(crate) fn tile(node: &Node) -> Result<Tile> {
     values::sides(node, "a tile as MxNxK, such as 128x128x32").map(|[m, n, k]| Tile { m, n, k })
 }
 
-pub(crate) fn band(node: &Node) -> Result<u32, Diagnostic> {
+pub(crate) fn band(node: &Node) -> Result<u32> {
     values::count(node, "band", 1..=1024)
 }
 
 /// `band` is asked for only if the order has bands.
-pub(crate) fn order(
-    node: &Node,
-    band: impl FnOnce() -> Result<u32, Diagnostic>,
-) -> Result<TileOrder, Diagnostic> {
+pub(crate) fn order(node: &Node, band: impl FnOnce() -> Result<u32>) -> Result<TileOrder> {
     let text = node.text("an order such as \"grouped\"")?;
     match text.to_ascii_lowercase().as_str() {
         "grouped" => band().map(TileOrder::Grouped),
@@ -45,7 +42,7 @@ pub(crate) fn order(
 }
 
 /// That of an entry.
-pub(super) fn parse_order(fields: Fields<'_>) -> Result<TileOrder, Diagnostic> {
+pub(super) fn parse_order(fields: Fields<'_>) -> Result<TileOrder> {
     let rows = fields.parse("band", band)?.unwrap_or(DEFAULT_BAND);
     let order = fields.parse("order", |node| order(node, || Ok(rows)))?;
     match (order.unwrap_or(TileOrder::Grouped(rows)), fields.get("band")) {
@@ -56,7 +53,7 @@ pub(super) fn parse_order(fields: Fields<'_>) -> Result<TileOrder, Diagnostic> {
     }
 }
 
-pub(super) fn parse_overrides(fields: Fields<'_>) -> Result<Overrides, Diagnostic> {
+pub(super) fn parse_overrides(fields: Fields<'_>) -> Result<Overrides> {
     let warps = |node: &Node| match fields.get("tiles") {
         Some(_) => values::sides(node, "warps along m and n, such as 2x2"),
         None => Err(node.error("`warps` divides a tile; add `tiles`, or leave it out")),

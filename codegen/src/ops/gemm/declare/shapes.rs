@@ -3,13 +3,13 @@
 use tilebake_dispatch::Gemm;
 use tilebake_dispatch::internal::Shape;
 
-use crate::manifest::{Diagnostic, Fields, Node, Value};
+use crate::manifest::{Fields, Node, Result, Value};
 use crate::spelling::excerpt;
 
 const EXAMPLE: &str = "a shape such as { m = \"1..=8192\", n = 6144, k = 4096 }";
 const ONE: [u32; 2] = [1, 1];
 
-pub(crate) fn shape(node: &Node) -> Result<Shape, Diagnostic> {
+pub(crate) fn shape(node: &Node) -> Result<Shape> {
     let Value::Table(fields) = &node.value else {
         let sides: Vec<_> = node.text(EXAMPLE)?.split(['x', 'X', '×']).collect();
         let [m, n, k] = sides[..] else { return Err(node.expected(EXAMPLE)) };
@@ -39,7 +39,7 @@ pub(crate) fn shape(node: &Node) -> Result<Shape, Diagnostic> {
 }
 
 /// A size, or a range as Rust writes it: `1..=8192` includes its end, and `1..8193` does not.
-fn range(node: &Node, key: &str, text: &str) -> Result<[u32; 2], Diagnostic> {
+fn range(node: &Node, key: &str, text: &str) -> Result<[u32; 2]> {
     let number = |digits: &str| digits.trim().replace('_', "").parse::<u64>().ok();
     let ends = match text.split_once("..") {
         None => number(text).map(|size| (size, size)),

@@ -5,7 +5,7 @@ use tilebake_dispatch::{Arch, DType, Form, Layout, Math, Scaling};
 
 use super::settings::{form, layout};
 use crate::manifest::values::named;
-use crate::manifest::{Diagnostic, Fields, Node, lacking};
+use crate::manifest::{Fields, Node, Result, lacking};
 use crate::spelling::unknown;
 
 const INPUTS: [&str; 8] = ["f16", "bf16", "f32", "tf32", "f64", "e4m3", "e5m2", "i8"];
@@ -15,7 +15,7 @@ pub(super) fn parse(
     fields: &Fields<'_>,
     archs: &[Arch],
     column_major: bool,
-) -> Result<Vec<Signature>, Diagnostic> {
+) -> Result<Vec<Signature>> {
     let mut signatures = Vec::new();
     let own_layout = |node: &Node| {
         layout(node).map(|layout| if column_major { layout.mirrored() } else { layout })
@@ -54,18 +54,18 @@ pub(super) fn parse(
 }
 
 /// A cluster implies one of the forms that use `wgmma`.
-fn form_needs_nt(fields: &Fields<'_>, dtype: DType) -> Result<bool, Diagnostic> {
+fn form_needs_nt(fields: &Fields<'_>, dtype: DType) -> Result<bool> {
     let form = fields.parse("form", form)?;
     let is_wgmma = form.map_or(fields.get("cluster").is_some(), |form| form.facts().uses_wgmma());
     Ok(form == Some(Form::Skinny) || (is_wgmma && ![DType::F16, DType::Bf16].contains(&dtype)))
 }
 
-fn check_archs(node: &Node, dtype: DType, math: Math, archs: &[Arch]) -> Result<(), Diagnostic> {
+fn check_archs(node: &Node, dtype: DType, math: Math, archs: &[Arch]) -> Result<()> {
     lacking(dtype, math, archs).map_or(Ok(()), |problem| Err(node.error(problem)))
 }
 
 /// A type and its usual math: `tf32` is short for `f32` with `math = "tf32"`.
-fn input(node: &Node, archs: &[Arch]) -> Result<(DType, Math), Diagnostic> {
+fn input(node: &Node, archs: &[Arch]) -> Result<(DType, Math)> {
     let text = node.text("a type such as \"bf16\"")?;
     let (dtype, math) = match DType::from_name(text) {
         None if text.eq_ignore_ascii_case("tf32") => (DType::F32, Math::Tf32),
@@ -78,7 +78,7 @@ fn input(node: &Node, archs: &[Arch]) -> Result<(DType, Math), Diagnostic> {
 }
 
 /// `same` stands for the input's usual output.
-fn output(node: &Node, input: DType, archs: &[Arch]) -> Result<DType, Diagnostic> {
+fn output(node: &Node, input: DType, archs: &[Arch]) -> Result<DType> {
     let text = node.text("a type such as \"f32\"")?;
     let others = input.outputs().iter().map(|output| output.name());
     let names: Vec<_> = ["same"].into_iter().chain(others).collect();
@@ -97,7 +97,7 @@ fn output(node: &Node, input: DType, archs: &[Arch]) -> Result<DType, Diagnostic
     }
 }
 
-fn math(node: &Node, (input, usual): (DType, Math), archs: &[Arch]) -> Result<Math, Diagnostic> {
+fn math(node: &Node, (input, usual): (DType, Math), archs: &[Arch]) -> Result<Math> {
     let math = named(node, "math mode", Math::ALL, Math::name)?;
     let problem = if math == Math::Tf32 && input != DType::F32 {
         format!("tf32 math is for f32 inputs, not {input}")
@@ -111,7 +111,7 @@ fn math(node: &Node, (input, usual): (DType, Math), archs: &[Arch]) -> Result<Ma
     Err(node.error(problem))
 }
 
-fn scaling(node: &Node, [input, output]: [DType; 2], math: Math) -> Result<Scaling, Diagnostic> {
+fn scaling(node: &Node, [input, output]: [DType; 2], math: Math) -> Result<Scaling> {
     let scaling = named(node, "kind of scales", Scaling::ALL, Scaling::name)?;
     if !scaling.suits(input, output) {
         let rule = Scaling::RULE;

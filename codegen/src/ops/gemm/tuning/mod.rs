@@ -12,9 +12,8 @@ pub(super) use self::sweep::{candidates, workloads};
 use super::declare::{Fusion, settings, shapes};
 use super::forms::{Overrides, STAGES, fit};
 use crate::manifest::values::{self, named};
-use crate::manifest::{Diagnostic, Fields, Node, lacking};
-
-pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
+use crate::manifest::{Fields, Node, Result, lacking};
+pub(super) fn parse_workload(node: &Node) -> Result<Workload> {
     let keys = [
         "dtype",
         "output",
@@ -47,12 +46,12 @@ pub(super) fn parse_workload(node: &Node) -> Result<Workload, Diagnostic> {
     Ok(Workload { signature, shape, batch_invariant: problem.flag("batch_invariant")? })
 }
 
-fn math(table: Fields<'_>) -> Result<Math, Diagnostic> {
+fn math(table: Fields<'_>) -> Result<Math> {
     let math = table.parse("math", |node| named(node, "math mode", Math::ALL, Math::name));
     Ok(math?.unwrap_or_default())
 }
 
-pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig, Diagnostic> {
+pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig> {
     let keys = [
         "arch", "form", "tile", "math", "warps", "cluster", "stages", "split", "order", "band",
         "shape",
