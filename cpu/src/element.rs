@@ -3,8 +3,7 @@
 use std::marker::PhantomData;
 
 use half::{bf16, f16};
-use tilebake_dispatch::DType;
-use tilebake_dispatch::internal::Contents;
+use tilebake_dispatch::internal::{Contents, DType};
 
 /// A type that the slices of a call can hold: `f32`, `f64`, `bf16` and `f16`, and for an epilogue's
 /// operands also `i32` and `i8`.
@@ -106,23 +105,14 @@ impl<'a> Slice<'a> {
 /// Evaluates `$body` with `$T` as the float type that `$dtype` names. Any other type is a panic.
 macro_rules! with_float {
     ($dtype:expr, $T:ident => $body:expr) => {
+        with_float!($dtype, $T => $body, F16: half::f16, Bf16: half::bf16, F32: f32, F64: f64)
+    };
+    ($dtype:expr, $T:ident => $body:expr, $($float:ident: $type:ty),*) => {
         match $dtype.expect_float() {
-            tilebake_dispatch::internal::Float::F16 => {
-                type $T = half::f16;
+            $(tilebake_dispatch::internal::Float::$float => {
+                type $T = $type;
                 $body
-            }
-            tilebake_dispatch::internal::Float::Bf16 => {
-                type $T = half::bf16;
-                $body
-            }
-            tilebake_dispatch::internal::Float::F32 => {
-                type $T = f32;
-                $body
-            }
-            tilebake_dispatch::internal::Float::F64 => {
-                type $T = f64;
-                $body
-            }
+            })*
         }
     };
 }

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tilebake_dispatch::internal::batch_bucket;
-use tilebake_dispatch::{DType, Epilogue, Gemm, Layout};
+use tilebake_dispatch::internal::{DType, Epilogue, Gemm, Layout, batch_bucket};
 
 use crate::gemm::{Problem, ScheduleTuning, SimulatedClock, candidates};
 use crate::{Cpu, Error, Plan};

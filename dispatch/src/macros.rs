@@ -1,4 +1,4 @@
-//! What a derive would write, in a crate that has no dependencies.
+//! What a derive would write, in a crate that has no dependencies, and what a `const fn` lacks.
 
 /// Declares an enum whose variants have names, with `ALL`, `name` and `Display`.
 #[doc(hidden)]
@@ -69,6 +69,29 @@ macro_rules! getters {
             self.$($field).+
         }
     )*};
+}
+
+/// Public `const fn`s that each give the same value with one field changed.
+macro_rules! setters {
+    ($($(#[$attribute:meta])* fn $name:ident($value:ident: $type:ty) => $($field:ident).+;)*) => {$(
+        $(#[$attribute])*
+        pub const fn $name(mut self, $value: $type) -> Self {
+            self.$($field).+ = $value;
+            self
+        }
+    )*};
+}
+
+/// `for` over a slice, for a `const fn`.
+macro_rules! const_for {
+    ($item:pat, $slice:expr, $body:block) => {
+        let mut rest: &[_] = $slice;
+        while let [first, others @ ..] = rest {
+            rest = others;
+            let $item = first;
+            $body
+        }
+    };
 }
 
 /// `?` for a `const fn`.

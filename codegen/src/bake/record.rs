@@ -6,8 +6,7 @@ use std::any::Any;
 use std::cmp::Ordering;
 use std::fmt::{self, Debug, Display};
 
-use tilebake_dispatch::internal::{Clock, GpuKey, TuningRecord};
-use tilebake_dispatch::{Capability, Split};
+use tilebake_dispatch::internal::{Capability, Clock, GpuKey, Split, TuningRecord};
 
 use crate::Error;
 use crate::manifest::file::{self, Lines};
@@ -73,26 +72,6 @@ impl dyn AnyRecord {
         (self as &dyn Any).downcast_ref()
     }
 }
-
-impl Ord for dyn AnyRecord {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.compare(other)
-    }
-}
-
-impl PartialOrd for dyn AnyRecord {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for dyn AnyRecord {
-    fn eq(&self, other: &Self) -> bool {
-        self.compare(other).is_eq()
-    }
-}
-
-impl Eq for dyn AnyRecord {}
 
 impl<O: Operation> AnyRecord for Record<O> {
     fn clock(&self) -> Clock {

@@ -1,6 +1,5 @@
 //! `tuning.toml`, which docs/tuning.md describes. Every release reads every earlier format.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -15,9 +14,9 @@ use crate::manifest::file::{self, Lines};
 use crate::manifest::{Diagnostic, Field, Fields, Node, Place, Result, Value, values};
 use crate::operation::Operation;
 
-/// The entries of a file, one for each GPU and workload.
+/// The entries of a file, one for each GPU and workload, in the order of their keys.
 #[derive(Clone, Debug, Default)]
-pub struct Tuning(BTreeSet<Arc<dyn AnyRecord>>);
+pub struct Tuning(Vec<Arc<dyn AnyRecord>>);
 
 impl Tuning {
     /// The most that a file may have: some tens of thousands of entries.
@@ -60,9 +59,15 @@ impl Tuning {
 
     fn put(&mut self, new: Arc<dyn AnyRecord>) {
         let is_simulated = |record: &Arc<dyn AnyRecord>| record.clock() == Clock::Simulated;
-        if !is_simulated(&new) || self.0.get(&new).is_none_or(is_simulated) {
-            self.0.replace(new);
+        match self.find(&*new) {
+            Ok(place) if is_simulated(&new) && !is_simulated(&self.0[place]) => {}
+            Ok(place) => self.0[place] = new,
+            Err(place) => self.0.insert(place, new),
         }
+    }
+
+    fn find(&self, record: &dyn AnyRecord) -> Result<usize, usize> {
+        self.0.binary_search_by(|own| own.compare(record))
     }
 
     /// Inserts all the entries of another file.
@@ -72,7 +77,8 @@ impl Tuning {
 
     /// Its entries for the GPUs and problems that `other` has entries for.
     pub fn counterparts(&self, other: &Self) -> Self {
-        Self(other.0.iter().filter_map(|record| self.0.get(record)).cloned().collect())
+        let places = other.all().filter_map(|record| self.find(record).ok());
+        Self(places.map(|place| Arc::clone(&self.0[place])).collect())
     }
 
     /// The generator and the clock of each entry.

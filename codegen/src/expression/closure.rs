@@ -46,12 +46,8 @@ impl Closure {
     }
 
     /// Checks it for parameters and results of these types, each f32, f64, i32 or i64.
-    pub(crate) fn compile(&self, parameters: &[DType], results: &[DType]) -> Result<Program> {
-        self.compile_with_tables(parameters, &[], results)
-    }
-
-    /// The same where the parameters at the positions in `tables` are indexed.
-    pub(crate) fn compile_with_tables(
+    /// The parameters at the positions in `tables` are indexed.
+    pub(crate) fn compile(
         &self,
         parameters: &[DType],
         tables: &[usize],

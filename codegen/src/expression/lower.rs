@@ -387,12 +387,8 @@ impl<'a> Lowering<'a> {
             };
         }
         let Some(&(function, _, arity)) = FUNCTIONS.iter().find(|(_, own, _)| name == own) else {
-            let known: Vec<_> = FUNCTIONS
-                .iter()
-                .map(|&(_, own, _)| own)
-                .chain(["powi"])
-                .chain(Reduction::ALL.map(|(_, own)| own))
-                .collect();
+            let functions = FUNCTIONS.iter().map(|&(_, own, _)| own).chain(["powi"]);
+            let known: Vec<_> = functions.chain(Reduction::ALL.map(|(_, own)| own)).collect();
             return Err(Mistake::at(
                 name,
                 spelling::unknown("function", &name.to_string(), &known),
@@ -406,10 +402,8 @@ impl<'a> Lowering<'a> {
             );
             return Err(Mistake::at(name, message));
         }
-        let values = self.alike(
-            arguments,
-            if function.takes_integers() { Types::NUMBER } else { Types::FLOAT },
-        )?;
+        let types = if function.takes_integers() { Types::NUMBER } else { Types::FLOAT };
+        let values = self.alike(arguments, types)?;
         Ok(match function {
             Function::IsNan => self.push(Operation::Call(function), &values, Types::BOOL),
             _ => self.push_alike(Operation::Call(function), &values),

@@ -12,7 +12,6 @@ mod closure;
 mod function;
 mod inference;
 mod lower;
-mod mistake;
 mod names;
 mod nesting;
 mod passes;
@@ -21,15 +20,17 @@ mod results;
 #[cfg(feature = "cpu")]
 mod rust;
 
+use std::fmt;
+
+use quote::ToTokens;
 use tilebake_dispatch::DType;
 
+use crate::ptx::Comparison;
 pub(crate) use closure::{Closure, fnv1a};
-pub(crate) use mistake::{Mistake, Result};
 pub(crate) use names::{element_type, kind_of};
 pub(crate) use passes::{Pass, Reduction};
 
 use self::function::Function;
-use crate::ptx::Comparison;
 
 /// A checked expression, as steps that each use only earlier ones. Nothing in it has an effect, so
 /// both sides of an `if` are computed.
@@ -93,5 +94,37 @@ impl Program {
             Operation::Cast(dtype) => Some(dtype),
             _ => None,
         })
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Mistake>;
+
+#[derive(Debug)]
+pub(crate) struct Mistake {
+    /// On the tokens at fault.
+    pub(crate) error: syn::Error,
+    /// Their text, for an expression in a string, whose tokens have no places of their own.
+    quoted: Option<String>,
+}
+
+impl Mistake {
+    pub(crate) fn at(tokens: impl ToTokens, message: impl fmt::Display) -> Self {
+        let quoted = tokens.to_token_stream().to_string().chars().take(60).collect();
+        Self { error: syn::Error::new_spanned(tokens, message), quoted: Some(quoted) }
+    }
+}
+
+impl From<syn::Error> for Mistake {
+    fn from(error: syn::Error) -> Self {
+        Self { error, quoted: None }
+    }
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.quoted {
+            Some(quoted) => write!(f, "at `{quoted}` in the expression: {}", self.error),
+            None => write!(f, "in the expression: {}", self.error),
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! What an operation gives the generator. Each folder in `ops` implements it, and `bake` needs no more.
 
-mod candidate;
 mod plan;
 pub(crate) mod source;
 
@@ -9,8 +8,7 @@ use std::fmt::{Debug, Display};
 use tilebake_dispatch::internal::{BakedKernel, Code, GpuKey, Subject, TunedEntry};
 use tilebake_dispatch::{Arch, Device, SelectError};
 
-pub use self::candidate::Candidate;
-pub use self::plan::{Declared, Plan};
+pub use self::plan::{Candidate, Declared, Plan};
 pub(crate) use self::plan::{emit, leak};
 use crate::manifest::{Entry, Node, Result};
 use crate::ptx::Module;

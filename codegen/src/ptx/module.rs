@@ -2,8 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use tilebake_dispatch::internal::TENSOR_MAP_BYTES;
-use tilebake_dispatch::{Arch, PtxVersion};
+use tilebake_dispatch::internal::{Arch, PtxVersion, TENSOR_MAP_BYTES};
 
 use super::{Body, Builder, Line, REGISTER_CLASSES, Vector};
 

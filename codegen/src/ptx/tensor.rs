@@ -1,7 +1,6 @@
 //! TMA: copies of ranges and boxes between global and shared memory (PTX ISA, "cp.async.bulk").
 
-use tilebake_dispatch::Arch;
-use tilebake_dispatch::internal::TENSOR_MAP_BYTES;
+use tilebake_dispatch::internal::{Arch, TENSOR_MAP_BYTES};
 
 use super::{Barrier, Builder, Global, Pred, Shared, U32, U64, Vector};
 

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use tilebake_dispatch::Operand;
-use tilebake_dispatch::internal::{Binding, Bindings};
+use tilebake_dispatch::internal::{Binding, Bindings, Operand};
 
 use super::{Packed, RowIndices};
 use crate::Element;

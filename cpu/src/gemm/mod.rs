@@ -5,14 +5,12 @@
 
 mod call;
 pub(crate) mod candidates;
-mod factor;
 mod inputs;
 mod job;
 mod packed;
 mod plan;
 #[allow(missing_docs)]
 pub(crate) mod portable;
-mod problem;
 #[allow(missing_docs)]
 mod routines;
 #[allow(missing_docs)]
@@ -22,20 +20,18 @@ mod schedule;
 mod tile;
 mod tuning;
 
-pub(crate) use self::call::{Call, Parameter};
-pub(crate) use self::factor::{Factor, FactorLayout, Matrices};
+pub(crate) use self::call::{Call, Factor, FactorLayout, Matrices, Parameter};
 pub(crate) use self::inputs::Buffer;
 pub use self::inputs::{Inputs, Weights};
 pub(crate) use self::job::Context;
 pub use self::packed::Packed;
 pub use self::plan::Plan;
-pub(crate) use self::problem::Problem;
 pub(crate) use self::routines::Kernels;
 pub use self::routines::{Entry, GemmTable, Routines};
 pub use self::row::Row;
 pub(crate) use self::row::{Extra, FromScalar};
 pub use self::rows::RowIndices;
-pub(crate) use self::schedule::{Form, Spread};
+pub(crate) use self::schedule::{Form, Problem, Spread};
 pub use self::schedule::{Schedule, ScheduleExt};
 pub(crate) use self::tile::Finished;
 pub use self::tile::Tile;

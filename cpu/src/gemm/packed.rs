@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use tilebake_dispatch::internal::CallError;
-use tilebake_dispatch::{DType, Gemm, Operand};
+use tilebake_dispatch::internal::{CallError, DType, Gemm, Operand};
 
 use super::{Factor, FactorLayout, Matrices};
 use crate::Error;

@@ -1,7 +1,6 @@
 //! The tables that the generator fills.
 
-use tilebake_dispatch::internal::{DotArgs, MoveArgs, Signature, TileArgs};
-use tilebake_dispatch::{DType, Gemm};
+use tilebake_dispatch::internal::{DType, DotArgs, Gemm, MoveArgs, Signature, TileArgs};
 
 use super::Row;
 use crate::Isa;

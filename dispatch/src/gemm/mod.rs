@@ -17,17 +17,11 @@ pub(crate) mod partition;
 pub(crate) mod problem;
 pub(crate) mod select;
 
-pub use self::args::{GemmArgs, LAST_ROWS_MAP, MAPPED_OPERANDS, MatrixArgs, TENSOR_MAP_BYTES};
-pub(crate) use self::config::{
-    Form, GemmConfig, Loader, Multiplier, Pipeline, Schedule, Tile, TileOrder,
-};
-pub(crate) use self::cost::{Model, reserved_workspace_bytes, search_below, split_search};
+pub use self::args::*;
+pub use self::call::*;
+pub use self::config::*;
+pub use self::cost::*;
 pub use self::kernel::Kernel;
-pub(crate) use self::partition::{
-    Divisors, MOST_PIECES_IN_FLIGHT, SUMS_IN_FLIGHT, Tiling, slots_in, workspace_bytes,
-};
-pub(crate) use self::problem::{
-    BEST_ALIGNMENT, Epilogue, Gemm, Outline, Problem, Shape, Signature, WGMMA_RATE, Workload,
-    tensor_rate, within,
-};
-pub(crate) use self::select::{NearestMiss, Ranking};
+pub use self::partition::*;
+pub use self::problem::*;
+pub use self::select::*;

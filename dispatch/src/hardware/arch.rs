@@ -50,6 +50,14 @@ pub(crate) struct Rates {
 }
 
 impl Arch {
+    /// The capability of the GPUs that have this architecture.
+    pub const fn capability(self) -> Capability {
+        self.facts().capability
+    }
+}
+
+#[doc(hidden)]
+impl Arch {
     const fn facts(self) -> Facts {
         // The GeForce parts, sm86 and sm120, accumulate in f32 at half rate. Hopper's `mma.sync` has
         // about 60% of the rate of its `wgmma`.
@@ -71,7 +79,6 @@ impl Arch {
     }
 
     /// The oldest architecture that multiplies this type. Every later one does too.
-    #[doc(hidden)]
     pub const fn oldest_with(dtype: DType, math: Math) -> Self {
         match dtype {
             DType::E4m3 | DType::E5m2 => Self::Sm89,
@@ -86,13 +93,11 @@ impl Arch {
     }
 
     /// Whether it has all that `other` brought, `wgmma` aside.
-    #[doc(hidden)]
     pub const fn is_at_least(self, other: Self) -> bool {
         self.capability().0 >= other.capability().0
     }
 
     /// Whether its kernels wait for the one before them by themselves, as a dependent launch requires.
-    #[doc(hidden)]
     pub const fn can_start_early(self) -> bool {
         self.is_at_least(Self::Sm90)
     }
@@ -107,7 +112,6 @@ impl Arch {
 
     /// What an SM must have on its way from DRAM, to get its share of the bandwidth. These are the
     /// figures that CUB has settled on.
-    #[doc(hidden)]
     pub const fn bytes_in_flight(self) -> u32 {
         1024 * match self.capability().0 {
             ..80 => 12,
@@ -118,7 +122,6 @@ impl Arch {
     }
 
     /// Whether ptxas turns fp8 `mma.sync` into conversions and f16 multiplies.
-    #[doc(hidden)]
     pub const fn emulates_fp8_mma(self) -> bool {
         match self {
             Self::Sm90 | Self::Sm90a | Self::Sm100 => true,
@@ -132,25 +135,17 @@ impl Arch {
         self.rates().f64 > 2
     }
 
-    /// The capability of the GPUs that have this architecture.
-    pub const fn capability(self) -> Capability {
-        self.facts().capability
-    }
-
     /// The oldest PTX version that can name this architecture as its target.
-    #[doc(hidden)]
     pub const fn oldest_ptx(self) -> PtxVersion {
         self.facts().ptx
     }
 
     /// The most shared memory that one block can have, in bytes.
-    #[doc(hidden)]
     pub const fn shared_bytes_per_block(self) -> u32 {
         self.facts().shared_kib * 1024
     }
 
     /// Whether a GPU runs this architecture's PTX. Later GPUs do, except for an `a` target.
-    #[doc(hidden)]
     pub const fn runs_on(self, gpu: Capability) -> bool {
         if self.is_portable() { gpu.0 >= self.capability().0 } else { gpu.0 == self.capability().0 }
     }

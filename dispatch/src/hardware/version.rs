@@ -56,18 +56,6 @@ impl PtxVersion {
         Self { major, minor }
     }
 
-    /// The number before the dot.
-    #[doc(hidden)]
-    pub const fn major(self) -> u8 {
-        self.major
-    }
-
-    /// The number after the dot.
-    #[doc(hidden)]
-    pub const fn minor(self) -> u8 {
-        self.minor
-    }
-
     /// The oldest driver that compiles this version (PTX ISA, "Release Notes").
     #[doc(hidden)]
     pub const fn oldest_driver(self) -> CudaVersion {

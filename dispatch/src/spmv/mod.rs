@@ -2,12 +2,10 @@
 
 mod cost;
 mod kernel;
-mod method;
 mod pattern;
 pub mod steps;
 
-pub use self::kernel::{SpmvArgs, SpmvKernel};
-pub use self::method::{Method, SpmvAlgorithm};
+pub use self::kernel::{Method, SpmvAlgorithm, SpmvArgs, SpmvKernel};
 pub use self::pattern::Pattern;
 use crate::hardware::Capability;
 use crate::message::{Message, display_as_described};
@@ -54,11 +52,6 @@ impl Spmv {
         fn compute -> DType = compute;
     }
 
-    pub(crate) const fn has_known_types(&self) -> bool {
-        matches!(self.storage, DType::F16 | DType::Bf16 | DType::F32 | DType::F64)
-            && matches!(self.compute, DType::F32 | DType::F64)
-    }
-
     pub(crate) const fn describe(&self, out: &mut Message) {
         out.text("SpMV of ")
             .text(self.storage.name())
@@ -79,8 +72,11 @@ impl Spmv {
         gpu: Capability,
         out: &mut Message,
     ) -> &mut Message {
+        let has_known_types =
+            matches!(self.storage, DType::F16 | DType::Bf16 | DType::F32 | DType::F64)
+                && matches!(self.compute, DType::F32 | DType::F64);
         match mismatch {
-            _ if !self.has_known_types() => {
+            _ if !has_known_types => {
                 out.text("values are stored as f16, bf16, f32 or f64, and summed in f32 or f64")
             }
             Mismatch::DType => out

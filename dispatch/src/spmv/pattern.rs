@@ -28,14 +28,13 @@ impl Pattern {
         Self { rows, columns, entries, longest_row, empty_rows, deviation: 0.0, is_local: false }
     }
 
-    /// With this many entries in its longest row.
-    pub const fn with_longest_row(self, longest_row: usize) -> Self {
-        Self { longest_row, ..self }
-    }
-
-    /// With this many rows that have no entries.
-    pub const fn with_empty_rows(self, empty_rows: usize) -> Self {
-        Self { empty_rows, ..self }
+    setters! {
+        /// With this many entries in its longest row.
+        fn with_longest_row(longest_row: usize) => longest_row;
+        /// With this many rows that have no entries.
+        fn with_empty_rows(empty_rows: usize) => empty_rows;
+        /// Sets [`Self::is_local`].
+        fn with_locality(is_local: bool) => is_local;
     }
 
     /// With this standard deviation of the rows' lengths. What is not above 0 counts as 0.
@@ -44,11 +43,6 @@ impl Pattern {
             deviation: if deviation > 0.0 { deviation.min(Self::MAX_EXTENT as f64) } else { 0.0 },
             ..self
         }
-    }
-
-    /// Sets [`Self::is_local`].
-    pub const fn with_locality(self, is_local: bool) -> Self {
-        Self { is_local, ..self }
     }
 
     getters! {

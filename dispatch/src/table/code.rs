@@ -47,8 +47,7 @@ impl Code {
             }
             _ => return Ok(()),
         };
-        let mut rest = self.cubins;
-        while let [cubin, others @ ..] = rest {
+        const_for!(cubin, self.cubins, {
             if cubin.fits(gpu.capability, driver) {
                 return Ok(());
             } else if let (Mismatch::NoCubin, Some(found)) = (mismatch, driver)
@@ -56,8 +55,7 @@ impl Code {
             {
                 mismatch = Mismatch::Toolkit { toolkit: cubin.toolkit, found };
             }
-            rest = others;
-        }
+        });
         Err(mismatch)
     }
 }

@@ -32,12 +32,7 @@ pub struct Selection<K: 'static> {
 impl<K> Selection<K> {
     /// The caller's own choice of kernel, which `moved_to` has yet to check.
     pub const fn unchecked(kernel: &'static K) -> Self {
-        Self { basis: Basis::Forced, ..Self::placeholder(kernel) }
-    }
-
-    /// Stands in for the selection from a table whose declaration has a mistake.
-    pub const fn placeholder(kernel: &'static K) -> Self {
-        Self { kernel, estimate: Estimate::NOTHING, split: Split::Auto, basis: Basis::Modelled }
+        Self { kernel, estimate: Estimate::NOTHING, split: Split::Auto, basis: Basis::Forced }
     }
 }
 
@@ -60,8 +55,7 @@ macro_rules! select_from {
     ) => {
         'selected: {
             use $crate::table::{Basis, Selection};
-            let mut entries = $table.tuned;
-            while let [entry, others @ ..] = entries {
+            const_for!(entry, $table.tuned, {
                 let $kernel = $table.kernels[entry.kernel];
                 if entry.workload == $class
                     && entry.is_for(&$device.hardware)
@@ -70,11 +64,9 @@ macro_rules! select_from {
                     let (split, basis) = (entry.split, entry.basis);
                     break 'selected Ok(Selection { kernel: $kernel, estimate, split, basis });
                 }
-                entries = others;
-            }
+            });
             let mut outcome: Result<Selection<$kind>, $crate::Mismatch> = Err($farthest);
-            let mut rest = $table.declared_kernels();
-            while let &[$kernel, ref others @ ..] = rest {
+            const_for!(&$kernel, $table.declared_kernels(), {
                 match ($estimate, outcome) {
                     (Ok(estimate), earlier) => {
                         let (split, basis) = ($crate::Split::Auto, Basis::Modelled);
@@ -87,8 +79,7 @@ macro_rules! select_from {
                     (Err(own), Err(nearest)) if own.is_nearer_than(nearest) => outcome = Err(own),
                     (Err(_), _) => {}
                 }
-                rest = others;
-            }
+            });
             match outcome {
                 Ok(selection) => Ok(selection),
                 Err($nearest) => Err($crate::SelectError::new($device, $failure)),

@@ -71,12 +71,6 @@ impl TransformAlgorithm {
         matches!(self, Self::Warp | Self::Block)
     }
 
-    /// Whether inputs pass through shared memory.
-    #[doc(hidden)]
-    pub const fn is_staged(self) -> bool {
-        matches!(self, Self::Async | Self::Bulk)
-    }
-
     /// Before sm90, registers hold enough bytes in flight. From there on shared memory must, except
     /// that on sm90 itself narrow inputs gain more from not being read twice.
     pub(crate) const fn preferred(arch: Arch, footprint: Footprint) -> Self {

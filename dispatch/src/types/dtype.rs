@@ -29,12 +29,6 @@ named_enum! {
 }
 
 impl DType {
-    /// The same, except that f32 with tf32 math is `"tf32"`.
-    #[doc(hidden)]
-    pub const fn name_under(self, math: Math) -> &'static str {
-        if matches!(math, Math::Tf32) { math.name() } else { self.name() }
-    }
-
     /// The type with this name or a common alias (`fp16`, `half`, `bfloat16`), in any letter case.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|dtype| {
@@ -62,9 +56,26 @@ impl DType {
             Self::E4m3 | Self::E5m2 | Self::I8 => 1,
         }
     }
+}
+
+/// The float types that the host computes with. Unlike a [`DType`], it can be matched exhaustively.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Float {
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+#[doc(hidden)]
+impl DType {
+    /// Its name, except that f32 with tf32 math is `"tf32"`.
+    pub const fn name_under(self, math: Math) -> &'static str {
+        if matches!(math, Math::Tf32) { math.name() } else { self.name() }
+    }
 
     /// The types of C and D for inputs of this type, the default first.
-    #[doc(hidden)]
     pub const fn outputs(self) -> &'static [Self] {
         match self {
             Self::F16 => &[Self::F16, Self::F32],
@@ -80,7 +91,6 @@ impl DType {
     }
 
     /// The type in which products of this type are summed: f32, f64, i32 or i64. It holds every value.
-    #[doc(hidden)]
     pub const fn sum_type(self) -> Self {
         match self {
             Self::I8 | Self::I32 => Self::I32,
@@ -90,13 +100,11 @@ impl DType {
     }
 
     /// The type in which alpha, beta and the epilogue work, for output of this type.
-    #[doc(hidden)]
     pub const fn working_type(self) -> Self {
         if matches!(self, Self::I8) { Self::F32 } else { self.sum_type() }
     }
 
     /// A scalar's bits in this type, which is f32, f64, i32 or i64.
-    #[doc(hidden)]
     pub const fn bits_of(self, scalar: f64) -> u64 {
         match self {
             Self::F64 => scalar.to_bits(),
@@ -109,8 +117,47 @@ impl DType {
     }
 
     /// Whether it is one of the 8-bit floats.
-    #[doc(hidden)]
     pub const fn is_fp8(self) -> bool {
         matches!(self, Self::E4m3 | Self::E5m2)
+    }
+
+    /// For a type that has been checked to be a [`Float`].
+    #[inline]
+    #[track_caller]
+    pub const fn expect_float(self) -> Float {
+        match self {
+            Self::F16 => Float::F16,
+            Self::Bf16 => Float::Bf16,
+            Self::F32 => Float::F32,
+            Self::F64 => Float::F64,
+            Self::E4m3 | Self::E5m2 | Self::I8 | Self::I32 | Self::I64 => {
+                panic!("the host computes in f16, bf16, f32 and f64")
+            }
+        }
+    }
+
+    /// A number's bits as a scalar of this type. A float type rounds it, and an integer type must
+    /// hold it.
+    pub fn bits_of_float(self, number: f64) -> Option<u64> {
+        match self {
+            Self::F32 | Self::F64 => Some(self.bits_of(number)),
+            Self::I32 | Self::I64 => {
+                // The cast saturates, and the greatest i64 rounds up to 2^63.
+                let whole = number as i64;
+                self.bits_of_integer(whole).filter(|_| whole as f64 == number && whole != i64::MAX)
+            }
+            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 => None,
+        }
+    }
+
+    /// The same for an integer, which is rounded only once.
+    pub fn bits_of_integer(self, number: i64) -> Option<u64> {
+        match self {
+            Self::F32 => Some((number as f32).to_bits().into()),
+            Self::F64 => Some((number as f64).to_bits()),
+            Self::I32 => i32::try_from(number).ok().map(|whole| whole.cast_unsigned().into()),
+            Self::I64 => Some(number.cast_unsigned()),
+            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 => None,
+        }
     }
 }

@@ -2,15 +2,13 @@
 
 mod dtype;
 mod format;
-mod number;
 mod operand;
 mod parameter;
 mod precision;
 mod sizes;
 
-pub use self::dtype::DType;
+pub use self::dtype::{DType, Float};
 pub use self::format::Format;
-pub use self::number::Float;
 pub use self::operand::{Layout, Operand};
 pub(crate) use self::parameter::MAX_PARAMETERS;
 pub use self::parameter::{Extent, Parameter, Role};

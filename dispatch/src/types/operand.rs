@@ -75,16 +75,14 @@ pub enum Operand {
     Extra(&'static Parameter),
 }
 
+#[doc(hidden)]
 impl Operand {
     /// Those that a product can have without an epilogue.
-    #[doc(hidden)]
     pub const PLAIN: [Self; 6] = [Self::A, Self::B, Self::C, Self::D, Self::ScaleA, Self::ScaleB];
     pub(crate) const FIRST_EXTRA: usize = 9;
     /// Every [`Self::index`] is below this.
-    #[doc(hidden)]
     pub const COUNT: usize = Self::FIRST_EXTRA + MAX_PARAMETERS;
 
-    #[doc(hidden)]
     pub const fn index(self) -> usize {
         match self {
             Self::A => 0,
@@ -101,7 +99,6 @@ impl Operand {
     }
 
     /// The part that it plays in the transposed product.
-    #[doc(hidden)]
     pub const fn mirrored(self) -> Self {
         match self {
             Self::A => Self::B,

@@ -45,5 +45,3 @@ macro_rules! plan_accessors {
         }
     };
 }
-
-pub(super) use {choice_accessors, plan_accessors};

@@ -56,14 +56,13 @@ impl Gpu {
             self.load_gemm(Selection::forced(kernel, device, &kernel.smallest_product())?).map(drop)
         });
         let transforms = tables.transforms.kernels.iter().map(|&kernel| {
-            let smallest = kernel.transform().with_len(1);
-            LoadedKernel::new(context, Selection::unchecked(kernel).moved_to(device, smallest)?)
-                .map(drop)
+            let selection =
+                Selection::unchecked(kernel).moved_to(device, kernel.transform().with_len(1))?;
+            LoadedKernel::new(context, selection).map(drop)
         });
         let spmvs = tables.spmvs.kernels.iter().map(|&kernel| {
-            let smallest = Pattern::new(1, 1, 1);
-            LoadedKernel::new(context, Selection::unchecked(kernel).moved_to(device, smallest)?)
-                .map(drop)
+            let selection = Selection::unchecked(kernel).moved_to(device, Pattern::new(1, 1, 1))?;
+            LoadedKernel::new(context, selection).map(drop)
         });
         let mut outcome = None;
         for loaded in gemms.chain(transforms).chain(spmvs) {

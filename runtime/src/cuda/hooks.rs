@@ -42,7 +42,7 @@ pub const fn gemm_placeholder(gemm: Gemm) -> Choice {
         order: TileOrder::Rows,
         shape: None,
     });
-    Choice { selection: Selection::placeholder(&NONE), gemm }
+    Choice { selection: Selection::unchecked(&NONE), gemm }
 }
 
 /// The same for `select_transform`.
@@ -52,7 +52,7 @@ pub const fn transform_placeholder(transform: Transform) -> TransformChoice {
     // SAFETY: there is no code to load.
     static NONE: TransformKernel =
         unsafe { TransformKernel::from_parts(NO_CODE, Transform::PLACEHOLDER, POLICY) };
-    TransformChoice { selection: Selection::placeholder(&NONE), transform }
+    TransformChoice { selection: Selection::unchecked(&NONE), transform }
 }
 
 /// The same for `select_spmv`.
@@ -61,7 +61,7 @@ pub const fn spmv_placeholder() -> SpmvChoice {
     // SAFETY: there is no code to load.
     static NONE: SpmvKernel =
         unsafe { SpmvKernel::from_parts(NO_CODE, Spmv::new(DType::F32, DType::F32), METHOD) };
-    SpmvChoice { selection: Selection::placeholder(&NONE) }
+    SpmvChoice { selection: Selection::unchecked(&NONE) }
 }
 
 const NO_CODE: Code = Code::empty(Arch::Sm80);

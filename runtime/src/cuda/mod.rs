@@ -3,6 +3,7 @@
 //! Each module uses only those before it: `error`, `driver`, `memory`, `set`, `gpu`, a folder for each
 //! operation, and `tuner`. An operation adds its own methods to [`KernelSet`] and [`Gpu`].
 
+#[macro_use]
 mod accessors;
 mod driver;
 mod error;
@@ -19,12 +20,13 @@ mod tuner;
 pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
 
+use self::driver::LoadedKernel;
 pub use self::driver::{Image, context, describe};
+use self::error::Doing;
 pub use self::error::{ArgumentError, Error, InvalidCsr};
 pub use self::gemm::{Candidates, Choice, Inputs, Plan, Pointers, RowIndices};
 pub use self::gpu::Gpu;
 pub use self::memory::buffer::{Element, Factor, Input, Output, Scaled};
-
 pub use self::memory::workspace::Workspace;
 pub use self::set::KernelSet;
 pub use self::spmv::{Csr, CsrIndex, CsrValue, SpmvChoice, SpmvPlan};

@@ -1,7 +1,6 @@
 //! The kernels that the generator thinks of, when a declaration names no tiles.
 
-use tilebake_dispatch::internal::{Schedule, Shape, Signature};
-use tilebake_dispatch::{Arch, DType, Form, Operand, Tile};
+use tilebake_dispatch::internal::{Arch, DType, Form, Operand, Schedule, Shape, Signature, Tile};
 
 use super::forms::{Overrides, fit, has_wgmma, skinny};
 

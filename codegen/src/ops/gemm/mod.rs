@@ -37,7 +37,7 @@ impl Operation for Gemm {
     type Kernel = Kernel;
 
     fn declare(entry: &Entry<'_>, declared: &mut Declared<Self>) -> Result<()> {
-        declare::declare(entry, declared)
+        declare::GemmEntry::parse(entry)?.plan_into(declared)
     }
 
     fn kernel_name(plan: &Plan) -> String {

@@ -1,7 +1,6 @@
 //! A kernel that has been decided on.
 
-use tilebake_dispatch::internal::{GemmConfig, Loader, Schedule, Signature};
-use tilebake_dispatch::{Math, Scaling};
+use tilebake_dispatch::internal::{GemmConfig, Loader, Math, Scaling, Schedule, Signature};
 
 pub(super) type Plan = crate::operation::Plan<GemmConfig>;
 

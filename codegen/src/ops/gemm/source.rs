@@ -1,7 +1,6 @@
 //! The Rust source of GEMM's kernels, tuned entries and constants.
 
-use tilebake_dispatch::Epilogue;
-use tilebake_dispatch::internal::{EpilogueSpec, GemmConfig, Shape, Signature, Workload};
+use tilebake_dispatch::internal::{Epilogue, EpilogueSpec, GemmConfig, Signature, Workload};
 
 use super::forms;
 use crate::operation::source;
@@ -25,33 +24,6 @@ fn epilogue(epilogue: Epilogue) -> String {
         "__generated!(Epilogue::from_spec(&const {{ EpilogueSpec {{ id: {id}, name: {name:?}, source: {source:?}, \
          products: {products}, parameters: {parameters}, column_major: {column_major:?} }} }}))"
     )
-}
-
-/// An entry's constant: its first type and layout, and the sizes that its first shape fixes.
-pub(super) struct Constant<'a> {
-    pub(super) entry: &'a str,
-    pub(super) signature: Signature,
-    pub(super) shape: Option<Shape>,
-    pub(super) batch_invariant: bool,
-    pub(super) column_major: bool,
-}
-
-impl Constant<'_> {
-    pub(super) fn source(&self) -> String {
-        let sizes = self.shape.map_or([None, None, None, Some(1)], |Shape { m, n, k, batch }| {
-            [m, n, k, batch].map(|[least, most]| (least == most).then_some(least))
-        });
-        let body = format!(
-            "let signature = {signature};
-    let gemm = signature.product([0; 3]).row_major().with_only({sizes:?}){mirror};
-    gemm.with_batch_invariance({batch_invariant})",
-            signature = signature(self.signature),
-            mirror = if self.column_major { ".mirrored()" } else { "" },
-            batch_invariant = self.batch_invariant,
-        );
-        let doc = "A declared product. The sizes that its first shape does not fix must be given.";
-        source::constant(self.entry, "Gemm", doc, &body)
-    }
 }
 
 pub(super) fn workload(workload: Workload) -> String {

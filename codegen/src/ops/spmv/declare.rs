@@ -1,7 +1,6 @@
 //! An `[[spmv]]` table, or the arguments of `#[spmv_kernels]`.
 
-use tilebake_dispatch::internal::Method;
-use tilebake_dispatch::{DType, Spmv, SpmvAlgorithm};
+use tilebake_dispatch::internal::{DType, Method, Spmv, SpmvAlgorithm};
 
 use super::SpmvConfig;
 use crate::manifest::{Entry, Fields, Result, values};

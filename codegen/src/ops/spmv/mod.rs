@@ -2,15 +2,14 @@
 
 mod declare;
 mod kernel;
-mod tuning;
 
 use std::convert::Infallible;
+use std::fmt::{self, Display, Formatter};
 
-use tilebake_dispatch::internal::{Code, GpuKey, Method};
-use tilebake_dispatch::{Arch, Device, SelectError, Spmv, SpmvAlgorithm, SpmvKernel};
+use tilebake_dispatch::internal::{Code, GpuKey, Method, Subject};
+use tilebake_dispatch::{Arch, Device, Pattern, SelectError, Spmv, SpmvAlgorithm, SpmvKernel};
 
-pub use self::tuning::SpmvWorkload;
-use crate::manifest::{Entry, Node, Result};
+use crate::manifest::{Entry, Fields, Node, Result, values};
 use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
 use crate::ptx::Module;
 
@@ -70,11 +69,40 @@ impl Operation for Spmv {
     }
 
     fn parse_workload(node: &Node) -> Result<SpmvWorkload> {
-        tuning::parse_workload(node)
+        let keys = [
+            "storage",
+            "compute",
+            "rows",
+            "columns",
+            "entries",
+            "longest_row",
+            "empty_rows",
+            "deviation",
+            "local",
+        ];
+        let problem = Fields::of(node, &keys)?;
+        let storage = values::dtype(problem.require("storage")?, Spmv::STORAGE_TYPES)?;
+        let compute = values::dtype(problem.require("compute")?, Spmv::COMPUTE_TYPES)?;
+        let count = |key| {
+            Ok(values::count(problem.require(key)?, key, 0..=Pattern::MAX_EXTENT as u32)? as usize)
+        };
+        let deviation = |node| values::amount(node, "`deviation` to be a number of entries");
+        let pattern = Pattern::new(count("rows")?, count("columns")?, count("entries")?)
+            .with_longest_row(count("longest_row")?)
+            .with_empty_rows(count("empty_rows")?)
+            .with_deviation(deviation(problem.require("deviation")?)?)
+            .with_locality(problem.flag("local")?);
+        Ok(SpmvWorkload { spmv: Spmv::new(storage, compute), pattern })
     }
 
-    fn parse_config(node: &Node, workload: &SpmvWorkload) -> Result<SpmvConfig> {
-        tuning::parse_config(node, workload.spmv)
+    fn parse_config(node: &Node, &SpmvWorkload { spmv, .. }: &SpmvWorkload) -> Result<SpmvConfig> {
+        let kernel = Fields::of(node, &["arch", "algorithm", "lanes"])?;
+        let arch = values::arch(kernel.require("arch")?)?;
+        kernel.require("algorithm")?;
+        match declare::methods(kernel)?[..] {
+            [method] => Ok(SpmvConfig { arch, spmv, method }),
+            _ => Err(node.error("`algorithm` and `lanes` must name one kernel")),
+        }
     }
 
     fn record_key(gpu: GpuKey, SpmvWorkload { spmv, pattern }: SpmvWorkload) -> impl Ord {
@@ -107,4 +135,40 @@ impl Operation for Spmv {
 
 fn source(spmv: Spmv) -> String {
     format!("Spmv::new(DType::{:?}, DType::{:?})", spmv.storage(), spmv.compute())
+}
+
+/// An SpMV on a kind of matrix.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct SpmvWorkload {
+    pub spmv: Spmv,
+    pub pattern: Pattern,
+}
+
+impl Subject for SpmvWorkload {
+    fn table(&self) -> &'static str {
+        Spmv::NAME
+    }
+}
+
+/// As an inline table.
+impl Display for SpmvWorkload {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { spmv, pattern } = self;
+        write!(f, "{{ storage = \"{}\", compute = \"{}\"", spmv.storage(), spmv.compute())?;
+        write!(f, ", rows = {}, columns = {}", pattern.rows(), pattern.columns())?;
+        write!(f, ", entries = {}, longest_row = {}", pattern.entries(), pattern.longest_row())?;
+        write!(f, ", empty_rows = {}", pattern.empty_rows())?;
+        write!(f, ", deviation = {:?}", pattern.deviation())?;
+        write!(f, ", local = {} }}", pattern.is_local())
+    }
+}
+
+/// As an inline table of all that it takes to generate the kernel again, given its workload.
+impl Display for SpmvConfig {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{{ arch = \"{}\", algorithm = \"{}\"", self.arch, self.method.algorithm)?;
+        self.method.lanes.map_or(Ok(()), |lanes| write!(f, ", lanes = {lanes}"))?;
+        f.write_str(" }")
+    }
 }

@@ -4,8 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use proc_macro2::{Ident, TokenStream};
 use syn::Type;
-use tilebake_dispatch::internal::Expression;
-use tilebake_dispatch::{DType, Parameter, Role, Transform};
+use tilebake_dispatch::internal::{DType, Expression, Parameter, Role, Transform};
 
 use crate::expression::{Closure, Mistake, Program, Result, element_type, fnv1a, kind_of};
 use crate::spelling;
@@ -70,7 +69,7 @@ impl Declaration {
         let is_table =
             |position: &usize| matches!(self.inputs[*position], Input::Given(Role::Table, _));
         let tables: Vec<_> = (0..self.inputs.len()).filter(is_table).collect();
-        self.closure.compile_with_tables(&parameters, &tables, &results)
+        self.closure.compile(&parameters, &tables, &results)
     }
 
     /// Its transform for one `dtype`, checked.

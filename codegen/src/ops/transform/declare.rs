@@ -5,9 +5,9 @@ use tilebake_dispatch::{Arch, DType, Math, Transform, TransformAlgorithm};
 
 use super::closure::{Declaration, is_generic, types};
 use super::limits::{self, Misfit};
-use super::{TransformConfig, TransformWorkload, source};
+use super::{TransformConfig, TransformWorkload};
 use crate::manifest::{Entry, Fields, Node, Result, closure, lacking, values};
-use crate::operation::Declared;
+use crate::operation::{Declared, source};
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -76,7 +76,9 @@ pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Transform>) -> 
         declared.workloads.extend(lengths.iter().map(workload));
     }
     let sized = lengths.first().map(|&[rows, columns]| transforms[0].with_shape(rows, columns));
-    declared.constants.push(source::constant(name, sized.unwrap_or(transforms[0])));
+    let body = format!("__generated!({})", super::source(sized.unwrap_or(transforms[0])));
+    let doc = "As it was declared, with the first of its types.";
+    declared.constants.push(source::constant(name, "Transform", doc, &body));
     Ok(())
 }
 

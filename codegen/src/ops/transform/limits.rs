@@ -1,7 +1,8 @@
 //! Whether a policy can be built.
 
-use tilebake_dispatch::internal::{Policy, TransformOverrides};
-use tilebake_dispatch::{Arch, Transform, TransformAlgorithm};
+use tilebake_dispatch::internal::{
+    Arch, Loads, Policy, Transform, TransformAlgorithm, TransformOverrides,
+};
 
 use super::{closure, kernel};
 use crate::ptx::WARP_SIZE;
@@ -56,7 +57,7 @@ pub(super) fn fit(
             others.join(", ")
         );
         return refuse(&["algorithm"], message);
-    } else if algorithm.is_staged() && footprint.inputs == 0 {
+    } else if matches!(algorithm.loads(), Loads::Staged { .. }) && footprint.inputs == 0 {
         let message = format!(
             "the {algorithm} algorithm copies inputs, and this transform has none; use vector"
         );

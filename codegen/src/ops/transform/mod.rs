@@ -4,17 +4,16 @@ mod closure;
 mod declare;
 mod kernel;
 mod limits;
-mod source;
 mod tuning;
 
 use std::convert::Infallible;
 
-use tilebake_dispatch::internal::{Code, GpuKey, Policy};
+use tilebake_dispatch::internal::{Code, Expression, GpuKey, Policy};
 use tilebake_dispatch::{Arch, Device, SelectError, Transform, TransformKernel};
 
 pub use self::tuning::TransformWorkload;
 use crate::manifest::{Entry, Node, Result};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
+use crate::operation::{Candidate, Declared, Operation, Plan, Resources, source};
 use crate::ptx::Module;
 
 /// All that decides a transform's kernel.
@@ -65,7 +64,9 @@ impl Operation for Transform {
     }
 
     fn kernel_source(config: TransformConfig, code: &str) -> String {
-        source::kernel(config, code)
+        let policy = format!("{:?}", config.policy)
+            .replace("algorithm: ", "algorithm: TransformAlgorithm::");
+        format!("TransformKernel::from_parts({code}, {}, {policy})", source(config.transform))
     }
 
     fn table_key(workload: TransformWorkload) -> u64 {
@@ -109,4 +110,20 @@ impl Operation for Transform {
             tuning::policies(arch, own.transform).map(config).collect()
         }))
     }
+}
+
+/// As Rust, which calls an unsafe constructor.
+fn source(transform: Transform) -> String {
+    let Expression { id, name, source, parameters, outputs, has_rows } = *transform.expression();
+    let outputs: String = outputs.iter().map(|&own| source::optional_dtype(own) + ", ").collect();
+    let shape = match transform.has_len() {
+        true => format!(".with_shape({}, {})", transform.rows(), transform.columns()),
+        false => String::new(),
+    };
+    format!(
+        "Transform::from_expression(&const {{ Expression {{ id: {id}, name: {name:?}, source: {source:?}, \
+         parameters: {}, outputs: &[{outputs}], has_rows: {has_rows} }} }}, DType::{:?}){shape}",
+        source::parameters(parameters),
+        transform.dtype(),
+    )
 }

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use tilebake_dispatch::DType;
-use tilebake_dispatch::internal::MoveArgs;
+use tilebake_dispatch::internal::{DType, MoveArgs};
 
 use super::{Band, Grid, Job, blocks};
 use crate::element::with_float;

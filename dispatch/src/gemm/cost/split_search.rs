@@ -72,8 +72,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
         if least_steps > 1 || most < tiling.steps { tiling.stream(least_steps) } else { None },
     ];
     let balanced_ns = model.balanced_ns();
-    let mut rest = candidates.as_slice();
-    while let [candidate, others @ ..] = rest {
+    const_for!(candidate, &candidates, {
         if let Some(partition) = candidate
             && partition.shared_tiles > 0
             && balanced_ns + model.sharing_ns(partition) <= lesser(ceiling_ns, best.ranked_ns())
@@ -83,8 +82,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
         {
             best = estimate;
         }
-        rest = others;
-    }
+    });
     best
 }
 

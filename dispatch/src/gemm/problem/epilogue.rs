@@ -78,13 +78,11 @@ impl Epilogue {
 
     /// The parameter with this name, to set a pitch or strides for.
     pub const fn operand(self, name: &str) -> Option<Operand> {
-        let mut rest = self.parameters();
-        while let [parameter, others @ ..] = rest {
+        const_for!(parameter, self.parameters(), {
             if same_text(parameter.name(), name) {
                 return Some(Operand::Extra(parameter));
             }
-            rest = others;
-        }
+        });
         None
     }
 

@@ -108,35 +108,24 @@ impl Gemm {
         self
     }
 
-    /// Sets how A and B are stored. Pitches and strides that were not set follow it.
-    pub const fn with_layout(mut self, layout: Layout) -> Self {
-        self.outline.signature.layout = layout;
-        self
-    }
-
-    /// Sets the type of C and D.
-    pub const fn with_output(mut self, output: DType) -> Self {
-        self.outline.signature.output = output;
-        self
-    }
-
-    /// Multiplies 8-bit inputs by scales, which are passed with them.
-    pub const fn with_scaling(mut self, scaling: Scaling) -> Self {
-        self.outline.signature.scaling = scaling;
-        self
-    }
-
-    /// Makes every matrix column-major, as in BLAS. The layout's letters are then `transa` and
-    /// `transb`, and a pitch is a leading dimension.
-    pub const fn with_column_major(mut self, column_major: bool) -> Self {
-        self.outline.column_major = column_major;
-        self
-    }
-
-    /// Applies a declared epilogue to alpha A B + beta C before D is rounded.
-    pub const fn with_epilogue(mut self, epilogue: Epilogue) -> Self {
-        self.outline.signature.epilogue = epilogue;
-        self
+    setters! {
+        /// Sets how A and B are stored. Pitches and strides that were not set follow it.
+        fn with_layout(layout: Layout) => outline.signature.layout;
+        /// Sets the type of C and D.
+        fn with_output(output: DType) => outline.signature.output;
+        /// Multiplies 8-bit inputs by scales, which are passed with them.
+        fn with_scaling(scaling: Scaling) => outline.signature.scaling;
+        /// Makes every matrix column-major, as in BLAS. The layout's letters are then `transa` and
+        /// `transb`, and a pitch is a leading dimension.
+        fn with_column_major(column_major: bool) => outline.column_major;
+        /// Applies a declared epilogue to alpha A B + beta C before D is rounded.
+        fn with_epilogue(epilogue: Epilogue) => outline.signature.epilogue;
+        /// Scales A B. With 0, A and B are not read.
+        ///
+        /// It is rounded to f32 unless the output is f64. For i32 output it must be whole.
+        fn with_alpha(alpha: f64) => alpha;
+        /// Scales C. With 0, C is not read. It is rounded as alpha is.
+        fn with_beta(beta: f64) => beta;
     }
 
     /// Gives C and D this many rows, of which a table that comes with each call picks one for each
@@ -175,18 +164,6 @@ impl Gemm {
             ..self.outline
         };
         Self { outline, ..self }
-    }
-
-    /// Scales A B. With 0, A and B are not read.
-    ///
-    /// It is rounded to f32 unless the output is f64. For i32 output it must be whole.
-    pub const fn with_alpha(self, alpha: f64) -> Self {
-        Self { alpha, ..self }
-    }
-
-    /// Scales C. With 0, C is not read. It is rounded as alpha is.
-    pub const fn with_beta(self, beta: f64) -> Self {
-        Self { beta, ..self }
     }
 
     getters! {
@@ -248,11 +225,6 @@ impl Gemm {
     #[doc(hidden)]
     pub const fn row_major(self) -> Self {
         if self.is_column_major() { self.mirrored() } else { self }
-    }
-
-    /// How many products there are.
-    pub(crate) const fn count(&self) -> u64 {
-        self.outline.count()
     }
 
     /// As in BLAS, a term that is scaled by 0 or has nothing to sum is absent, even if it holds NaN.

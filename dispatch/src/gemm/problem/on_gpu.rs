@@ -92,7 +92,7 @@ impl<'a> Problem<'a> {
             m,
             n,
             k,
-            count: gemm.count(),
+            count: gemm.outline.count(),
             alignments,
             output_bytes: signature.format(Operand::D).bytes(1) as f64
                 * if gemm.reads_c() { 2.0 } else { 1.0 },

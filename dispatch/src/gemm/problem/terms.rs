@@ -16,34 +16,22 @@ impl Gemm {
         Self { math_required: true, ..self.with_math(math) }
     }
 
-    /// Overrides the selector's choice of whether and how blocks share the sums of a tile.
-    pub const fn with_split(self, split: Split) -> Self {
-        Self { split, ..self }
-    }
-
-    /// Allows only plans that need at most this much workspace. With 0, K is never split.
-    pub const fn with_workspace_limit(self, bytes: u64) -> Self {
-        Self { workspace_limit: bytes, ..self }
-    }
-
-    /// Plans as if the GPU had at most this many SMs. Persistent kernels leave the others free.
-    pub const fn with_sm_limit(self, sms: u32) -> Self {
-        Self { sm_limit: sms, ..self }
-    }
-
-    /// Gives each row of D the same bits whatever m and the batch are, on one set and GPU.
-    ///
-    /// K is then never split, which costs speed when m is small.
-    pub const fn with_batch_invariance(self, batch_invariant: bool) -> Self {
-        Self { batch_invariant, ..self }
-    }
-
-    /// Whether a kernel for sm90 or later may start while the one before it in the stream is ending.
-    /// By default it may, given a driver for CUDA 12.3 or later.
-    ///
-    /// Until that one has finished it only sets up and prefetches, so the result is the same.
-    pub const fn with_dependent_launch(self, dependent_launch: bool) -> Self {
-        Self { dependent_launch, ..self }
+    setters! {
+        /// Overrides the selector's choice of whether and how blocks share the sums of a tile.
+        fn with_split(split: Split) => split;
+        /// Allows only plans that need at most this much workspace. With 0, K is never split.
+        fn with_workspace_limit(bytes: u64) => workspace_limit;
+        /// Plans as if the GPU had at most this many SMs. Persistent kernels leave the others free.
+        fn with_sm_limit(sms: u32) => sm_limit;
+        /// Gives each row of D the same bits whatever m and the batch are, on one set and GPU.
+        ///
+        /// K is then never split, which costs speed when m is small.
+        fn with_batch_invariance(batch_invariant: bool) => batch_invariant;
+        /// Whether a kernel for sm90 or later may start while the one before it in the stream is ending.
+        /// By default it may, given a driver for CUDA 12.3 or later.
+        ///
+        /// Until that one has finished it only sets up and prefetches, so the result is the same.
+        fn with_dependent_launch(dependent_launch: bool) => dependent_launch;
     }
 
     getters! {

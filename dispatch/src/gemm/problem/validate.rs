@@ -27,7 +27,7 @@ impl Gemm {
         }
         // Most products are dense, and far too small to span all addresses.
         let longest = (self.m() | self.n() | self.k() | rows) as u64;
-        let elements = (longest * longest).saturating_mul(self.count());
+        let elements = (longest * longest).saturating_mul(outline.count());
         if !(self.is_dense && elements <= MAX_SPAN_BYTES / size_of::<f64>() as u64)
             && let Err(invalid) = self.check_operands()
         {

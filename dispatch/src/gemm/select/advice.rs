@@ -107,13 +107,11 @@ impl NearestMiss {
 }
 
 const fn gives(dtype: DType, output: DType) -> bool {
-    let mut rest = dtype.outputs();
-    while let [first, others @ ..] = rest {
+    const_for!(first, dtype.outputs(), {
         if *first as u8 == output as u8 {
             return true;
         }
-        rest = others;
-    }
+    });
     false
 }
 
@@ -156,15 +154,13 @@ impl ShapeMiss {
     /// then the fewest wrong among those that it fixes, and then the nearest ranges.
     pub(crate) const fn distance(self, gemm: &Outline) -> u128 {
         let mut distance = 0;
-        let mut sizes = Size::ALL;
-        while let &[size, ref others @ ..] = sizes {
+        const_for!(&size, Size::ALL, {
             if let Some([least, most]) = self.missed(gemm, size) {
                 let given = gemm.size(size);
                 let gap = given.abs_diff(if given < least as u64 { least } else { most } as u64);
                 distance += (1 << 80) + (((least == most) as u128) << 72) + gap as u128;
             }
-            sizes = others;
-        }
+        });
         distance
     }
 
@@ -172,8 +168,7 @@ impl ShapeMiss {
     pub(crate) const fn describe(self, gemm: &Outline, out: &mut Message) {
         out.text("`").text(self.0.entry()).text("` is declared");
         let mut lead = " for ";
-        let mut sizes = Size::ALL;
-        while let &[size, ref others @ ..] = sizes {
+        const_for!(&size, Size::ALL, {
             if let Some([least, most]) = self.missed(gemm, size) {
                 out.text(lead).text(size.name()).text(" = ").number(least as u64);
                 if least != most {
@@ -182,7 +177,6 @@ impl ShapeMiss {
                 out.text(", not ").number(gemm.size(size));
                 lead = ", and for ";
             }
-            sizes = others;
-        }
+        });
     }
 }

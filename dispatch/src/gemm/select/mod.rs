@@ -55,8 +55,7 @@ impl KernelTable<Kernel> {
     /// Enough scratch for any product on these kernels, unless it is forced into [`Split::Parts`].
     pub const fn workspace_bytes(&self, device: &Device) -> u64 {
         let mut most = self.tuned_workspace_bytes(device);
-        let mut rest = self.kernels;
-        while let [kernel, others @ ..] = rest {
+        const_for!(kernel, self.kernels, {
             if kernel.can_split()
                 && let problem =
                     Problem::new(&Constants::CURRENT, device, &kernel.smallest_product())
@@ -64,8 +63,7 @@ impl KernelTable<Kernel> {
             {
                 most = max(most, reserved_workspace_bytes(kernel.config(), &device.hardware));
             }
-            rest = others;
-        }
+        });
         most
     }
 
@@ -161,8 +159,7 @@ impl KernelTable<Kernel> {
     ) -> NearestMiss {
         let mut nearest = NearestMiss::Plain(Mismatch::DType);
         let mut least = 0;
-        let mut rest = self.declared_kernels();
-        while let &[kernel, ref others @ ..] = rest {
+        const_for!(kernel, self.declared_kernels(), {
             if let Err(mismatch) = evaluate(kernel, problem, class, problem.split)
                 && let distance = ShapeMiss(kernel).distance(gemm)
                 && match (mismatch, nearest.mismatch()) {
@@ -173,8 +170,7 @@ impl KernelTable<Kernel> {
                 nearest = NearestMiss::of(kernel, mismatch);
                 least = distance;
             }
-            rest = others;
-        }
+        });
         nearest
     }
 }

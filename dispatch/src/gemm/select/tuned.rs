@@ -27,8 +27,7 @@ impl KernelTable<Kernel> {
     /// its kernel anyway, and its need grows with m and the batch.
     pub(crate) const fn tuned_workspace_bytes(&self, device: &Device) -> u64 {
         let mut most = 0;
-        let mut rest = self.tuned;
-        while let [entry @ TunedEntry { workload, kernel, split, .. }, others @ ..] = rest {
+        const_for!(entry @ TunedEntry { workload, kernel, split, .. }, self.tuned, {
             if entry.is_for(&device.hardware) && matches!(split, Split::Parts(2..)) {
                 let config = self.kernels[*kernel].config();
                 let needed =
@@ -38,8 +37,7 @@ impl KernelTable<Kernel> {
                     };
                 most = max(most, min(needed, tuned_workspace_limit(config, &device.hardware)));
             }
-            rest = others;
-        }
+        });
         most
     }
 

@@ -1,15 +1,16 @@
-//! The selection of a product's kernel.
+//! The selection of a product's kernel, and the ranking behind it.
 
+use std::fmt;
+use std::iter::FusedIterator;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
 use tilebake_dispatch::const_try;
-use tilebake_dispatch::internal::Selection;
+use tilebake_dispatch::internal::{Ranking, Selection};
 
 use super::{Kernels, Plan};
-use crate::cuda::accessors::choice_accessors;
-use crate::cuda::driver::{self, LoadedKernel};
-use crate::{Device, Error, Gemm, Gpu, Kernel, KernelSet, SelectError};
+use crate::cuda::{LoadedKernel, driver};
+use crate::{Device, Error, Gemm, Gpu, Kernel, KernelSet, Mismatch, SelectError};
 
 /// A kernel that was selected for a product.
 ///
@@ -96,6 +97,16 @@ impl KernelSet {
         let selection = const_try!(self.0.gemms.select(&device, &gemm));
         Ok(Choice { selection, gemm })
     }
+
+    /// The kernels that can run `gemm` on `device`, from that of [`Self::select`] down.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::select`].
+    pub const fn candidates(&self, device: Device, gemm: Gemm) -> Result<Candidates, SelectError> {
+        let ranking = const_try!(self.0.gemms.rank(&device, &gemm));
+        Ok(Candidates { ranking, gemm })
+    }
 }
 
 impl Gpu {
@@ -117,5 +128,74 @@ impl Gpu {
     pub fn plan_with(&self, kernel: &'static Kernel, gemm: Gemm) -> Result<Plan, Error> {
         let selection = Selection::forced(kernel, &self.device(), &gemm)?;
         Ok(Plan::new(self.context(), gemm, Kernels::One(self.load_gemm(selection)?)))
+    }
+}
+
+/// The kernels that can run a product, best first: any that was tuned for it, and then the others by
+/// the cost model. It allocates nothing.
+///
+/// At run time it is an iterator. A constant has [`Self::next_best`] and [`Self::top`].
+///
+/// ```
+/// use tilebake::{Choice, DType, Device, Gemm, Layout};
+///
+/// #[tilebake::gemm_kernels(arch = "sm80", layouts = "nt", tiles = [128x128x32, 16x64x64])]
+/// mod kernels {}
+///
+/// const GEMM: Gemm = Gemm::new(8, 512, 512, DType::F16, Layout::NT);
+/// const TOP: [Option<Choice>; 3] = match kernels::SET.candidates(Device::A100, GEMM) {
+///     Ok(candidates) => candidates.top(),
+///     Err(_) => panic!("no kernel fits"),
+/// };
+///
+/// fn main() {
+///     assert_eq!(TOP.map(|choice| Some(choice?.kernel().tile().m)), [Some(16), Some(128), None]);
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Candidates {
+    ranking: Ranking,
+    gemm: Gemm,
+}
+
+impl Candidates {
+    /// The best of those that are left.
+    pub const fn next_best(&mut self) -> Option<Choice> {
+        match self.ranking.next_best() {
+            Some(selection) => Some(Choice { selection, gemm: self.gemm }),
+            None => None,
+        }
+    }
+
+    /// The best `N` of those that are left, or as many as there are.
+    pub const fn top<const N: usize>(mut self) -> [Option<Choice>; N] {
+        let (mut top, mut place) = ([None; N], 0);
+        while place < N {
+            top[place] = self.next_best();
+            place += 1;
+        }
+        top
+    }
+
+    /// Each declared kernel of the set that cannot run the product, and why.
+    pub fn passed_over(&self) -> impl Iterator<Item = (&'static Kernel, Mismatch)> {
+        self.ranking.passed_over()
+    }
+}
+
+impl Iterator for Candidates {
+    type Item = Choice;
+
+    fn next(&mut self) -> Option<Choice> {
+        self.next_best()
+    }
+}
+
+impl FusedIterator for Candidates {}
+
+impl fmt::Debug for Candidates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.clone().map(|choice| choice.kernel())).finish()
     }
 }

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Operands, Selection};
 
 use super::params::Params;
-use crate::cuda::driver::LoadedKernel;
+use crate::cuda::LoadedKernel;
 use crate::{Error, Gemm, Kernel, Workspace};
 
 /// Several kernels for one product, of which something else picks one for each run. Behind this, a

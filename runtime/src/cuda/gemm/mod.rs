@@ -1,6 +1,5 @@
 //! Dense products, from selection to launch.
 
-mod candidates;
 mod choice;
 mod inputs;
 pub(super) mod launch;
@@ -8,8 +7,7 @@ mod params;
 mod plan;
 mod rows;
 
-pub use self::candidates::Candidates;
-pub use self::choice::Choice;
+pub use self::choice::{Candidates, Choice};
 pub use self::inputs::{Inputs, Pointers};
 pub(super) use self::plan::Kernels;
 pub use self::plan::Plan;

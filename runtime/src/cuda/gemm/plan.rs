@@ -8,10 +8,8 @@ use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::{Operands, Selection};
 
 use super::launch::{self, Alternatives, BeforeLaunch};
-use crate::cuda::accessors::plan_accessors;
-use crate::cuda::driver::{self, LoadedKernel};
-use crate::cuda::error::Doing;
 use crate::cuda::memory::{Buffer, BufferMut, order};
+use crate::cuda::{Doing, LoadedKernel, driver};
 use crate::{
     Element, Error, Factor, Gemm, Input, Inputs, Kernel, Operand, Output, Pointers, Workspace,
 };

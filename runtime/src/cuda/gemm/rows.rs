@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaSlice, CudaStream, result};
 use tilebake_dispatch::internal::{Contents, check_row_indices};
 
-use crate::cuda::error::Doing;
+use crate::cuda::Doing;
 use crate::cuda::memory::Buffer;
 use crate::cuda::memory::order::{self, Use};
 use crate::{DType, Error, Gemm};

@@ -11,7 +11,7 @@ use cudarc::driver::sys::{CUdeviceptr, CUstreamCaptureStatus};
 use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
 
 use crate::Error;
-use crate::cuda::error::Doing;
+use crate::cuda::Doing;
 
 /// A buffer's use by the work that is enqueued while this lives. A failure is left on the stream's
 /// context, as cudarc leaves its own.

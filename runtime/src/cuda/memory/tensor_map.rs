@@ -11,8 +11,7 @@ use tilebake_dispatch::internal::{Storage, TENSOR_MAP_BYTES};
 
 use super::Region;
 use crate::Error;
-use crate::cuda::driver;
-use crate::cuda::error::Doing;
+use crate::cuda::{Doing, driver};
 
 /// The maps that a workspace remembers: every weight and activation of a large model.
 const CAPACITY: usize = 1792;

@@ -9,7 +9,7 @@ use tilebake_dispatch::internal::COUNTER_BYTES;
 
 use super::{TensorMaps, order};
 use crate::Error;
-use crate::cuda::error::Doing;
+use crate::cuda::Doing;
 
 /// `CU_STREAM_PER_THREAD`: one handle that names another stream on each thread.
 const PER_THREAD_STREAM: usize = 2;

@@ -7,7 +7,6 @@ use tilebake_dispatch::const_try;
 use tilebake_dispatch::internal::Selection;
 
 use super::{Csr, CsrIndex, CsrValue, SpmvPlan};
-use crate::cuda::accessors::choice_accessors;
 use crate::cuda::driver;
 use crate::{Device, Error, Gpu, KernelSet, Pattern, SelectError, Spmv, SpmvKernel};
 

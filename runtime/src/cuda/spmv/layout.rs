@@ -12,7 +12,7 @@ use tilebake_dispatch::internal::{Method, SpmvArgs};
 use super::accuracy::narrow;
 use super::steps::{self, StepEntries, Windows};
 use super::{Csr, CsrIndex, CsrValue};
-use crate::cuda::error::Doing;
+use crate::cuda::Doing;
 use crate::cuda::memory::order;
 use crate::{DType, Error};
 

@@ -9,10 +9,8 @@ use tilebake_dispatch::internal::{Selection, SpmvArgs};
 use super::accuracy::Accuracy;
 use super::layout::{Encoded, Uploaded};
 use super::{Csr, CsrIndex, CsrValue};
-use crate::cuda::accessors::plan_accessors;
-use crate::cuda::driver::{self, LoadedKernel};
-use crate::cuda::error::Doing;
 use crate::cuda::memory::{BufferSpec, named, order};
+use crate::cuda::{Doing, LoadedKernel, driver};
 use crate::{Element, Error, Input, Output, Parameter, Pattern, SpmvKernel, Workspace};
 
 /// A sparse matrix on the device, with its kernel selected and compiled. It runs any number of times,

@@ -7,8 +7,7 @@ use tilebake_dispatch::const_try;
 use tilebake_dispatch::internal::Selection;
 
 use super::TransformPlan;
-use crate::cuda::accessors::choice_accessors;
-use crate::cuda::driver::{self, LoadedKernel};
+use crate::cuda::{LoadedKernel, driver};
 use crate::{Device, Error, Gpu, KernelSet, SelectError, Transform, TransformKernel};
 
 /// A kernel that was selected for a transform.

@@ -8,10 +8,8 @@ use tilebake_dispatch::internal::TransformArgs;
 
 use super::arguments::sealed::Value;
 use super::{Arguments, Outputs, RawArgument};
-use crate::cuda::accessors::plan_accessors;
-use crate::cuda::driver::{self, LoadedKernel};
-use crate::cuda::error::Doing;
 use crate::cuda::memory::{BufferMut, BufferSpec, Span, named, order};
+use crate::cuda::{Doing, LoadedKernel, driver};
 use crate::{ArgumentError, Error, Parameter, Role, Transform, TransformKernel};
 
 static OUTPUTS: [Parameter; Transform::MAX_OUTPUTS] =

@@ -7,8 +7,7 @@ use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use crate::Error;
-use crate::cuda::driver;
-use crate::cuda::error::Doing;
+use crate::cuda::{Doing, driver};
 
 const TIMING: &str = "time a launch";
 

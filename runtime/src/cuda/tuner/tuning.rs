@@ -7,7 +7,7 @@ use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::{Clock, Lane, Race};
 
 use super::stopwatch::Stopwatch;
-use crate::cuda::driver::LoadedKernel;
+use crate::cuda::LoadedKernel;
 use crate::cuda::gemm::launch::{Alternatives, Enqueue};
 use crate::{Error, Kernel};
 

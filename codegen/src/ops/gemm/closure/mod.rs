@@ -6,8 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use proc_macro2::{Ident, TokenStream};
 use syn::Type;
-use tilebake_dispatch::internal::EpilogueSpec;
-use tilebake_dispatch::{DType, Epilogue, Parameter, Role};
+use tilebake_dispatch::internal::{DType, Epilogue, EpilogueSpec, Parameter, Role};
 
 use crate::expression::{Closure, Mistake, Program, Result, fnv1a, kind_of};
 use crate::spelling;
@@ -64,7 +63,7 @@ impl Declaration {
             Input::Row | Input::Column => DType::I32,
         };
         let parameters: Vec<_> = self.inputs.iter().map(dtype).collect();
-        let program = self.closure.compile(&parameters, &[output.working_type()])?;
+        let program = self.closure.compile(&parameters, &[], &[output.working_type()])?;
         if program.has_i64() {
             let message = "an epilogue has no i64, since its indices fit i32";
             return Err(Mistake::at(&self.closure.body, message));

@@ -1,7 +1,6 @@
 //! An epilogue as safe Rust, which takes one row of sums to one row of D.
 
-use tilebake_dispatch::internal::Extent;
-use tilebake_dispatch::{DType, Epilogue};
+use tilebake_dispatch::internal::{DType, Epilogue, Extent};
 
 use crate::ops::gemm::closure::{Declaration, Input};
 

@@ -6,8 +6,7 @@ mod kernels;
 
 use std::collections::BTreeSet;
 
-use tilebake_dispatch::DType;
-use tilebake_dispatch::internal::Signature;
+use tilebake_dispatch::internal::{DType, Signature};
 
 use super::source;
 use crate::cpu::{Avx2, Avx512, Isa, Neon, routine};

@@ -1,7 +1,6 @@
 //! The keys that say what happens on the way to D: `epilogue`, `indexed_rows` and `column_major`.
 
-use tilebake_dispatch::internal::Signature;
-use tilebake_dispatch::{Arch, Epilogue, Math, Scaling};
+use tilebake_dispatch::internal::{Arch, Epilogue, Math, Scaling, Signature};
 
 use crate::Error;
 use crate::manifest::closure::{self, blame};

@@ -6,14 +6,12 @@ pub(super) mod settings;
 pub(super) mod shapes;
 mod signatures;
 
-use tilebake_dispatch::internal::{Shape, Signature};
-use tilebake_dispatch::{DType, Gemm, Tile, TileOrder};
+use tilebake_dispatch::internal::{DType, Shape, Signature, Tile, TileOrder};
 
 pub(super) use self::fusion::Fusion;
 pub use self::fusion::parse_epilogue;
 use super::forms::Overrides;
 use crate::manifest::{Entry, Node, Place, Result};
-use crate::operation::Declared;
 pub(super) const KEYS: &[&str] = &[
     "name",
     "arch",
@@ -40,12 +38,8 @@ pub(super) const KEYS: &[&str] = &[
 
 const CPU_TYPES: [DType; 4] = [DType::F32, DType::F64, DType::Bf16, DType::F16];
 
-pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Gemm>) -> Result<()> {
-    GemmEntry::parse(entry)?.plan_into(declared)
-}
-
 /// An entry with its defaults filled in. It stands for every combination of its lists.
-struct GemmEntry<'a> {
+pub(super) struct GemmEntry<'a> {
     entry: &'a Entry<'a>,
     signatures: Vec<Signature>,
     shapes: Vec<(Shape, Place)>,
@@ -59,7 +53,7 @@ struct GemmEntry<'a> {
 }
 
 impl<'a> GemmEntry<'a> {
-    fn parse(entry: &'a Entry<'a>) -> Result<Self> {
+    pub(super) fn parse(entry: &'a Entry<'a>) -> Result<Self> {
         let fields = entry.fields;
         let fusion = Fusion::parse(fields, &entry.name)?;
         let plain = signatures::parse(&fields, &entry.gpus, fusion.column_major)?;

@@ -5,10 +5,10 @@ use tilebake_dispatch::{Arch, Form, Gemm};
 
 use super::{GemmEntry, settings};
 use crate::manifest::{Diagnostic, Entry, Place, Result};
+use crate::operation::source::constant;
 use crate::operation::{Declared, Plan};
 use crate::ops::gemm::forms::{Misfit, fit};
-use crate::ops::gemm::source::Constant;
-use crate::ops::gemm::{candidates, cover};
+use crate::ops::gemm::{candidates, cover, source};
 
 /// What one list of kernels is for. A general one has no shape.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ struct Purpose {
 }
 
 impl GemmEntry<'_> {
-    pub(super) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<()> {
+    pub(crate) fn plan_into(&self, declared: &mut Declared<Gemm>) -> Result<()> {
         let Entry { name, gpus, cpu, fields, .. } = self.entry;
         let shapes = (1..)
             .zip(&self.shapes)
@@ -54,18 +54,28 @@ impl GemmEntry<'_> {
             let workload = |&(shape, _)| Workload { signature, shape, batch_invariant };
             declared.workloads.extend(self.shapes.iter().map(workload));
         }
-        let shape = self.shapes.first().map(|&(shape, _)| shape);
-        let constant = Constant {
-            entry: name,
-            signature: self.signatures[0],
-            shape,
-            batch_invariant: self.batch_invariant,
-            column_major: self.fusion.column_major,
-        };
-        if shape.is_some() || self.fusion.is_needed() {
-            declared.constants.push(constant.source());
+        if !self.shapes.is_empty() || self.fusion.is_needed() {
+            declared.constants.push(self.constant());
         }
         Ok(())
+    }
+
+    /// Its first type and layout, and the sizes that its first shape fixes, as Rust.
+    fn constant(&self) -> String {
+        let sizes = self.shapes.first().map_or([None, None, None, Some(1)], |(shape, _)| {
+            let Shape { m, n, k, batch } = *shape;
+            [m, n, k, batch].map(|[least, most]| (least == most).then_some(least))
+        });
+        let body = format!(
+            "let signature = {signature};
+    let gemm = signature.product([0; 3]).row_major().with_only({sizes:?}){mirror};
+    gemm.with_batch_invariance({batch_invariant})",
+            signature = source::signature(self.signatures[0]),
+            mirror = if self.fusion.column_major { ".mirrored()" } else { "" },
+            batch_invariant = self.batch_invariant,
+        );
+        let doc = "A declared product. The sizes that its first shape does not fix must be given.";
+        constant(&self.entry.name, "Gemm", doc, &body)
     }
 
     fn check_count(&self, kernels: usize) -> Result<()> {

@@ -1,7 +1,6 @@
 //! One item of `shapes`: `{ m = "1..=8192", n = 6144, k = 4096 }`, or `8x6144x4096`.
 
-use tilebake_dispatch::Gemm;
-use tilebake_dispatch::internal::Shape;
+use tilebake_dispatch::internal::{Gemm, Shape};
 
 use crate::manifest::{Fields, Node, Result, Value};
 use crate::spelling::excerpt;

@@ -1,7 +1,6 @@
 //! The keys that say what is multiplied, and which of their values go together.
 
-use tilebake_dispatch::internal::Signature;
-use tilebake_dispatch::{Arch, DType, Form, Layout, Math, Scaling};
+use tilebake_dispatch::internal::{Arch, DType, Form, Layout, Math, Scaling, Signature};
 
 use super::settings::{form, layout};
 use crate::manifest::values::named;

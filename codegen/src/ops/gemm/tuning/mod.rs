@@ -5,8 +5,7 @@ mod variations;
 
 use std::iter;
 
-use tilebake_dispatch::internal::{GemmConfig, Shape, Signature, Workload};
-use tilebake_dispatch::{DType, Math, Scaling};
+use tilebake_dispatch::internal::{DType, GemmConfig, Math, Scaling, Shape, Signature, Workload};
 
 pub(super) use self::sweep::{candidates, workloads};
 use super::declare::{Fusion, settings, shapes};

@@ -1,7 +1,6 @@
 //! The settings that a sweep tries for each key. Only those that can be built come out.
 
-use tilebake_dispatch::internal::{GemmConfig, Schedule};
-use tilebake_dispatch::{Estimate, Split, Tile, TileOrder};
+use tilebake_dispatch::internal::{Estimate, GemmConfig, Schedule, Split, Tile, TileOrder};
 
 use crate::ops::gemm::candidates;
 use crate::ops::gemm::forms::{Overrides, fit};

@@ -6,9 +6,8 @@
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::DType;
 use tilebake_dispatch::internal::steps::{STEP_ENTRIES, Task};
-use tilebake_dispatch::internal::{Method, SpmvArgs};
+use tilebake_dispatch::internal::{DType, Method, SpmvArgs};
 
 use super::Operands;
 use super::cut::Pieces;

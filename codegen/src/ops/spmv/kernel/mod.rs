@@ -9,8 +9,7 @@ mod step;
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::internal::{Method, SpmvArgs};
-use tilebake_dispatch::{DType, Spmv};
+use tilebake_dispatch::internal::{DType, Method, Spmv, SpmvArgs};
 
 use super::SpmvConfig;
 use crate::ptx::{Builder, Cache, Comparison, Global, Loaded, Module, Number, Pred, U32};

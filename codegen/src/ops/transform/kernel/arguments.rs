@@ -2,8 +2,7 @@
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::internal::{Extent, TransformArgs};
-use tilebake_dispatch::{DType, Transform};
+use tilebake_dispatch::internal::{DType, Extent, Transform, TransformArgs};
 
 use crate::ops::transform::closure::{self, Input};
 use crate::ptx::{Builder, Cache, Global, Number, U32};

@@ -8,8 +8,7 @@ mod rows;
 mod staging;
 mod tile;
 
-use tilebake_dispatch::Transform;
-use tilebake_dispatch::internal::{Loads, Policy, TransformArgs};
+use tilebake_dispatch::internal::{Loads, Policy, Transform, TransformArgs};
 
 use self::tile::{Source, Sweep, Tile};
 use super::TransformConfig;

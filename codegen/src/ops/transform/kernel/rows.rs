@@ -6,8 +6,7 @@
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::internal::{Policy, TransformArgs};
-use tilebake_dispatch::{DType, Transform};
+use tilebake_dispatch::internal::{DType, Policy, Transform, TransformArgs};
 
 use super::arguments::{Argument, Origin, widened};
 use super::tile::{Source, Sweep, Tile};

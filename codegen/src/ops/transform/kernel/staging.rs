@@ -9,8 +9,7 @@
 //!                head            body                    tail
 //! ```
 
-use tilebake_dispatch::internal::Policy;
-use tilebake_dispatch::{DType, Transform};
+use tilebake_dispatch::internal::{DType, Policy, Transform};
 
 use super::arguments::Buffer;
 use super::tile::Tile;

@@ -2,8 +2,7 @@
 
 use std::mem::offset_of;
 
-use tilebake_dispatch::internal::{Policy, TransformArgs};
-use tilebake_dispatch::{DType, Transform};
+use tilebake_dispatch::internal::{DType, Policy, Transform, TransformArgs};
 
 use super::arguments::{self, Argument, Buffer, Origin, widened};
 use crate::expression::Program;
