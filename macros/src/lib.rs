@@ -68,6 +68,16 @@ pub fn attention_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcToke
     expand("attention", arguments.into(), item.into()).into()
 }
 
+/// Bakes the routing of a mixture of experts into a module, which gains `SET` and a constant: `ROUTING`,
+/// or its `name` in capitals.
+///
+/// The arguments are the keys of one `[[routing]]` table, as in
+/// `arch = "sm80", dtype = "bf16", experts = 128, top_k = 8`. `manifest` is as for [`macro@gemm_kernels`].
+#[proc_macro_attribute]
+pub fn routing_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcTokens {
+    expand("routing", arguments.into(), item.into()).into()
+}
+
 /// `operation` is the attribute's name without `_kernels`.
 fn expand(operation: &'static str, arguments: TokenStream, item: TokenStream) -> TokenStream {
     match (|input: ParseStream<'_>| Module::parse(operation, input)).parse2(item.clone()) {

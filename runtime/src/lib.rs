@@ -47,11 +47,14 @@ pub use tilebake_dispatch::{
     Arch, ArgumentError, Attention, AttentionKernel, Basis, Bound, CacheStrides, Capability,
     CudaVersion, DType, Device, Epilogue, Estimate, Form, Gemm, Group, InPlace, InvalidAttention,
     InvalidBatch, InvalidGemm, InvalidTransform, Kernel, Layout, Math, Mismatch, Operand,
-    Parameter, Pattern, PtxVersion, Role, Scaling, SelectError, Split, Spmv, SpmvAlgorithm,
-    SpmvKernel, Tile, TileOrder, Transform, TransformAlgorithm, TransformKernel, Weights,
+    Parameter, Pattern, PtxVersion, Role, Routing, RoutingKernel, Scaling, SelectError, Split,
+    Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform, TransformAlgorithm,
+    TransformKernel, Weights,
 };
 #[cfg(feature = "macros")]
-pub use tilebake_macros::{attention_kernels, gemm_kernels, spmv_kernels, transform_kernels};
+pub use tilebake_macros::{
+    attention_kernels, gemm_kernels, routing_kernels, spmv_kernels, transform_kernels,
+};
 pub use tilebake_weights::{Floats, GlobalScale, Gptq, GptqVersion, InvalidWeights, Quantised};
 
 /// For generated code and the command line. Not a stable interface.
@@ -61,8 +64,8 @@ pub mod __private {
 
     pub use tilebake_dispatch::internal::{
         Aligned, Code, Cubin, EpilogueSpec, Expression, GemmConfig, GpuKey, IndexEntry,
-        KernelTable, Method, OutputSpec, Partition, Placement, Policy, Schedule, Shape, Signature,
-        TunedEntry, Variant, Workload,
+        KernelTable, Method, OutputSpec, Partition, Placement, Policy, Router, Routing,
+        RoutingKernel, RoutingStep, Schedule, Shape, Signature, TunedEntry, Variant, Workload,
     };
     pub use tilebake_dispatch::{
         __generated, Arch, Attention, AttentionKernel, Basis, Capability, CudaVersion, DType,

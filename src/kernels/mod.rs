@@ -195,6 +195,7 @@ fn leak(plans: &build::KernelSet) -> KernelSet {
     Tables {
         gemms: plans.leak::<Gemm>(),
         transforms: plans.leak::<Transform>(),
+        routings: plans.leak::<tilebake::Routing>(),
         spmvs: plans.leak::<Spmv>(),
         attentions: plans.leak::<tilebake::Attention>(),
     }

@@ -22,6 +22,7 @@ fn bake(manifest: &str, tuning: Option<&str>) -> KernelSet {
     Tables {
         gemms: set.leak::<Gemm>(),
         transforms: set.leak::<Transform>(),
+        routings: set.leak::<tilebake::Routing>(),
         spmvs: set.leak::<Spmv>(),
         attentions: set.leak::<tilebake::Attention>(),
     }

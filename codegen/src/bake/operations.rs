@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tilebake_dispatch::{Attention, Gemm, Spmv, Transform};
+use tilebake_dispatch::{Attention, Gemm, Routing, Spmv, Transform};
 
 use super::record::{self, AnyRecord};
 use super::table::{AnyTable, TableBuilder};
@@ -15,6 +15,7 @@ pub(super) const OPERATIONS: &[Listed] = &[
     Listed::of::<Spmv>(),
     Listed::of::<Transform>(),
     Listed::of::<Attention>(),
+    Listed::of::<Routing>(),
 ];
 
 /// The names of the operations' tables, such as `"gemm"`.

@@ -2,5 +2,6 @@
 
 pub(crate) mod attention;
 pub(crate) mod gemm;
+pub(crate) mod routing;
 pub(crate) mod spmv;
 pub(crate) mod transform;

@@ -1,5 +1,7 @@
 //! Values from the other lanes of a warp. All of its lanes must be at each of these.
 
+use tilebake_dispatch::Arch;
+
 use super::{IntoValue, Number, Pred, U32, WARP_SIZE};
 
 /// The distances in a scan or a reduction over `lanes` lanes, the least first.
@@ -71,7 +73,17 @@ impl<'k> Number<'k> {
         self.fold_over(lanes, |a, b| a + b)
     }
 
-    /// The same for any operation whose operands can change places.
+    /// The greatest of the warp's i32s.
+    #[track_caller]
+    pub(crate) fn warp_max(self) -> Self {
+        if self.k.arch.is_at_least(Arch::Sm80) {
+            self.k.calculate(self.dtype, "redux.sync.max.s32", format_args!("{self},-1"))
+        } else {
+            self.fold_over(WARP_SIZE, Self::max)
+        }
+    }
+
+    /// As [`Self::total_over`], for any operation whose operands can change places.
     #[track_caller]
     pub(crate) fn fold_over(self, lanes: u32, combine: impl Fn(Self, Self) -> Self) -> Self {
         let mut total = self;

@@ -4,6 +4,7 @@ use crate::gemm::{NearestMiss, Outline};
 use crate::hardware::{Device, Label};
 use crate::message::{Message, display_as_described};
 use crate::mismatch::Mismatch;
+use crate::routing::Routing;
 use crate::spmv::Spmv;
 use crate::transform;
 
@@ -20,6 +21,7 @@ pub(super) enum Failure {
     Gemm(Outline, NearestMiss),
     Transform(transform::Outline, Mismatch),
     Spmv(Spmv, Mismatch),
+    Routing(Routing, Mismatch),
 }
 
 impl SelectError {
@@ -31,7 +33,9 @@ impl SelectError {
     pub const fn mismatch(&self) -> Mismatch {
         match self.failure {
             Failure::Gemm(_, nearest) => nearest.mismatch(),
-            Failure::Transform(_, mismatch) | Failure::Spmv(_, mismatch) => mismatch,
+            Failure::Transform(_, mismatch)
+            | Failure::Spmv(_, mismatch)
+            | Failure::Routing(_, mismatch) => mismatch,
         }
     }
 
@@ -40,6 +44,7 @@ impl SelectError {
         match &self.failure {
             Failure::Gemm(gemm, _) => gemm.describe(out),
             Failure::Transform(transform, _) => transform.describe(out),
+            Failure::Routing(routing, _) => _ = routing.describe(out),
             Failure::Spmv(spmv, _) => spmv.describe(out),
         }
         self.device.describe(out.text(" on "));
@@ -48,6 +53,7 @@ impl SelectError {
         match self.failure {
             Failure::Gemm(gemm, nearest) => nearest.advise(gemm, capability, out),
             Failure::Transform(transform, mismatch) => transform.advise(mismatch, capability, out),
+            Failure::Routing(routing, mismatch) => routing.advise(mismatch, capability, out),
             Failure::Spmv(spmv, mismatch) => spmv.advise(mismatch, capability, out),
         };
     }

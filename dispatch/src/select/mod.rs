@@ -7,6 +7,7 @@ pub use self::error::SelectError;
 use crate::gemm::{Gemm, Kernel, NearestMiss, Ranking};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
+use crate::routing::{Routing, RoutingKernel, RoutingStep};
 use crate::spmv::{Pattern, Spmv, SpmvKernel};
 use crate::table::{KernelTable, Selection, select_from};
 use crate::transform::{InvalidTransform, Transform, TransformKernel};
@@ -115,5 +116,24 @@ impl Selection<SpmvKernel> {
             Ok(estimate) => Ok(Self { estimate, ..self }),
             Err(mismatch) => Err(SelectError::new(device, Failure::Spmv(spmv, mismatch))),
         }
+    }
+}
+
+impl KernelTable<RoutingKernel> {
+    /// A step's kernel for the newest arch that the device runs.
+    pub const fn select(
+        &self,
+        device: &Device,
+        routing: &Routing,
+        step: RoutingStep,
+    ) -> Selected<RoutingKernel> {
+        select_from!(
+            self: RoutingKernel,
+            device,
+            0,
+            |nearest = Mismatch::Expression| Failure::Routing(*routing, if let Err(invalid) = routing.validate() { invalid } else { nearest }),
+            |kernel| kernel.estimate(device, routing, step),
+            |own, best| !best.kernel.arch().is_at_least(own.kernel.arch()),
+        )
     }
 }

@@ -64,8 +64,13 @@ impl Gpu {
             let selection = Selection::unchecked(kernel).moved_to(device, Pattern::new(1, 1, 1))?;
             LoadedKernel::new(context, selection).map(drop)
         });
+        let routings = tables.routings.kernels.iter().map(|kernel| {
+            let routing = kernel.routing().with_shape(1, 1);
+            LoadedKernel::new(context, tables.routings.select(device, &routing, kernel.step())?)
+                .map(drop)
+        });
         let mut outcome = None;
-        for loaded in gemms.chain(transforms).chain(spmvs) {
+        for loaded in gemms.chain(transforms).chain(spmvs).chain(routings) {
             match loaded {
                 Ok(()) => outcome = Some(Ok(())),
                 Err(unfit @ Error::NoKernel(_)) => _ = outcome.get_or_insert(Err(unfit)),

@@ -5,14 +5,14 @@
 #[macro_export]
 macro_rules! __kernel_module {
     (
-        @items [$gemms:expr, $spmvs:expr, $transforms:expr, $attentions:expr],
+        @items [$gemms:expr, $spmvs:expr, $transforms:expr, $attentions:expr, $routings:expr],
         |$device:pat_param, $gemm:ident, $transform:ident, $spmv:pat_param, $pattern:pat_param|
         [$gemm_choice:expr, $transform_choice:expr, $spmv_choice:expr]
     ) => {
         /// The dispatch table of the baked kernels.
         pub static SET: $crate::KernelSet = {
             use $crate::__private::*;
-            Tables { gemms: $gemms, transforms: $transforms, spmvs: $spmvs, attentions: $attentions }
+            Tables { gemms: $gemms, transforms: $transforms, spmvs: $spmvs, attentions: $attentions, routings: $routings }
                 .into_set()
         };
 
@@ -69,7 +69,7 @@ macro_rules! __kernel_module {
     };
     (placeholder) => {
         $crate::__kernel_module! {
-            @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
+            @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
             |_, gemm, transform, _, _| [
                 ::core::result::Result::Ok($crate::__private::gemm_placeholder(gemm)),
                 $crate::__private::transform_placeholder(transform),
@@ -77,9 +77,9 @@ macro_rules! __kernel_module {
             ]
         }
     };
-    (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr, attention: $attentions:expr,) => {
+    (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr, attention: $attentions:expr, routing: $routings:expr,) => {
         $crate::__kernel_module! {
-            @items [$gemms, $spmvs, $transforms, $attentions],
+            @items [$gemms, $spmvs, $transforms, $attentions, $routings],
             |device, gemm, transform, spmv, pattern| [
                 SET.select(device, gemm),
                 $crate::__kernel_module!(@unwrap SET.select_transform(device, transform)),

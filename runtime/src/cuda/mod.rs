@@ -12,6 +12,7 @@ mod gpu;
 pub(crate) mod hooks;
 mod items;
 mod memory;
+mod routing;
 mod set;
 mod spmv;
 mod transform;
@@ -24,10 +25,13 @@ use self::driver::LoadedKernel;
 pub use self::driver::{Image, context, describe};
 use self::error::Doing;
 pub use self::error::{Error, InvalidCsr};
-pub use self::gemm::{Candidates, Choice, Groups, Inputs, Packed, Plan, Pointers, RowIndices};
+pub use self::gemm::{
+    Candidates, Choice, Groups, Inputs, Packed, Plan, Pointers, RawGroups, RowIndices,
+};
 pub use self::gpu::Gpu;
 pub use self::memory::buffer::{AnyFactor, Element, Factor, Input, Output, Scaled};
 pub use self::memory::workspace::Workspace;
+pub use self::routing::RoutingPlan;
 pub use self::set::KernelSet;
 pub use self::spmv::{Csr, CsrIndex, CsrValue, SpmvChoice, SpmvPlan};
 pub use self::transform::{

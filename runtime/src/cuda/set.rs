@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::internal::KernelTable;
 
-use crate::{AttentionKernel, Device, Kernel, SpmvKernel, TransformKernel};
+use crate::{AttentionKernel, Device, Kernel, RoutingKernel, SpmvKernel, TransformKernel};
 
 /// The kernels of one attribute or manifest: the `SET` of a kernel module.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +16,7 @@ pub struct Tables {
     pub transforms: KernelTable<TransformKernel>,
     pub spmvs: KernelTable<SpmvKernel>,
     pub attentions: KernelTable<AttentionKernel>,
+    pub routings: KernelTable<RoutingKernel>,
 }
 
 impl Tables {
@@ -25,6 +26,7 @@ impl Tables {
         transforms: KernelTable::EMPTY,
         spmvs: KernelTable::EMPTY,
         attentions: KernelTable::EMPTY,
+        routings: KernelTable::EMPTY,
     };
 
     /// The set that has these.

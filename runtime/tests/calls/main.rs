@@ -1,8 +1,10 @@
 //! What a program can get wrong or do unusually, end to end on the emulator.
 
+mod experts;
 mod groups;
 mod modules;
 mod order;
+mod routing;
 mod rows;
 mod sizes;
 mod windows;

@@ -34,7 +34,7 @@ fn stream_of(context: &Arc<CudaContext>, is_new: bool) -> Arc<CudaStream> {
     if is_new { context.new_stream().unwrap() } else { context.default_stream() }
 }
 
-fn capture(stream: &Arc<CudaStream>, work: impl FnOnce()) -> CudaGraph {
+pub fn capture(stream: &Arc<CudaStream>, work: impl FnOnce()) -> CudaGraph {
     stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
     work();
     let graph = stream.end_capture(CUgraphInstantiate_flags_enum(0)).unwrap().unwrap();

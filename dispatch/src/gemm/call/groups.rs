@@ -8,6 +8,8 @@ use crate::Gemm;
 #[allow(missing_docs)]
 pub struct GroupTable {
     pub groups: usize,
+    /// The most slots that it has room for.
+    pub capacity: usize,
     /// Nothing if it has only offsets.
     pub routing: Option<RoutedRows>,
 }

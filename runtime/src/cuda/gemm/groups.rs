@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
-use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut};
+use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut};
 use tilebake_dispatch::internal::{Contents, Divisor, GroupArgs, GroupTable, RoutedRows};
 
 use crate::cuda::error::Doing;
@@ -18,8 +18,21 @@ use crate::{DType, Error, Gemm};
 /// A kernel skips the rows of a bad id, and the groups from a bad offset on, and leaves word of it for [`Self::check`].
 #[derive(Debug)]
 pub struct Groups {
-    memory: CudaSlice<u32>,
-    table: GroupTable,
+    pub(crate) memory: CudaSlice<u32>,
+    pub(crate) table: GroupTable,
+}
+
+/// The address of a [`Groups`], for the raw calls that a graph can capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawGroups {
+    pub(crate) address: CUdeviceptr,
+    pub(crate) table: GroupTable,
+}
+
+impl RawGroups {
+    pub(crate) fn at(self, part: impl FnOnce(Layout) -> Range<usize>) -> CUdeviceptr {
+        self.address + (part(Layout::of(&self.table)).start * size_of::<u32>()) as u64
+    }
 }
 
 /// Where the parts of a table lie in its memory, in words.
@@ -30,14 +43,22 @@ pub(crate) struct Layout {
     pub(crate) ids: Range<usize>,
     /// The slots, sorted by their groups.
     pub(crate) order: Range<usize>,
+    /// An f32 for each slot.
+    pub(crate) weights: Range<usize>,
 }
 
 impl Layout {
     pub(crate) fn of(table: &GroupTable) -> Self {
         let slots = table.routing.map_or(0, |routing| routing.tokens * routing.top_k);
-        let offsets = 1..table.groups + 2;
-        let ids = offsets.end..offsets.end + slots;
-        Self { status: 0..1, offsets, order: ids.end..ids.end + slots, ids }
+        let part = |nth| nth * table.capacity..nth * table.capacity + slots;
+        let offsets = 3 * table.capacity..3 * table.capacity + table.groups + 1;
+        Self {
+            weights: part(0),
+            ids: part(1),
+            order: part(2),
+            status: offsets.end..offsets.end + 1,
+            offsets,
+        }
     }
 }
 
@@ -49,12 +70,14 @@ impl Groups {
     ///
     /// If the stream is being captured, or memory has run out.
     pub fn from_offsets(stream: &Arc<CudaStream>, offsets: &[u32]) -> Result<Self, Error> {
-        let table = GroupTable { groups: offsets.len().saturating_sub(1), routing: None };
-        Self::upload(stream, table, &[&[0], offsets].concat())
+        let table =
+            GroupTable { groups: offsets.len().saturating_sub(1), capacity: 0, routing: None };
+        // A status, which has a place even if there are no offsets at all.
+        Self::upload(stream, table, &[offsets, &[0; 2]].concat())
     }
 
     /// For tokens that have each chosen `top_k` of `groups` groups, such as requests their adapters. Slot
-    /// `token * top_k + j` has a token's `j`-th choice.
+    /// `token * top_k + j` has a token's `j`-th choice, and a weight of 1.
     ///
     /// # Errors
     ///
@@ -76,11 +99,19 @@ impl Groups {
         let offset = |group| order.partition_point(|&slot| ids[slot as usize] < group) as u32;
         let offsets: Vec<_> = (0..=groups as u32).map(offset).collect();
         let routing = RoutedRows { tokens: ids.len() / top_k, top_k, first: 0, all: groups as u32 };
-        let table = GroupTable { groups, routing: Some(routing) };
-        Self::upload(stream, table, &[&[0], &offsets[..], ids, &order].concat())
+        let table = GroupTable { groups, capacity: ids.len(), routing: Some(routing) };
+        Self::upload(
+            stream,
+            table,
+            &[&vec![1f32.to_bits(); ids.len()], ids, &order, &offsets, &[0]].concat(),
+        )
     }
 
-    fn upload(stream: &Arc<CudaStream>, table: GroupTable, words: &[u32]) -> Result<Self, Error> {
+    pub(crate) fn upload(
+        stream: &Arc<CudaStream>,
+        table: GroupTable,
+        words: &[u32],
+    ) -> Result<Self, Error> {
         let action = "upload the table of groups";
         order::check_uncaptured(stream, action)?;
         Ok(Self { memory: stream.clone_htod(words).doing(action)?, table })
@@ -89,6 +120,38 @@ impl Groups {
     /// The offsets, for a copy or a kernel to write.
     pub fn offsets_mut(&mut self) -> CudaViewMut<'_, u32> {
         self.memory.slice_mut(Layout::of(&self.table).offsets)
+    }
+
+    /// The expert that each slot has chosen.
+    pub fn ids(&self) -> CudaView<'_, u32> {
+        self.memory.slice(Layout::of(&self.table).ids)
+    }
+
+    /// The same, for a router of the caller's own to write before [`RoutingPlan::sort`](crate::RoutingPlan::sort).
+    pub fn ids_mut(&mut self) -> CudaViewMut<'_, u32> {
+        self.memory.slice_mut(Layout::of(&self.table).ids)
+    }
+
+    /// The weight of each slot.
+    pub fn weights(&self) -> CudaView<'_, f32> {
+        let weights = Layout::of(&self.table).weights;
+        // SAFETY: any bits are an f32, which is as large as a word.
+        let all = unsafe { self.memory.transmute::<f32>(weights.end) };
+        all.expect("the memory holds its layout")
+    }
+
+    /// The same, to write.
+    pub fn weights_mut(&mut self) -> CudaViewMut<'_, f32> {
+        let weights = Layout::of(&self.table).weights;
+        // SAFETY: as above.
+        let all = unsafe { self.memory.transmute_mut::<f32>(weights.end) };
+        all.expect("the memory holds its layout")
+    }
+
+    /// Its address, for its present number of tokens. The stream first waits for its earlier uses, so take
+    /// it before a capture begins.
+    pub fn raw(&mut self, stream: &CudaStream) -> RawGroups {
+        RawGroups { address: Use::write(&mut self.memory, stream).0, table: self.table }
     }
 
     /// Waits for the stream, and tells whether a kernel has met a bad offset or id since the last check.
@@ -106,21 +169,14 @@ impl Groups {
         stream.memset_zeros(&mut status).doing(action)?;
         if is_bad { Err(Error::BadGroups) } else { Ok(()) }
     }
-
-    pub(super) fn table(&self) -> GroupTable {
-        self.table
-    }
 }
 
-/// For a table at `address` that has been checked against `gemm`, which is `across` tiles wide.
-pub(super) fn arguments(
-    gemm: &Gemm,
-    across: u32,
-    table: Option<(GroupTable, CUdeviceptr)>,
-) -> GroupArgs {
-    let (table, address) = table.unwrap_or((GroupTable { groups: 0, routing: None }, 0));
-    let layout = Layout::of(&table);
-    let at = |part: Range<usize>| address + (part.start * size_of::<u32>()) as u64;
+/// For a table that has been checked against `gemm`, which is `across` tiles wide.
+pub(super) fn arguments(gemm: &Gemm, across: u32, groups: Option<RawGroups>) -> GroupArgs {
+    let groups @ RawGroups { table, .. } = groups.unwrap_or(RawGroups {
+        address: 0,
+        table: GroupTable { groups: 0, capacity: 0, routing: None },
+    });
     let has_order = table.is_sorted() && table.routing.is_some();
     let flags = [
         (GroupArgs::HAS_ORDER, has_order),
@@ -129,9 +185,9 @@ pub(super) fn arguments(
         (GroupArgs::UNSORTED, !table.is_sorted()),
     ];
     GroupArgs {
-        table: at(if table.is_sorted() { layout.offsets } else { layout.ids }),
-        order: at(layout.order),
-        status: at(layout.status),
+        table: groups.at(|layout| if table.is_sorted() { layout.offsets } else { layout.ids }),
+        order: groups.at(|layout| layout.order),
+        status: groups.at(|layout| layout.status),
         across: Divisor::new(across),
         top_k: Divisor::new(gemm.gather().unwrap_or(1) as u32),
         first: table.routing.map_or(0, |routing| routing.first),

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Binding, Bindings};
 
 use crate::cuda::memory::Buffer;
-use crate::{AnyFactor, Element, Factor, Groups, Input, Operand, Packed, RowIndices};
+use crate::{AnyFactor, Element, Factor, Groups, Input, Operand, Packed, RawGroups, RowIndices};
 
 /// All that a call reads, for [`Plan::run_with`](crate::Plan::run_with). It is checked at the call.
 ///
@@ -79,7 +79,7 @@ impl<'a> Inputs<'a> {
 
     /// Gives the offsets or the routing of a grouped product.
     pub fn with_groups(self, groups: &'a Groups) -> Self {
-        Self(self.0.with_groups(groups, groups.table()))
+        Self(self.0.with_groups(groups, groups.table))
     }
 
     fn with_factor(mut self, [values, scales]: [Operand; 2], factor: &'a impl AnyFactor) -> Self {
@@ -144,10 +144,9 @@ impl Pointers {
         Self(self.0.with_named(name, Binding::Scalar(value.into())))
     }
 
-    /// Gives the offsets or the routing of a grouped product. `stream` first waits for earlier writes to
-    /// them, so call this before a capture begins.
-    pub fn with_groups(self, stream: &CudaStream, groups: &Groups) -> Self {
-        Self(self.0.with_groups(groups.read_on(stream).0, groups.table()))
+    /// Gives the offsets or the routing of a grouped product.
+    pub const fn with_groups(self, groups: RawGroups) -> Self {
+        Self(self.0.with_groups(groups.address, groups.table))
     }
 
     /// Gives the table for a product with indexed rows: m of `u32`.

@@ -10,7 +10,7 @@ mod plan;
 mod rows;
 
 pub use self::choice::{Candidates, Choice};
-pub use self::groups::Groups;
+pub use self::groups::{Groups, RawGroups};
 pub use self::inputs::{Inputs, Pointers};
 pub use self::packed::Packed;
 pub(super) use self::plan::Kernels;

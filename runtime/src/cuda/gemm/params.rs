@@ -11,7 +11,7 @@ use tilebake_weights::internal::packed_bytes;
 
 use super::groups;
 use crate::cuda::memory::{ALIGNMENT_BYTES, Region, TensorMap};
-use crate::{Error, Estimate, Gemm, Kernel, Operand, Workspace};
+use crate::{Error, Estimate, Gemm, Kernel, Operand, RawGroups, Workspace};
 
 pub(super) struct Params {
     gemm: GemmArgs,
@@ -93,6 +93,7 @@ impl Params {
             }
         }
 
+        let table = addresses.groups.zip(addresses.buffer(Operand::Groups));
         let working_type = gemm.output().working_type();
         let gemm = GemmArgs {
             workspace: workspace.address(),
@@ -108,7 +109,7 @@ impl Params {
             groups: groups::arguments(
                 gemm,
                 partition.across,
-                addresses.groups.zip(addresses.buffer(Operand::Groups)),
+                table.map(|(table, address)| RawGroups { address, table }),
             ),
         };
         Ok(Self { gemm, maps })
