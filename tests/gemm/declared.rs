@@ -134,7 +134,7 @@ fn a_batch_invariant_row_has_the_same_bits_at_every_m() {
 }
 
 #[test]
-fn so_it_has_in_the_types_that_several_families_multiply() {
+fn so_it_has_in_the_types_that_several_forms_multiply() {
     #[tilebake::gemm_kernels(arch = [sm89, sm90a], dtype = [f32, tf32, f64, e4m3], layouts = nt)]
     mod general {}
     let types = [

@@ -7,8 +7,8 @@ use tilebake_emulator::Model;
 
 use crate::{battery, emulate, kernel, model_for};
 
-#[tilebake::gemm_kernels(manifest = "tests/gemm/families.toml")]
-mod families {}
+#[tilebake::gemm_kernels(manifest = "tests/gemm/forms.toml")]
+mod forms {}
 
 #[tilebake::gemm_kernels(arch = ["sm80", "sm90a"], layouts = "nn", tiles = [128x128x64], stages = 3)]
 mod ampere_and_hopper {}
@@ -20,13 +20,13 @@ const SQUARE: Gemm = Gemm::new(96, 96, 96, DType::F16, Layout::NN);
 const LARGE: Gemm = SQUARE.with_m(4096).with_n(4096).with_k(4096);
 
 #[test]
-fn each_gpu_takes_its_own_arch_and_each_family_passes_the_battery() {
-    for arch in families::SET.kernels().iter().map(|kernel| kernel.arch()) {
-        let (_, gpu) = emulate(&families::SET, model_for(arch));
+fn each_gpu_takes_its_own_arch_and_each_form_passes_the_battery() {
+    for arch in forms::SET.kernels().iter().map(|kernel| kernel.arch()) {
+        let (_, gpu) = emulate(&forms::SET, model_for(arch));
         let plan = gpu.plan(Gemm::new(64, 64, 64, DType::F16, Layout::NT)).unwrap();
         assert_eq!(plan.kernel().arch(), arch);
     }
-    battery::pass_on_own_gpus(&families::SET, 0, |_| true);
+    battery::pass_on_own_gpus(&forms::SET, 0, |_| true);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_gpu_that_we_have_not_heard_of_takes_the_newest_ptx_that_it_can_run() {
         let mut hardware = Device::RTX5090.hardware();
         hardware.capability = Capability::new(major, minor);
         let device = Device::from_hardware(hardware);
-        let pick = families::select(device, Gemm::new(64, 64, 64, DType::F32, Layout::NT));
+        let pick = forms::select(device, Gemm::new(64, 64, 64, DType::F32, Layout::NT));
         assert_eq!(pick.kernel().arch(), arch, "{major}.{minor}");
         assert_every_shape_has_a_kernel(device);
     }

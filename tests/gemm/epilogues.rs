@@ -1,4 +1,4 @@
-//! Epilogues, two products and tables of rows, on every family.
+//! Epilogues, two products and tables of rows, on every form.
 
 use cudarc::driver::DevicePtr;
 use tilebake::{Arch, Inputs, Kernel, Operand, Pointers, Role, Scaling, Split};
@@ -111,7 +111,7 @@ fn each_named_epilogue_means_what_it_says_even_at_the_extremes() {
 }
 
 #[test]
-fn a_matrix_can_be_d_itself_in_every_family() {
+fn a_matrix_can_be_d_itself_in_every_form() {
     for entry in ["roles", "roles_skinny", "roles_hopper", "roles_turns"] {
         let kernel = kernel_from(entry);
         let (_, gpu) = emulate(&stock::SET, model_for(kernel.arch()));

@@ -1,4 +1,4 @@
-//! What is particular to the sm90a family: its protocol, its tensor maps, and fp8.
+//! What is particular to the sm90a form: its protocol, its tensor maps, and fp8.
 
 use cudarc::driver::DevicePtr;
 use tilebake::{

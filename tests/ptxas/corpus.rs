@@ -14,7 +14,7 @@ pub const VARIANTS: [&str; 9] = [
     include_str!("../gemm/hopper.toml"),
     include_str!("../gemm/types.toml"),
     include_str!("../gemm/epilogues.toml"),
-    include_str!("../gemm/families.toml"),
+    include_str!("../gemm/forms.toml"),
     include_str!("../gemm/inputs.toml"),
     include_str!("../operations/variants.toml"),
     include_str!("../../examples/build-script/kernels.toml"),
@@ -27,12 +27,12 @@ pub struct Module {
     pub name: &'static str,
     pub ptx: &'static str,
     /// The operation, with its main loop or algorithm.
-    family: String,
+    form: String,
 }
 
 pub fn bake(manifest: &str) -> Vec<Module> {
     let set = KernelSet::from_toml(manifest, "").unwrap();
-    let module = |name, ptx, family| Module { name, ptx, family };
+    let module = |name, ptx, form| Module { name, ptx, form };
     let gemms = set
         .leak::<Gemm>()
         .kernels
@@ -52,17 +52,17 @@ pub static EVERYTHING: LazyLock<Vec<Module>> =
     LazyLock::new(|| [STOCK].into_iter().chain(VARIANTS).flat_map(bake).collect());
 
 impl Module {
-    /// Its code paths: each instruction form that it has, with all qualifiers, as its family uses it.
+    /// Its code paths: each instruction that it has, with all qualifiers, as its form uses it.
     /// The widths of `wgmma` count as one.
     pub fn paths(&self) -> HashSet<(&str, &str)> {
         let instructions = self.ptx.lines().filter_map(|line| line.strip_prefix('\t'));
         let opcodes = instructions
             .filter_map(|line| line.split([' ', ';']).find(|word| !word.starts_with('@')));
-        let form = |opcode: &'static str| match opcode.split_once(".m64n") {
+        let variant = |opcode: &'static str| match opcode.split_once(".m64n") {
             Some((_, shape)) => shape.trim_start_matches(|c: char| c.is_ascii_digit()),
             None => opcode,
         };
-        opcodes.map(|opcode| (self.family.as_str(), form(opcode))).collect()
+        opcodes.map(|opcode| (self.form.as_str(), variant(opcode))).collect()
     }
 }
 

@@ -45,7 +45,7 @@ fn transform(name: &str, body: &str) -> String {
     )
 }
 
-/// A transform for each negation in each chain, and an epilogue in each family of GEMM.
+/// A transform for each negation in each chain, and an epilogue in each form of GEMM.
 pub fn kernels() -> Vec<Module> {
     let mut manifest = transform("signs_shift", NEGATED_SHIFT);
     for (row, chain) in CHAINS.iter().chain(&["y.clamp(N, z).max(x)"]).enumerate() {
