@@ -101,10 +101,10 @@ impl Tune {
     pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
         let deadline = self.budget.map(|budget| Instant::now() + budget);
         if let (Some(path), [_, ..]) = (&self.out, &self.merge[..]) {
-            return self.merge_into(&Store::new(path.clone()), out);
+            return self.merge_into(&Store(path.clone()), out);
         }
         let set = read_untuned(&self.manifest, &self.manifest.display().to_string())?;
-        let store = Store::new(self.out.clone().unwrap_or_else(|| self.default_file(&set)));
+        let store = Store(self.out.clone().unwrap_or_else(|| self.default_file(&set)));
         if !self.merge.is_empty() {
             return self.merge_into(&store, out);
         }
@@ -165,8 +165,7 @@ impl Tune {
     /// Those that the manifest and the matrices give, in which no device has a say.
     fn declared_problems(&self, set: &KernelSet) -> Result<Vec<Problem>> {
         let generated = self.generated.iter().flat_map(|&entries| {
-            (0..Structure::ALL.len())
-                .map(move |structure| MatrixSource::Generated(structure, entries as usize))
+            Structure::ALL.map(|structure| MatrixSource::Generated(structure, entries as usize))
         });
         let files = self.matrix.iter().cloned().map(MatrixSource::File);
         let matrices = Vec::from_iter(files.chain(generated));
@@ -190,7 +189,7 @@ impl Tune {
             all.merge(tuning);
         }
         store.add(all)?;
-        Ok(writeln!(out, "Merged {count} entries into {}", store.path().display())?)
+        Ok(writeln!(out, "Merged {count} entries into {}", store.0.display())?)
     }
 }
 

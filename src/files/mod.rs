@@ -3,6 +3,7 @@
 mod cells;
 mod draft;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,21 @@ const MAX_LINKS: usize = 40;
 /// The text of a file, by the same rules as a manifest's. The caller names the file in an error.
 pub fn read_text(path: &Path) -> io::Result<String> {
     internal::read_text(File::open(path)?, MAX_MIB)
+}
+
+/// What `parse` makes of a file's text. An error names the file.
+pub fn read_with<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let parsed = read_text(path).map_err(Into::into).and_then(|text| parse(&text));
+    parsed.with_context(|| format!("cannot read `{}`", path.display()))
+}
+
+/// What a folder holds, by name. One that is not there holds nothing.
+pub fn list(folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    if !folder.exists() {
+        return Ok(BTreeSet::new());
+    }
+    let paths = folder.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    paths.with_context(|| format!("cannot list `{}`", folder.display()))
 }
 
 /// Whether both exist and are one file.

@@ -107,14 +107,13 @@ impl Kernels {
     /// A manifest's `shapes`, at the sizes that `tune` times. A row's suite is its entry.
     pub fn declared_shapes(&self) -> Vec<Shape> {
         let Some(Manifest { plans, .. }) = &self.manifest else { return Vec::new() };
+        let gemms = plans.declared::<Gemm>();
         let row = |workload: Workload| {
-            let (gemm, entry) = (
-                workload.largest(),
-                plans.declared::<Gemm>().entry_of(workload).unwrap_or_default(),
-            );
+            let gemm = workload.largest();
+            let entry = gemms.entry_of(workload).unwrap_or_default();
             Shape::new(entry.to_owned(), format!("{entry}: {gemm}"), gemm)
         };
-        plans.declared::<Gemm>().workloads().into_iter().map(row).collect()
+        gemms.workloads().into_iter().map(row).collect()
     }
 
     /// The message for a `--kernel` that matches nothing.
@@ -132,11 +131,7 @@ impl Kernels {
             plans
                 .needs_a_script()
                 .map(|_| "Only build.rs assembles `cubins`, so this runs the PTX."),
-            plans
-                .declared::<Gemm>()
-                .cpu_configs()
-                .first()
-                .map(|_| "The kernels for the CPU need --device cpu."),
+            self.cpu_signatures().first().map(|_| "The kernels for the CPU need --device cpu."),
         ];
         remarks.into_iter().flatten().collect()
     }
@@ -157,16 +152,8 @@ impl Kernels {
             (gemm.dtype(), gemm.output(), layout, gemm.epilogue(), is_indexed)
         };
         let suits = |own: Signature| kind(own.product([1; 3])) == kind(gemm);
-        if !self
-            .manifest
-            .as_ref()?
-            .plans
-            .declared::<Gemm>()
-            .cpu_configs()
-            .iter()
-            .copied()
-            .any(suits)
-        {
+        self.manifest.as_ref()?;
+        if !self.cpu_signatures().into_iter().any(suits) {
             return Some(format!("{self} declares no kernel for {gemm} on the CPU"));
         }
         let reason =

@@ -6,7 +6,7 @@ mod row;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -105,17 +105,13 @@ pub fn read_with_columns<R: DeserializeOwned>(path: &Path, columns: &str) -> Res
     if !path.exists() {
         return Ok(Vec::new());
     }
-    let rows = || -> Result<_> {
-        let text = crate::files::read_text(path)?;
+    crate::files::read_with(path, |text| {
         let mut reader = csv::Reader::from_reader(text.as_bytes());
         let rows = reader.deserialize().collect::<Result<Vec<_>, _>>()?;
+        let header = reader.headers()?;
         for column in columns.split_whitespace().filter(|_| !rows.is_empty()) {
-            ensure!(
-                reader.headers()?.iter().any(|own| own == column),
-                "it has no column `{column}`"
-            );
+            ensure!(header.iter().any(|own| own == column), "it has no column `{column}`");
         }
         Ok(rows)
-    };
-    rows().with_context(|| format!("cannot read `{}`", path.display()))
+    })
 }

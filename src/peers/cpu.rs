@@ -61,79 +61,40 @@ impl Peer {
     /// D = A B for each product of a valid, dense batch in which no size is 0.
     #[cfg_attr(not(feature = "gemm"), allow(unused_variables))]
     pub fn multiply<T: Float>(self, gemm: &Gemm, threads: usize, [a, b]: [&[T]; 2], d: &mut [T]) {
-        let (m, n, k, layout) = (gemm.m(), gemm.n(), gemm.k(), gemm.layout());
-        let (turns_a, turns_b) = (layout.transposes_a(), layout.transposes_b());
-        let (lda, ldb) = (if turns_a { m } else { k }, if turns_b { k } else { n });
-        let (one, zero, int) = (T::from(1.0), T::from(0.0), |size: usize| size as c_int);
+        let [m, n, k] = [gemm.m(), gemm.n(), gemm.k()];
         let factors = a.chunks_exact(m * k).zip(b.chunks_exact(n * k));
-        for ((a, b), d) in factors.zip(d.chunks_exact_mut(m * n)) {
+        let products = factors.zip(d.chunks_exact_mut(m * n));
+        let [turns_a, turns_b] = [gemm.layout().transposes_a(), gemm.layout().transposes_b()];
+        let [op_a, op_b, op_b_t] = [turns_a, turns_b, !turns_b].map(transposition);
+        let [m, n, k] = [m, n, k].map(|size| size as c_int);
+        let lda = if turns_a { m } else { k };
+        let [b_rows, ldb] = if turns_b { [n, k] } else { [k, n] };
+        let [zero, one] = [0.0, 1.0].map(T::from);
+        for ((a, b), d) in products {
             let (a, b, d) = (a.as_ptr(), b.as_ptr(), d.as_mut_ptr());
             // SAFETY: each chunk is one whole matrix, and a valid product's sizes fit an int.
             unsafe {
                 match self {
-                    Self::OpenBlas(blas) => T::routines(blas).0(
-                        ROW_MAJOR,
-                        transposition(turns_a),
-                        transposition(turns_b),
-                        int(m),
-                        int(n),
-                        int(k),
-                        one,
-                        a,
-                        int(lda),
-                        b,
-                        int(ldb),
-                        zero,
-                        d,
-                        int(n),
-                    ),
-                    Self::OpenBlasGemv(blas) => T::routines(blas).1(
-                        ROW_MAJOR,
-                        transposition(!turns_b),
-                        int(n * k / ldb),
-                        int(ldb),
-                        one,
-                        b,
-                        int(ldb),
-                        a,
-                        1,
-                        zero,
-                        d,
-                        1,
-                    ),
+                    Self::OpenBlas(blas) => {
+                        let (gemm, _) = T::routines(blas);
+                        gemm(ROW_MAJOR, op_a, op_b, m, n, k, one, a, lda, b, ldb, zero, d, n);
+                    }
+                    Self::OpenBlasGemv(blas) => {
+                        let (_, gemv) = T::routines(blas);
+                        gemv(ROW_MAJOR, op_b_t, b_rows, ldb, one, b, ldb, a, 1, zero, d, 1);
+                    }
                     #[cfg(feature = "gemm")]
                     Self::GemmCrate => {
-                        use gemm::Parallelism;
+                        use gemm::Parallelism::{None, Rayon};
                         // From one column to the next, and from one row to the next.
-                        let steps = |turns, pitch| {
-                            if turns { (pitch as isize, 1) } else { (1, pitch as isize) }
-                        };
-                        let (a_steps, b_steps) = (steps(turns_a, lda), steps(turns_b, ldb));
-                        let parallelism = if threads > 1 {
-                            Parallelism::Rayon(threads)
-                        } else {
-                            Parallelism::None
-                        };
+                        let steps = |turns, pitch| if turns { [pitch, 1] } else { [1, pitch] };
+                        let [a_column, a_row] = steps(turns_a, lda as isize);
+                        let [b_column, b_row] = steps(turns_b, ldb as isize);
+                        let [m, n, k] = [m, n, k].map(|size| size as usize);
+                        let threads = if threads > 1 { Rayon(threads) } else { None };
                         gemm::gemm(
-                            m,
-                            n,
-                            k,
-                            d,
-                            1,
-                            n as isize,
-                            false,
-                            a,
-                            a_steps.0,
-                            a_steps.1,
-                            b,
-                            b_steps.0,
-                            b_steps.1,
-                            zero,
-                            one,
-                            false,
-                            false,
-                            false,
-                            parallelism,
+                            m, n, k, d, 1, n as isize, false, a, a_column, a_row, b, b_column,
+                            b_row, zero, one, false, false, false, threads,
                         );
                     }
                 }

@@ -55,17 +55,12 @@ impl Cub {
         len: usize,
         scalar: f64,
     ) -> Result<()> {
-        let (name, len) = (CString::new(name)?, i64::try_from(len)?);
+        let name = CString::new(name)?;
+        let len = i64::try_from(len)?;
+        let Api { transform, .. } = self.0;
         // SAFETY: the name and the list are read before it returns, and the caller vouches for the rest.
         let status = unsafe {
-            (self.0.transform)(
-                name.as_ptr(),
-                inputs.as_ptr(),
-                output,
-                len,
-                scalar,
-                stream.cu_stream(),
-            )
+            transform(name.as_ptr(), inputs.as_ptr(), output, len, scalar, stream.cu_stream())
         };
         self.0.check(status, "DeviceTransform")
     }

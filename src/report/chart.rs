@@ -14,12 +14,11 @@ impl Report {
     pub fn chart(&self) -> Option<String> {
         let mut bars = Vec::new();
         for results in &self.devices {
-            for shape in &self.shapes {
-                let speedup = results.current(shape).and_then(|row| row.speedup);
-                bars.extend(
-                    speedup.map(|speedup| (format!("{}: {}", results.name, shape.name), speedup)),
-                );
-            }
+            let speedup = |shape| results.current(shape)?.speedup;
+            let timed = self.shapes.iter().filter_map(|shape| Some((&shape.name, speedup(shape)?)));
+            bars.extend(
+                timed.map(|(name, speedup)| (format!("{}: {name}", results.name), speedup)),
+            );
         }
         let doublings =
             bars.iter().map(|(_, speedup)| speedup.log2().abs()).reduce(f64::max)?.ceil().max(1.0);

@@ -1,18 +1,17 @@
 //! What the measurements say about today's kernels.
 
 pub mod against;
-mod bandwidth;
 mod chart;
 mod fit;
 mod markdown;
 mod regret;
 mod targets;
+mod timings;
 
 use std::cell::LazyCell;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tilebake::Device;
 
 use self::regret::Regret;
@@ -22,7 +21,7 @@ use crate::harness::verify::{AnyKernel, KernelFacts, Trial};
 use crate::measurements::{self, CheckRow, EMULATED, Row, Status, hash};
 use crate::shapes::{self, Shape};
 use crate::target::Scale;
-use crate::{ops, stock};
+use crate::{files, ops, stock};
 
 /// What is timed, the targets, and the results of every device.
 pub struct Report {
@@ -52,19 +51,11 @@ impl Report {
         let benchmarks =
             Vec::from_iter(listed.chain(ops::ALL.iter().flat_map(|own| own.benchmarks())));
         let targets = targets::read(&root.join("benchmarks/targets.toml"), &benchmarks)?;
-        let folder = root.join("measurements");
-        let mut folders: Vec<PathBuf> = Vec::new();
-        if folder.exists() {
-            for entry in fs::read_dir(&folder)
-                .with_context(|| format!("cannot list `{}`", folder.display()))?
-            {
-                folders.push(entry?.path());
-            }
-        }
-        folders.sort();
-        let devices = folders.iter().filter(|path| path.is_dir()).map(|path| Results::read(path));
+        let mut folders = files::list(&root.join("measurements"))?;
+        folders.retain(|path| path.is_dir());
+        let devices = folders.iter().map(|path| Results::read(path));
         let mut devices = devices.collect::<Result<Vec<_>>>()?;
-        devices.retain(|results| results.origins().next().is_some());
+        devices.retain(|results| results.gpus().next().is_some());
         Ok(Self { shapes, benchmarks, targets, devices, regret: Regret::read(&folders)? })
     }
 
@@ -88,7 +79,7 @@ impl Report {
             let benchmark = &*self.benchmarks[index];
             let rank = standings.iter().position(|standing| standing.target.covers(benchmark));
             let figure = rank.map_or(Figure::Speedup, |rank| standings[rank].target.figure);
-            let found = self.results(device).and_then(|results| figure.of(benchmark, results)?.0);
+            let found = self.results(device).and_then(|own| figure.of(own.current(benchmark)?));
             (rank.unwrap_or(usize::MAX), found.unwrap_or(0.0).to_bits())
         };
         let mut indices: Vec<_> = (0..self.benchmarks.len()).collect();
@@ -121,7 +112,7 @@ impl Results {
             others: others.collect::<Result<Vec<_>>>()?.concat(),
             checks: measurements::read(&folder.join("checks.csv"))?,
         };
-        let emulated = results.origins().any(|(gpu, _)| gpu == EMULATED);
+        let emulated = results.gpus().any(|gpu| gpu == EMULATED);
         ensure!(!emulated, "`{}` holds a rehearsal, which measures nothing", folder.display());
         let shares = |row: &Row| [row.speedup, row.copy_share, row.even_share];
         for speedup in results.timings().flat_map(shares).flatten() {
@@ -138,11 +129,9 @@ impl Results {
         self.products.iter().chain(&self.others)
     }
 
-    /// The GPU and driver of each row.
-    fn origins(&self) -> impl Iterator<Item = (&str, &str)> {
-        let timings = self.timings().map(|row| (&row.gpu, &row.driver));
-        let checks = self.checks.iter().map(|row| (&row.gpu, &row.driver));
-        timings.chain(checks).map(|(gpu, driver)| (gpu.as_str(), driver.as_str()))
+    /// That of each row.
+    fn gpus(&self) -> impl Iterator<Item = &String> {
+        self.timings().map(|row| &row.gpu).chain(self.checks.iter().map(|row| &row.gpu))
     }
 
     /// The timing of a benchmark, if it is of the very PTX that would run it today.

@@ -1,7 +1,7 @@
 //! How much speed the cost model's picks give up against the best of a sweep.
 
 use std::fmt::{self, Display, Formatter};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
@@ -9,6 +9,7 @@ use tilebake::{Device, Estimate, Gemm};
 use tilebake_build::internal::{parse_config, parse_workload};
 use tilebake_dispatch::internal::{Constants, GemmConfig, Partition, estimate_launch};
 
+use crate::files;
 use crate::harness::tune::log::{Contender, Log};
 use crate::measurements::{geomean, mean};
 
@@ -48,31 +49,14 @@ pub(super) struct Score {
 
 impl Regret {
     /// Reads `sweep/` in each of the folders.
-    pub fn read(folders: &[impl AsRef<Path>]) -> Result<Self> {
+    pub fn read<'a>(folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<Self> {
         let mut devices = Vec::new();
-        for folder in
-            folders.iter().map(AsRef::as_ref).filter(|folder| folder.join("sweep").is_dir())
-        {
-            let listing = folder
-                .join("sweep")
-                .read_dir()
-                .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-            let mut paths: Vec<_> =
-                listing.with_context(|| format!("cannot list `{}`", folder.display()))?;
-            paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
-            paths.sort();
+        for folder in folders.into_iter().filter(|folder| folder.join("sweep").is_dir()) {
             let mut sweeps = Vec::new();
-            for path in paths {
-                let log = Log::read(&path)?;
-                ensure!(
-                    !log.info.is_rehearsal(),
-                    "`{}` holds a rehearsal, which measures nothing",
-                    path.display()
-                );
-                sweeps.extend(
-                    Sweep::new(&log)
-                        .with_context(|| format!("cannot read `{}`", path.display()))?,
-                );
+            for path in files::list(&folder.join("sweep"))? {
+                if path.extension().is_some_and(|extension| extension == "toml") {
+                    sweeps.extend(Sweep::read(&path)?);
+                }
             }
             let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
             devices.extend((!sweeps.is_empty()).then_some((name, sweeps)));
@@ -81,29 +65,27 @@ impl Regret {
     }
 
     pub(super) fn sweeps(&self, held_out: bool) -> impl Iterator<Item = &Sweep> {
-        self.devices
-            .iter()
-            .flat_map(|(_, sweeps)| sweeps)
-            .filter(move |own| own.is_held_out == held_out)
+        let all = self.devices.iter().flat_map(|(_, sweeps)| sweeps);
+        all.filter(move |own| own.is_held_out == held_out)
     }
 }
 
 impl Sweep {
     /// Kernels that the generator no longer builds are left out.
-    fn new(log: &Log) -> Result<Option<Self>> {
-        let workload = parse_workload::<Gemm>(&log.problem)?;
+    fn read(path: &Path) -> Result<Option<Self>> {
+        let log = Log::read(path)?;
+        let file = path.display();
+        ensure!(!log.info.is_rehearsal(), "`{file}` holds a rehearsal, which measures nothing");
+        let workload = parse_workload::<Gemm>(&log.problem);
+        let workload = workload.with_context(|| format!("cannot read `{file}`"))?;
         let device = log.info.hardware.device()?;
         let gemm = workload.largest();
         let launch = |contender: &Contender| {
-            let (config, partition) =
-                (parse_config::<Gemm>(&contender.kernel, &workload).ok()?, contender.partition());
+            let config = parse_config::<Gemm>(&contender.kernel, &workload).ok()?;
+            let partition = contender.partition();
             estimate_launch(&Constants::CURRENT, (&config, partition), &device, &gemm)?;
-            Some(Launch {
-                config,
-                partition,
-                is_declared: contender.declared,
-                microseconds: contender.microseconds()?,
-            })
+            let microseconds = contender.microseconds()?;
+            Some(Launch { config, partition, is_declared: contender.declared, microseconds })
         };
         let launches: Vec<_> = log.contenders.iter().filter_map(launch).collect();
         // By n and k alone, so that no layer is on both sides at different m.

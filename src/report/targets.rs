@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::Results;
-use crate::files::from_cell;
+use crate::files::{self, from_cell};
 use crate::harness::bench::{Benchmark, Extents};
-use crate::measurements::geomean;
+use crate::measurements::{Row, geomean};
 
 /// A figure that some of the timings should reach.
 #[derive(Clone, Debug, Deserialize)]
@@ -43,19 +43,12 @@ pub enum Figure {
 }
 
 impl Figure {
-    /// From a benchmark's current timing, if it has one, with whether a peer was there.
-    pub(super) fn of(
-        self,
-        benchmark: &dyn Benchmark,
-        results: &Results,
-    ) -> Option<(Option<f64>, bool)> {
-        let row = results.current(benchmark)?;
-        let figure = match self {
+    pub(super) fn of(self, row: &Row) -> Option<f64> {
+        match self {
             Self::Speedup => row.speedup,
             Self::CopyShare => row.copy_share,
             Self::EvenShare => row.even_share,
-        };
-        Some((figure, !row.peer.is_empty()))
+        }
     }
 }
 
@@ -104,8 +97,8 @@ pub fn read(path: &Path, benchmarks: &[Box<dyn Benchmark>]) -> Result<Vec<SpeedT
         #[serde(default)]
         target: Vec<SpeedTarget>,
     }
-    let parse = || -> Result<_> {
-        let File { target: targets } = toml::from_str(&crate::files::read_text(path)?)?;
+    files::read_with(path, |text| {
+        let File { target: targets } = toml::from_str(text)?;
         for target @ SpeedTarget { name, .. } in &targets {
             ensure!(benchmarks.iter().any(|it| target.covers(&**it)), "`{name}` covers no shape");
             let is_used = |filter: &Filter| benchmarks.iter().any(|it| filter.passes(&**it));
@@ -115,8 +108,7 @@ pub fn read(path: &Path, benchmarks: &[Box<dyn Benchmark>]) -> Result<Vec<SpeedT
             ensure!(positive, "the speedups of `{name}` must be above 0");
         }
         Ok(targets)
-    };
-    parse().with_context(|| format!("cannot read `{}`", path.display()))
+    })
 }
 
 /// Worst first.
@@ -143,13 +135,13 @@ impl<'a> Standing<'a> {
         results: Option<&Results>,
     ) -> Self {
         let (mut rows, mut measured) = (0, Vec::new());
-        for benchmark in
-            benchmarks.iter().map(Box::as_ref).filter(|&benchmark| target.covers(benchmark))
-        {
-            match results.and_then(|results| target.figure.of(benchmark, results)) {
-                Some((Some(figure), _)) => measured.push((benchmark, figure)),
-                Some((None, true)) if target.figure == Figure::Speedup => continue,
-                _ => {}
+        for benchmark in benchmarks.iter().map(Box::as_ref).filter(|&own| target.covers(own)) {
+            let row = results.and_then(|results| results.current(benchmark));
+            let has_peer = row.is_some_and(|row| !row.peer.is_empty());
+            match row.and_then(|row| target.figure.of(row)) {
+                Some(figure) => measured.push((benchmark, figure)),
+                None if has_peer && target.figure == Figure::Speedup => continue,
+                None => {}
             }
             rows += 1;
         }

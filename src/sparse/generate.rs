@@ -11,7 +11,7 @@ const POWER_LAW_MEAN: usize = 16;
 /// goes as that length to the power of -2.25, as in graphs of the web.
 const POWER_LAW_EXPONENT: f64 = -0.8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Structure {
     /// Seven points on a cubic grid.
     Stencil,

@@ -11,8 +11,8 @@ use super::{Matrix, ensure_room, is_stdin, read};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MatrixSource {
     File(PathBuf),
-    /// A structure by its place in [`Structure::ALL`], and about how many entries it has.
-    Generated(usize, usize),
+    /// With about so many entries.
+    Generated(Structure, usize),
 }
 
 impl MatrixSource {
@@ -27,7 +27,6 @@ impl MatrixSource {
                 read(path)
             }
             Self::Generated(structure, entries) => {
-                let structure = Structure::ALL[structure];
                 ensure_room(structure.side(entries), structure.side(entries), entries)?;
                 Ok(structure.generate(entries, 0))
             }

@@ -70,7 +70,7 @@ fn its_own_entries_are_restored_and_improved_on() {
 #[test]
 fn an_entry_that_changes_while_its_problem_is_timed_stays() {
     let folder = Folder::new("");
-    let store = Store::new(folder.path().join("tuning.toml"));
+    let store = Store(folder.path().join("tuning.toml"));
     store.add(tuning(&entry(1, 8))).unwrap();
     let at_the_start = store.read().unwrap();
     assert!(store.add_if_unchanged(tuning(&entry(1, 4)), &at_the_start).unwrap());
@@ -81,7 +81,7 @@ fn an_entry_that_changes_while_its_problem_is_timed_stays() {
 #[test]
 fn comments_stay_with_their_entries() {
     let folder = Folder::new("");
-    let store = Store::new(folder.path().join("tuning.toml"));
+    let store = Store(folder.path().join("tuning.toml"));
     let inside = entry(4, 8).replace("\ngenerator", "  # by hand\ngenerator");
     let written = format!(
         "# Ours.\nformat = 1\n# Slow.\n{inside}# Ask first.\n{}# Last.\n[end]\n",
@@ -104,7 +104,7 @@ fn comments_stay_with_their_entries() {
 #[test]
 fn any_additions_leave_the_entries_that_a_merge_gives() {
     let (folder, mut rng) = (Folder::new(""), fastrand::Rng::with_seed(1));
-    let (store, mut expected) = (Store::new(folder.path().join("tuning.toml")), Tuning::default());
+    let (store, mut expected) = (Store(folder.path().join("tuning.toml")), Tuning::default());
     for turn in 0..40 {
         let new = tuning(&entry(rng.usize(1..12), 1 << rng.u32(..4)));
         expected.merge(new.clone());

@@ -68,15 +68,11 @@ impl<'a, F: Fixture> Contest<'a, F> {
         };
         let mut notes = Vec::new();
         let mut heat = Vec::new();
-        for (place, PeerVariant { name, description, enqueue }) in variants.into_iter().enumerate()
-        {
+        for (place, variant) in variants.into_iter().enumerate() {
+            let PeerVariant { name, description, enqueue } = variant;
+            let is_first_choice = place == 0;
             match enqueue.and_then(|enqueue| self.capture(enqueue)) {
-                Ok(replay) => heat.push(PeerEntrant {
-                    name,
-                    description,
-                    is_first_choice: place == 0,
-                    replay,
-                }),
+                Ok(replay) => heat.push(PeerEntrant { name, description, is_first_choice, replay }),
                 Err(error) => notes.push(self.leave_out(&name, &error)?),
             }
         }

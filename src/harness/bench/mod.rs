@@ -62,6 +62,13 @@ pub struct Setup<F: Fixture> {
     pub roofline: Option<Roofline>,
 }
 
+impl<F: Fixture> Setup<F> {
+    /// With only plain launches, and a copy for its yardstick.
+    pub fn new(fixture: F, rotation: Rotation, plain: F::Variant, work: Work) -> Self {
+        Self { fixture, rotation, plain, dependent: None, even: None, work, roofline: None }
+    }
+}
+
 impl Bench {
     /// A rehearsal goes through every step at small sizes and reads no clock.
     pub fn new(target: &Target, scale: Scale) -> Result<Self> {
@@ -95,12 +102,8 @@ impl Bench {
         let blanks = benchmarks.iter().map(|benchmark| benchmark.row().on(&self.origin)).collect();
         let measure = |number: usize, row: &mut Row| self.measure(&*benchmarks[number], row);
         let faulted = "the device has faulted, so no more can run";
-        table.fill(
-            blanks,
-            measure,
-            || self.stream.context().synchronize().context(faulted),
-            out,
-        )?;
+        let can_go_on = || self.stream.context().synchronize().context(faulted);
+        table.fill(blanks, measure, can_go_on, out)?;
         table.finish()
     }
 

@@ -64,12 +64,8 @@ impl Process {
         let pipes = handle.stdin.take().zip(handle.stdout.take());
         let (requests, answers) = pipes.context("the new process has no pipes")?;
         let (sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            BufReader::new(answers)
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
-        });
+        let mut answers = BufReader::new(answers).lines().map_while(Result::ok);
+        thread::spawn(move || answers.try_for_each(|line| sender.send(line)));
         let mut process = Self { handle, requests, lines };
         let hello = process.answer(START).map_err(|failure| anyhow!(failure.why))?;
         Ok((process, hello))

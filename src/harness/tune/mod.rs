@@ -88,7 +88,7 @@ impl Tuner {
     ) -> Result<()> {
         // A file that is damaged or cannot be written should be found before the GPU's time is spent.
         let stored = self.store.read()?;
-        files::ensure_writable(self.store.path())?;
+        files::ensure_writable(&self.store.0)?;
         let (mut child, hello) = Child::start(&self.worker_arguments)?;
         let is_rehearsal = self.simulated_clock.is_some();
         ensure!(
@@ -135,8 +135,8 @@ impl Tuner {
                     log.write(&problem.log_path(&log, &self.measurements)?)?;
                     describe(&mut out, problem, &log)?;
                     tally.has_written |= entered?;
-                    *(if log.winner().is_some() { &mut tally.tuned } else { &mut tally.failed }) +=
-                        1;
+                    tally.tuned += usize::from(log.winner().is_some());
+                    tally.failed += usize::from(log.winner().is_none());
                 }
             }
         }
@@ -191,7 +191,7 @@ impl Tuner {
                 "The budget ran out with {left} to go; the same command goes on from there."
             )?;
         }
-        let path = self.store.path().display();
+        let path = self.store.0.display();
         if kept > 0 {
             writeln!(
                 out,

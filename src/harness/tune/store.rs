@@ -1,7 +1,7 @@
 //! `tuning.toml` on disk. It is whole at every moment, and several tuners can add to it at once.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tilebake_build::internal::Tuning;
@@ -9,17 +9,9 @@ use tilebake_build::internal::Tuning;
 use super::comments;
 use crate::files;
 
-pub struct Store(PathBuf);
+pub struct Store(pub PathBuf);
 
 impl Store {
-    pub fn new(path: PathBuf) -> Self {
-        Self(path)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
     /// Its entries, or none if there is no such file yet.
     pub fn read(&self) -> Result<Tuning> {
         if !self.0.exists() {

@@ -1,10 +1,8 @@
 //! One problem's race, from the checks to the winner.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-
 use tilebake_dispatch::internal::{Lane, Race, Standing};
 
 use super::Tuner;
@@ -23,16 +21,9 @@ const LAUNCHES_OF_GRACE: f64 = 50.0;
 const PREPARATION: u32 = 10;
 
 /// The budget has run out. It is no fault of the contender whose turn it was.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the budget has run out")]
 pub struct OutOfTime;
-
-impl fmt::Display for OutOfTime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the budget has run out")
-    }
-}
-
-impl std::error::Error for OutOfTime {}
 
 /// What the child is told of a blank log. Planted contenders are copies of the first.
 pub fn spec(tuner: &Tuner, log: &Log, problem: &Problem) -> ProblemSpec {

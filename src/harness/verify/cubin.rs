@@ -1,6 +1,6 @@
 //! The trial of a kernel as machine code, which is how `cubins` in a manifest ships it.
 
-use std::{fmt, fs};
+use std::fs;
 
 use anyhow::{Context, Result, bail};
 use cudarc::driver::sys::CUresult;
@@ -12,16 +12,9 @@ use super::AnyKernel;
 use crate::target::Target;
 
 /// The trial cannot be made on this machine, which is no fault of the kernel's.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Unavailable(String);
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Unavailable {}
 
 /// Runs `checks` on a copy of the kernel that has no PTX to fall back on.
 pub fn run(

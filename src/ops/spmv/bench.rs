@@ -95,31 +95,17 @@ impl Benchmark for Generated {
             let kernel = plan_for(&matrix)?.kernel();
             anyhow::Ok((fixture_for(matrix)?, kernel))
         });
-        let setup = Setup {
-            fixture: fixture_for(matrix)?,
-            rotation,
-            plain: kernel,
-            dependent: None,
-            even: even.transpose()?,
-            work,
-            roofline: None,
-        };
-        bench.time(setup, row)
+        let setup = Setup::new(fixture_for(matrix)?, rotation, kernel, work);
+        bench.time(Setup { even: even.transpose()?, ..setup }, row)
     }
 }
 
 /// The time of one product in a run of them on the same buffers, so that L2 keeps what it can.
 pub fn time(bench: &Bench, matrix: Arc<Matrix>, plan: &SpmvPlan, x: &[f64]) -> Result<Timing> {
-    let pattern = plan.pattern();
-    let vectors = [x.to_vec(), vec![0.0; pattern.rows()]];
-    ensure!(x.len() == pattern.columns(), "the plan is of another matrix");
-    let fixture = SpmvFixture::with_vectors(
-        &bench.stream,
-        plan.kernel().spmv(),
-        Case::timed(matrix),
-        vectors,
-        1,
-    )?;
+    ensure!(x.len() == plan.pattern().columns(), "the plan is of another matrix");
+    let vectors = [x.to_vec(), vec![0.0; plan.pattern().rows()]];
+    let spmv = plan.kernel().spmv();
+    let fixture = SpmvFixture::with_vectors(&bench.stream, spmv, Case::timed(matrix), vectors, 1)?;
     let rotation = bench.rotation_for_pass(traffic_bytes(plan));
     // SAFETY: the vectors have the plan's sizes and types, and the graph is dropped first.
     let enqueue = unsafe { fixture.enqueue(vec![plan.clone()]) }?;

@@ -66,15 +66,6 @@ impl Benchmark for Stock {
         let rotation = bench.rotation_for_pass(work.bytes);
         let fixture =
             TransformFixture::new(&bench.stream, transform, Case::periodic(len), rotation.copies)?;
-        let setup = Setup {
-            fixture,
-            rotation,
-            plain: kernel,
-            dependent: None,
-            even: None,
-            work,
-            roofline: None,
-        };
-        bench.time(setup, row)
+        bench.time(Setup::new(fixture, rotation, kernel, work), row)
     }
 }

@@ -178,24 +178,13 @@ impl Call<'_> {
     ///
     /// The operands are live, and `last` is what the function takes.
     unsafe fn make<Last>(&self, name: &str, function: Function<Last>, last: Last) -> Result<()> {
-        let Self { library, compute_type, algorithm, .. } = *self;
+        let Self { library, compute_type: dtype, algorithm, .. } = *self;
         let [handle, a, x, y] = [&library.handle, &self.a, &self.x, &self.y].map(|own| own.handle);
         let [alpha, beta] = self.scalars.each_ref().map(|bits| (&raw const *bits).cast());
         // SAFETY: every handle is live, the scalars are read from the host before the call returns,
         // and the caller vouches for the rest.
         let status = unsafe {
-            function(
-                handle,
-                ffi::NON_TRANSPOSE,
-                alpha,
-                a,
-                x,
-                beta,
-                y,
-                compute_type,
-                algorithm,
-                last,
-            )
+            function(handle, ffi::NON_TRANSPOSE, alpha, a, x, beta, y, dtype, algorithm, last)
         };
         library.api.check(status, name)
     }

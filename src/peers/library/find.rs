@@ -66,10 +66,8 @@ pub fn load(path: &Path) -> Result<Library> {
 }
 
 fn toolkits(roots: impl IntoIterator<Item: AsRef<Path>>) -> Vec<PathBuf> {
-    roots
-        .into_iter()
-        .flat_map(|root| ["lib64", "lib", "bin"].map(|folder| root.as_ref().join(folder)))
-        .collect()
+    let folders = |root: &Path| ["lib64", "lib", "bin"].map(|folder| root.join(folder));
+    roots.into_iter().flat_map(|root| folders(root.as_ref())).collect()
 }
 
 /// CUDA 13's wheels unpack into `nvidia/cu13`, and each of CUDA 12's into a folder of its own.

@@ -1,8 +1,7 @@
 //! Many variants of our kernel on one row, for tuning by hand.
 
-use std::thread;
-
 use anyhow::{Context, Result};
+use rayon::prelude::*;
 use tilebake::{Gemm, Plan};
 
 use super::rotation;
@@ -49,13 +48,8 @@ pub fn compare(bench: &Bench, gemm: Gemm, variants: &[Labelled]) -> Result<Compa
         let entrants = launches.map(|own| contest.enter(&own)).collect::<Result<Vec<_>>>();
         let entrants = entrants.with_context(|| format!("{label} fails"))?;
         let timings = contest.heat(&entrants).with_context(|| format!("{label} fails"))?;
-        standings.push(Standing {
-            label: label.clone(),
-            plan,
-            timings,
-            is_finalist: false,
-            entrants,
-        });
+        let label = label.clone();
+        standings.push(Standing { label, plan, timings, is_finalist: false, entrants });
     }
 
     let by_time = |a: &Standing, b: &Standing| a.microseconds().total_cmp(&b.microseconds());
@@ -97,12 +91,9 @@ fn contest<'a>(bench: &'a Bench, gemm: Gemm, plan: &Plan) -> Result<Contest<'a, 
     Ok(Contest::new(bench, fixture, rotation))
 }
 
-/// The driver compiles each kernel on one core, so all are started at once.
+/// The driver compiles each kernel on one core, so they are planned side by side.
 fn plans(bench: &Bench, gemm: Gemm, variants: &[Labelled]) -> Result<Vec<Plan>> {
     let gpu = &bench.gpu;
     let plan = |own: &Labelled| own.variant.plan(gpu, gemm).with_context(|| own.label.clone());
-    thread::scope(|scope| {
-        let threads = Vec::from_iter(variants.iter().map(|own| scope.spawn(move || plan(own))));
-        threads.into_iter().map(|thread| thread.join().expect("planning does not panic")).collect()
-    })
+    Vec::from_par_iter(variants.par_iter().with_max_len(1).map(plan)).into_iter().collect()
 }

@@ -100,16 +100,10 @@ impl Benchmark for Shape {
         };
         let work = work(&gemm);
         let rotation = rotation(bench, &gemm, roofline.floor_us(work));
-        let setup = Setup {
-            fixture: GemmFixture::new(&bench.stream, &timed_case(gemm), rotation.copies)?,
-            rotation,
-            plain,
-            dependent: plain.dependent(&bench.gpu),
-            even: None,
-            work,
-            roofline: Some(roofline),
-        };
-        bench.time(setup, row)
+        let fixture = GemmFixture::new(&bench.stream, &timed_case(gemm), rotation.copies)?;
+        let setup = Setup::new(fixture, rotation, plain, work);
+        let dependent = plain.dependent(&bench.gpu);
+        bench.time(Setup { dependent, roofline: Some(roofline), ..setup }, row)
     }
 }
 

@@ -22,9 +22,12 @@ const KEYS: &str = "arch, form, tile, warps, cluster, stages, parts, order, band
 pub enum Request {
     /// The kernels of the set whose names contain this.
     Name(String),
-    /// Each key with the values to try.
-    Overrides(Vec<(String, Vec<String>)>),
+    /// Every combination of the values that were given.
+    Overrides(Vec<Setting>),
 }
+
+/// Keys, each with one value.
+type Setting = Vec<(String, String)>;
 
 impl FromStr for Request {
     type Err = anyhow::Error;
@@ -33,13 +36,16 @@ impl FromStr for Request {
         if !text.contains('=') {
             return Ok(Self::Name(text.trim().to_owned()));
         }
-        let parse = |word: &str| {
+        let mut settings = vec![Setting::new()];
+        for word in text.split_whitespace() {
             let (key, values) = word.split_once('=').with_context(|| {
                 format!("`{word}` is not key=value; the keys are {KEYS}, with spaces between them")
             })?;
-            Ok((key.to_owned(), values.split(',').map(str::to_owned).collect()))
-        };
-        Ok(Self::Overrides(text.split_whitespace().map(parse).collect::<Result<_>>()?))
+            let pairs = || values.split(',').map(|value| vec![(key.to_owned(), value.to_owned())]);
+            let extend = |own: Setting| pairs().map(move |pair| [own.clone(), pair].concat());
+            settings = settings.into_iter().flat_map(extend).collect();
+        }
+        Ok(Self::Overrides(settings))
     }
 }
 
@@ -82,12 +88,9 @@ impl Variants {
                     ensure!(own.clone().count() > 0, "no kernel's name contains `{part}`");
                     own.map(|&kernel| Ok(labelled(kernel, Split::Auto))).collect()
                 }
-                Request::Overrides(overrides) => {
+                Request::Overrides(settings) => {
                     let workload = workload_of(shape, device).context("it is too large")?;
-                    settings(overrides)
-                        .iter()
-                        .map(|own| self.generate(own, &workload, device))
-                        .collect()
+                    settings.iter().map(|own| self.generate(own, &workload, device)).collect()
                 }
             };
             let runs = |own: Labelled| {
@@ -112,11 +115,12 @@ impl Variants {
 
     fn generate(
         &mut self,
-        setting: &[(&str, &str)],
+        setting: &Setting,
         workload: &Workload,
         device: Device,
     ) -> Result<Labelled> {
-        let value = |key| setting.iter().find(|(own, _)| *own == key).map(|&(_, value)| value);
+        let value =
+            |key: &str| setting.iter().find(|(own, _)| own == key).map(|(_, value)| &**value);
         let split = match value("parts") {
             None | Some("auto") => Split::Auto,
             Some("stream") => Split::Stream,
@@ -142,7 +146,8 @@ impl Variants {
             ("order", "grouped"),
             ("band", "8"),
         ];
-        let given = setting.iter().copied().filter(|(key, _)| !["parts", "shape"].contains(key));
+        let given = setting.iter().map(|(key, value)| (&**key, &**value));
+        let given = given.filter(|(key, _)| !["parts", "shape"].contains(key));
         let pairs = given.chain(defaults.into_iter().filter(|&(key, _)| value(key).is_none()));
         let table = Vec::from_iter(pairs.map(|(key, value)| format!("{key} = {}", Quoted(value))));
         let config = parse_config::<Gemm>(&format!("{{ {} }}", table.join(", ")), workload)?;
@@ -155,18 +160,6 @@ impl Variants {
     }
 }
 
-/// Every combination of the overrides' values.
-fn settings(overrides: &[(String, Vec<String>)]) -> Vec<Vec<(&str, &str)>> {
-    overrides.iter().fold(vec![Vec::new()], |settings, (key, values)| {
-        let with = |setting: &Vec<_>| {
-            Vec::from_iter(
-                values.iter().map(|value| [&setting[..], &[(&**key, &**value)]].concat()),
-            )
-        };
-        settings.iter().flat_map(with).collect()
-    })
-}
-
 /// The variant with the text of its file, if that has been edited. A missing file is written.
 fn edited(Labelled { label, variant }: &Labelled, folder: &Path) -> Result<Option<Labelled>> {
     let kernel = variant.kernel;
@@ -174,8 +167,7 @@ fn edited(Labelled { label, variant }: &Labelled, folder: &Path) -> Result<Optio
     if !path.exists() {
         files::write(&path, kernel.ptx())?;
     }
-    let text =
-        files::read_text(&path).with_context(|| format!("cannot read `{}`", path.display()))?;
+    let text = files::read_with(&path, |text| Ok(text.to_owned()))?;
     Ok((text != kernel.ptx()).then(|| {
         let code = Code { ptx: (text + "\0").leak(), cubins: &[], ..kernel.code() };
         // SAFETY: whoever edits the text answers for it, as for a kernel of their own.

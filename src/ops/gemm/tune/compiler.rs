@@ -3,6 +3,7 @@
 //! A ptxas of the driver's own release stands in for the driver's compiler. It runs in processes of
 //! its own and never touches the context, so it can work while the GPU is timing other kernels.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
 
@@ -23,7 +24,8 @@ pub struct Compiler {
     ptxas: Option<Ptxas>,
     /// Apart from the global pool, on which a comparison would have to wait for ptxas.
     pool: ThreadPool,
-    made: Mutex<Vec<(GemmConfig, Slot)>>,
+    /// By the kernel's id.
+    made: Mutex<HashMap<u64, Slot>>,
 }
 
 impl Compiler {
@@ -70,11 +72,7 @@ impl Compiler {
 
     fn slot(&self, config: GemmConfig) -> Slot {
         let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = made.iter().position(|(own, _)| *own == config).unwrap_or_else(|| {
-            made.push((config, Slot::default()));
-            made.len() - 1
-        });
-        Arc::clone(&made[place].1)
+        Arc::clone(made.entry(config.id()).or_default())
     }
 }
 

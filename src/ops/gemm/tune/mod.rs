@@ -74,7 +74,7 @@ impl Tunable for Gemm {
         let gemm = workload.largest();
         let (_, memory) = worker.target.context.mem_get_info()?;
         let is_emulated = worker.target.is_emulated();
-        let host = thread::spawn(move || HostData::new(gemm, memory, is_emulated));
+        let host = thread::spawn(move || operands(gemm, memory, is_emulated));
 
         let compiler = Compiler::shared(worker.gpu.device(), is_emulated)?;
         let mut configs = Vec::from_iter(entrants.iter().map(|entrant| entrant.config));
@@ -85,23 +85,11 @@ impl Tunable for Gemm {
         Ok(Box::new(move || {
             let host = host.join().map_err(|_| anyhow!("making the operands panicked"))??;
             let fixtures = host.map(|host| Fixtures::new(worker, gemm, host)).transpose()?;
-            let kernels =
-                entrants.into_iter().map(|entrant| LazyKernel { entrant, kernel: OnceLock::new() });
-            Ok(Box::new(GemmContenders {
-                worker,
-                compiler,
-                workload,
-                kernels: kernels.collect(),
-                fixtures,
-            }))
+            let lazy = |entrant| LazyKernel { entrant, kernel: OnceLock::new() };
+            let kernels = entrants.into_iter().map(lazy).collect();
+            Ok(Box::new(GemmContenders { worker, compiler, workload, kernels, fixtures }))
         }))
     }
-}
-
-/// A workload's operands on the host, which can be made while the GPU is busy with another.
-struct HostData {
-    exact: HostOperands,
-    timed: HostOperands,
 }
 
 /// Small integers, on which one misplaced element shows.
@@ -109,25 +97,23 @@ fn exact_case(gemm: Gemm) -> Case {
     Case::new("tuning", gemm, Fill::Integers)
 }
 
-impl HostData {
-    /// Nothing, for a product that is too large to emulate whole. `memory` is the GPU's, in bytes.
-    fn new(gemm: Gemm, memory: usize, is_emulated: bool) -> Result<Option<Self>> {
-        // Two to time and one to check with, which has two more of D.
-        let extra_outputs = span_bytes(&gemm, Operand::D).saturating_mul(2);
-        let bytes = operand_bytes(&gemm).saturating_mul(3).saturating_add(extra_outputs);
-        ensure!(
-            bytes < memory as u64,
-            "the copies of its operands take {} MiB, and do not fit the GPU",
-            bytes >> 20
-        );
-        let multiplies =
-            [gemm.m(), gemm.n(), gemm.k()].into_iter().fold(products(&gemm), usize::saturating_mul);
-        if is_emulated && multiplies > MOST_EMULATED {
-            return Ok(None);
-        }
-        let timed = HostOperands::new(&timed_case(gemm))?;
-        Ok(Some(Self { timed, exact: HostOperands::new(&exact_case(gemm))? }))
+/// The exact operands and the timed ones, which the host can make while the GPU is busy with another
+/// workload. Nothing, for a product that is too large to emulate whole. `memory` is the GPU's, in bytes.
+fn operands(gemm: Gemm, memory: usize, is_emulated: bool) -> Result<Option<[HostOperands; 2]>> {
+    // Two to time and one to check with, which has two more of D.
+    let extra_outputs = span_bytes(&gemm, Operand::D).saturating_mul(2);
+    let bytes = operand_bytes(&gemm).saturating_mul(3).saturating_add(extra_outputs);
+    ensure!(
+        bytes < memory as u64,
+        "the copies of its operands take {} MiB, and do not fit the GPU",
+        bytes >> 20
+    );
+    let multiplies =
+        [gemm.m(), gemm.n(), gemm.k()].into_iter().fold(products(&gemm), usize::saturating_mul);
+    if is_emulated && multiplies > MOST_EMULATED {
+        return Ok(None);
     }
+    Ok(Some([HostOperands::new(&exact_case(gemm))?, HostOperands::new(&timed_case(gemm))?]))
 }
 
 struct Fixtures {
@@ -136,11 +122,11 @@ struct Fixtures {
 }
 
 impl Fixtures {
-    fn new(worker: &Worker, gemm: Gemm, host: HostData) -> Result<Self> {
+    fn new(worker: &Worker, gemm: Gemm, [exact, timed]: [HostOperands; 2]) -> Result<Self> {
         let copies = worker.cold_copies(operand_bytes(&gemm) as f64);
         Ok(Self {
-            timed: GemmFixture::of_host(&worker.stream, &timed_case(gemm), host.timed, copies)?,
-            checker: Checker::new(&worker.stream, &exact_case(gemm), host.exact)?,
+            timed: GemmFixture::of_host(&worker.stream, &timed_case(gemm), timed, copies)?,
+            checker: Checker::new(&worker.stream, &exact_case(gemm), exact)?,
         })
     }
 }
