@@ -108,7 +108,7 @@ fn what_the_cpu_lacks_is_a_mistake_in_the_manifest() {
         ("[[gemm]]\narch = ['cpu', 'CPU']", "already lists this value"),
         ("[[gemm]]\narch = 'cpus'", "did you mean `cpu`?"),
         ("[[gemm]]\nname = 'cpu_set'", "is taken by the table, `CPU_SET`"),
-        ("[[spmv]]", "the CPU has no spmv kernels"),
+        ("[[spmv]]\nlanes = 4", "3:9: `lanes` is for GPUs"),
     ] {
         let error = KernelSet::from_toml(&format!("arch = 'cpu'\n{entry}\n"), "").unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");

@@ -3,37 +3,67 @@
 pub use core::option::Option::{None, Some};
 
 pub use half::{bf16, f16};
-pub use tilebake_dispatch::internal::{DotArgs, EpilogueSpec, MoveArgs, Signature, TileArgs};
-pub use tilebake_dispatch::{__generated, DType, Epilogue, Layout, Math, Parameter, Role, Scaling};
+pub use tilebake_dispatch::internal::cpu_attention::{BlendArgs, BlockArgs, WidenArgs};
+pub use tilebake_dispatch::internal::{
+    DotArgs, EpilogueSpec, Expression, MoveArgs, OutputSpec, Placement, Signature, TileArgs,
+    Variant,
+};
+pub use tilebake_dispatch::{
+    __generated, DType, Epilogue, Layout, Math, Parameter, Role, Scaling, Transform,
+};
 
+pub use crate::attention::{AttentionRoutines, AttentionTable, Steps, StoredRoutines};
 pub use crate::element::Number;
 pub use crate::gemm::{Entry, GemmTable, Routines, Row, ScheduleExt};
-pub use crate::math::Real;
+pub use crate::math::{Integer, Real};
+pub use crate::set::Tables;
+pub use crate::spmv::SpmvEntry;
 pub use crate::threads::Machine;
-use crate::{Cpu, KernelSet, OnlineTuner, Schedule};
+pub use crate::transform::{
+    Extreme, GROUP, Pass, Position, Reducer, Span, Sum, TransformEntry, run_raw,
+};
+pub use crate::vector::{Kernel, Unit, launch};
+use crate::{AttentionPlan, Cpu, Error, KernelSet, OnlineTuner, Schedule};
 
 pub mod math {
-    pub use crate::math::{clamp, quotient, relu, remainder};
+    pub use crate::math::{clamp, relu};
 }
 
 pub mod portable {
+    pub use crate::attention::portable::{attention, stored};
     pub use crate::gemm::portable::{BF16, F16, F32, F64};
 }
 
 /// # Safety
 ///
 /// The routines must do what their arguments describe, for every type that the entries can read.
-pub const unsafe fn kernel_set(gemms: GemmTable) -> KernelSet {
-    KernelSet { gemms }
+pub const unsafe fn kernel_set(tables: &'static Tables) -> KernelSet {
+    KernelSet { tables }
 }
 
 pub fn built_by_clippy() {
     panic!("a build by clippy has no kernels for the CPU");
 }
 
+pub fn tables(set: &KernelSet) -> &'static Tables {
+    set.tables
+}
+
 /// The kinds of product that were declared.
 pub fn signatures(set: &KernelSet) -> impl Iterator<Item = Signature> + use<> {
-    set.gemms.entries.iter().map(|entry| entry.signature)
+    set.tables.gemms.entries.iter().map(|entry| entry.signature)
+}
+
+/// Plans an attention that need not have been declared, as long as one of its type was.
+///
+/// # Safety
+///
+/// The generator must have accepted its variant.
+pub unsafe fn plan_any_attention(
+    cpu: &Cpu,
+    attention: tilebake_dispatch::Attention,
+) -> Result<AttentionPlan, Error> {
+    AttentionPlan::of_any_variant(cpu, attention)
 }
 
 /// Has it plan and run as if on another machine.

@@ -5,8 +5,10 @@ use std::marker::PhantomData;
 use half::{bf16, f16};
 use tilebake_dispatch::internal::{Contents, DType};
 
-/// A type that the slices of a call can hold: `f32`, `f64`, `bf16` and `f16`, and for an epilogue's
-/// operands also `i32` and `i8`.
+use crate::{Error, Workspace};
+
+/// A type that the slices of a call can hold: `f32`, `f64`, `bf16` and `f16`, and for a transform
+/// or an epilogue's operands also integers.
 ///
 /// No other type can be one, since a call trusts it to have the size of its `DType`:
 ///
@@ -68,6 +70,7 @@ elements! {
     bf16: Bf16 as f32, |x| f32::from_bits(u32::from(x.to_bits()) << 16), bf16::from_f32(x);
     f16: F16 as f32, |x| x.to_f32(), f16::from_f32(x);
     i32: I32 as i32, |x| x, x;
+    i64: I64 as i64, |x| x, x;
     i8: I8 as i32, |x| x.into(), x as i8;
 }
 
@@ -95,6 +98,20 @@ impl<'a> Slice<'a> {
     pub(crate) fn writable<T: Element>(slice: &'a mut [T]) -> Self {
         let start = slice.as_mut_ptr().cast_const().cast();
         Self { start, len: slice.len(), dtype: T::DTYPE, borrow: PhantomData }
+    }
+
+    /// The caller vouches that there is such a slice.
+    pub(crate) unsafe fn from_raw(start: *const u8, len: usize, dtype: DType) -> Self {
+        Self { start, len, dtype, borrow: PhantomData }
+    }
+
+    /// So many of a workspace's elements, which may be written through `start`.
+    pub(crate) fn of_scratch<T: Element>(
+        scratch: &'a mut Workspace,
+        len: usize,
+    ) -> Result<Self, Error> {
+        let start = scratch.0.reserve(len.saturating_mul(size_of::<T>()))?;
+        Ok(Self { start, len, dtype: T::DTYPE, borrow: PhantomData })
     }
 
     pub(crate) fn contents(self) -> Contents {

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
-use tilebake_dispatch::{__call_errors, DType, Gemm, InvalidGemm, Operand, Scaling};
+use tilebake_dispatch::{
+    __call_errors, Attention, DType, Gemm, InvalidAttention, InvalidBatch, InvalidGemm,
+    InvalidTransform, Operand, Scaling, Spmv, Transform,
+};
+use tilebake_weights::InvalidCsr;
 
 use crate::Isa;
 
 __call_errors! {
-    /// Why a plan or a call was refused. D is then as it was.
+    /// Why a plan or a call was refused. Its outputs are then as they were.
     #[derive(Clone, Debug, PartialEq)]
     #[non_exhaustive]
     pub enum Error {
@@ -15,6 +19,30 @@ __call_errors! {
         Invalid(invalid: InvalidGemm) => ("the product is invalid: {invalid}"),
         /// Nothing that is declared for the CPU has this product's types, layout and epilogue.
         NoKernel(gemm: Box<Gemm>) => ("{}", fmt::from_fn(|f| advise(gemm, f))),
+        /// No kernel could run the attention, whatever was baked.
+        InvalidAttention(invalid: InvalidAttention) => ("the attention is invalid: {invalid}"),
+        /// Nothing that is declared for the CPU has this attention's type, heads and options.
+        NoAttention(attention: Box<Attention>) => (
+            "no CPU kernel was baked for {attention}; add such an `[[attention]]` entry with `arch = \"cpu\"`"
+        ),
+        /// A length or a page number of an attention leads outside its buffers.
+        Batch(invalid: InvalidBatch) => ("{invalid}"),
+        /// No kernel could run the transform, whatever was baked.
+        InvalidTransform(invalid: InvalidTransform) => ("the transform is invalid: {invalid}"),
+        /// Nothing that is declared for the CPU has this transform's closure and type.
+        NoTransform(transform: Box<Transform>) => (
+            "no CPU kernel was baked for {transform}; its entry needs \"cpu\" in `arch`, and \"{}\" in `dtype`",
+            transform.dtype()
+        ),
+        /// Nothing that is declared for the CPU has this SpMV's types.
+        NoSpmv(spmv: Spmv) => (
+            "no CPU kernel was baked for {spmv}; add an `[[spmv]]` entry with `arch = \"cpu\"`, \
+             `storage = \"{}\"` and `compute = \"{}\"`",
+            spmv.storage(),
+            spmv.compute()
+        ),
+        /// A sparse matrix is malformed, or does not fit its type.
+        Matrix(invalid: InvalidCsr) => ("{invalid}"),
         /// This processor lacks the instruction set.
         NoIsa(isa: Isa) => ("this processor cannot run the {isa} kernels"),
         /// Weights were packed for another n, k or instruction set.
@@ -63,3 +91,9 @@ fn advise(gemm: &Gemm, f: &mut fmt::Formatter<'_>) -> fmt::Result {
 }
 
 impl std::error::Error for Error {}
+
+impl From<InvalidCsr> for Error {
+    fn from(invalid: InvalidCsr) -> Self {
+        Self::Matrix(invalid)
+    }
+}

@@ -1,4 +1,4 @@
-//! Matrix products on the CPU, from the same declarations as on a GPU. Programs use this as
+//! Every operation on the CPU, from the same declarations as on a GPU. Programs use this as
 //! `tilebake::cpu`, with the `cpu` feature.
 //!
 //! ```
@@ -30,10 +30,12 @@
 //! ```
 //!
 //! A [`KernelSet`] is the static table. Loading it gives a [`Cpu`], which has the threads and turns a
-//! `Gemm` into a [`Plan`]. An [`OnlineTuner`] lets live calls decide between [`Schedule`]s.
+//! `Gemm` into a [`Plan`]. An [`OnlineTuner`] lets live calls decide between [`Schedule`]s. The other
+//! operations have an [`AttentionPlan`], a [`TransformPlan`] and an [`SpmvPlan`].
 
 #[doc(hidden)]
 pub mod __private;
+mod attention;
 #[allow(missing_docs)]
 mod element;
 mod error;
@@ -43,15 +45,22 @@ mod isa;
 mod math;
 mod module;
 mod set;
+mod spmv;
 mod threads;
+mod transform;
 mod tuner;
+#[allow(missing_docs)]
+mod vector;
 mod workspace;
 
+pub use attention::{AttentionInputs, AttentionPlan};
 pub use element::Element;
 pub use error::Error;
 pub use gemm::{Inputs, Packed, Plan, RowIndices, Schedule, Tile, Weights};
 pub use isa::Isa;
 pub use set::{Cpu, KernelSet};
+pub use spmv::SpmvPlan;
 pub use threads::Pool;
+pub use transform::{Argument, Arguments, Outputs, TransformPlan};
 pub use tuner::OnlineTuner;
 pub use workspace::Workspace;

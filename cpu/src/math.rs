@@ -1,6 +1,7 @@
-//! The functions of an epilogue that the standard library lacks, or has only as calls.
+//! The functions of a closure that the standard library lacks, or has only as calls.
 //!
-//! In f32 they have no branches, so a loop over a row becomes vector code.
+//! In f32 they have no branches, so a loop over a row becomes vector code. Those that take `fma`
+//! use `mul_add` if it is set, which without that instruction would be a call.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -16,29 +17,43 @@ pub fn relu<T: PartialOrd + Default>(x: T) -> T {
     if x < T::default() { T::default() } else { x }
 }
 
-#[inline(always)]
-pub fn quotient(x: i32, divisor: i32) -> i32 {
-    if divisor == 0 { 0 } else { x.wrapping_div(divisor) }
+/// Division that cannot fail.
+pub trait Integer: Copy {
+    fn quotient(self, divisor: Self) -> Self;
+    fn remainder(self, divisor: Self) -> Self;
 }
 
-#[inline(always)]
-pub fn remainder(x: i32, divisor: i32) -> i32 {
-    if divisor == 0 { x } else { x.wrapping_rem(divisor) }
+macro_rules! integers {
+    ($($type:ty)*) => {$(
+        impl Integer for $type {
+            #[inline(always)]
+            fn quotient(self, divisor: Self) -> Self {
+                if divisor == 0 { 0 } else { self.wrapping_div(divisor) }
+            }
+
+            #[inline(always)]
+            fn remainder(self, divisor: Self) -> Self {
+                if divisor == 0 { self } else { self.wrapping_rem(divisor) }
+            }
+        }
+    )*};
 }
+
+integers!(i32 i64);
 
 /// Those that differ between f32 and f64 only in how they approximate.
 pub trait Real: Copy {
-    fn exp(self) -> Self;
-    fn tanh(self) -> Self;
-    fn erf(self) -> Self;
+    fn exp(self, fma: bool) -> Self;
+    fn tanh(self, fma: bool) -> Self;
+    fn erf(self, fma: bool) -> Self;
     /// For a number that is not negative.
-    fn erfc(self) -> Self;
+    fn erfc(self, fma: bool) -> Self;
     fn rsqrt(self) -> Self;
     fn power(self, exponent: i32) -> Self;
-    fn sigmoid(self) -> Self;
-    fn silu(self) -> Self;
-    fn gelu(self) -> Self;
-    fn gelu_tanh(self) -> Self;
+    fn sigmoid(self, fma: bool) -> Self;
+    fn silu(self, fma: bool) -> Self;
+    fn gelu(self, fma: bool) -> Self;
+    fn gelu_tanh(self, fma: bool) -> Self;
 }
 
 macro_rules! derived_functions {
@@ -61,28 +76,29 @@ macro_rules! derived_functions {
 
         /// The exponential is at most 1, so that the negative tail does not overflow it.
         #[inline(always)]
-        fn sigmoid(self) -> Self {
-            let small = Real::exp(-self.abs());
+        fn sigmoid(self, fma: bool) -> Self {
+            let small = Real::exp(-self.abs(), fma);
             (if self < 0.0 { small } else { 1.0 }) / (1.0 + small)
         }
 
         #[inline(always)]
-        fn silu(self) -> Self {
-            self * self.sigmoid()
+        fn silu(self, fma: bool) -> Self {
+            self * self.sigmoid(fma)
         }
 
         /// Through erfc, so that the negative tail keeps its digits.
         #[inline(always)]
-        fn gelu(self) -> Self {
-            let tail = 0.5 * Real::erfc(self.abs() * FRAC_1_SQRT_2 as Self);
+        fn gelu(self, fma: bool) -> Self {
+            let tail = 0.5 * Real::erfc(self.abs() * FRAC_1_SQRT_2 as Self, fma);
             self * if self < 0.0 { tail } else { 1.0 - tail }
         }
 
         /// (1 + tanh u) / 2 is the sigmoid of 2u, which neither cancels nor overflows.
         #[inline(always)]
-        fn gelu_tanh(self) -> Self {
+        fn gelu_tanh(self, fma: bool) -> Self {
             const LINEAR: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-            self * (self * (self * self * (0.044715 * LINEAR) as Self + LINEAR as Self)).sigmoid()
+            self * (self * (self * self * (0.044715 * LINEAR) as Self + LINEAR as Self))
+                .sigmoid(fma)
         }
     };
 }
@@ -91,74 +107,85 @@ impl Real for f64 {
     derived_functions!();
 
     #[inline]
-    fn exp(self) -> Self {
+    fn exp(self, _fma: bool) -> Self {
         f64::exp(self)
     }
 
     #[inline]
-    fn tanh(self) -> Self {
+    fn tanh(self, _fma: bool) -> Self {
         f64::tanh(self)
     }
 
-    fn erf(self) -> Self {
+    fn erf(self, _fma: bool) -> Self {
         libm::erf(self)
     }
 
-    fn erfc(self) -> Self {
+    fn erfc(self, _fma: bool) -> Self {
         libm::erfc(self)
     }
 }
 
-/// By Horner's rule, from the constant term up. A processor without FMA would make `mul_add` a call.
+#[inline(always)]
+fn multiply_add(fma: bool, a: f32, b: f32, addend: f32) -> f32 {
+    if fma { a.mul_add(b, addend) } else { a * b + addend }
+}
+
+/// By Horner's rule, from the constant term up.
 macro_rules! polynomial {
-    ($x:expr; $last:expr) => { $last };
-    ($x:expr; $first:expr, $($rest:expr),+) => { $first + $x * polynomial!($x; $($rest),+) };
+    ($fma:ident, $x:expr; $last:expr) => { $last };
+    ($fma:ident, $x:expr; $first:expr, $($rest:expr),+) => {
+        multiply_add($fma, $x, polynomial!($fma, $x; $($rest),+), $first)
+    };
 }
 
 impl Real for f32 {
     derived_functions!();
 
     #[inline(always)]
-    fn exp(self) -> Self {
-        // Adding it rounds to a whole number, which is then in the low bits.
-        const SHIFT: f32 = (3 << 22) as f32;
+    fn exp(self, fma: bool) -> Self {
+        // Adding it rounds to a whole number, which with two biases is then in the low bits.
+        const SHIFT: f32 = ((3 << 22) + 2 * 127) as f32;
         // ln 2 in two parts, the first so short that its multiples are exact.
         const HEAD: f32 = 355.0 / 512.0;
         const TAIL: f32 = (std::f64::consts::LN_2 - HEAD as f64) as f32;
-        let x = clamp(self, -105.0, 89.0);
-        let shifted = x * std::f32::consts::LOG2_E + SHIFT;
+        let x = if self < -105.0 { -105.0 } else { self };
+        let x = if x > 89.0 { 89.0 } else { x };
+        let shifted = multiply_add(fma, x, std::f32::consts::LOG2_E, SHIFT);
         let whole = shifted - SHIFT;
-        let rest = x - whole * HEAD - whole * TAIL;
-        let series = polynomial!(rest; 1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0);
+        let rest = multiply_add(fma, whole, -TAIL, multiply_add(fma, whole, -HEAD, x));
+        // In pairs of terms, which shortens the chain that the processor must wait for.
+        let pair = |first: f32, second: f32| multiply_add(fma, rest, 1.0 / second, 1.0 / first);
+        let excess = polynomial!(fma, rest * rest; rest, pair(2.0, 6.0), pair(24.0, 120.0), pair(720.0, 5040.0));
         // The power goes in as two, neither of them out of range.
-        let power = shifted.to_bits().wrapping_sub(SHIFT.to_bits()).cast_signed();
-        let two_to = |power: i32| f32::from_bits(power.wrapping_add(127).cast_unsigned() << 23);
-        series * two_to(power >> 1) * two_to(power - (power >> 1))
+        let half = shifted.to_bits() >> 1 << 23;
+        let [half, other] = [half, (shifted.to_bits() << 23).wrapping_sub(half)];
+        multiply_add(fma, excess, f32::from_bits(half), f32::from_bits(half))
+            * f32::from_bits(other)
     }
 
     /// From exp(2x) - 1, which near zero needs a series of its own.
     #[inline(always)]
-    fn tanh(self) -> Self {
+    fn tanh(self, fma: bool) -> Self {
         let y = clamp(2.0 * self.abs(), 0.0, 80.0);
         let near = y
-            * polynomial!(y; 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0, 1.0 / 362880.0);
-        let far = Real::exp(y) - 1.0;
+            * polynomial!(fma, y; 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0, 1.0 / 362880.0);
+        let far = Real::exp(y, fma) - 1.0;
         let excess = if y < 0.7 { near } else { far };
         (excess / (excess + 2.0)).copysign(self)
     }
 
     #[inline(always)]
-    fn erf(self) -> Self {
-        let series = polynomial!(self * self; 1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0, 1.0 / 9360.0);
-        let far = (1.0 - Real::erfc(self.abs())).copysign(self);
+    fn erf(self, fma: bool) -> Self {
+        let series = polynomial!(fma, self * self; 1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0, 1.0 / 9360.0);
+        let far = (1.0 - Real::erfc(self.abs(), fma)).copysign(self);
         if self.abs() < 0.5 { self * (FRAC_2_SQRT_PI as f32 * series) } else { far }
     }
 
     /// With the fit of erfc(x) exp(x^2) / t that GPUs use.
     #[inline(always)]
-    fn erfc(self) -> Self {
+    fn erfc(self, fma: bool) -> Self {
         let t = 1.0 / (1.0 + 0.375 * self);
-        let fit = polynomial!(t; 0.21161948, 0.21054444, 0.20608272, 0.1184364, 0.28104776, -0.24015313, 0.44188265, -0.2919561, 0.062495793);
-        fit * t * Real::exp(-self * self)
+        let fit = polynomial!(fma, t; 0.21161948, 0.21054444, 0.20608272, 0.1184364, 0.28104776, -0.24015313, 0.44188265, -0.2919561, 0.062495793);
+        fit * t * Real::exp(-self * self, fma)
     }
 }

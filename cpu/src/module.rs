@@ -6,18 +6,61 @@
 #[macro_export]
 macro_rules! __module {
     (placeholder) => {
-        $crate::__module! { portable: [] x86_64: [] aarch64: [] finishes: [] entries: [] }
+        $crate::__module! {}
     };
-    (
-        portable: [$($portable:ident)*]
-        x86_64: [$($x86:tt)*]
-        aarch64: [$($arm:tt)*]
-        finishes: [$($finish:ident |$row:ident| $body:block)*]
-        entries: [$(($signature:expr, $ending:ident))*]
-    ) => {
+    ($($field:ident: $table:ident $contents:tt)*) => {
         /// The table of the kernels that were baked for the CPU.
         pub static CPU_SET: $crate::KernelSet = {
             use $crate::__private::*;
+            static TABLES: Tables = Tables { $($field: $crate::$table! $contents,)* ..Tables::EMPTY };
+            // SAFETY: the generator wrote these routines for their types and arguments.
+            unsafe { kernel_set(&TABLES) }
+        };
+    };
+}
+
+/// Those of two lists that this machine can assemble, each expanded by one of this crate's macros.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __for_this_machine {
+    ($type:ty, $expand:ident, [$($x86:tt)*], [$($arm:tt)*]) => {{
+        #[cfg(target_pointer_width = "64")]
+        static VECTOR: &[$type] = {
+            #[cfg(target_arch = "x86_64")]
+            { &[$($crate::$expand! $x86),*] }
+            #[cfg(all(target_arch = "aarch64", target_endian = "little", target_feature = "neon"))]
+            { &[$($crate::$expand! $arm),*] }
+            #[cfg(not(any(
+                target_arch = "x86_64",
+                all(target_arch = "aarch64", target_endian = "little", target_feature = "neon"),
+            )))]
+            { &[] }
+        };
+        #[cfg(not(target_pointer_width = "64"))]
+        static VECTOR: &[$type] = &[];
+        VECTOR
+    }};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __spmvs {
+    ($($storage:ident in $compute:ident)*) => {
+        &const { [$(SpmvEntry::of::<$storage, $compute>()),*] }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __gemms {
+    (
+        portable: [$($portable:ident)*]
+        x86_64: $x86:tt
+        aarch64: $arm:tt
+        finishes: [$($finish:ident |$row:ident| $body:block)*]
+        entries: [$(($signature:expr, $ending:ident))*]
+    ) => {
+        {
             $(fn $finish(row: Row<'_>, isa: $crate::Isa) {
                 #[cfg(not(clippy))]
                 #[inline(always)]
@@ -39,25 +82,11 @@ macro_rules! __module {
                 }
                 plain(row)
             })*
-            #[cfg(target_pointer_width = "64")]
-            static VECTOR: &[Routines] = {
-                #[cfg(target_arch = "x86_64")]
-                { &[$($crate::__routines! $x86),*] }
-                #[cfg(all(target_arch = "aarch64", target_endian = "little", target_feature = "neon"))]
-                { &[$($crate::__routines! $arm),*] }
-                #[cfg(not(any(
-                    target_arch = "x86_64",
-                    all(target_arch = "aarch64", target_endian = "little", target_feature = "neon"),
-                )))]
-                { &[] }
-            };
-            #[cfg(not(target_pointer_width = "64"))]
-            static VECTOR: &[Routines] = &[];
             static PORTABLE: &[Routines] = &[$(portable::$portable),*];
             static ENTRIES: &[Entry] = &[$(Entry { signature: $signature, finish: $ending }),*];
-            // SAFETY: the generator wrote these routines for their types and arguments.
-            unsafe { kernel_set(GemmTable { entries: ENTRIES, vector: VECTOR, portable: PORTABLE }) }
-        };
+            let vector = $crate::__for_this_machine!(Routines, __routines, $x86, $arm);
+            GemmTable { entries: ENTRIES, vector, portable: PORTABLE }
+        }
     };
 }
 

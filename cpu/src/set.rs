@@ -5,14 +5,37 @@ use std::sync::Arc;
 
 use tilebake_dispatch::Gemm;
 
+use crate::attention::AttentionTable;
 use crate::gemm::{Context, GemmTable, candidates};
+use crate::spmv::SpmvEntry;
 use crate::threads::Executor;
+use crate::transform::TransformEntry;
 use crate::{Error, Isa, Plan, Pool, Schedule, Workspace};
 
 /// The CPU kernels of one attribute or manifest: the `CPU_SET` of a kernel module.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelSet {
-    pub(crate) gemms: GemmTable,
+    pub(crate) tables: &'static Tables,
+}
+
+/// What was baked for each operation.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct Tables {
+    pub gemms: GemmTable,
+    pub attentions: AttentionTable,
+    pub transforms: &'static [TransformEntry],
+    pub spmvs: &'static [SpmvEntry],
+}
+
+impl Tables {
+    /// Those of a set that declares nothing.
+    pub const EMPTY: Self = Self {
+        gemms: GemmTable::EMPTY,
+        attentions: AttentionTable::EMPTY,
+        transforms: &[],
+        spmvs: &[],
+    };
 }
 
 impl KernelSet {
@@ -26,7 +49,7 @@ impl KernelSet {
 /// A set on this machine. It is cheap to clone, and can be shared between threads.
 #[derive(Clone)]
 pub struct Cpu {
-    set: KernelSet,
+    pub(crate) set: KernelSet,
     isa: Isa,
     pub(crate) executor: Executor,
 }
@@ -97,7 +120,7 @@ impl Cpu {
 
     fn context(&self, gemm: Gemm) -> Result<Context, Error> {
         gemm.validate().map_err(Error::Invalid)?;
-        let kernels = self.set.gemms.find(self.isa, &gemm);
+        let kernels = self.set.tables.gemms.find(self.isa, &gemm);
         let kernels = kernels.ok_or_else(|| Error::NoKernel(Box::new(gemm)))?;
         Ok(Context { gemm, kernels, executor: self.executor.clone() })
     }

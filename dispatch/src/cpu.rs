@@ -1,5 +1,10 @@
 //! What the CPU's micro-kernels are called with. Every field is one word, and pitches are in bytes.
 
+pub mod attention;
+
+/// The most reductions of one transform. Their results live on the stack.
+pub const MAX_CPU_REDUCTIONS: usize = 16;
+
 /// The bytes of each line of X that one turn of a tile's main loop takes.
 pub const TILE_TURN_BYTES: usize = 64;
 /// The bytes of each column of B that one turn of a dot kernel's main loop takes.

@@ -44,6 +44,7 @@ pub use types::{DType, Group, Layout, Math, Operand, Parameter, Role, Scaling, W
 #[doc(hidden)]
 pub mod internal {
     pub use crate::attention::*;
+    pub use crate::cpu::attention as cpu_attention;
     pub use crate::cpu::*;
     pub use crate::estimate::*;
     pub use crate::gemm::*;

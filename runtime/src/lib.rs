@@ -55,7 +55,10 @@ pub use tilebake_dispatch::{
 pub use tilebake_macros::{
     attention_kernels, gemm_kernels, routing_kernels, spmv_kernels, transform_kernels,
 };
-pub use tilebake_weights::{Floats, GlobalScale, Gptq, GptqVersion, InvalidWeights, Quantised};
+pub use tilebake_weights::{
+    Csr, CsrIndex, CsrValue, Floats, GlobalScale, Gptq, GptqVersion, InvalidCsr, InvalidWeights,
+    Quantised,
+};
 
 /// For generated code and the command line. Not a stable interface.
 #[doc(hidden)]

@@ -6,7 +6,7 @@ mod market;
 mod source;
 
 use anyhow::Result;
-use tilebake::{Csr, SpmvPlan};
+use tilebake::{Csr, InvalidCsr, SpmvPlan};
 
 pub use self::file::{is_stdin, read, write_vector};
 pub use self::market::{MAX_SIDE, parse};
@@ -43,7 +43,7 @@ impl Matrix {
         entries.map(|entry| (self.indices[entry] as usize, self.values[entry]))
     }
 
-    pub fn csr(&self) -> Result<Csr<'_, u32, f64>, tilebake::Error> {
+    pub fn csr(&self) -> Result<Csr<'_, u32, f64>, InvalidCsr> {
         Csr::new(self.rows, self.columns, &self.offsets, &self.indices, &self.values)
     }
 }

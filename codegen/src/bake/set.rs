@@ -177,8 +177,14 @@ impl KernelSet {
 
     /// The items of a kernel module for the CPU alone, if anything is declared for it.
     pub fn cpu_rust(&self) -> Option<String> {
-        let with_constants = |table: &dyn AnyTable| Some(table.cpu_source()? + &table.constants());
-        self.tables.iter().filter_map(|table| with_constants(&**table)).reduce(|a, b| a + &b)
+        let tables = self.tables.iter().filter(|table| table.has_cpu());
+        Some(self.cpu_set()? + &tables.map(|table| table.constants()).collect::<String>())
+    }
+
+    fn cpu_set(&self) -> Option<String> {
+        let tables = self.tables.iter().filter(|table| table.has_cpu());
+        let fields = tables.map(|table| table.cpu_source()).reduce(|a, b| a + &b)?;
+        Some(format!("::tilebake::__cpu_module! {{\n{fields}}}\n"))
     }
 
     /// The items of a kernel module: `SET`, `CPU_SET`, the selectors and the constants.
@@ -190,7 +196,7 @@ impl KernelSet {
         let mut source = "::tilebake::__kernel_module! {\n".to_owned();
         source.extend(self.tables.iter().map(|table| table.source(cubins)));
         source += "}\n";
-        source.extend(self.tables.iter().filter_map(|table| table.cpu_source()));
+        source.extend(self.cpu_set());
         source.extend(self.tables.iter().map(|table| table.constants()));
         source
     }

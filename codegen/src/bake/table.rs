@@ -93,7 +93,9 @@ pub(super) trait AnyTable: Any + Debug + Send + Sync {
     fn modules(&self) -> Box<dyn Iterator<Item = (String, Module)> + '_>;
     /// Its argument of the runtime's `__kernel_module!`.
     fn source(&self, cubins: Option<&Assembled<'_>>) -> String;
-    fn cpu_source(&self) -> Option<String>;
+    fn has_cpu(&self) -> bool;
+    /// Its field of the runtime's `__cpu_module!`.
+    fn cpu_source(&self) -> String;
     fn constants(&self) -> String;
 }
 
@@ -143,8 +145,12 @@ impl<O: Operation> AnyTable for TableBuilder<O> {
         )
     }
 
-    fn cpu_source(&self) -> Option<String> {
-        (!self.declared.cpu.is_empty()).then(|| O::cpu_source(&self.declared.cpu))
+    fn has_cpu(&self) -> bool {
+        !self.declared.cpu.is_empty()
+    }
+
+    fn cpu_source(&self) -> String {
+        O::cpu_source(&self.declared.cpu)
     }
 
     fn constants(&self) -> String {

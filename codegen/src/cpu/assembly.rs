@@ -23,6 +23,14 @@ impl Argument {
     }
 }
 
+/// The [`Argument`] that is this field of this type.
+macro_rules! argument {
+    ($args:ty, $($field:ident).+) => {
+        $crate::cpu::Argument(std::mem::offset_of!($args, $($field).+))
+    };
+}
+pub(crate) use argument;
+
 /// What a load does to bring its elements to their sum type.
 #[derive(Clone, Copy)]
 pub(super) enum Widening {

@@ -4,13 +4,19 @@
 //! registers never spill, and rustc has nothing to optimise but the closures.
 
 mod assembly;
+mod floats;
 mod neon;
+mod relocate;
 mod x86;
 
 use tilebake_dispatch::DType;
 
-pub(crate) use self::assembly::{Accumulators, Argument, CACHE_LINE_BYTES, Isa, Vector, Word};
+pub(crate) use self::assembly::{
+    Accumulators, Argument, CACHE_LINE_BYTES, Isa, Vector, Word, argument,
+};
+pub(crate) use self::floats::{Binary, Floats};
 pub(crate) use self::neon::Neon;
+pub(crate) use self::relocate::relocate;
 pub(crate) use self::x86::{Avx2, Avx512};
 
 /// A routine on values that are stored as `dtype`, as a string literal.

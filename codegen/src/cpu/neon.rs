@@ -5,12 +5,12 @@ use tilebake_dispatch::DType;
 use super::assembly::{Accumulators, Argument, Isa, Listing, Vector, Widening, Word, emit};
 
 /// One past those that the kernels use.
-const TEMPORARY: Word = Word(12);
+pub(super) const TEMPORARY: Word = Word(12);
 
 pub(crate) struct Neon(Listing);
 
 /// The arguments are at `x0`.
-fn name(word: Word) -> String {
+pub(super) fn name(word: Word) -> String {
     format!("x{}", word.0 + 1)
 }
 

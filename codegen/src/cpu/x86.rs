@@ -7,7 +7,7 @@ use super::assembly::{
 };
 
 /// Those that the runtime's `asm!` gives up. The arguments are at `rdi`.
-const WORDS: [&str; 12] =
+pub(super) const WORDS: [&str; 12] =
     ["rax", "rcx", "rdx", "rsi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];
 
 /// With vectors of so many bytes.
@@ -17,10 +17,10 @@ pub(crate) type Avx2 = X86<32>;
 pub(crate) type Avx512 = X86<64>;
 
 impl<const BYTES: usize> X86<BYTES> {
-    const IS_512: bool = BYTES == 64;
+    pub(super) const IS_512: bool = BYTES == 64;
     const REGISTERS: usize = if Self::IS_512 { 32 } else { 16 };
 
-    fn whole(Vector(index): Vector) -> String {
+    pub(super) fn whole(Vector(index): Vector) -> String {
         format!("{}mm{index}", if Self::IS_512 { 'z' } else { 'y' })
     }
 

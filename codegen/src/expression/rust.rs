@@ -1,4 +1,6 @@
 //! A [`Program`] as Rust, for the CPU. Its functions are those of `tilebake-cpu`'s `math`.
+//!
+//! A `bool` named `_fma` must be in scope, which says whether they may use that instruction.
 
 use tilebake_dispatch::DType;
 
@@ -7,20 +9,37 @@ use super::{Function, Operation, Operator, Program, Step};
 use crate::ptx::Comparison;
 
 impl Program {
-    /// A block that computes one element from these expressions. It has one result, and no i64.
+    /// A block that computes its first result from these expressions.
     pub(crate) fn to_rust(&self, parameters: &[String]) -> String {
+        format!("{{ {}v{} }}", self.statements(parameters), self.results[0])
+    }
+
+    /// Statements that assign each result to one of these places.
+    pub(crate) fn to_rust_assignments(&self, parameters: &[String], places: &[String]) -> String {
+        let assign = |(place, result)| format!("{place} = v{result}; ");
+        self.statements(parameters)
+            + &places.iter().zip(&self.results).map(assign).collect::<String>()
+    }
+
+    /// Whether it reads the table that is the parameter at this position.
+    pub(crate) fn reads(&self, position: usize) -> bool {
+        self.steps
+            .iter()
+            .any(|step| matches!(step.operation, Operation::Read(own) if own == position))
+    }
+
+    fn statements(&self, parameters: &[String]) -> String {
         let line = |(index, step): (usize, &Step)| {
             let dtype = step.dtype.map_or("bool", DType::name);
             format!("let v{index}: {dtype} = {}; _ = v{index}; ", self.value(step, parameters))
         };
-        let lines: String = self.steps.iter().enumerate().map(line).collect();
-        format!("{{ {lines}v{} }}", self.results[0])
+        self.steps.iter().enumerate().map(line).collect()
     }
 
     fn value(&self, step: &Step, parameters: &[String]) -> String {
         let names: Vec<_> = step.operands.iter().map(|index| format!("v{index}")).collect();
         let from = step.operands.first().and_then(|&index| self.steps[index].dtype);
-        let is_integer = from == Some(DType::I32);
+        let is_integer = matches!(from, Some(DType::I32 | DType::I64));
         match (step.operation, &names[..]) {
             (Operation::Parameter(position), _) => parameters[position].clone(),
             (Operation::Constant(value), _) => constant(value, step.dtype),
@@ -39,6 +58,7 @@ impl Program {
                 }
             }
             (Operation::Call(function), _) => call(function, from, &names.join(", ")),
+            (Operation::Read(table), [index]) => format!("{}.read({index})", parameters[table]),
             (Operation::Power(exponent), [x]) => format!("Real::power({x}, {exponent})"),
             _ => unreachable!("each operation has its operands"),
         }
@@ -49,6 +69,7 @@ fn constant(value: f64, dtype: Option<DType>) -> String {
     match dtype {
         None => (value != 0.0).to_string(),
         Some(DType::I32) => (value as i32).to_string(),
+        Some(DType::I64) => (value as i64).to_string(),
         Some(float) => format!("{float}::from_bits({:#x})", float.bits_of(value)),
     }
 }
@@ -59,8 +80,8 @@ fn binary(operator: Operator, a: &str, b: &str, is_integer: bool) -> String {
         Operator::Add if is_integer => wrapping("add"),
         Operator::Subtract if is_integer => wrapping("sub"),
         Operator::Multiply if is_integer => wrapping("mul"),
-        Operator::Divide if is_integer => format!("math::quotient({a}, {b})"),
-        Operator::Remainder => format!("math::remainder({a}, {b})"),
+        Operator::Divide if is_integer => format!("Integer::quotient({a}, {b})"),
+        Operator::Remainder => format!("Integer::remainder({a}, {b})"),
         Operator::ShiftLeft => format!("{a}.wrapping_shl({b} as u32)"),
         Operator::ShiftRight => format!("{a}.wrapping_shr({b} as u32)"),
         Operator::Add => format!("{a} + {b}"),
@@ -89,9 +110,12 @@ fn call(function: Function, dtype: Option<DType>, arguments: &str) -> String {
     use Function::{Abs, Clamp, Erf, Exp, Gelu, GeluTanh, Relu, Rsqrt, Sigmoid, Silu, Tanh};
     let name = FUNCTIONS.iter().find(|known| known.0 == function).map_or("", |known| known.1);
     let owner = match (function, dtype) {
-        (Abs, Some(DType::I32)) => return format!("{arguments}.wrapping_abs()"),
+        (Abs, Some(DType::I32 | DType::I64)) => return format!("{arguments}.wrapping_abs()"),
         (Clamp | Relu, _) => "math",
-        (Rsqrt | Exp | Tanh | Erf | Sigmoid | Silu | Gelu | GeluTanh, _) => "Real",
+        (Rsqrt, _) => "Real",
+        (Exp | Tanh | Erf | Sigmoid | Silu | Gelu | GeluTanh, _) => {
+            return format!("Real::{name}({arguments}, _fma)");
+        }
         _ => dtype.map_or("bool", DType::name),
     };
     format!("{owner}::{name}({arguments})")

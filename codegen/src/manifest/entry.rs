@@ -37,6 +37,14 @@ impl<'a> Entry<'a> {
         if self.gpus.is_empty() { Err(self.fields.error("arch", message)) } else { Ok(()) }
     }
 
+    /// Refuses these keys in an entry that is for the CPU alone. `reason` says what it does instead.
+    pub(crate) fn require_a_gpu_for(&self, keys: &[&str], reason: &str) -> Result<()> {
+        match keys.iter().find(|key| self.gpus.is_empty() && self.fields.get(key).is_some()) {
+            Some(key) => Err(self.fields.error(key, format!("`{key}` is for GPUs; {reason}"))),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses to take the operation to `count` kernels, if that is too many. `rule` says how they multiply.
     pub(crate) fn check_count(&self, count: usize, rule: &str) -> Result<()> {
         if count <= MAX_KERNELS {

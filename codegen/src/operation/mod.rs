@@ -71,7 +71,7 @@ pub trait Operation: Debug + Sized + Send + Sync + 'static {
     /// Puts tuned entries in the order that the selector expects, if that is not the file's.
     fn sort_tuned(_entries: &mut [TunedEntry<TableKey<Self>>]) {}
 
-    /// The items of a module for the CPU. There is at least one config.
+    /// Its field of the runtime's `__cpu_module!`. There is at least one config.
     fn cpu_source(_configs: &[Self::CpuConfig]) -> String {
         String::new()
     }

@@ -112,6 +112,16 @@ impl<O: Operation> Declared<O> {
         entry.check_count(self.plans.len(), "such kernels, one for each arch, type and algorithm")
     }
 
+    /// Adds to what the CPU has, if the entry is for the CPU.
+    pub(crate) fn add_for_cpu(&mut self, entry: &Entry<'_>, config: O::CpuConfig)
+    where
+        O::CpuConfig: PartialEq,
+    {
+        if entry.cpu && !self.cpu.contains(&config) {
+            self.cpu.push(config);
+        }
+    }
+
     /// The kernels that take some of a workload's calls on a GPU.
     pub(crate) fn rivals(
         &self,

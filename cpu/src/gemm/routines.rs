@@ -46,6 +46,8 @@ pub struct GemmTable {
 }
 
 impl GemmTable {
+    pub const EMPTY: Self = Self { entries: &[], vector: &[], portable: &[] };
+
     /// The code for a product, if it was declared.
     pub(crate) fn find(&self, isa: Isa, gemm: &Gemm) -> Option<Kernels> {
         let wanted = (gemm.dtype(), gemm.output(), gemm.row_major().layout(), gemm.epilogue());

@@ -1,10 +1,12 @@
 //! A pool of threads on a machine.
 
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use super::Machine;
 use super::workers::Workers;
+use super::{Machine, Queue, StandardMode};
 
 /// Far above any machine, so that a wrong count cannot ask for endless threads or scratch.
 const MAX_THREADS: usize = 1024;
@@ -33,6 +35,31 @@ impl Executor {
     /// The most that a call uses.
     pub(crate) fn threads(&self) -> usize {
         self.pool.threads().clamp(1, MAX_THREADS)
+    }
+
+    /// The threads that some work repays, if each needs `least` of it.
+    pub(crate) fn threads_for(&self, work: usize, least: usize) -> usize {
+        (work / least).clamp(1, self.threads())
+    }
+
+    /// Calls `work` with a seat and a task, once for each task and in the standard floating-point
+    /// mode. Seats are below `threads`, and no two threads have the same.
+    pub(crate) fn share(&self, tasks: usize, threads: usize, work: &(dyn Fn(usize, usize) + Sync)) {
+        let _mode = StandardMode::enter();
+        let threads = threads.min(tasks);
+        if threads <= 1 {
+            return (0..tasks).for_each(|task| work(0, task));
+        }
+        let queue = Queue::new(tasks, 1, self.machine.cluster_count());
+        let take = |seat| queue.tasks(self.machine.cluster()).for_each(|task| work(seat, task));
+        let seats = AtomicUsize::new(0);
+        self.pool.run(threads, &|| {
+            let _mode = StandardMode::enter();
+            let seat = seats.fetch_add(1, Relaxed);
+            (seat < threads).then(|| take(seat));
+        });
+        // All of it if the pool sent nobody, and otherwise nothing.
+        take(0);
     }
 }
 

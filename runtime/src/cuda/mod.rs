@@ -24,7 +24,7 @@ pub use float8::{F8E4M3, F8E5M2};
 use self::driver::LoadedKernel;
 pub use self::driver::{Image, context, describe};
 use self::error::Doing;
-pub use self::error::{Error, InvalidCsr};
+pub use self::error::Error;
 pub use self::gemm::{
     Candidates, Choice, Groups, Inputs, Packed, Plan, Pointers, RawGroups, RowIndices,
 };
@@ -33,7 +33,7 @@ pub use self::memory::buffer::{AnyFactor, Element, Factor, Input, Output, Scaled
 pub use self::memory::workspace::Workspace;
 pub use self::routing::RoutingPlan;
 pub use self::set::KernelSet;
-pub use self::spmv::{Csr, CsrIndex, CsrValue, SpmvChoice, SpmvPlan};
+pub use self::spmv::{SpmvChoice, SpmvPlan};
 pub use self::transform::{
     Argument, Arguments, Outputs, RawArgument, TransformChoice, TransformPlan,
 };

@@ -34,7 +34,7 @@ pub(super) fn declare(
     let dtypes = fields.require("dtype")?.set_of("dtype", |node| values::dtype(node, DTYPES))?;
     let first = variant(fields, dtypes[0])?;
     let scale = fields.parse("scale", |node| positive(node, "scale"))?;
-    entry.require_a_gpu()?;
+    dtypes.iter().for_each(|&dtype| declared.add_for_cpu(entry, Variant { dtype, ..first }));
     if let Some(arch) = entry.gpus.first() {
         return Err(fields.error("arch", format!("{arch} has no attention kernels")));
     }

@@ -1,11 +1,13 @@
 //! Fused attention.
 
+#[cfg(feature = "cpu")]
+mod cpu;
 mod declare;
 mod tuning;
 
 use std::convert::Infallible;
 
-use tilebake_dispatch::internal::{Code, GpuKey};
+use tilebake_dispatch::internal::{Code, GpuKey, Variant};
 use tilebake_dispatch::{Attention, AttentionKernel, Device, SelectError};
 
 pub use self::tuning::AttentionWorkload;
@@ -19,7 +21,7 @@ impl Operation for Attention {
     const KERNEL_TYPE: &str = "AttentionKernel";
 
     type Config = Infallible;
-    type CpuConfig = Infallible;
+    type CpuConfig = Variant;
     type Workload = AttentionWorkload;
     type Kernel = AttentionKernel;
 
@@ -49,6 +51,11 @@ impl Operation for Attention {
 
     fn table_key(workload: AttentionWorkload) -> u64 {
         workload.keys as u64
+    }
+
+    #[cfg(feature = "cpu")]
+    fn cpu_source(variants: &[Variant]) -> String {
+        cpu::table(variants)
     }
 
     fn parse_workload(node: &Node) -> Result<AttentionWorkload, Diagnostic> {

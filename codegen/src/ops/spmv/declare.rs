@@ -9,7 +9,7 @@ use crate::operation::{Declared, source};
 pub(super) const KEYS: &[&str] = &["name", "arch", "storage", "compute", "algorithm", "lanes"];
 
 pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Spmv>) -> Result<()> {
-    entry.require_a_gpu()?;
+    entry.require_a_gpu_for(&["algorithm", "lanes"], "the CPU has one kernel for every matrix")?;
     let fields = entry.fields;
     let mut pairs = Vec::new();
     for storage in
@@ -28,6 +28,7 @@ pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Spmv>) -> Resul
             }
         }
     }
+    pairs.iter().for_each(|&spmv| declared.add_for_cpu(entry, spmv));
     let doc = "As it was declared, with the first of its types.";
     declared.constants.push(source::constant(&entry.name, "Spmv", doc, &super::source(pairs[0])));
     Ok(())

@@ -3,7 +3,6 @@
 mod declare;
 mod kernel;
 
-use std::convert::Infallible;
 use std::fmt::{self, Display, Formatter};
 
 use tilebake_dispatch::internal::{Code, GpuKey, Method, Subject};
@@ -28,7 +27,7 @@ impl Operation for Spmv {
     const KERNEL_TYPE: &str = "SpmvKernel";
 
     type Config = SpmvConfig;
-    type CpuConfig = Infallible;
+    type CpuConfig = Spmv;
     type Workload = SpmvWorkload;
     type Kernel = SpmvKernel;
 
@@ -66,6 +65,11 @@ impl Operation for Spmv {
 
     fn table_key(workload: SpmvWorkload) -> u64 {
         workload.pattern.class()
+    }
+
+    fn cpu_source(pairs: &[Spmv]) -> String {
+        let pair = |spmv: &Spmv| format!("{} in {} ", spmv.storage(), spmv.compute());
+        format!("spmvs: __spmvs {{ {}}}\n", pairs.iter().map(pair).collect::<String>())
     }
 
     fn parse_workload(node: &Node) -> Result<SpmvWorkload> {

@@ -1,6 +1,6 @@
 //! A `[[transform]]` table, or the arguments of `#[transform_kernels]`.
 
-use tilebake_dispatch::internal::{Policy, TransformOverrides};
+use tilebake_dispatch::internal::{MAX_CPU_REDUCTIONS, Policy, TransformOverrides};
 use tilebake_dispatch::{Arch, DType, Math, Transform, TransformAlgorithm};
 
 use super::closure::{Declaration, is_generic, types};
@@ -24,12 +24,15 @@ pub(super) const KEYS: &[&str] = &[
     "prefetch_stride",
 ];
 
+/// Those that shape a kernel for a GPU.
+const GPU_KEYS: &[&str] = KEYS.split_at(5).1;
+
 /// What the tuner times if no `len` is given. It stands for every length that is far past L2.
 const TUNED_LEN: usize = 1 << 26;
 const TUNED_COLUMNS: usize = 4096;
 
 pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Transform>) -> Result<()> {
-    entry.require_a_gpu()?;
+    entry.require_a_gpu_for(GPU_KEYS, "the CPU has one loop for each closure")?;
     let Entry { fields, name, gpus: archs, .. } = entry;
     let Some(node) = fields.get("expression") else {
         let message =
@@ -58,6 +61,16 @@ pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Transform>) -> 
             let is_dtype = lacking(transform.dtype(), Math::Full, archs).is_some();
             fields.get("dtype").filter(|_| is_dtype).unwrap_or(node).error(problem)
         })?;
+        if entry.cpu {
+            check_for_cpu(transform).map_err(|problem| {
+                fields
+                    .get("dtype")
+                    .filter(|_| transform.dtype().is_fp8())
+                    .unwrap_or(node)
+                    .error(problem)
+            })?;
+        }
+        declared.add_for_cpu(entry, transform);
         for &arch in archs {
             for &algorithm in &algorithms {
                 let overrides = TransformOverrides { algorithm, ..overrides };
@@ -73,7 +86,7 @@ pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Transform>) -> 
         let lengths = if lengths.is_empty() { &usual } else { &lengths[..] };
         let workload =
             |&[rows, columns]: &[usize; 2]| TransformWorkload(transform.with_shape(rows, columns));
-        declared.workloads.extend(lengths.iter().map(workload));
+        declared.workloads.extend(lengths.iter().filter(|_| !archs.is_empty()).map(workload));
     }
     let sized = lengths.first().map(|&[rows, columns]| transforms[0].with_shape(rows, columns));
     let body = format!("__generated!({})", super::source(sized.unwrap_or(transforms[0])));
@@ -103,6 +116,22 @@ pub(super) fn check_types(transform: Transform, archs: &[Arch]) -> Result<(), St
     let program = program.map_err(|mistake| mistake.to_string())?;
     let mut types = types(transform).chain(program.casts());
     types.find_map(|dtype| lacking(dtype, Math::Full, archs)).map_or(Ok(()), Err)
+}
+
+/// Whether the CPU has a checked transform's types, and room for its reductions.
+fn check_for_cpu(transform: Transform) -> Result<(), String> {
+    let text = Declaration::reread(transform).map_err(|mistake| mistake.to_string())?;
+    let program = text.compile(transform).map_err(|mistake| mistake.to_string())?;
+    if let Some(dtype) = types(transform).chain(program.casts()).find(|dtype| dtype.is_fp8()) {
+        return Err(format!("cpu has no {dtype}; give it an entry whose `arch` has only GPUs"));
+    }
+    let (passes, _) = program.into_passes(text.inputs.len());
+    match passes.iter().map(|pass| pass.reductions.len()).sum() {
+        0..=MAX_CPU_REDUCTIONS => Ok(()),
+        count => Err(format!(
+            "this has {count} reductions, and the CPU allows {MAX_CPU_REDUCTIONS}; name one that recurs by `let`"
+        )),
+    }
 }
 
 /// A misfit is blamed on a key that was written, or else on `otherwise`.

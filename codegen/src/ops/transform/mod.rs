@@ -1,13 +1,13 @@
 //! Transforms: a closure on each item of some buffers, or on each row.
 
 mod closure;
+#[cfg(feature = "cpu")]
+mod cpu;
 mod declare;
 mod kernel;
 mod kinds;
 mod limits;
 mod tuning;
-
-use std::convert::Infallible;
 
 use tilebake_dispatch::internal::{Code, Expression, GpuKey, OutputSpec, Policy};
 use tilebake_dispatch::{Arch, Device, SelectError, Transform, TransformKernel};
@@ -33,7 +33,7 @@ impl Operation for Transform {
     const KERNEL_TYPE: &str = "TransformKernel";
 
     type Config = TransformConfig;
-    type CpuConfig = Infallible;
+    type CpuConfig = Transform;
     type Workload = TransformWorkload;
     type Kernel = TransformKernel;
 
@@ -72,6 +72,11 @@ impl Operation for Transform {
 
     fn table_key(workload: TransformWorkload) -> u64 {
         workload.0.class()
+    }
+
+    #[cfg(feature = "cpu")]
+    fn cpu_source(transforms: &[Transform]) -> String {
+        cpu::table(transforms)
     }
 
     fn parse_workload(node: &Node) -> Result<TransformWorkload> {

@@ -1,10 +1,13 @@
+mod attention;
 mod buffer;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod float_mode;
 mod numerics;
 mod products;
 mod refusals;
+mod spmv;
 mod threads;
+mod transforms;
 mod trial;
 mod tuner;
 

@@ -1,14 +1,11 @@
 //! Everything that can go wrong at run time.
 
-mod csr;
-
 use std::fmt;
 
 use cudarc::driver::DriverError;
 use tilebake_dispatch::__call_errors;
 
-pub use self::csr::InvalidCsr;
-use crate::{CudaVersion, InvalidGemm, InvalidWeights, Operand, SelectError};
+use crate::{CudaVersion, InvalidCsr, InvalidGemm, InvalidWeights, Operand, SelectError};
 
 __call_errors! {
     /// Why a context, plan or launch could not be had.
@@ -167,6 +164,12 @@ impl std::error::Error for Error {}
 impl From<DriverError> for Error {
     fn from(cause: DriverError) -> Self {
         Self::Driver { action: "complete a call to the driver", cause }
+    }
+}
+
+impl From<InvalidCsr> for Error {
+    fn from(invalid: InvalidCsr) -> Self {
+        Self::Matrix(invalid)
     }
 }
 

@@ -6,9 +6,11 @@ use cudarc::driver::CudaStream;
 use tilebake_dispatch::const_try;
 use tilebake_dispatch::internal::Selection;
 
-use super::{Csr, CsrIndex, CsrValue, SpmvPlan};
+use super::SpmvPlan;
 use crate::cuda::driver;
-use crate::{Device, Error, Gpu, KernelSet, Pattern, SelectError, Spmv, SpmvKernel};
+use crate::{
+    Csr, CsrIndex, CsrValue, Device, Error, Gpu, KernelSet, Pattern, SelectError, Spmv, SpmvKernel,
+};
 
 /// A kernel that was selected for a kind of matrix. It runs any other too.
 ///

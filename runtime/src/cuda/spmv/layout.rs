@@ -8,13 +8,12 @@ use tilebake_dispatch::internal::steps::{
     LANE_ENTRIES, PIECE_BYTES, STEP_ENTRIES, Task, steps_per_task,
 };
 use tilebake_dispatch::internal::{Method, SpmvArgs};
+use tilebake_weights::internal::narrow;
+use tilebake_weights::internal::steps::{self, StepEntries, Windows};
 
-use super::accuracy::narrow;
-use super::steps::{self, StepEntries, Windows};
-use super::{Csr, CsrIndex, CsrValue};
 use crate::cuda::Doing;
 use crate::cuda::memory::order;
-use crate::{DType, Error};
+use crate::{Csr, CsrIndex, CsrValue, DType, Error};
 
 /// The fields are those of [`SpmvArgs`].
 #[derive(Default)]

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdeviceptr;
 use tilebake_dispatch::internal::{Selection, SpmvArgs, named};
+use tilebake_weights::internal::Accuracy;
 
-use super::accuracy::Accuracy;
 use super::layout::{Encoded, Uploaded};
-use super::{Csr, CsrIndex, CsrValue};
 use crate::cuda::memory::{BufferSpec, order};
 use crate::cuda::{Doing, LoadedKernel, driver};
-use crate::{Element, Error, Input, Output, Parameter, Pattern, SpmvKernel, Workspace};
+use crate::{
+    Csr, CsrIndex, CsrValue, Element, Error, Input, Output, Parameter, Pattern, SpmvKernel,
+    Workspace,
+};
 
 /// A sparse matrix on the device, with its kernel selected and compiled. It runs any number of times,
 /// from any thread, and gives the same bits every time.
@@ -56,7 +58,7 @@ impl SpmvPlan {
         csr: &Csr<'_, I, V>,
     ) -> Result<Self, Error> {
         let kernel = selection.kernel;
-        let accuracy = Accuracy::measure(kernel.spmv(), csr).map_err(Error::Matrix)?;
+        let accuracy = Accuracy::measure(kernel.spmv(), csr)?;
         let encode = if kernel.lanes().is_some() { Encoded::by_rows } else { Encoded::by_steps };
         let matrix = Arc::new(encode(csr, kernel.storage()).upload(stream)?);
         let loaded = LoadedKernel::new(stream.context(), selection)?;

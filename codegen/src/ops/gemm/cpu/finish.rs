@@ -13,7 +13,7 @@ pub(super) fn function(epilogue: Epilogue, output: DType) -> String {
     let mirrored = epilogue.spec().column_major == Some(true);
     let mut parameters = epilogue.parameters().iter().enumerate();
 
-    let mut setup = String::new();
+    let mut setup = "    let _fma = false;\n".to_owned();
     let mut arguments = Vec::new();
     for (position, &input) in inputs.iter().enumerate() {
         let (value, element) = match input {

@@ -9,9 +9,9 @@ use std::collections::BTreeSet;
 use tilebake_dispatch::internal::{DType, Signature};
 
 use super::source;
-use crate::cpu::{Avx2, Avx512, Isa, Neon, routine};
+use crate::cpu::{Avx2, Avx512, Isa, Neon, relocate, routine};
 
-/// The call of the runtime's `__cpu_module!`.
+/// Its field of the runtime's `__cpu_module!`.
 pub(super) fn module(signatures: &[Signature]) -> String {
     // Activations may be wider than the weights, and blocks are packed in the sums' type.
     let stored = |&Signature { dtype, .. }| {
@@ -37,7 +37,7 @@ pub(super) fn module(signatures: &[Signature]) -> String {
     };
     let finishes: String = endings.iter().enumerate().map(finish).collect();
     format!(
-        "::tilebake::__cpu_module! {{\nportable: [{}]\nx86_64: [\n{x86}]\naarch64: [\n{arm}]\nfinishes: [\n{finishes}]\nentries: [\n{entries}]\n}}\n",
+        "gemms: __gemms {{\nportable: [{}]\nx86_64: [\n{x86}]\naarch64: [\n{arm}]\nfinishes: [\n{finishes}]\nentries: [\n{entries}]\n}}\n",
         portable.join(" ")
     )
 }
@@ -55,8 +55,8 @@ fn routines<I: Isa>(types: &BTreeSet<DType>) -> String {
         let tiles: String = (1..).zip(I::TILE_LINES).map(of_width).collect();
         let dots: String =
             (1..=I::DOT_ROWS).map(|rows| routine::<I>(dtype, |k| kernels::dot(k, rows))).collect();
-        let [copy, transpose] = [false, true]
-            .map(|transposes| routine::<I>(dtype, |k| kernels::relocate(k, transposes)));
+        let [copy, transpose] =
+            [false, true].map(|transposes| routine::<I>(dtype, |k| relocate(k, transposes)));
         let isa = I::NAME;
         let lanes = I::new(dtype).lanes();
         format!(

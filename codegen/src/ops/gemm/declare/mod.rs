@@ -102,12 +102,7 @@ impl<'a> GemmEntry<'a> {
 
 /// Refuses what the CPU lacks.
 fn check_cpu(entry: &Entry<'_>, signatures: &[Signature]) -> Result<()> {
-    if let Some(key) = settings::KEYS.into_iter().find(|key| entry.fields.get(key).is_some())
-        && entry.gpus.is_empty()
-    {
-        let message = format!("`{key}` is for GPUs; the CPU's blocks follow from its caches");
-        return Err(entry.fields.error(key, message));
-    }
+    entry.require_a_gpu_for(&settings::KEYS, "the CPU's blocks follow from its caches")?;
     if signatures[0].groups.is_some() {
         return Err(entry.fields.error(
             "groups",

@@ -2,21 +2,20 @@
 
 use std::ops::{ControlFlow, Range};
 
+use tilebake_dispatch::Pattern;
 use tilebake_dispatch::internal::steps::{
     self, LANE_ENTRIES, PADDING_SHARE, STEP_ENTRIES, Task, WINDOW_BITS, WINDOWS,
 };
-
-use crate::Pattern;
 
 const ENTRIES: usize = STEP_ENTRIES as usize;
 const WINDOW_WIDTH: u32 = 1 << WINDOW_BITS;
 
 /// What a warp reads in one step.
-pub(super) struct StepEntries {
+pub struct StepEntries {
     /// The entry of the matrix in each slot. Padding and an empty row have none.
-    pub(super) entries: [Option<u32>; ENTRIES],
+    pub entries: [Option<u32>; ENTRIES],
     /// A byte for each lane.
-    pub(super) row_ends: [u8; ENTRIES / LANE_ENTRIES as usize],
+    pub row_ends: [u8; ENTRIES / LANE_ENTRIES as usize],
 }
 
 impl StepEntries {
@@ -24,7 +23,7 @@ impl StepEntries {
 }
 
 /// Shows `take` each step of these rows' entries in turn, and gives the tasks.
-pub(super) fn partition(
+pub fn partition(
     pattern: &Pattern,
     rows: impl Iterator<Item = Range<usize>>,
     take: impl FnMut(&StepEntries) -> ControlFlow<()>,
@@ -86,11 +85,11 @@ impl<F: FnMut(&StepEntries) -> ControlFlow<()>> Cursor<F> {
 }
 
 /// The starts of a step's windows, in ascending order.
-pub(super) struct Windows([u32; WINDOWS as usize]);
+pub struct Windows([u32; WINDOWS as usize]);
 
 impl Windows {
     /// Those that cover its columns, if so few can. Each starts at the least column that is left.
-    pub(super) fn of(step: &StepEntries, column: impl Fn(usize) -> u32) -> Option<Self> {
+    pub fn of(step: &StepEntries, column: impl Fn(usize) -> u32) -> Option<Self> {
         // No window ever reaches this.
         let columns =
             step.entries.map(|entry| entry.map_or(u32::MAX, |entry| column(entry as usize)));
@@ -110,7 +109,7 @@ impl Windows {
     }
 
     /// What a kernel adds to the 16 bits of a column in each.
-    pub(super) fn addends(&self) -> impl Iterator<Item = u32> {
+    pub fn addends(&self) -> impl Iterator<Item = u32> {
         let addend = |(window, start): (u32, u32)| {
             if start == u32::MAX { 0 } else { start.wrapping_sub(window << WINDOW_BITS) }
         };
@@ -118,14 +117,14 @@ impl Windows {
     }
 
     /// One of the step's columns in 16 bits.
-    pub(super) fn encode(&self, column: u32) -> u32 {
+    pub fn encode(&self, column: u32) -> u32 {
         let window = self.0.iter().filter(|&&start| start <= column).count() - 1;
         (window as u32) << WINDOW_BITS | (column - self.0[window])
     }
 }
 
 /// Whether every step has windows.
-pub(super) fn is_local(
+pub fn is_local(
     pattern: &Pattern,
     rows: impl Iterator<Item = Range<usize>>,
     column: impl Fn(usize) -> u32,

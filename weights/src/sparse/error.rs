@@ -2,8 +2,7 @@
 
 use tilebake_dispatch::error_enum;
 use tilebake_dispatch::internal::Float;
-
-use crate::{DType, Pattern};
+use tilebake_dispatch::{DType, Pattern};
 
 error_enum! {
     /// Why a sparse matrix is refused. Rows and columns count from 0.
@@ -89,3 +88,5 @@ fn advice(suggestion: DType) -> String {
         Float::F64 => "use f64 for both storage and compute".to_owned(),
     }
 }
+
+impl std::error::Error for InvalidCsr {}

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use super::steps;
-use crate::{Error, InvalidCsr, Pattern, bf16, f16};
+use half::{bf16, f16};
+use tilebake_dispatch::Pattern;
+
+use super::{InvalidCsr, steps};
 
 mod sealed {
     pub trait Index: Copy {
@@ -51,17 +53,17 @@ impl<'a, I: CsrIndex, V: CsrValue> Csr<'a, I, V> {
     ///
     /// # Errors
     ///
-    /// [`Error::Matrix`], if the arrays do not make up such a matrix or it is too large.
+    /// If the arrays do not make up such a matrix or it is too large.
     pub fn new(
         rows: usize,
         columns: usize,
         offsets: &'a [I],
         indices: &'a [I],
         values: &'a [V],
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, InvalidCsr> {
         let mut csr =
             Self { offsets, indices, values, pattern: Pattern::new(rows, columns, values.len()) };
-        csr.check().map_err(Error::Matrix)?;
+        csr.check()?;
 
         let (mean, lengths) = (csr.pattern.mean(), || csr.rows().map(|row| row.len()));
         let squares: f64 = lengths().map(|length| (length as f64 - mean).powi(2)).sum();
@@ -113,17 +115,25 @@ impl<'a, I: CsrIndex, V: CsrValue> Csr<'a, I, V> {
     }
 
     /// The entries of each row.
-    pub(super) fn rows(&self) -> impl Iterator<Item = Range<usize>> + use<'a, I, V> {
+    #[doc(hidden)]
+    pub fn rows(&self) -> impl Iterator<Item = Range<usize>> + use<'a, I, V> {
         self.offsets
             .array_windows()
             .map(|[start, end]| start.widen() as usize..end.widen() as usize)
     }
 
-    pub(super) fn column(&self, entry: usize) -> u32 {
+    #[doc(hidden)]
+    pub fn row(&self, row: usize) -> Range<usize> {
+        self.offsets[row].widen() as usize..self.offsets[row + 1].widen() as usize
+    }
+
+    #[doc(hidden)]
+    pub fn column(&self, entry: usize) -> u32 {
         self.indices[entry].widen() as u32
     }
 
-    pub(super) fn value(&self, entry: usize) -> f64 {
+    #[doc(hidden)]
+    pub fn value(&self, entry: usize) -> f64 {
         self.values[entry].into()
     }
 }

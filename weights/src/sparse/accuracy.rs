@@ -1,21 +1,23 @@
 //! What narrowing a matrix loses, and from that, how far a product can be off.
 
+use half::{bf16, f16};
 use tilebake_dispatch::internal::Float;
 use tilebake_dispatch::internal::steps::steps_per_task;
+use tilebake_dispatch::{DType, Spmv};
 
-use super::{Csr, CsrIndex, CsrValue};
-use crate::{DType, InvalidCsr, Spmv, bf16, f16};
+use super::{Csr, CsrIndex, CsrValue, InvalidCsr};
 
 /// After a row's sum: alpha is rounded, multiplies it, and beta y is added.
 const LAST_ROUNDINGS: usize = 3;
 /// The most that a term meets in a row's sum, to first order. The balanced kernel has the most: 8 in a
 /// lane, 7 in a step and 8 among the pieces of a cut row, besides one for each step of a task.
+/// The CPU's has as many in a slice, and one among the pieces.
 const SUM_ROUNDINGS: usize = 23;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Accuracy {
+pub struct Accuracy {
     compute: DType,
-    pub(super) flushed: usize,
+    pub flushed: usize,
     /// The most that any row's product with an x of magnitude 1 can be, and be off by.
     magnitude: f64,
     error: f64,
@@ -25,7 +27,7 @@ pub(super) struct Accuracy {
 }
 
 impl Accuracy {
-    pub(super) fn measure<I: CsrIndex, V: CsrValue>(
+    pub fn measure<I: CsrIndex, V: CsrValue>(
         spmv: Spmv,
         csr: &Csr<'_, I, V>,
     ) -> Result<Self, InvalidCsr> {
@@ -84,7 +86,7 @@ impl Accuracy {
     }
 
     /// For elements of x and y of at most these magnitudes.
-    pub(super) fn bound(&self, alpha: f64, x: f64, beta: f64, y: f64) -> f64 {
+    pub fn bound(&self, alpha: f64, x: f64, beta: f64, y: f64) -> f64 {
         let [magnitude, error, x] =
             if alpha == 0.0 { [0.0; 3] } else { [self.magnitude, self.error, x] };
         let [alpha, x, beta, y] = [alpha, x, beta, if beta == 0.0 { 0.0 } else { y }].map(f64::abs);
@@ -103,7 +105,7 @@ impl Accuracy {
 }
 
 /// The nearest value of a float type, with ties to even: its bits, and what they stand for.
-pub(super) fn narrow(dtype: DType, value: f64) -> (u64, f64) {
+pub fn narrow(dtype: DType, value: f64) -> (u64, f64) {
     match dtype.expect_float() {
         Float::F16 => {
             let stored = f16::from_f32(to_odd(value));
@@ -119,7 +121,7 @@ pub(super) fn narrow(dtype: DType, value: f64) -> (u64, f64) {
 }
 
 /// What a kernel multiplies by: an f64 that is summed in f32 is rounded as it is loaded.
-pub(super) fn as_used(spmv: Spmv, value: f64) -> f64 {
+pub fn as_used(spmv: Spmv, value: f64) -> f64 {
     narrow(spmv.compute(), narrow(spmv.storage(), value).1).1
 }
 

@@ -1,0 +1,22 @@
+//! Transforms: a closure on each item of some slices, or on each row.
+//!
+//! The generator writes one loop for each pass over a row. It sees a `span` of the row, and gives its
+//! terms to a `reduce`r or its results to the outputs. A `job` cuts rows into spans and shares them
+//! among the threads.
+
+mod arguments;
+mod call;
+mod job;
+mod plan;
+#[allow(missing_docs)]
+mod reduce;
+#[allow(missing_docs)]
+mod span;
+#[allow(missing_docs)]
+mod table;
+
+pub use self::arguments::{Argument, Arguments, Outputs};
+pub use self::plan::{TransformPlan, run_raw};
+pub use self::reduce::{Extreme, Position, Reducer, Sum};
+pub use self::span::{GROUP, Span};
+pub use self::table::{Pass, TransformEntry};

@@ -1,0 +1,206 @@
+//! Transforms against the same closures in Rust.
+
+use fastrand::Rng;
+use tilebake::cpu::__private::{Machine, with_machine};
+use tilebake::cpu::Error;
+use tilebake::{DType, InPlace, InvalidTransform, bf16, f16};
+
+use super::buffer::{Buffer, with_element};
+use super::cpus;
+use crate::kernels::{self, AXPY, COUNT, EMBED, ROUND, SCATTER, SOFTMAX, SUMMARY, TALLY};
+
+/// Three pieces, which threads share.
+const LONG_ROW: usize = 33_001;
+
+fn random(len: usize) -> Vec<f32> {
+    let mut rng = Rng::with_seed(len as u64);
+    (0..len).map(|_| 8.0 * rng.f32() - 4.0).collect()
+}
+
+#[test]
+fn every_length_stays_inside_its_slices_also_in_place() {
+    for cpu in cpus() {
+        for dtype in [DType::F32, DType::F16, DType::Bf16] {
+            for len in [0, 1, 32, 77, 600] {
+                let [mut x, mut y] = [(); 2].map(|()| Buffer::new(dtype, len + 1));
+                for at in 0..len {
+                    x.set(at + 1, (at % 13) as f64);
+                    y.set(at + 1, (at % 5) as f64);
+                }
+                let plan = cpu.plan_transform(AXPY.with_dtype(dtype).with_len(len)).unwrap();
+                with_element!(dtype, T => {
+                    plan.run((-2, &x.slice::<T>()[1..], InPlace(0)), &mut y.slice_mut::<T>()[1..]).unwrap();
+                });
+                assert!(y.get(0).is_nan());
+                assert!(
+                    (0..len).all(|at| y.get(at + 1) == (at % 5) as f64 - 2.0 * (at % 13) as f64)
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn outputs_round_to_nearest_even_also_when_they_stream() {
+    let machine = Machine { caches: [1 << 10; 3], ..Machine::detect().clone() };
+    let machine = Box::leak(Box::new(machine));
+    let edges =
+        [1.0 + 1.0 / 256.0, 1.0 + 3.0 / 256.0, 2.5, -3.5, 127.5, -1e9, 65520.0, 1e-7, f32::MAX];
+    let x = [&edges[..], &[f32::from_bits(u32::MAX >> 1)], &random(900)].concat();
+    for cpu in cpus() {
+        let plan = with_machine(cpu, machine).plan_transform(ROUND.with_len(x.len())).unwrap();
+        // Over these offsets the second output is sometimes aligned as the first is.
+        for offset in (0..32).step_by(8) {
+            let (mut a, mut b, mut c) = ([bf16::ONE; 1000], [f16::ONE; 1000], [1i8; 1000]);
+            plan.run(&x, (&mut a, &mut b[offset..], &mut c)).unwrap();
+            for (at, &x) in x.iter().enumerate() {
+                let found = (a[at].to_bits(), b[offset + at].to_bits(), c[at]);
+                let right = (
+                    bf16::from_f32(x).to_bits(),
+                    f16::from_f32(x).to_bits(),
+                    x.round_ties_even() as i8,
+                );
+                assert_eq!(found, right, "{x}");
+            }
+            assert_eq!((a[x.len()], b[offset + x.len()], c[x.len()]), (bf16::ONE, f16::ONE, 1));
+        }
+    }
+}
+
+#[test]
+fn an_index_counts_through_every_thread() {
+    let mut y = vec![0i64; LONG_ROW];
+    let plan = cpus()[0].plan_transform(COUNT.with_shape(61, 541)).unwrap();
+    plan.run(1i64 << 40, &mut y).unwrap();
+    assert!((0..).zip(y).all(|(at, y)| y == ((1 << 40) + at) / 3));
+}
+
+#[test]
+fn nested_reductions_have_the_same_bits_on_any_threads() {
+    for [rows, columns] in [[3, 1], [5, 45], [2, 700], [1, LONG_ROW]] {
+        let x = random(rows * columns);
+        for cpu in cpus() {
+            let [shared, alone] = [cpu.clone(), cpu.with_threads(1)].map(|cpu| {
+                let mut y = vec![0f32; x.len()];
+                cpu.plan_transform(SOFTMAX.with_shape(rows, columns))
+                    .unwrap()
+                    .run(&x, &mut y)
+                    .unwrap();
+                y
+            });
+            assert!(shared == alone);
+            for (x, y) in x.chunks(columns).zip(shared.chunks(columns)) {
+                let total: f64 = x.iter().map(|&x| f64::from(x).exp()).sum();
+                let error =
+                    |(&x, &y): (&f32, &f32)| f64::from(y) * total / f64::from(x).exp() - 1.0;
+                assert!(x.iter().zip(y).map(error).all(|error| error.abs() < 3e-6));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_row_gives_its_first_extreme_and_passes_over_nan() {
+    for columns in [70, LONG_ROW] {
+        let mut x = [vec![0.1; columns], vec![f64::NAN; columns], vec![f64::NEG_INFINITY; columns]];
+        [x[0][columns - 37], x[0][columns - 6], x[0][columns - 1], x[0][40]] =
+            [7.0, 7.0, -2.0, -2.0];
+        [x[2][0], x[2][1]] = [f64::NAN; 2];
+        let x = x.concat();
+        let narrow = Vec::from_iter(x.iter().map(|&x| x as f32));
+        let mean = (0.1 * (columns - 4) as f64 + 10.0) / columns as f64;
+        for cpu in cpus() {
+            let plan = |dtype| {
+                cpu.plan_transform(SUMMARY.with_dtype(dtype).with_shape(3, columns)).unwrap()
+            };
+            let (mut most, mut least) = ([9i32; 3], [9i64; 3]);
+            let ([mut means, mut minima], [mut narrow_means, mut spare]) =
+                ([[0f64; 3]; 2], [[0f32; 3]; 2]);
+            plan(DType::F64).run(&x, (&mut means, &mut minima, &mut most, &mut least)).unwrap();
+            assert_eq!((most, least), ([columns as i32 - 37, 0, 2], [40, 0, 2]));
+            assert!(minima[0] == -2.0 && minima[1].is_nan() && minima[2] == f64::NEG_INFINITY);
+            assert!((means[0] / mean - 1.0).abs() < 10.0 * f64::EPSILON && means[1].is_nan());
+            plan(DType::F32)
+                .run(&narrow, (&mut narrow_means, &mut spare, &mut most, &mut least))
+                .unwrap();
+            assert_eq!((most, least), ([columns as i32 - 37, 0, 2], [40, 0, 2]));
+            assert!((narrow_means[0] / mean as f32 - 1.0).abs() < 10.0 * f32::EPSILON);
+        }
+    }
+}
+
+#[test]
+fn an_infinite_sum_stays_one_and_an_integer_one_wraps() {
+    for cpu in cpus() {
+        let ([mut mean, mut least], mut rest) = ([[0f64]; 2], ([0i32], [0i64]));
+        let plan = cpu.plan_transform(SUMMARY.with_dtype(DType::F64).with_len(300)).unwrap();
+        plan.run(&[f64::MAX; 300], (&mut mean, &mut least, &mut rest.0, &mut rest.1)).unwrap();
+        assert_eq!(mean, [f64::INFINITY]);
+
+        let [mut sum, mut first] = [[5]; 2];
+        let plan = cpu.plan_transform(TALLY.with_len(301)).unwrap();
+        plan.run(&[i32::MIN; 301], (&mut sum, &mut first)).unwrap();
+        assert_eq!((sum, first), ([i32::MIN], [0]));
+    }
+}
+
+#[test]
+fn indexed_rows_skip_what_is_outside_and_keep_the_last_of_a_repeat() {
+    let (rows, columns, slots_rows) = (500, 70, 400);
+    let (x, w) = (random(rows * 75), random(columns));
+    let slots = Vec::from_iter((0..rows as i32).map(|row| row * 7 % 420 - 10));
+    let mut expected = [vec![0f32; slots_rows * 72], vec![0f32; rows * 71]];
+    for (row, column) in (0..rows * columns).map(|at| (at / columns, at % columns)) {
+        let x = x[row * 75 + column];
+        expected[1][row * 71 + column] = x + row as f32;
+        if let Some(slot) = usize::try_from(slots[row]).ok().filter(|&slot| slot < slots_rows) {
+            expected[0][slot * 72 + column] = x * w[column];
+        }
+    }
+    let scatter =
+        SCATTER.with_shape(rows, columns).with_indexed_rows(slots_rows).with_pitch("x", 75);
+    for cpu in cpus() {
+        let plan =
+            cpu.plan_transform(scatter.with_output_pitch(0, 72).with_output_pitch(1, 71)).unwrap();
+        let [mut cache, mut other] = expected.each_ref().map(|own| vec![0f32; own.len()]);
+        plan.run((&x, &w, &slots), (&mut cache, &mut other)).unwrap();
+        assert!([cache, other] == expected);
+    }
+}
+
+#[test]
+fn a_table_gives_zero_past_either_end() {
+    let (table, tokens) = (random(3 * 70 + 40), [2, -1, 0, 3, i32::MAX]);
+    for cpu in cpus() {
+        let mut y = [f32::NAN; 5 * 70];
+        cpu.plan_transform(EMBED.with_shape(5, 70))
+            .unwrap()
+            .run((&table, &tokens, 70), &mut y)
+            .unwrap();
+        for (at, y) in y.into_iter().enumerate() {
+            let index = usize::try_from(i64::from(tokens[at / 70]) * 70 + (at % 70) as i64).ok();
+            assert_eq!(y, index.and_then(|index| table.get(index)).unwrap_or(&0.0) + table[at % 2]);
+        }
+    }
+}
+
+#[test]
+fn wrong_arguments_are_refused() {
+    let cpu = kernels::CPU_SET.load();
+    let (plan, x, mut y) = (cpu.plan_transform(AXPY.with_len(4)).unwrap(), [1f32; 4], [2f32; 4]);
+    assert!(matches!(plan.run((1.0, &x), &mut y), Err(Error::ArgumentCount { .. })));
+    assert!(matches!(plan.run((&x, &x, &x), &mut y), Err(Error::Argument { name: "a", .. })));
+    assert!(matches!(
+        plan.run((1.0, &x, InPlace(1)), &mut y),
+        Err(Error::Argument { name: "y", .. })
+    ));
+    assert!(matches!(plan.run((1.0, &x[1..], &x), &mut y), Err(Error::ShortBuffer { .. })));
+    assert!(matches!(plan.run((1.0, &x, &[0i32; 4]), &mut y), Err(Error::WrongType { .. })));
+    assert_eq!(y, [2.0; 4]);
+    assert_eq!(
+        cpu.plan_transform(AXPY).unwrap_err(),
+        Error::InvalidTransform(InvalidTransform::NoLength)
+    );
+    let undeclared = cpu.plan_transform(AXPY.with_len(1).with_dtype(DType::F64));
+    assert!(matches!(undeclared, Err(Error::NoTransform(_))));
+}
