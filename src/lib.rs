@@ -1,5 +1,6 @@
 //! The parts of the `tilebake` command, shared with its tests. Not a stable interface.
 
+#![warn(clippy::wildcard_enum_match_arm)]
 #![doc(hidden)]
 
 pub mod commands;

@@ -7,6 +7,8 @@
 //!
 //! The crate then takes the kernels in with `mod kernels { tilebake::include_kernels!(); }`.
 
+#![warn(clippy::wildcard_enum_match_arm)]
+
 mod bake;
 #[cfg(feature = "cpu")]
 mod cpu;

@@ -32,6 +32,8 @@
 //! A [`KernelSet`] is the static table. Loading it gives a [`Cpu`], which has the threads and turns a
 //! `Gemm` into a [`Plan`]. An [`OnlineTuner`] lets live calls decide between [`Schedule`]s.
 
+#![warn(clippy::wildcard_enum_match_arm)]
+
 #[doc(hidden)]
 pub mod __private;
 #[allow(missing_docs)]

@@ -3,6 +3,7 @@
 //!
 //! Programs use these types through the `tilebake` crate, which re-exports them.
 
+#![warn(clippy::wildcard_enum_match_arm)]
 #![no_std]
 #![deny(unsafe_code)]
 

@@ -1,5 +1,6 @@
 //! The attributes that bake kernels. Programs use them through the `tilebake` crate.
 
+#![warn(clippy::wildcard_enum_match_arm)]
 #![forbid(unsafe_code)]
 
 mod arguments;

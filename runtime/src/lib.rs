@@ -33,6 +33,8 @@
 //! The same set can hold elementwise transforms and sparse products: see [`TransformPlan`] and
 //! [`SpmvPlan`]. With the `cpu` feature, `arch = "cpu"` bakes products for the `cpu` module.
 
+#![warn(clippy::wildcard_enum_match_arm)]
+
 #[cfg(feature = "cuda")]
 mod cuda;
 mod features;
