@@ -33,6 +33,8 @@
 //! `Gemm` into a [`Plan`]. An [`OnlineTuner`] lets live calls decide between [`Schedule`]s. The other
 //! operations have an [`AttentionPlan`], a [`TransformPlan`] and an [`SpmvPlan`].
 
+#![warn(clippy::wildcard_enum_match_arm)]
+
 #[doc(hidden)]
 pub mod __private;
 mod attention;
