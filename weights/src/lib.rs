@@ -8,6 +8,7 @@
 //! Programs use these types through the `tilebake` crate, which re-exports them.
 
 #![deny(unsafe_code)]
+#![warn(clippy::wildcard_enum_match_arm)]
 
 mod block;
 mod error;
