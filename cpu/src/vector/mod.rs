@@ -46,7 +46,7 @@ pub trait Unit: Copy {
     ///
     /// # Safety
     ///
-    /// `to` must be writable and start a line. The thread must call [`end_streams`] before anything
+    /// `to` must be writable and start a line. The thread must call `end_streams` before anything
     /// else touches that memory.
     #[inline(always)]
     unsafe fn stream<T: Item, const N: usize>(self, to: *mut [T; N], items: [T; N]) {
