@@ -9,7 +9,8 @@ from pathlib import Path
 
 from .crate import BAKE, CHECKOUT, INCLUDE, MULTIPLY, TARGET, Crate, run
 
-PACKAGES = ["tilebake", *(f"tilebake-{part}" for part in ("build", "cli", "cpu", "dispatch", "emulator", "macros"))]
+PARTS = ["build", "cli", "cpu", "dispatch", "emulator", "macros", "weights"]
+PACKAGES = ["tilebake", *(f"tilebake-{part}" for part in PARTS)]
 
 FILES = {
     "build.rs": BAKE,
