@@ -5,16 +5,16 @@ pub use core::option::Option::{None, Some};
 pub use half::{bf16, f16};
 pub use tilebake_dispatch::internal::cpu_attention::{BlendArgs, BlockArgs, WidenArgs};
 pub use tilebake_dispatch::internal::{
-    DotArgs, EpilogueSpec, Expression, MoveArgs, OutputSpec, Placement, Signature, TileArgs,
-    Variant,
+    DecodeArgs, DotArgs, EpilogueSpec, Expression, MoveArgs, OutputSpec, Placement, Signature,
+    StageArgs, Staging, TileArgs, Variant,
 };
 pub use tilebake_dispatch::{
-    __generated, DType, Epilogue, Layout, Math, Parameter, Role, Scaling, Transform,
+    __generated, DType, Epilogue, Group, Layout, Math, Parameter, Role, Scaling, Transform, Weights,
 };
 
 pub use crate::attention::{AttentionRoutines, AttentionTable, Steps, StoredRoutines};
 pub use crate::element::Number;
-pub use crate::gemm::{Entry, GemmTable, Routines, Row, ScheduleExt};
+pub use crate::gemm::{DecodeTile, Decoder, Entry, GemmTable, Routines, Row, ScheduleExt};
 pub use crate::math::{Integer, Real};
 pub use crate::set::Tables;
 pub use crate::spmv::SpmvEntry;
@@ -69,6 +69,12 @@ pub unsafe fn plan_any_attention(
 /// Has it plan and run as if on another machine.
 pub fn with_machine(mut cpu: Cpu, machine: &'static Machine) -> Cpu {
     cpu.executor.machine = machine;
+    cpu
+}
+
+/// Has it run as if this processor had neither VNNI nor AArch64's dot product extension.
+pub fn without_dot_products(mut cpu: Cpu) -> Cpu {
+    cpu.allows_dot_products = false;
     cpu
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tilebake_dispatch::{
     __call_errors, Attention, DType, Gemm, InvalidAttention, InvalidBatch, InvalidGemm,
-    InvalidTransform, Operand, Scaling, Spmv, Transform,
+    InvalidTransform, Math, Operand, Scaling, Spmv, Transform,
 };
 use tilebake_weights::InvalidCsr;
 
@@ -62,6 +62,16 @@ __call_errors! {
         ),
         /// A column-major product was to pack its B, or was given a packed one.
         PackedColumnMajor => ("a column-major product cannot have packed weights"),
+        /// A row was looked up in packed weights that are not quantised.
+        NotQuantised => ("only quantised weights have rows to look up"),
+        /// A row was looked up that the weights do not have.
+        #[non_exhaustive]
+        NoSuchRow {
+            /// The one that was asked for.
+            row: usize,
+            /// How many there are.
+            rows: usize,
+        } => ("there is no row {row} among {rows}"),
         /// Scratch or packed weights could not be allocated.
         #[non_exhaustive]
         OutOfMemory {
@@ -82,7 +92,12 @@ fn advise(gemm: &Gemm, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f,
         "add an entry with `arch = \"cpu\"`, `dtype = \"{dtype}\"`, `output = \"{output}\"`, `layouts = \"{layout}\"`"
     )?;
+    if let Some(weights) = gemm.weights() {
+        write!(f, ", `weights = \"{}\"`", weights.name())?;
+        weights.group().iter().try_for_each(|group| write!(f, ", `group = {:?}`", group.name()))?;
+    }
     let others = [
+        (gemm.math() == Math::Int8, ", `math = \"int8\"`"),
         (gemm.is_column_major(), ", `column_major = true`"),
         (gemm.indexed_rows().is_some(), ", `indexed_rows = true`"),
         (!gemm.epilogue().is_none(), " and that epilogue"),

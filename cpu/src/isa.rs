@@ -18,12 +18,37 @@ named_enum! {
     }
 }
 
+/// Those that a `Cpu` may use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Instructions {
+    pub(crate) isa: Isa,
+    /// Tests turn them off, to reach the kernels for older processors.
+    pub(crate) allows_dot_products: bool,
+}
+
 impl Isa {
     /// The best that this processor has.
     pub(crate) fn detect() -> Self {
         let present =
             [Self::Avx512, Self::Avx2, Self::Neon].into_iter().find(|isa| isa.is_present());
         present.unwrap_or(Self::Portable)
+    }
+
+    /// Whether this processor has the instructions on bytes that decoders need beside its own, and
+    /// `with_dot_products` of them.
+    pub(crate) fn has_bytes(self, with_dot_products: bool) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        let [has_bytes, has_dot_products] = if self == Self::Avx512 {
+            [is_x86_feature_detected!("avx512bw"), is_x86_feature_detected!("avx512vnni")]
+        } else {
+            [true, is_x86_feature_detected!("avxvnni")]
+        };
+        #[cfg(target_arch = "aarch64")]
+        let [has_bytes, has_dot_products] =
+            [true, std::arch::is_aarch64_feature_detected!("dotprod")];
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let [has_bytes, has_dot_products] = [true, false];
+        has_bytes && (has_dot_products || !with_dot_products)
     }
 
     pub(crate) fn is_present(self) -> bool {

@@ -57,6 +57,7 @@ macro_rules! __gemms {
         portable: [$($portable:ident)*]
         x86_64: $x86:tt
         aarch64: $arm:tt
+        decoders: $x86_decoders:tt $arm_decoders:tt
         finishes: [$($finish:ident |$row:ident| $body:block)*]
         entries: [$(($signature:expr, $ending:ident))*]
     ) => {
@@ -85,7 +86,28 @@ macro_rules! __gemms {
             static PORTABLE: &[Routines] = &[$(portable::$portable),*];
             static ENTRIES: &[Entry] = &[$(Entry { signature: $signature, finish: $ending }),*];
             let vector = $crate::__for_this_machine!(Routines, __routines, $x86, $arm);
-            GemmTable { entries: ENTRIES, vector, portable: PORTABLE }
+            let decoders = $crate::__for_this_machine!(Decoder, __decoder, $x86_decoders, $arm_decoders);
+            GemmTable { entries: ENTRIES, vector, portable: PORTABLE, decoders }
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __decoder {
+    (
+        $isa:ident $has_dot_products:literal ($weights:expr) $staging:ident stage: $stage:literal
+        tiles: [$(($rows:literal $panels:literal $tile:literal))*]
+    ) => {
+        Decoder {
+            isa: $crate::Isa::$isa,
+            has_dot_products: $has_dot_products,
+            weights: $weights,
+            staging: Staging::$staging,
+            stage: $crate::__routine!(StageArgs, $stage),
+            tiles: &[$(
+                DecodeTile { rows: $rows, panels: $panels, run: $crate::__routine!(DecodeArgs, $tile) }
+            ),*],
         }
     };
 }

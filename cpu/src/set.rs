@@ -7,6 +7,7 @@ use tilebake_dispatch::Gemm;
 
 use crate::attention::AttentionTable;
 use crate::gemm::{Context, GemmTable, candidates};
+use crate::isa::Instructions;
 use crate::spmv::SpmvEntry;
 use crate::threads::Executor;
 use crate::transform::TransformEntry;
@@ -42,7 +43,12 @@ impl KernelSet {
     /// Prepares the set for this processor, with a thread for each core that the process may use.
     /// All sets share those threads, which start when a call first wants them.
     pub fn load(&self) -> Cpu {
-        Cpu { set: *self, isa: Isa::detect(), executor: Executor::shared() }
+        Cpu {
+            set: *self,
+            isa: Isa::detect(),
+            allows_dot_products: true,
+            executor: Executor::shared(),
+        }
     }
 }
 
@@ -51,6 +57,7 @@ impl KernelSet {
 pub struct Cpu {
     pub(crate) set: KernelSet,
     isa: Isa,
+    pub(crate) allows_dot_products: bool,
     pub(crate) executor: Executor,
 }
 
@@ -120,7 +127,8 @@ impl Cpu {
 
     fn context(&self, gemm: Gemm) -> Result<Context, Error> {
         gemm.validate().map_err(Error::Invalid)?;
-        let kernels = self.set.tables.gemms.find(self.isa, &gemm);
+        let Self { isa, allows_dot_products, .. } = *self;
+        let kernels = self.set.tables.gemms.find(Instructions { isa, allows_dot_products }, &gemm);
         let kernels = kernels.ok_or_else(|| Error::NoKernel(Box::new(gemm)))?;
         Ok(Context { gemm, kernels, executor: self.executor.clone() })
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tilebake_dispatch::internal::{DType, Epilogue, Gemm, Layout, batch_bucket};
+use tilebake_dispatch::internal::{DType, Epilogue, Gemm, Layout, Math, Weights, batch_bucket};
 
 use crate::gemm::{Problem, ScheduleTuning, SimulatedClock, candidates};
 use crate::{Cpu, Error, Plan};
@@ -15,6 +15,7 @@ const MAX_WORKLOADS: usize = 4096;
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Workload {
     kind: (DType, DType, Layout, Epilogue),
+    weights: Option<(Weights, Math)>,
     /// The greatest m of the bucket, n, k, and the greatest batch of the bucket.
     size: [usize; 4],
     batch_invariant: bool,
@@ -58,6 +59,7 @@ impl OnlineTuner {
                 |size: usize| batch_bucket(size.clamp(1, Gemm::MAX_EXTENT) as u32)[1] as usize;
             let workload = Workload {
                 kind: (dtype, gemm.output(), layout, gemm.epilogue()),
+                weights: gemm.weights().map(|weights| (weights, gemm.math())),
                 size: [most(m), n, k, most(count)],
                 batch_invariant,
                 is_packed,

@@ -1,6 +1,9 @@
 //! What the CPU's micro-kernels are called with. Every field is one word, and pitches are in bytes.
 
 pub mod attention;
+mod quantised;
+
+pub use self::quantised::{DecodeArgs, LEAST_BLOCK_MAXIMUM, MOST_PANELS, StageArgs, Staging};
 
 /// The most reductions of one transform. Their results live on the stack.
 pub const MAX_CPU_REDUCTIONS: usize = 16;

@@ -13,6 +13,7 @@
 mod block;
 mod error;
 mod files;
+mod panels;
 mod quantised;
 mod records;
 #[allow(missing_docs)]
@@ -27,6 +28,7 @@ pub use sparse::{Csr, CsrIndex, CsrValue, InvalidCsr};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::block::{BLOCK, Block, e2m1, e4m3, power_of_two};
+    pub use crate::panels::{PanelBlock, pack_panel};
     pub use crate::records::{pack_for_gpu, packed_bytes};
     pub use crate::sparse::accuracy::{Accuracy, narrow};
     pub use crate::sparse::steps;

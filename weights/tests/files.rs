@@ -4,8 +4,9 @@ use std::path::Path;
 
 use half::{bf16, f16};
 use safetensors::{Dtype, SafeTensors};
+use tilebake_dispatch::internal::{PANEL_ROWS, Panel};
 use tilebake_dispatch::{Group, Weights};
-use tilebake_weights::internal::pack_for_gpu;
+use tilebake_weights::internal::{BLOCK, PanelBlock, pack_for_gpu, pack_panel};
 use tilebake_weights::{Floats, GlobalScale, Gptq, GptqVersion, InvalidWeights, Quantised};
 
 const GGUF: [(Weights, usize); 10] = [
@@ -108,10 +109,25 @@ fn every_sample_decodes_to_the_values_of_its_own_reader() {
             ),
         };
         assert_eq!(ours, theirs, "{name}");
+        assert_panels_hold(&matrix);
         assert_eq!(matrix.order().is_some(), name == "gptq-act-order");
         samples += 1;
     }
     assert!(samples >= 17, "only {samples} samples");
+}
+
+/// Packing for the CPU loses nothing.
+fn assert_panels_hold(matrix: &Quantised<'_>) {
+    let (panel, blocks) = (&Panel::of(matrix.weights()), matrix.k() / BLOCK);
+    for row in 0..matrix.n() {
+        let bytes = &mut vec![0; panel.bytes(blocks)];
+        pack_panel(matrix, row - row % PANEL_ROWS, bytes);
+        let packed =
+            (0..blocks).flat_map(|nth| PanelBlock { panel, bytes, nth }.values(row % PANEL_ROWS));
+        let values = matrix.row(row).unwrap();
+        let column = |place: usize| matrix.order().map_or(place, |order| order[place] as usize);
+        assert!(packed.eq((0..matrix.k()).map(|place| values[column(place)])), "{matrix:?}");
+    }
 }
 
 const ONES: [u8; 32] = *b"\0<\0<\0<\0<\0<\0<\0<\0<\0<\0<\0<\0<\0<\0<\0<\0<";

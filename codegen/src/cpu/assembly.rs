@@ -65,7 +65,7 @@ impl Listing {
     }
 
     /// Starts from 20, since Intel's syntax takes a label of ones and zeros for a number.
-    fn label(&mut self) -> usize {
+    pub(super) fn label(&mut self) -> usize {
         self.labels += 1;
         19 + self.labels
     }

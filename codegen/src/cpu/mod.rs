@@ -5,6 +5,7 @@
 
 mod assembly;
 mod floats;
+pub(crate) mod lanes;
 mod neon;
 mod relocate;
 mod x86;

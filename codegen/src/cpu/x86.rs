@@ -18,7 +18,7 @@ pub(crate) type Avx512 = X86<64>;
 
 impl<const BYTES: usize> X86<BYTES> {
     pub(super) const IS_512: bool = BYTES == 64;
-    const REGISTERS: usize = if Self::IS_512 { 32 } else { 16 };
+    pub(super) const REGISTERS: usize = if Self::IS_512 { 32 } else { 16 };
 
     pub(super) fn whole(Vector(index): Vector) -> String {
         format!("{}mm{index}", if Self::IS_512 { 'z' } else { 'y' })

@@ -21,6 +21,8 @@ pub(crate) struct Call<'a> {
     pub(crate) a: Factor,
     pub(crate) b: Factor,
     pub(crate) second: Option<Factor>,
+    /// For each column of the weights, that of A, if they were sorted into their groups.
+    pub(crate) order: Option<&'a [u32]>,
     /// If it is read. It may be D.
     pub(crate) c: Option<Matrices>,
     pub(crate) d: Matrices,
@@ -53,6 +55,10 @@ impl<'a> Call<'a> {
         let (a, b) = factor(Operand::A)?.zip(factor(Operand::B)?).expect("all inputs have both");
         let (a, b) = if gemm.is_column_major() { (b, a) } else { (a, b) };
         let second = factor(Operand::SecondB)?;
+        let order = match operands.buffer(Operand::B) {
+            Some(Buffer::Packed(packed)) => packed.order(),
+            Some(Buffer::Slice(_) | Buffer::Rows(_)) | None => None,
+        };
         let d = Matrices::new(gemm, Operand::D, d.start, d.dtype);
         let c = gemm.reads_c().then(|| matrices(Operand::C).unwrap_or(d));
         let rows = match operands.buffer(Operand::RowIndices) {
@@ -71,7 +77,7 @@ impl<'a> Call<'a> {
                 *slot = if is_per_row { Parameter::PerRow(own) } else { Parameter::Rows(own) };
             }
         }
-        Ok(Self { a, b, second, c, d, rows, parameters })
+        Ok(Self { a, b, second, order, c, d, rows, parameters })
     }
 
     /// Whether a B comes in panels.
@@ -94,7 +100,7 @@ fn contents(gemm: &Gemm, operand: Operand, buffer: Buffer<'_>) -> Contents {
             Contents::Converted { len: slice.len }
         }
         Buffer::Slice(slice) => slice.contents(),
-        Buffer::Packed(packed) => Contents::Packed { dtype: packed.dtype },
+        Buffer::Packed(packed) => packed.contents(),
         Buffer::Rows(table) => Contents::RowIndices { len: table.len(), rows: table.rows() },
     }
 }

@@ -2,6 +2,7 @@
 
 use tilebake_dispatch::internal::DOT_COLUMNS;
 
+use super::quantised::blocking;
 use super::{Form, Problem, Spread};
 use crate::Schedule;
 use crate::threads::Executor;
@@ -37,7 +38,15 @@ pub(crate) fn all(problem: &Problem, executor: &Executor) -> Vec<Schedule> {
     let forms = [Form::Pack, Form::Swap, Form::Dot, Form::Stream].into_iter();
     let forms = forms.filter(|form| is_skinny || matches!(form, Form::Pack | Form::Swap));
     let forms = forms.filter(|&form| own.usual(form).form == form).map(|form| own.usual(form));
-    let tiles = (2..=problem.routines.tiles.len()).map(|vectors| own.with_tile(form, vectors));
+    let tiles: Vec<_> = match problem.decoder {
+        Some(decoder) => {
+            let tall = decoder.tiles.iter().filter(|tile| tile.rows > 2);
+            tall.map(|tile| own.with_sides(form, [tile.rows, tile.width()])).collect()
+        }
+        None => {
+            (2..=problem.routines.tiles.len()).map(|vectors| own.with_tile(form, vectors)).collect()
+        }
+    };
     let blocks = [
         [m, n.saturating_mul(2), k / 2],
         [m, n / 2, k.saturating_mul(2)],
@@ -79,7 +88,9 @@ fn usual_form(problem: &Problem, executor: &Executor) -> Form {
     let lanes = routines.lanes.min(32 / problem.sum_bytes());
     // The dot form's loads and totals cost it about a quarter, as do so many idle lanes in a tile.
     let idles = |lanes_in_use: usize| 4 * lanes_in_use <= 3 * lanes_in_use.next_multiple_of(lanes);
-    if problem.is_packed {
+    if problem.decoder.is_some() {
+        Form::Decode
+    } else if problem.is_packed {
         Form::Stream
     } else if !problem.layout.transposes_b() {
         if is_small(problem, executor) || m <= 2 * routines.tiles[0].len() {
@@ -128,6 +139,10 @@ struct Derivation<'a> {
 
 impl Derivation<'_> {
     fn usual(&self, form: Form) -> Schedule {
+        if let Some(decoder) = &self.problem.decoder {
+            let tile = blocking::usual_tile(decoder, self.problem.m);
+            return self.with_sides(Form::Decode, [tile.rows, tile.width()]);
+        }
         // The widest tile takes most from each stored row at a visit.
         let routines = self.problem.routines;
         self.with_tile(
@@ -148,18 +163,22 @@ impl Derivation<'_> {
     }
 
     fn with_tile(&self, form: Form, vectors: usize) -> Schedule {
-        let Self { problem, executor, threads } = *self;
-        let routines = problem.routines;
-        let (lines, width) = match form {
+        let (problem, routines) = (self.problem, self.problem.routines);
+        let sides = match form {
             Form::Dot => (routines.dots.len(), DOT_COLUMNS),
             Form::Swap => {
                 let vectors = vectors.min(problem.m.div_ceil(routines.lanes)).max(1);
                 (routines.tiles[vectors - 1].len(), vectors * routines.lanes)
             }
-            Form::Pack | Form::Stream => {
+            Form::Pack | Form::Stream | Form::Decode => {
                 (routines.tiles[vectors - 1].len(), vectors * routines.lanes)
             }
         };
+        self.with_sides(form, sides.into())
+    }
+
+    fn with_sides(&self, form: Form, [lines, width]: [usize; 2]) -> Schedule {
+        let Self { problem, executor, threads } = *self;
         let spread = match threads {
             1 => Spread::Caller,
             _ if threads <= cluster_threads(executor) && executor.machine.cluster_count() > 1 => {
@@ -169,6 +188,7 @@ impl Derivation<'_> {
         };
         // A dot kernel loads A in whole vectors, which a copy keeps from straddling cache lines.
         let copies_a = match form {
+            Form::Decode => true,
             Form::Dot => problem.n >= COLUMNS_FOR_A_COPY / 8,
             Form::Pack | Form::Stream | Form::Swap => {
                 !self.has_wide_vectors() && problem.n >= COLUMNS_FOR_A_COPY && !self.streams(form)
@@ -186,6 +206,7 @@ impl Derivation<'_> {
         // The columns whose stream from memory is long enough to reach full speed.
         let streamed = (4 * l2 / k).max(8 * width);
         match form {
+            Form::Decode => blocking::cache_block(problem, self.executor.machine, [lines, width]),
             // A stays in L2, and a block of B in L1 from the first pass over it to the last.
             Form::Dot => {
                 let depth = if m <= lines { k } else { l1 / 4 / width };
@@ -241,6 +262,7 @@ impl Derivation<'_> {
         let wanted = (each * threads).div_ceil(count.max(1));
         let [least_rows, least_columns] = match form {
             Form::Swap => [width, 4 * lines],
+            Form::Decode => [4 * lines, width],
             Form::Pack | Form::Stream if self.has_wide_vectors() => [4 * lines, width],
             Form::Dot | Form::Pack | Form::Stream => [4 * lines, 4 * width],
         };

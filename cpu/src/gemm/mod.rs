@@ -1,4 +1,4 @@
-//! Dense products: blocking and packing around the generated micro-kernels.
+//! Matrix products: blocking and packing around the generated micro-kernels.
 //!
 //! A [`Plan`] has a [`Schedule`] from `candidates`. Each of its runs checks its [`Inputs`] into a
 //! `call`, which a `job` then shares among the threads.
@@ -11,6 +11,8 @@ mod packed;
 mod plan;
 #[allow(missing_docs)]
 pub(crate) mod portable;
+#[allow(missing_docs)]
+mod quantised;
 #[allow(missing_docs)]
 mod routines;
 #[allow(missing_docs)]
@@ -26,6 +28,7 @@ pub use self::inputs::{Inputs, Weights};
 pub(crate) use self::job::Context;
 pub use self::packed::Packed;
 pub use self::plan::Plan;
+pub use self::quantised::{DecodeTile, Decoder};
 pub(crate) use self::routines::Kernels;
 pub use self::routines::{Entry, GemmTable, Routines};
 pub use self::row::Row;

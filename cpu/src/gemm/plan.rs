@@ -41,9 +41,11 @@ impl Plan {
         self.context.gemm
     }
 
-    /// How it runs on a B that is not packed. Under a tuner, that is the winner once there is one.
+    /// How it runs on quantised weights, or on a B that is not packed. Under a tuner, that is the winner
+    /// once there is one.
     pub fn schedule(&self) -> Schedule {
-        let Variant { problem, schedule, tuning } = &self.variants[0];
+        let is_packed = self.gemm().weights().is_some();
+        let Variant { problem, schedule, tuning } = &self.variants[usize::from(is_packed)];
         let winner = tuning.as_deref().and_then(ScheduleTuning::winner);
         winner.map_or(*schedule, |winner| winner.fitted(problem))
     }
@@ -58,7 +60,7 @@ impl Plan {
     ///
     /// If B does not suit the plan, the product is column-major, or memory has run out.
     pub fn pack<T: Element>(&self, b: &[T]) -> Result<Packed, Error> {
-        Packed::new(&self.context.gemm, Operand::B, Slice::new(b), self.panel_width())
+        Packed::dense(&self.context.gemm, Operand::B, Slice::new(b), self.panel_width())
     }
 
     /// The same for the second B, which may have a pitch and strides of its own.
@@ -67,7 +69,7 @@ impl Plan {
     ///
     /// As for [`Self::pack`].
     pub fn pack_second<T: Element>(&self, b: &[T]) -> Result<Packed, Error> {
-        Packed::new(&self.context.gemm, Operand::SecondB, Slice::new(b), self.panel_width())
+        Packed::dense(&self.context.gemm, Operand::SecondB, Slice::new(b), self.panel_width())
     }
 
     /// Computes D = alpha A B + beta D. With a 16-bit B, A may also be f32 or bf16.

@@ -1,9 +1,11 @@
 //! The tables that the generator fills.
 
-use tilebake_dispatch::internal::{DType, DotArgs, Gemm, MoveArgs, Signature, TileArgs};
+use tilebake_dispatch::internal::{
+    DType, DotArgs, Gemm, Math, MoveArgs, Signature, Staging, TileArgs,
+};
 
-use super::Row;
-use crate::Isa;
+use super::{Decoder, Row};
+use crate::isa::{Instructions, Isa};
 
 /// The micro-kernels of one instruction set that read one type. Each needs its arguments' matrices
 /// to be valid, and aligned to their elements.
@@ -13,7 +15,8 @@ pub struct Routines {
     pub dtype: DType,
     /// The sums in a vector.
     pub lanes: usize,
-    /// By vectors and then by lines, both counted from 1. A narrower tile has no fewer lines.
+    /// By vectors and then by lines, both counted from 1. A narrower tile has no fewer lines. A
+    /// set whose weights are all quantised has neither tiles nor dots.
     pub tiles: &'static [&'static [unsafe fn(&TileArgs)]],
     /// By rows of A, counted from 1.
     pub dots: &'static [unsafe fn(&DotArgs)],
@@ -43,21 +46,33 @@ pub struct GemmTable {
     pub entries: &'static [Entry],
     pub vector: &'static [Routines],
     pub portable: &'static [Routines],
+    pub decoders: &'static [Decoder],
 }
 
 impl GemmTable {
-    pub const EMPTY: Self = Self { entries: &[], vector: &[], portable: &[] };
+    pub const EMPTY: Self = Self { entries: &[], vector: &[], portable: &[], decoders: &[] };
 
     /// The code for a product, if it was declared.
-    pub(crate) fn find(&self, isa: Isa, gemm: &Gemm) -> Option<Kernels> {
+    pub(crate) fn find(&self, instructions: Instructions, gemm: &Gemm) -> Option<Kernels> {
+        let isa = instructions.isa;
         let wanted = (gemm.dtype(), gemm.output(), gemm.row_major().layout(), gemm.epilogue());
-        let entry = self.entries.iter().find(|entry| {
-            let Signature { dtype, output, layout, epilogue, indexed_rows, .. } = entry.signature;
-            (dtype, output, layout, epilogue) == wanted
-                && indexed_rows == gemm.indexed_rows().is_some()
-        })?;
+        let with_math = |math| {
+            self.entries.iter().find(|Entry { signature: own, .. }| {
+                (own.dtype, own.output, own.layout, own.epilogue) == wanted
+                    && own.indexed_rows == gemm.indexed_rows().is_some()
+                    && own.weights == gemm.weights()
+                    // Any other math is for GPUs, and the CPU gives up nothing for it.
+                    && (own.weights.is_none() || own.math == math)
+            })
+        };
+        let exact = || with_math(Math::Full).filter(|_| !gemm.is_math_required());
+        let entry = with_math(gemm.math()).or_else(exact)?;
         let routines = if isa == Isa::Portable { self.portable } else { self.vector };
-        Some(Kernels { isa, routines, entry })
+        let decoder = gemm.weights().map(|weights| {
+            let staging = Staging::of(weights.encoding().code, entry.signature.math);
+            Decoder::best(self.decoders, instructions, weights, staging)
+        });
+        Some(Kernels { isa, routines, decoder, entry })
     }
 }
 
@@ -66,6 +81,7 @@ impl GemmTable {
 pub(crate) struct Kernels {
     isa: Isa,
     routines: &'static [Routines],
+    pub(crate) decoder: Option<Decoder>,
     entry: &'static Entry,
 }
 

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use tilebake_dispatch::internal::{DOT_COLUMNS, DOT_TURN_BYTES, TILE_TURN_BYTES};
+use tilebake_dispatch::internal::{DOT_COLUMNS, DOT_TURN_BYTES, PANEL_ROWS, TILE_TURN_BYTES};
 use tilebake_dispatch::{DType, Gemm, Layout, named_enum};
 
-use super::Routines;
+use super::quantised::blocking::DEPTH_UNIT;
+use super::{Decoder, Kernels, Routines};
+
 named_enum! {
     /// Which factor the vectors run along.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +20,8 @@ named_enum! {
         Stream = "stream",
         /// Along m, in panels of A that all tasks share. B is broadcast from where it is stored.
         Swap = "swap",
+        /// Along n, in panels of quantised weights. Every product that has those takes it, and no other.
+        Decode = "decode",
     }
 }
 
@@ -55,6 +59,27 @@ pub struct Schedule {
 impl Schedule {
     /// The nearest that can run `problem`, with blocks of about equal size. Nothing else is run.
     pub(crate) fn fitted(mut self, problem: &Problem) -> Self {
+        let [rows, columns, steps] = match &problem.decoder {
+            Some(decoder) => {
+                let tile = decoder.tile(self.lines.min(problem.m));
+                (self.form, self.copies_a) = (Form::Decode, true);
+                (self.lines, self.width) = (tile.rows, tile.width());
+                [self.lines, self.width, DEPTH_UNIT]
+            }
+            None => self.fit_tile(problem),
+        };
+        let even = |size: usize, block: usize, unit: usize| {
+            let size = size.max(1);
+            size.div_ceil(size.div_ceil(block.clamp(1, size))).next_multiple_of(unit)
+        };
+        let [m, n, k] = self.block;
+        self.block =
+            [even(problem.m, m, rows), even(problem.n, n, columns), even(problem.k, k, steps)];
+        self
+    }
+
+    /// Settles the form and the tile for weights that are floats, and gives the units of a block.
+    fn fit_tile(&mut self, problem: &Problem) -> [usize; 3] {
         let routines = problem.routines;
         let along_k = problem.layout.transposes_b();
         let mut vectors = (self.width / routines.lanes).clamp(1, routines.tiles.len());
@@ -64,12 +89,13 @@ impl Schedule {
             }
             Form::Dot | Form::Swap if !along_k => self.form = Form::Pack,
             Form::Dot if problem.batch_invariant => self.form = Form::Swap,
+            Form::Decode => self.form = Form::Pack,
             Form::Stream if along_k => self.form = Form::Pack,
             Form::Dot | Form::Pack | Form::Stream | Form::Swap => {}
         }
         (self.lines, self.width) = match self.form {
             Form::Dot => (self.lines.clamp(1, routines.dots.len()), DOT_COLUMNS),
-            Form::Pack | Form::Stream | Form::Swap => {
+            Form::Pack | Form::Stream | Form::Swap | Form::Decode => {
                 (routines.tiles[vectors - 1].len(), vectors * routines.lanes)
             }
         };
@@ -78,18 +104,11 @@ impl Schedule {
         } else {
             [self.lines, self.width]
         };
-        let even = |size: usize, block: usize, unit: usize| {
-            let size = size.max(1);
-            size.div_ceil(size.div_ceil(block.clamp(1, size))).next_multiple_of(unit)
-        };
         let is_ready = !problem.layout.transposes_a() && self.form != Form::Swap;
         self.copies_a |= !is_ready;
-        let [m, n, k] = self.block;
         let steps = if self.form == Form::Dot { DOT_TURN_BYTES } else { TILE_TURN_BYTES / 4 }
             / problem.sum_bytes();
-        self.block =
-            [even(problem.m, m, rows), even(problem.n, n, columns), even(problem.k, k, steps)];
-        self
+        [rows, columns, steps]
     }
 }
 
@@ -149,10 +168,12 @@ pub(crate) struct Problem {
     pub(crate) is_packed: bool,
     /// Those that read the sums' type.
     pub(crate) routines: &'static Routines,
+    /// For quantised weights.
+    pub(crate) decoder: Option<Decoder>,
 }
 
 impl Problem {
-    pub(crate) fn new(gemm: &Gemm, routines: &'static Routines) -> Self {
+    pub(crate) fn new(gemm: &Gemm, kernels: &Kernels) -> Self {
         let gemm = gemm.row_major();
         Self {
             m: gemm.m(),
@@ -164,8 +185,14 @@ impl Problem {
             layout: gemm.layout(),
             batch_invariant: gemm.is_batch_invariant(),
             is_packed: false,
-            routines,
+            routines: kernels.reading(gemm.dtype().sum_type()),
+            decoder: kernels.decoder,
         }
+    }
+
+    /// For a product that has quantised weights.
+    pub(crate) fn decoder(&self) -> &Decoder {
+        self.decoder.as_ref().expect("only such a product has the form that decodes")
     }
 
     pub(crate) fn sum_bytes(&self) -> usize {
@@ -174,6 +201,7 @@ impl Problem {
 
     /// The columns in a panel of packed weights.
     pub(crate) fn panel_width(&self) -> usize {
-        self.routines.usual_vectors() * self.routines.lanes
+        self.decoder
+            .map_or_else(|| self.routines.usual_vectors() * self.routines.lanes, |_| PANEL_ROWS)
     }
 }

@@ -86,7 +86,7 @@ impl Arch {
             DType::F16 | DType::F32 | DType::F64 | DType::I8 | DType::I32 | DType::I64 => {
                 match math {
                     Math::Tf32 => Self::Sm80,
-                    Math::Full | Math::FastAccumulation => Self::Sm75,
+                    Math::Full | Math::FastAccumulation | Math::Int8 => Self::Sm75,
                 }
             }
         }

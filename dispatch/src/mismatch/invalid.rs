@@ -90,7 +90,10 @@ impl InvalidGemm {
                 "the matrices of D overlap; of its pitch and strides, each must cover what the \
                  smaller ones span",
             ),
-            Self::Math => out.text("tf32 math is for f32 inputs, and fast accumulation for fp8"),
+            Self::Math => out.text(
+                "tf32 math is for f32 inputs, and fast accumulation for fp8; int8 math is for \
+                 quantised weights",
+            ),
             Self::Scaling => out.text(Scaling::RULE),
             Self::Scalar => {
                 out.text("for i32 output, alpha and beta must be whole numbers of at most ");

@@ -15,6 +15,8 @@ named_enum! {
         Tf32 = "tf32",
         /// Sums of fp8 products stay in the tensor cores, which keep about 14 bits of them.
         FastAccumulation = "fast",
+        /// Beside quantised weights on the CPU, each 32 activations are rounded to i8 with an f32 scale.
+        Int8 = "int8",
     }
 }
 

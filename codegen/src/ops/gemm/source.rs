@@ -1,6 +1,8 @@
 //! The Rust source of GEMM's kernels, tuned entries and constants.
 
-use tilebake_dispatch::internal::{Epilogue, EpilogueSpec, GemmConfig, Signature, Workload};
+use tilebake_dispatch::internal::{
+    Epilogue, EpilogueSpec, GemmConfig, Signature, Weights, Workload,
+};
 
 use super::forms;
 use crate::operation::source;
@@ -17,14 +19,16 @@ pub(super) fn signature(signature: Signature) -> String {
         epilogue: own,
         indexed_rows,
     } = signature;
-    let weights = weights.map_or("None".to_owned(), |weights| {
-        format!("Some(Weights::{})", format!("{weights:?}").replace('(', "(Group::"))
-    });
+    let weights = weights.map_or("None".to_owned(), |own| format!("Some({})", self::weights(own)));
     format!(
         "Signature {{ dtype: DType::{dtype:?}, weights: {weights}, groups: {groups:?}, output: DType::{output:?}, layout: Layout::{layout:?}, \
          math: Math::{math:?}, scaling: Scaling::{scaling:?}, epilogue: {}, indexed_rows: {indexed_rows} }}",
         epilogue(own)
     )
+}
+
+pub(super) fn weights(weights: Weights) -> String {
+    format!("Weights::{weights:?}").replace('(', "(Group::")
 }
 
 fn epilogue(epilogue: Epilogue) -> String {

@@ -9,19 +9,23 @@ use crate::gemm::portable::Sum;
 use crate::gemm::{Extra, Finished, Form, FromScalar, Parameter, Row};
 
 impl Job<'_> {
+    fn sums_are_final(&self) -> bool {
+        let gemm = &self.context.gemm;
+        let is_plain = gemm.epilogue().is_none() && gemm.alpha() == 1.0 && self.call.c.is_none();
+        is_plain && self.call.d.dtype == self.problem.routines.dtype
+    }
+
     /// The task's part of D, if the sums need nothing more and can be kept there.
     pub(super) fn direct(&self, task: &Task) -> Option<Grid> {
-        let gemm = &self.context.gemm;
         let d = &self.call.d;
         let Schedule { form, block: [_, _, depth], .. } = self.schedule;
         let stores_vectors = matches!(form, Form::Pack | Form::Stream);
         let unit = if stores_vectors { self.problem.routines.lanes } else { 1 };
         // Sums that are resumed often do better at the scratch's pitch, which suits the caches.
         let is_revisited = stores_vectors && depth < 64.min(self.problem.k);
-        let is_plain = gemm.epilogue().is_none() && gemm.alpha() == 1.0 && self.call.c.is_none();
-        let fits =
-            d.dtype == self.problem.routines.dtype && task.columns.len().is_multiple_of(unit);
-        (is_plain && fits && !is_revisited && self.call.rows.is_none()).then(|| {
+        let is_revisited = is_revisited || form == Form::Decode;
+        let fits = task.columns.len().is_multiple_of(unit) && self.call.rows.is_none();
+        (self.sums_are_final() && fits && !is_revisited).then(|| {
             let start = d.at(task.band.product, task.band.rows.start, task.columns.start);
             Grid { start: start.cast_mut(), pitch: d.pitch }
         })
@@ -33,9 +37,16 @@ impl Job<'_> {
         let (first_column, len, factors) =
             (task.columns.start, task.columns.len(), self.problem.factors);
         let alpha = if self.problem.k == 0 { 1.0 } else { self.context.gemm.alpha() };
+        let are_final = self.sums_are_final();
         for (place, index) in task.band.rows.clone().enumerate() {
             let stored = call.rows.map_or(index, |table| table[index] as usize);
             let sums = [0, factors - 1].map(|factor| sums[factor].at(place, 0).start);
+            let output = call.d.at(product, stored, first_column).cast_mut();
+            if are_final {
+                // SAFETY: the row is inside the sums and inside D, which has their type.
+                unsafe { output.copy_from_nonoverlapping(sums[0], len * call.d.dtype.bytes()) };
+                continue;
+            }
             let c = call.c.map(|c| (c.at(product, stored, first_column), self.context.gemm.beta()));
             for &sums in &sums[..factors] {
                 // SAFETY: the row is inside the sums and inside C, which has D's type.
@@ -55,7 +66,6 @@ impl Job<'_> {
                 };
             }
             let sums = sums.map(<*mut u8>::cast_const);
-            let output = call.d.at(product, stored, first_column).cast_mut();
             let dtype = call.d.dtype;
             let row = Row { index, first_column, len, sums, extras: &extras, output, dtype };
             self.context.kernels.finish(row);

@@ -4,6 +4,7 @@
 //! its K. Threads first pack the A of as many bands as the last cache holds, if it needs packing, and
 //! then take their tasks. No task reads what another writes.
 
+mod decode;
 mod dot;
 mod finish;
 mod moves;
@@ -34,7 +35,7 @@ pub(crate) struct Context {
 impl Context {
     /// For a B that is not packed.
     pub(crate) fn problem(&self) -> Problem {
-        Problem::new(&self.gemm, self.kernels.reading(self.gemm.dtype().sum_type()))
+        Problem::new(&self.gemm, &self.kernels)
     }
 }
 
@@ -191,6 +192,7 @@ impl<'a> Job<'a> {
                     Form::Dot => self.dot(task, b, sums),
                     Form::Pack | Form::Stream => self.outer(task, b, sums),
                     Form::Swap => self.swapped(task, b, sums),
+                    Form::Decode => self.decode(task, b, sums),
                 }
             }
         }

@@ -24,7 +24,12 @@ pub(super) struct Source {
 }
 
 impl Source {
-    fn of(factor: &Factor, product: [usize; 2], lines: &Range<usize>, k: &Range<usize>) -> Self {
+    pub(super) fn of(
+        factor: &Factor,
+        product: [usize; 2],
+        lines: &Range<usize>,
+        k: &Range<usize>,
+    ) -> Self {
         let size = if factor.layout == FactorLayout::AlongK {
             [lines.len(), k.len()]
         } else {
@@ -39,9 +44,12 @@ impl Job<'_> {
     /// Into how many pieces the packing of a band falls.
     pub(super) fn pieces(&self) -> usize {
         let [height, _, depth] = self.schedule.block;
-        self.scratch
-            .band(0)
-            .map_or(0, |_| height.div_ceil(PIECE_ROWS) * self.problem.k.div_ceil(depth))
+        self.scratch.band(0).map_or(0, |_| match self.schedule.form {
+            Form::Decode => height / self.schedule.lines,
+            Form::Dot | Form::Pack | Form::Stream | Form::Swap => {
+                height.div_ceil(PIECE_ROWS) * self.problem.k.div_ceil(depth)
+            }
+        })
     }
 
     /// The caller must have the piece to itself.
@@ -52,7 +60,10 @@ impl Job<'_> {
         let (rows, k) =
             (top..band.rows.end.min(top + PIECE_ROWS), block * depth..k.min((block + 1) * depth));
         let a = &self.call.a;
-        if rows.is_empty() {
+        if self.schedule.form == Form::Decode {
+            // SAFETY: there, a piece is a strip.
+            return unsafe { self.stage_strip(band, piece) };
+        } else if rows.is_empty() {
             return;
         } else if self.schedule.form == Form::Swap {
             let to = to.at(row / self.schedule.width, 0);

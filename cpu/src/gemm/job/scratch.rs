@@ -1,5 +1,8 @@
 //! How a call divides its workspace: the bands of A that all threads share, and then each one's own.
 
+use tilebake_dispatch::internal::PANEL_ROWS;
+use tilebake_weights::internal::BLOCK;
+
 use super::Grid;
 use crate::gemm::{Factor, Form, Problem};
 use crate::threads::Machine;
@@ -56,9 +59,14 @@ impl Scratch {
         let Schedule { form, lines, width, block: [m, n, k], .. } = *schedule;
         let bytes = problem.sum_bytes();
         let row_bytes = k.saturating_mul(bytes);
-        let deep = problem.k.div_ceil(k);
+        // A staged strip has all of its K together.
+        let deep = if form == Form::Decode { 1 } else { problem.k.div_ceil(k) };
         let band = match form {
             _ if problem.k == 0 => None,
+            Form::Decode => {
+                let block_bytes = lines * problem.decoder().staging.bytes();
+                Some(Area::new(m / lines, block_bytes.saturating_mul(problem.k / BLOCK)))
+            }
             Form::Swap => Some(Area::new(m / width, row_bytes.saturating_mul(width))),
             Form::Dot | Form::Pack | Form::Stream => (schedule.copies_a
                 || a.matrices.dtype != problem.routines.dtype)
@@ -68,9 +76,12 @@ impl Scratch {
         let (block, swapped) = match form {
             Form::Dot => (Area::default(), Area::new(width, m.saturating_mul(bytes))),
             Form::Pack | Form::Stream => (panels(n / width), Area::default()),
+            Form::Decode => Default::default(),
             Form::Swap => (Area::new(lines, row_bytes), Area::new(n, m.saturating_mul(bytes))),
         };
-        let sums = Area::new(m, n.saturating_mul(bytes));
+        // The tile of the last strip may be wider than the others, and reach past the block.
+        let overhang = problem.decoder.map_or(0, |decoder| decoder.tiles[0].width() - PANEL_ROWS);
+        let sums = Area::new(m, (n + overhang).saturating_mul(bytes));
 
         let all = problem.count * problem.m.div_ceil(m);
         let band_bytes = band.map_or(0, |band| band.bytes().saturating_mul(deep));

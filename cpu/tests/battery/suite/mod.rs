@@ -4,6 +4,7 @@ mod buffer;
 mod float_mode;
 mod numerics;
 mod products;
+mod quantised;
 mod refusals;
 mod spmv;
 mod threads;

@@ -3,8 +3,8 @@
 //! Whatever must not be read holds NaN, and so does whatever of D must not be written.
 
 use fastrand::Rng;
-use tilebake::cpu::{Inputs, Plan, RowIndices, Weights, Workspace};
-use tilebake::{DType, Gemm, Operand, Role};
+use tilebake::cpu::{Inputs, Packed, Plan, RowIndices, Weights, Workspace};
+use tilebake::{DType, Gemm, Operand, Quantised, Role, f16};
 
 use super::buffer::{Buffer, with_element};
 use crate::kernels;
@@ -149,6 +149,9 @@ impl Trial {
             let mut d = before().buffer;
             with_element!(gemm.dtype(), B => {
                 let hold = |index: usize| -> Box<dyn Weights + '_> {
+                    if gemm.weights().is_some() {
+                        return Box::new(as_q8_0(gemm, &bs[index]));
+                    }
                     let b = bs[index].buffer.slice::<B>();
                     let pack = [Plan::pack, Plan::pack_second][index];
                     if self.packs[index] { Box::new(pack(plan, b).unwrap()) } else { Box::new(b) }
@@ -174,6 +177,19 @@ impl Trial {
             }
         }
     }
+}
+
+/// With scales of 1. A B that must not be read becomes zeros.
+fn as_q8_0(gemm: &Gemm, b: &Matrix) -> Packed {
+    let mut blocks = Vec::new();
+    for at in 0..gemm.n() * gemm.k() {
+        if at % 32 == 0 {
+            blocks.extend(f16::ONE.to_le_bytes());
+        }
+        blocks.push((b.buffer.get(at) as i8).cast_unsigned());
+    }
+    let weights = Quantised::gguf(tilebake::Weights::Q8_0, [gemm.n(), gemm.k()], &blocks).unwrap();
+    Packed::new(&kernels::CPU_SET.load(), &weights).unwrap()
 }
 
 fn launch(

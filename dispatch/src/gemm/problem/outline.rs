@@ -77,6 +77,8 @@ impl Outline {
         }
         if matches!(math, Math::FastAccumulation) {
             out.text(", fast sums");
+        } else if matches!(math, Math::Int8) {
+            out.text(", int8 math");
         }
         if !epilogue.is_none() {
             out.text(", epilogue ").text(epilogue.name());

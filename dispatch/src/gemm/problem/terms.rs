@@ -37,6 +37,8 @@ impl Gemm {
     getters! {
         /// The precision that it may give up.
         fn math -> Math = outline.signature.math;
+        #[doc(hidden)]
+        fn is_math_required -> bool = math_required;
         /// Whether a row's bits must not depend on m.
         fn is_batch_invariant -> bool = batch_invariant;
         /// Whether it may start before the kernel ahead of it has finished.

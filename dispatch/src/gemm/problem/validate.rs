@@ -45,6 +45,7 @@ impl Gemm {
         Err(match (self.math(), self.scaling()) {
             (Math::Tf32, _) if !matches!(self.dtype(), DType::F32) => InvalidGemm::Math,
             (Math::FastAccumulation, _) if !self.dtype().is_fp8() => InvalidGemm::Math,
+            (Math::Int8, _) if self.weights().is_none() => InvalidGemm::Math,
             (_, scaling) if !scaling.suits(self.dtype(), self.output()) => InvalidGemm::Scaling,
             _ if matches!(self.output(), DType::I32)
                 && !(is_i32(self.alpha()) && is_i32(self.beta())) =>

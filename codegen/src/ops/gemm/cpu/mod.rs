@@ -3,6 +3,7 @@
 
 mod finish;
 mod kernels;
+mod quantised;
 
 use std::collections::BTreeSet;
 
@@ -19,8 +20,11 @@ pub(super) fn module(signatures: &[Signature]) -> String {
     };
     let types: BTreeSet<_> = signatures.iter().flat_map(stored).collect();
     let portable: Vec<_> = types.iter().map(|dtype| dtype.name().to_uppercase()).collect();
-    let x86 = routines::<Avx2>(&types) + &routines::<Avx512>(&types);
-    let arm = routines::<Neon>(&types);
+    let dense = signatures.iter().filter(|signature| signature.weights.is_none());
+    let multiplied: BTreeSet<_> = dense.flat_map(stored).collect();
+    let x86 = routines::<Avx2>(&types, &multiplied) + &routines::<Avx512>(&types, &multiplied);
+    let arm = routines::<Neon>(&types, &multiplied);
+    let decoders = quantised::decoders(signatures);
 
     let mut endings = Vec::new();
     let mut entries = String::new();
@@ -37,12 +41,13 @@ pub(super) fn module(signatures: &[Signature]) -> String {
     };
     let finishes: String = endings.iter().enumerate().map(finish).collect();
     format!(
-        "gemms: __gemms {{\nportable: [{}]\nx86_64: [\n{x86}]\naarch64: [\n{arm}]\nfinishes: [\n{finishes}]\nentries: [\n{entries}]\n}}\n",
+        "gemms: __gemms {{\nportable: [{}]\nx86_64: [\n{x86}]\naarch64: [\n{arm}]\ndecoders: {decoders}\nfinishes: [\n{finishes}]\nentries: [\n{entries}]\n}}\n",
         portable.join(" ")
     )
 }
 
-fn routines<I: Isa>(types: &BTreeSet<DType>) -> String {
+/// Beside quantised weights, a type is only widened, and not `multiplied`.
+fn routines<I: Isa>(types: &BTreeSet<DType>, multiplied: &BTreeSet<DType>) -> String {
     let of_type = |&dtype: &DType| {
         let of_width = |(vectors, &most)| {
             let parts = I::VECTOR_BYTES / I::Narrow::VECTOR_BYTES;
@@ -52,9 +57,11 @@ fn routines<I: Isa>(types: &BTreeSet<DType>) -> String {
             };
             format!("[{}]", (1..=most).map(tile).collect::<String>())
         };
-        let tiles: String = (1..).zip(I::TILE_LINES).map(of_width).collect();
+        let (tile_lines, dot_rows) =
+            if multiplied.contains(&dtype) { (I::TILE_LINES, I::DOT_ROWS) } else { (&[][..], 0) };
+        let tiles: String = (1..).zip(tile_lines).map(of_width).collect();
         let dots: String =
-            (1..=I::DOT_ROWS).map(|rows| routine::<I>(dtype, |k| kernels::dot(k, rows))).collect();
+            (1..=dot_rows).map(|rows| routine::<I>(dtype, |k| kernels::dot(k, rows))).collect();
         let [copy, transpose] =
             [false, true].map(|transposes| routine::<I>(dtype, |k| relocate(k, transposes)));
         let isa = I::NAME;

@@ -1,7 +1,7 @@
 //! The keys that give B a format of its own: `weights` and `group`.
 
 use tilebake_dispatch::internal::Signature;
-use tilebake_dispatch::{Arch, DType, Group, Weights};
+use tilebake_dispatch::{Arch, DType, Group, Math, Weights};
 
 use crate::manifest::values::named;
 use crate::manifest::{Diagnostic, Fields, Node};
@@ -31,6 +31,9 @@ pub(in crate::ops::gemm) fn apply(
         };
         let formats = fields.list("weights", &[None], parse)?;
         signatures.extend(formats.into_iter().map(|weights| Signature { weights, ..signature }));
+    }
+    if signatures.iter().any(|own| own.math == Math::Int8 && own.weights.is_none()) {
+        return Err(fields.error("math", "int8 math is for quantised weights; set `weights`"));
     }
     match fields.get("group") {
         Some(node)

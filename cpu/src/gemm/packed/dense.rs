@@ -1,24 +1,19 @@
-//! Weights that are laid out ahead of time as the micro-kernels read them.
-
-use std::fmt;
+//! Weights that are floats, in panels as wide as a tile.
 
 use tilebake_dispatch::internal::{CallError, DType, Gemm, Operand};
 
-use super::{Factor, FactorLayout, Matrices};
 use crate::Error;
 use crate::element::{Slice, with_float};
+use crate::gemm::{Factor, FactorLayout, Matrices};
 use crate::workspace::Memory;
 
-/// A copy of B in panels, from [`Plan::pack`](crate::Plan::pack). It keeps B's type.
-///
-/// It serves every plan with that type, n and k, whatever its m, layout and epilogue, if that plan
-/// steps through the same batch of B. A single matrix serves any batch in which B's strides are 0.
+/// It keeps B's type.
 #[derive(Clone)]
-pub struct Packed {
-    memory: Memory,
+pub(super) struct DensePanels {
+    pub(super) memory: Memory,
     pub(super) dtype: DType,
-    n: usize,
-    k: usize,
+    pub(super) n: usize,
+    pub(super) k: usize,
     width: usize,
     batch: Batch,
 }
@@ -43,8 +38,8 @@ impl Batch {
     }
 }
 
-impl Packed {
-    pub(crate) fn new(
+impl DensePanels {
+    pub(super) fn new(
         gemm: &Gemm,
         operand: Operand,
         b: Slice<'_>,
@@ -80,11 +75,6 @@ impl Packed {
             }
         }
         Ok(Self { memory, dtype, n, k, width, batch })
-    }
-
-    /// The memory that it holds.
-    pub fn bytes(&self) -> usize {
-        self.memory.bytes()
     }
 
     /// For a product of its type, whose plan reads panels of `panel_width`.
@@ -127,13 +117,5 @@ unsafe fn fill_panel<T: Copy>(
                 panel.add(step * width + line).write(value);
             }
         }
-    }
-}
-
-impl fmt::Debug for Packed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Packed");
-        fields.field("dtype", &self.dtype).field("n", &self.n).field("k", &self.k);
-        fields.finish_non_exhaustive()
     }
 }

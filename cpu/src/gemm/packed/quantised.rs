@@ -1,0 +1,87 @@
+//! Quantised weights in the panels that [`Panel`] describes.
+
+use std::slice;
+use std::sync::{Mutex, PoisonError};
+
+use tilebake_dispatch::internal::{CallError, PANEL_ROWS, Packing, Panel};
+use tilebake_dispatch::{DType, Operand};
+use tilebake_weights::Quantised;
+use tilebake_weights::internal::{BLOCK, PanelBlock, pack_panel};
+
+use crate::Error;
+use crate::gemm::{Factor, FactorLayout, Matrices};
+use crate::threads::{Executor, StandardMode};
+use crate::workspace::Memory;
+
+/// Packing so many bytes takes a thread far longer than waking it does.
+const BYTES_FOR_A_THREAD: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(super) struct QuantisedPanels {
+    memory: Memory,
+    pub(super) packing: Packing,
+    pub(super) order: Option<Box<[u32]>>,
+    /// From one panel to the next.
+    pitch: usize,
+}
+
+impl QuantisedPanels {
+    pub(super) fn new(executor: &Executor, weights: &Quantised<'_>) -> Result<Self, Error> {
+        // A matrix with no rows can have any k.
+        let blocks = if weights.n() == 0 { 0 } else { weights.k() / BLOCK };
+        let pitch = Panel::of(weights.weights()).bytes(blocks);
+        let bytes = pitch.saturating_mul(weights.n().div_ceil(PANEL_ROWS));
+        let mut memory = Memory::default();
+        // SAFETY: it has reserved so many bytes, which are zeros.
+        let all = unsafe { slice::from_raw_parts_mut(memory.reserve(bytes)?, bytes) };
+        let panels = Mutex::new(all.chunks_mut(pitch.max(1)).enumerate());
+        let work = || {
+            let _mode = StandardMode::enter();
+            let next = || panels.lock().unwrap_or_else(PoisonError::into_inner).next();
+            for (nth, bytes) in std::iter::from_fn(next) {
+                pack_panel(weights, nth * PANEL_ROWS, bytes);
+            }
+        };
+        if let threads @ 2.. = executor.threads().min(bytes / BYTES_FOR_A_THREAD) {
+            executor.pool.run(threads, &work);
+        }
+        // All of it if the pool sent nobody, and otherwise nothing.
+        work();
+        Ok(Self {
+            memory,
+            packing: weights.packing(),
+            order: weights.order().map(Box::from),
+            pitch,
+        })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.memory.bytes() + self.order.as_deref().map_or(0, size_of_val)
+    }
+
+    pub(super) fn factor(&self) -> Factor {
+        let start = self.memory.start();
+        let matrices = Matrices { start, dtype: DType::I8, pitch: self.pitch, strides: [0; 2] };
+        Factor { matrices, layout: FactorLayout::Panels(PANEL_ROWS) }
+    }
+
+    pub(super) fn read_row(&self, row: usize, values: &mut [f32]) -> Result<(), Error> {
+        let Packing { weights, sides: [n, k], .. } = self.packing;
+        if row >= n {
+            return Err(Error::NoSuchRow { row, rows: n });
+        } else if values.len() < k {
+            let (operand, found) = (Operand::D, values.len());
+            return Err(CallError::ShortBuffer { operand, needed: k as u64, found }.into());
+        }
+        let start = self.factor().at([0; 2], row, 0);
+        // SAFETY: the row exists, and so does its panel.
+        let bytes = unsafe { slice::from_raw_parts(start, self.pitch) };
+        let (panel, _mode) = (&Panel::of(weights), StandardMode::enter());
+        let sorted = (0..k / BLOCK)
+            .flat_map(|nth| PanelBlock { panel, bytes, nth }.values(row % PANEL_ROWS));
+        for (place, value) in sorted.enumerate() {
+            values[self.order.as_ref().map_or(place, |order| order[place] as usize)] = value;
+        }
+        Ok(())
+    }
+}
