@@ -21,7 +21,7 @@ use crate::arguments::{Arguments, Declaration};
 use crate::module::Module;
 
 /// Bakes GEMM kernels into a module, which gains `SET`, `select` and `try_select`, and a constant
-/// for each entry with `shapes`, an epilogue or indexed rows.
+/// for each entry with a `name`, `shapes`, an epilogue, groups or indexed rows.
 ///
 /// The arguments are either the keys of one `[[gemm]]` table, as in
 /// `arch = "sm80", dtype = "bf16", tiles = [128x128x32]`, or `manifest = "kernels.toml"` alone.

@@ -85,8 +85,8 @@ pub mod __private {
 
 /// Fills a module with the kernels that `tilebake_build::bake` baked in `build.rs`.
 ///
-/// The module gains `SET`, the functions that select from it, and a constant for each transform, each
-/// SpMV, and each GEMM with `shapes`, an epilogue or indexed rows.
+/// The module gains `SET`, the functions that select from it, and a constant for each entry, apart from
+/// a plain GEMM that has neither a `name` nor `shapes`.
 ///
 /// If the script bakes several manifests, give the file name of one: `include_kernels!("decode.toml")`.
 #[macro_export]

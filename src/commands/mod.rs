@@ -2,6 +2,7 @@
 
 mod bench;
 mod compare;
+mod declare;
 mod demo;
 mod emit;
 mod explain;
@@ -36,6 +37,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Declare(declare::Declare),
     Emit(emit::Emit),
     Explain(explain::Explain),
     Verify(verify::Verify),
@@ -55,6 +57,7 @@ impl Cli {
         let out = &mut out;
         match self.command {
             None => demo::run(self.device, out),
+            Some(Command::Declare(declare)) => declare.run(out),
             Some(Command::Emit(emit)) => emit.run(out),
             Some(Command::Explain(explain)) => explain.run(self.device, out),
             Some(Command::Verify(verify)) => verify.run(self.device, out),

@@ -46,6 +46,22 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
 }
 
 #[test]
+fn a_declared_model_can_be_baked() {
+    let config = json!({
+        "model_type": "qwen3", "hidden_size": 64, "intermediate_size": 96, "vocab_size": 100,
+        "num_attention_heads": 2, "head_dim": 16,
+    });
+    let folder = folder(&[("config.json", &config.to_string())]);
+    let (ok, manifest) =
+        tilebake(&folder, "declare . --arch sm80,cpu --max-tokens 4 --page-size 16");
+    assert!(ok && manifest.contains("m = \"1..=4\", n = 96, k = 64"), "{manifest}");
+    fs::write(folder.path().join("kernels.toml"), manifest).unwrap();
+    let (ok, files) = tilebake(&folder, "emit kernels.toml --out baked");
+    let wanted = ["qkv_sm80", "attention_sm80", "head_norm_sm80", "cpu.rs"];
+    assert!(ok && wanted.iter().all(|name| files.contains(name)), "{files}");
+}
+
+#[test]
 fn the_bare_command_runs_the_projection_and_says_where() {
     let (ok, text) = tilebake(&folder(&[]), "");
     assert!(ok, "{text}");

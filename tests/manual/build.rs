@@ -16,8 +16,10 @@ fn main() {
     fs::create_dir_all(out.join("docs")).unwrap();
 
     let mut modules = String::new();
-    for (number, page) in page::all().iter().enumerate() {
-        let Some(body) = body(page) else { continue };
+    // The tutorial is a crate of its own, which tests/projects builds.
+    let pages = page::all().into_iter().filter(|page| !page.path.ends_with("tutorial.md"));
+    for (number, page) in pages.enumerate() {
+        let Some(body) = body(&page) else { continue };
         let path = out.join(&page.path);
         fs::write(&path, body).unwrap();
         // A page can have names of its own, in a file that is called after it.

@@ -5,6 +5,7 @@ mod cubins;
 mod linking;
 mod rebuilds;
 mod surroundings;
+mod tutorial;
 
 use std::ffi::OsString;
 use std::fs;
@@ -64,15 +65,19 @@ impl Project {
 
     /// Whether the build succeeded, and what Cargo said.
     fn build(&self) -> (bool, String) {
-        let Output { status, stderr, .. } = Command::new(env!("CARGO"))
-            .args(["build", "--offline", "--color=never"])
+        let Output { status, stderr, .. } = self.cargo("build");
+        (status.success(), String::from_utf8(stderr).unwrap())
+    }
+
+    fn cargo(&self, command: &str) -> Output {
+        Command::new(env!("CARGO"))
+            .args([command, "--offline", "--color=never"])
             .env("CARGO_TARGET_DIR", self.target())
             .env_remove("CARGO_TERM_QUIET")
             .envs(self.variables.iter().cloned())
             .current_dir(&self.root)
             .output()
-            .unwrap();
-        (status.success(), String::from_utf8(stderr).unwrap())
+            .unwrap()
     }
 
     fn rebuilds(&self) -> bool {

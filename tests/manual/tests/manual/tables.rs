@@ -9,8 +9,12 @@ use toml::{Table, Value};
 use crate::page;
 
 const DEPENDENCIES: [&str; 3] = ["dependencies", "dev-dependencies", "build-dependencies"];
-const PACKAGES: [(&str, &str); 3] =
-    [("tilebake", "runtime"), ("tilebake-build", "codegen"), ("tilebake-emulator", "emulator")];
+const PACKAGES: [(&str, &str); 4] = [
+    ("tilebake", "runtime"),
+    ("tilebake-models", "models"),
+    ("tilebake-build", "codegen"),
+    ("tilebake-emulator", "emulator"),
+];
 
 #[test]
 fn every_block_of_toml_is_accepted() {

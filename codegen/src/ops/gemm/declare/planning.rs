@@ -54,7 +54,8 @@ impl GemmEntry<'_> {
             let workload = |&(shape, _)| Workload { signature, shape, batch_invariant };
             declared.workloads.extend(self.shapes.iter().map(workload));
         }
-        if !self.shapes.is_empty() || self.fusion.is_needed() {
+        let is_named = self.entry.fields.get("name").is_some();
+        if is_named || !self.shapes.is_empty() || self.fusion.is_needed() {
             declared.constants.push(self.constant());
         }
         Ok(())
