@@ -38,7 +38,7 @@ pub mod internal {
     pub use crate::manifest::file::read_text;
     pub use crate::manifest::{Attribute, Diagnostic, Field, Node, Place, Value};
     pub use crate::operation::{Candidate, Declared, Operation, Resources};
-    pub use crate::ops::attention::AttentionWorkload;
+    pub use crate::ops::attention::{AttentionConfig, AttentionWorkload};
     pub use crate::ops::gemm::parse_epilogue;
     pub use crate::ops::routing::{RoutingConfig, Untuned};
     pub use crate::ops::spmv::{SpmvConfig, SpmvWorkload};

@@ -26,7 +26,9 @@ mod transform;
 mod tuning;
 mod types;
 
-pub use attention::{Attention, AttentionKernel, CacheStrides, InvalidAttention, InvalidBatch};
+pub use attention::{
+    Attention, AttentionAlgorithm, AttentionKernel, CacheStrides, InvalidAttention, InvalidBatch,
+};
 pub use estimate::{Bound, Estimate, Split};
 pub use gemm::{Epilogue, Form, Gemm, Kernel, Tile, TileOrder};
 pub use hardware::{Arch, Capability, CudaVersion, Device, PtxVersion};

@@ -30,8 +30,9 @@
 //! constant: it keeps only its own kernel in the binary. [`Candidates`] shows what else could run a
 //! product, and an [`OnlineTuner`] lets live calls decide between them.
 //!
-//! The same set can hold elementwise transforms and sparse products: see [`TransformPlan`] and
-//! [`SpmvPlan`]. With the `cpu` feature, `arch = "cpu"` bakes products for the `cpu` module.
+//! The same set can hold fused attention, elementwise transforms and sparse products: see
+//! [`AttentionPlan`], [`TransformPlan`] and [`SpmvPlan`].
+//! With the `cpu` feature, `arch = "cpu"` bakes products for the `cpu` module.
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
@@ -46,12 +47,12 @@ pub use half::{bf16, f16};
 #[doc(inline)]
 pub use tilebake_cpu as cpu;
 pub use tilebake_dispatch::{
-    Arch, ArgumentError, Attention, AttentionKernel, Basis, Bound, CacheStrides, Capability,
-    CudaVersion, DType, Device, Epilogue, Estimate, Form, Gemm, Group, InPlace, InvalidAttention,
-    InvalidBatch, InvalidGemm, InvalidTransform, Kernel, Layout, Math, Mismatch, Operand,
-    Parameter, Pattern, PtxVersion, Role, Routing, RoutingKernel, Scaling, SelectError, Split,
-    Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform, TransformAlgorithm,
-    TransformKernel, Weights,
+    Arch, ArgumentError, Attention, AttentionAlgorithm, AttentionKernel, Basis, Bound,
+    CacheStrides, Capability, CudaVersion, DType, Device, Epilogue, Estimate, Form, Gemm, Group,
+    InPlace, InvalidAttention, InvalidBatch, InvalidGemm, InvalidTransform, Kernel, Layout, Math,
+    Mismatch, Operand, Parameter, Pattern, PtxVersion, Role, Routing, RoutingKernel, Scaling,
+    SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
+    TransformAlgorithm, TransformKernel, Weights,
 };
 #[cfg(feature = "macros")]
 pub use tilebake_macros::{
@@ -68,15 +69,16 @@ pub mod __private {
     pub use core::option::Option::{None, Some};
 
     pub use tilebake_dispatch::internal::{
-        Aligned, Code, Cubin, EpilogueSpec, Expression, GemmConfig, GpuKey, IndexEntry,
-        KernelTable, Method, OutputSpec, Partition, Placement, Policy, Router, Routing,
-        RoutingKernel, RoutingStep, Schedule, Shape, Signature, TunedEntry, Variant, Workload,
+        Aligned, AttentionOperand, Blocking, Code, Cubin, EpilogueSpec, Expression, GemmConfig,
+        GpuKey, IndexEntry, KernelTable, Method, OutputSpec, Partition, Placement, Policy, Router,
+        Routing, RoutingKernel, RoutingStep, Schedule, Shape, Signature, TunedEntry, Variant,
+        Workload,
     };
     pub use tilebake_dispatch::{
-        __generated, Arch, Attention, AttentionKernel, Basis, Capability, CudaVersion, DType,
-        Epilogue, Form, Group, Kernel, Layout, Math, Parameter, PtxVersion, Role, Scaling, Split,
-        Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform, TransformAlgorithm,
-        TransformKernel, Weights,
+        __generated, Arch, Attention, AttentionAlgorithm, AttentionKernel, Basis, Capability,
+        CudaVersion, DType, Epilogue, Form, Group, Kernel, Layout, Math, Parameter, PtxVersion,
+        Role, Scaling, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
+        TransformAlgorithm, TransformKernel, Weights,
     };
 
     #[cfg(feature = "cuda")]

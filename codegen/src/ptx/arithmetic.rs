@@ -160,8 +160,13 @@ impl<'k> U32<'k> {
     }
 
     #[track_caller]
+    pub(crate) fn max(self, other: impl IntoValue<'k, u32>) -> Self {
+        self.binary("max.u32", other, u32::max)
+    }
+
+    #[track_caller]
     pub(crate) fn saturating_sub(self, other: impl IntoValue<'k, u32>) -> Self {
-        self.binary("max.u32", other, u32::max) - other
+        self.max(other) - other
     }
 
     #[track_caller]

@@ -17,10 +17,16 @@ impl Builder {
         self.emit(format_args!("bar.sync 0"));
     }
 
-    /// The same for some of the block's warps. Only one such group may exist.
+    /// The same for some of the block's warps.
     #[track_caller]
     pub(crate) fn sync_group(&self, threads: u32) {
-        self.emit(format_args!("bar.sync 1,{threads}"));
+        self.sync_numbered(1, threads);
+    }
+
+    /// The same for a further group, on a barrier of its own from 2 to 15.
+    #[track_caller]
+    pub(crate) fn sync_numbered(&self, barrier: u32, threads: u32) {
+        self.emit(format_args!("bar.sync {barrier},{threads}"));
     }
 
     /// Waits for the whole cluster, and publishes only the barriers that were just initialised.

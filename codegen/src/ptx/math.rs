@@ -73,7 +73,7 @@ impl<'k> Number<'k> {
     }
 
     /// For a number that is not subnormal. It saves the steps that those take.
-    fn recip_of_normal(self) -> Self {
+    pub(crate) fn recip_of_normal(self) -> Self {
         self.apply(self.by_type("rcp.approx.ftz", "rcp.rn"), &[])
     }
 
@@ -92,6 +92,12 @@ impl<'k> Number<'k> {
         let x = self.clamp(-1100.0, 1100.0);
         let whole = x.round_ties_even();
         ((x - whole) * LN_2).exp_times_two_to(whole)
+    }
+
+    /// For an f32 whose power may as well be 0 if it is subnormal. That is one instruction.
+    #[track_caller]
+    pub(crate) fn exp2_flushed(self) -> Self {
+        self.apply("ex2.approx.ftz", &[])
     }
 
     pub(crate) fn exp(self) -> Self {

@@ -204,6 +204,12 @@ impl<'k> Global<'k> {
         count
     }
 
+    /// Where `mask` holds, brings a word up to `least`. Any other thread may be raising it too.
+    #[track_caller]
+    pub(crate) fn raise_if(self, mask: Pred<'k>, least: U32<'k>) {
+        self.base.k.emit_if(mask, format_args!("red.relaxed.gpu.global.max.u32 {self},{least}"));
+    }
+
     /// Where `mask` holds, adds 1 to a counter that goes from `last` back to 0, and gives what it was.
     ///
     /// It publishes to the whole GPU what came before it, and sees what earlier ones published.

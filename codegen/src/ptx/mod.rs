@@ -53,7 +53,7 @@ pub(crate) use shuffle::doublings;
 pub(crate) use sum::{LongSum, Sum};
 pub(crate) use tensor::TensorMap;
 pub(crate) use value::{IntoValue, Pred, Scalar, U16, U32, U64, Value};
-pub(crate) use warpgroup::{Descriptor, WARPGROUP_SIZE};
+pub(crate) use warpgroup::{Descriptor, OpenBatch, WARPGROUP_SIZE};
 
 use value::{Operand, REGISTER_CLASSES};
 

@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::Arch;
 
-use super::{IntoValue, Number, Pred, U32, WARP_SIZE};
+use super::{Global, IntoValue, Number, Pred, U32, Vector, WARP_SIZE};
 
 /// The distances in a scan or a reduction over `lanes` lanes, the least first.
 pub(crate) fn doublings(lanes: u32) -> impl Iterator<Item = u32> {
@@ -91,6 +91,25 @@ impl<'k> Number<'k> {
             total = combine(total, total.shuffle("bfly", distance));
         }
         total
+    }
+}
+
+impl<'k> Global<'k> {
+    /// The address in lane `nth` of this one's aligned group of `lanes`.
+    #[track_caller]
+    pub(crate) fn of_lane_among(self, lanes: u32, nth: u32) -> Self {
+        let address = self.address();
+        let k = address.k;
+        let halves: [U32; 2] = [k.register(), k.register()];
+        k.emit(format_args!("mov.b64 {},{address}", Vector(&halves)));
+        // The second byte has the bits of a lane's number that pick its group.
+        let limits = (WARP_SIZE - lanes) << 8 | (WARP_SIZE - 1);
+        let theirs = halves.map(|half| {
+            let result: U32 = k.register();
+            k.emit(format_args!("shfl.sync.idx.b32 {result},{half},{nth},{limits},-1"));
+            result
+        });
+        Self::new(k.compute("mov.b64", format_args!("{}", Vector(&theirs))))
     }
 }
 

@@ -30,7 +30,7 @@ pub enum InvalidAttention {
 }
 
 impl InvalidAttention {
-    pub(crate) const fn describe(self, out: &mut Message) {
+    pub(crate) const fn describe(self, out: &mut Message) -> &mut Message {
         out.text(match self {
             Self::NoBatch => "nothing has set the sequences and tokens; call `with_batch`",
             Self::NoKeys => "nothing has set the most keys of a sequence; call `with_max_keys`",
@@ -45,7 +45,7 @@ impl InvalidAttention {
             }
             Self::Scale => "the scale must be finite and positive",
             Self::Split => "the keys can be split in 1 part or more, and not as a stream",
-        });
+        })
     }
 }
 

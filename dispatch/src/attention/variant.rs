@@ -92,7 +92,7 @@ impl Variant {
         ]
     }
 
-    pub(crate) const fn describe(&self, out: &mut Message) {
+    pub(crate) const fn describe<'a>(&self, out: &'a mut Message) -> &'a mut Message {
         out.text(if self.causal { "causal " } else { "" }).text(self.dtype.name());
         out.text(" attention of ").number(self.heads as u64);
         out.text(" and ").number(self.kv_heads as u64);
@@ -104,6 +104,6 @@ impl Variant {
             out.text(", with a window of ").number(keys as u64);
         }
         out.text(if self.soft_cap.is_some() { ", with a soft cap" } else { "" });
-        out.text(if self.sinks { ", with sinks" } else { "" });
+        out.text(if self.sinks { ", with sinks" } else { "" })
     }
 }

@@ -3,6 +3,7 @@
 mod invalid;
 
 pub use self::invalid::InvalidGemm;
+use crate::attention::InvalidAttention;
 use crate::estimate::MAX_COUNT;
 use crate::hardware::{Arch, Capability, CudaVersion, PtxVersion};
 use crate::message::{Message, display_as_described};
@@ -16,6 +17,10 @@ pub enum Mismatch {
     Invalid(InvalidGemm),
     /// The transform itself is at fault.
     InvalidTransform(InvalidTransform),
+    /// The attention itself is at fault.
+    InvalidAttention(InvalidAttention),
+    /// It is for an attention with other heads, pages or masks.
+    Attention,
     /// The transform's length was never given.
     NoLength,
     /// It is for another transform.
@@ -91,6 +96,7 @@ impl Mismatch {
     /// How close the kernel came to running.
     const fn progress(self) -> u8 {
         match self {
+            Self::InvalidAttention(_) | Self::Attention => 0,
             Self::Invalid(_) | Self::InvalidTransform(_) | Self::NoLength | Self::Expression => 0,
             Self::DType => 1,
             Self::Weights => 2,
@@ -135,6 +141,8 @@ impl Mismatch {
                 invalid.describe(out);
                 out
             }
+            Self::InvalidAttention(invalid) => invalid.describe(out),
+            Self::Attention => out.text("is for another attention"),
             Self::NoLength => {
                 InvalidTransform::NoLength.describe(out);
                 out

@@ -1,5 +1,6 @@
 //! The error of every operation's selection.
 
+use crate::attention::Variant;
 use crate::gemm::{NearestMiss, Outline};
 use crate::hardware::{Device, Label};
 use crate::message::{Message, display_as_described};
@@ -22,6 +23,7 @@ pub(super) enum Failure {
     Transform(transform::Outline, Mismatch),
     Spmv(Spmv, Mismatch),
     Routing(Routing, Mismatch),
+    Attention(Variant, Mismatch),
 }
 
 impl SelectError {
@@ -35,6 +37,7 @@ impl SelectError {
             Failure::Gemm(_, nearest) => nearest.mismatch(),
             Failure::Transform(_, mismatch)
             | Failure::Spmv(_, mismatch)
+            | Failure::Attention(_, mismatch)
             | Failure::Routing(_, mismatch) => mismatch,
         }
     }
@@ -46,6 +49,7 @@ impl SelectError {
             Failure::Transform(transform, _) => transform.describe(out),
             Failure::Routing(routing, _) => _ = routing.describe(out),
             Failure::Spmv(spmv, _) => spmv.describe(out),
+            Failure::Attention(variant, _) => _ = variant.describe(out),
         }
         self.device.describe(out.text(" on "));
         out.text(": ");
@@ -55,6 +59,7 @@ impl SelectError {
             Failure::Transform(transform, mismatch) => transform.advise(mismatch, capability, out),
             Failure::Routing(routing, mismatch) => routing.advise(mismatch, capability, out),
             Failure::Spmv(spmv, mismatch) => spmv.advise(mismatch, capability, out),
+            Failure::Attention(variant, mismatch) => variant.advise(mismatch, capability, out),
         };
     }
 

@@ -4,6 +4,7 @@ mod error;
 
 use self::error::Failure;
 pub use self::error::SelectError;
+use crate::attention::{Attention, AttentionKernel};
 use crate::gemm::{Gemm, Kernel, NearestMiss, Ranking};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
@@ -135,5 +136,41 @@ impl KernelTable<RoutingKernel> {
             |kernel| kernel.estimate(device, routing, step),
             |own, best| !best.kernel.arch().is_at_least(own.kernel.arch()),
         )
+    }
+}
+impl KernelTable<AttentionKernel> {
+    /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
+    pub const fn select(
+        &self,
+        device: &Device,
+        attention: &Attention,
+    ) -> Selected<AttentionKernel> {
+        if let Err(invalid) = attention.validate() {
+            let failure =
+                Failure::Attention(attention.variant(), Mismatch::InvalidAttention(invalid));
+            return Err(SelectError::new(device, failure));
+        }
+        select_from!(
+            self: AttentionKernel,
+            device,
+            attention.class(),
+            |nearest = Mismatch::Attention| Failure::Attention(attention.variant(), nearest),
+            |kernel| kernel.estimate(*device, attention),
+            |own, best| !best.estimate.beats(&own.estimate)
+                && (own.estimate.beats(&best.estimate)
+                    || !best.kernel.arch().is_at_least(own.kernel.arch())),
+        )
+    }
+}
+
+impl Selection<AttentionKernel> {
+    /// The same kernel, checked and estimated for another GPU or batch.
+    pub const fn moved_to(self, device: &Device, to: &Attention) -> Result<Self, SelectError> {
+        match self.kernel.estimate(*device, to) {
+            Ok(estimate) => Ok(Self { estimate, ..self }),
+            Err(mismatch) => {
+                Err(SelectError::new(device, Failure::Attention(to.variant(), mismatch)))
+            }
+        }
     }
 }

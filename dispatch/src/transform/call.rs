@@ -124,6 +124,8 @@ pub enum ArgumentError {
     NotPerItem,
     /// It is in place of an output that has another pitch, indexed rows, or one value for each row.
     Misplaced,
+    /// It must start at a multiple of this many bytes, and does not.
+    Misaligned(usize),
     /// It shares memory with the argument of this name, other than by being computed in place.
     Overlap(&'static str),
 }
@@ -154,6 +156,7 @@ impl fmt::Display for ArgumentError {
             Self::Misplaced => f.write_str(
                 "cannot be in place of that output, which has another pitch or is `Indexed` or `PerRow`",
             ),
+            Self::Misaligned(bytes) => write!(f, "must start at a multiple of {bytes} bytes"),
             Self::Overlap(other) => write!(f, "overlaps `{other}`"),
         }
     }

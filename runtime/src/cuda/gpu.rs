@@ -69,8 +69,13 @@ impl Gpu {
             LoadedKernel::new(context, tables.routings.select(device, &routing, kernel.step())?)
                 .map(drop)
         });
+        let attentions = tables.attentions.kernels.iter().map(|&kernel| {
+            let selection =
+                Selection::unchecked(kernel).moved_to(device, &kernel.smallest_attention())?;
+            LoadedKernel::new(context, selection).map(drop)
+        });
         let mut outcome = None;
-        for loaded in gemms.chain(transforms).chain(spmvs).chain(routings) {
+        for loaded in gemms.chain(transforms).chain(spmvs).chain(routings).chain(attentions) {
             match loaded {
                 Ok(()) => outcome = Some(Ok(())),
                 Err(unfit @ Error::NoKernel(_)) => _ = outcome.get_or_insert(Err(unfit)),
@@ -87,8 +92,11 @@ impl Gpu {
     /// If the stream belongs to another context or is being captured, or memory has run out.
     pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
         let bytes = self.tables.into_set().workspace_bytes(self.device);
-        let uses_tma = self.tables.gemms.kernels.iter().any(|own| own.form().facts().uses_tma());
-        Workspace::new(&self.context, stream, bytes, uses_tma)
+        let attentions = self.tables.attentions.kernels;
+        let uses_tma = self.tables.gemms.kernels.iter().any(|own| own.form().facts().uses_tma())
+            || attentions.iter().any(|own| own.uses_tma());
+        let workspace = Workspace::new(&self.context, stream, bytes, uses_tma)?;
+        if attentions.is_empty() { Ok(workspace) } else { workspace.with_faults() }
     }
 
     /// Compiles a GEMM kernel if this is its first use on the context.

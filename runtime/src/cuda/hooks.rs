@@ -1,13 +1,15 @@
 //! What generated code, tests and the command line need of the GPU runtime's private parts.
 
 use tilebake_dispatch::internal::{
-    Code, GemmConfig, Method, Policy, Schedule, Selection, Signature, TransformOverrides,
+    Blocking, Code, GemmConfig, Method, Policy, Schedule, Selection, Signature, TransformOverrides,
+    Variant,
 };
 
 pub use super::set::Tables;
 use crate::{
-    Arch, Choice, DType, Form, Gemm, Kernel, Layout, OnlineTuner, Split, Spmv, SpmvAlgorithm,
-    SpmvChoice, SpmvKernel, Tile, TileOrder, Transform, TransformChoice, TransformKernel,
+    Arch, Attention, AttentionAlgorithm, AttentionChoice, AttentionKernel, Choice, DType, Form,
+    Gemm, Kernel, Layout, OnlineTuner, Split, Spmv, SpmvAlgorithm, SpmvChoice, SpmvKernel, Tile,
+    TileOrder, Transform, TransformChoice, TransformKernel,
 };
 
 /// What to ask of a choice's kernel, to have it share out the product as the choice does.
@@ -62,6 +64,17 @@ pub const fn spmv_placeholder() -> SpmvChoice {
     static NONE: SpmvKernel =
         unsafe { SpmvKernel::from_parts(NO_CODE, Spmv::new(DType::F32, DType::F32), METHOD) };
     SpmvChoice { selection: Selection::unchecked(&NONE) }
+}
+
+/// The same for `select_attention`.
+pub const fn attention_placeholder(attention: Attention) -> AttentionChoice {
+    const BLOCKING: Blocking =
+        Blocking { algorithm: AttentionAlgorithm::Decode, rows: 16, keys: 64, warps: 4, stages: 3 };
+    // SAFETY: there is no code to load.
+    static NONE: AttentionKernel = unsafe {
+        AttentionKernel::from_parts(NO_CODE, Variant::plain(DType::F16, 1, 1, 16), BLOCKING)
+    };
+    AttentionChoice { selection: Selection::unchecked(&NONE), attention }
 }
 
 const NO_CODE: Code = Code::empty(Arch::Sm80);

@@ -6,8 +6,8 @@
 macro_rules! __kernel_module {
     (
         @items [$gemms:expr, $spmvs:expr, $transforms:expr, $attentions:expr, $routings:expr],
-        |$device:pat_param, $gemm:ident, $transform:ident, $spmv:pat_param, $pattern:pat_param|
-        [$gemm_choice:expr, $transform_choice:expr, $spmv_choice:expr]
+        |$device:pat_param, $gemm:ident, $transform:ident, $spmv:pat_param, $pattern:pat_param, $attention:ident|
+        [$gemm_choice:expr, $transform_choice:expr, $spmv_choice:expr, $attention_choice:expr]
     ) => {
         /// The dispatch table of the baked kernels.
         pub static SET: $crate::KernelSet = {
@@ -60,6 +60,19 @@ macro_rules! __kernel_module {
         ) -> $crate::SpmvChoice {
             $spmv_choice
         }
+
+        /// The best kernel for an attention on a device, for use in a constant.
+        ///
+        /// # Panics
+        ///
+        /// If none fits, which in a constant is a compile error. At run time, use `SET.select_attention`.
+        #[track_caller]
+        pub const fn select_attention(
+            $device: $crate::Device,
+            $attention: $crate::Attention,
+        ) -> $crate::AttentionChoice {
+            $attention_choice
+        }
     };
     (@unwrap $selection:expr) => {
         match $selection {
@@ -70,20 +83,22 @@ macro_rules! __kernel_module {
     (placeholder) => {
         $crate::__kernel_module! {
             @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
-            |_, gemm, transform, _, _| [
+            |_, gemm, transform, _, _, attention| [
                 ::core::result::Result::Ok($crate::__private::gemm_placeholder(gemm)),
                 $crate::__private::transform_placeholder(transform),
-                $crate::__private::spmv_placeholder()
+                $crate::__private::spmv_placeholder(),
+                $crate::__private::attention_placeholder(attention)
             ]
         }
     };
     (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr, attention: $attentions:expr, routing: $routings:expr,) => {
         $crate::__kernel_module! {
             @items [$gemms, $spmvs, $transforms, $attentions, $routings],
-            |device, gemm, transform, spmv, pattern| [
+            |device, gemm, transform, spmv, pattern, attention| [
                 SET.select(device, gemm),
                 $crate::__kernel_module!(@unwrap SET.select_transform(device, transform)),
-                $crate::__kernel_module!(@unwrap SET.select_spmv(device, spmv, pattern))
+                $crate::__kernel_module!(@unwrap SET.select_spmv(device, spmv, pattern)),
+                $crate::__kernel_module!(@unwrap SET.select_attention(device, attention))
             ]
         }
     };

@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod accessors;
+mod attention;
 mod driver;
 mod error;
 mod gemm;
@@ -21,6 +22,7 @@ mod tuner;
 pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
 
+pub use self::attention::{AttentionChoice, AttentionInputs, AttentionPlan, AttentionPointers};
 use self::driver::LoadedKernel;
 pub use self::driver::{Image, context, describe};
 use self::error::Doing;

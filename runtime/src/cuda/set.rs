@@ -38,12 +38,14 @@ impl Tables {
 impl KernelSet {
     /// The device memory of a workspace that serves every plan of this set on `device`.
     ///
-    /// Only a product that is forced into [`Split::Parts`](crate::Split::Parts) can need more.
+    /// Only a plan that is forced into [`Split::Parts`](crate::Split::Parts) can need more.
     pub const fn workspace_bytes(&self, device: Device) -> u64 {
         let dense = self.0.gemms.workspace_bytes(&device);
         let sparse = self.0.spmvs.workspace_bytes();
         let rows = self.0.transforms.workspace_bytes(&device);
         let products = if dense > sparse { dense } else { sparse };
-        if products > rows { products } else { rows }
+        let attention = self.0.attentions.workspace_bytes(&device);
+        let others = if rows > attention { rows } else { attention };
+        if products > others { products } else { others }
     }
 }

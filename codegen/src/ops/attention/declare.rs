@@ -1,8 +1,9 @@
 //! An `[[attention]]` table, or the arguments of `#[attention_kernels]`.
 
 use tilebake_dispatch::internal::Variant;
-use tilebake_dispatch::{Attention, DType};
+use tilebake_dispatch::{Arch, Attention, AttentionAlgorithm, DType};
 
+use super::{AttentionWorkload, blockings};
 use crate::manifest::{Diagnostic, Entry, Fields, Node, values};
 use crate::operation::{Declared, source};
 
@@ -19,6 +20,8 @@ pub(super) const KEYS: &[&str] = &[
     "sinks",
     "causal",
     "scale",
+    "algorithm",
+    "shapes",
 ];
 
 /// Those that make a [`Variant`].
@@ -34,15 +37,54 @@ pub(super) fn declare(
     let dtypes = fields.require("dtype")?.set_of("dtype", |node| values::dtype(node, DTYPES))?;
     let first = variant(fields, dtypes[0])?;
     let scale = fields.parse("scale", |node| positive(node, "scale"))?;
-    dtypes.iter().for_each(|&dtype| declared.add_for_cpu(entry, Variant { dtype, ..first }));
-    if let Some(arch) = entry.gpus.first() {
-        return Err(fields.error("arch", format!("{arch} has no attention kernels")));
+    for &dtype in &dtypes {
+        declared.add_for_cpu(entry, Variant { dtype, ..first });
+        declare_for_gpus(entry, Variant { dtype, ..first }, declared)?;
     }
 
     let scale = scale.map(|scale| format!(".with_scale({scale:?})")).unwrap_or_default();
     let body = format!("Attention::from_variant({}){scale}", variant_source(first));
     let doc = "As it was declared, with the first of its types. Its sizes are unset.";
     declared.constants.push(source::constant(&entry.name, "Attention", doc, &body));
+    Ok(())
+}
+
+fn declare_for_gpus(
+    entry: &Entry<'_>,
+    variant: Variant,
+    declared: &mut Declared<Attention>,
+) -> Result<(), Diagnostic> {
+    let fields = entry.fields;
+    let all = AttentionAlgorithm::ALL;
+    let named = fields.list("algorithm", &[None], |node| {
+        values::algorithm(node, all, AttentionAlgorithm::name)
+    })?;
+    let is_named = |own: &AttentionAlgorithm| named.contains(&None) || named.contains(&Some(*own));
+    let algorithms: Vec<_> = all.iter().copied().filter(is_named).collect();
+    let shapes =
+        fields.items("shapes")?.iter().map(|shape| AttentionWorkload::of_shape(shape, variant));
+    let shapes = shapes.collect::<Result<Vec<_>, _>>()?;
+    for &arch in &entry.gpus {
+        if !arch.is_at_least(Arch::Sm80) {
+            let message =
+                format!("attention needs sm80 or later; give this entry an `arch` without {arch}");
+            return Err(fields.error("arch", message));
+        } else if variant.dtype == DType::F32 {
+            let message =
+                "a GPU has attention in f16 and bf16; give f32 an entry with `arch = \"cpu\"`";
+            return Err(fields.error("dtype", message));
+        }
+        let configs = blockings::declared(arch, variant, &algorithms);
+        if configs.is_empty() {
+            let message =
+                format!("{arch} has no `wgmma`; add \"prefill\" to `algorithm`, or use sm90");
+            return Err(fields.error("algorithm", message));
+        }
+        configs.into_iter().try_for_each(|config| declared.add_for(entry, config))?;
+    }
+    if !entry.gpus.is_empty() {
+        declared.workloads.extend(shapes);
+    }
     Ok(())
 }
 

@@ -1,26 +1,37 @@
 //! Fused attention.
 
+mod blockings;
 #[cfg(feature = "cpu")]
 mod cpu;
 mod declare;
+mod kernel;
 mod tuning;
 
-use std::convert::Infallible;
-
-use tilebake_dispatch::internal::{Code, GpuKey, Variant};
-use tilebake_dispatch::{Attention, AttentionKernel, Device, SelectError};
+use tilebake_dispatch::internal::{Blocking, Code, GpuKey, Variant};
+use tilebake_dispatch::{
+    Arch, Attention, AttentionAlgorithm, AttentionKernel, Device, SelectError,
+};
 
 pub use self::tuning::AttentionWorkload;
 use crate::manifest::{Diagnostic, Entry, Node};
 use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
 use crate::ptx::Module;
 
+/// All that decides an attention kernel for a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct AttentionConfig {
+    pub arch: Arch,
+    pub variant: Variant,
+    pub blocking: Blocking,
+}
+
 impl Operation for Attention {
     const NAME: &str = "attention";
     const KEYS: &[&str] = declare::KEYS;
     const KERNEL_TYPE: &str = "AttentionKernel";
 
-    type Config = Infallible;
+    type Config = AttentionConfig;
     type CpuConfig = Variant;
     type Workload = AttentionWorkload;
     type Kernel = AttentionKernel;
@@ -29,28 +40,42 @@ impl Operation for Attention {
         declare::declare(entry, declared)
     }
 
-    fn kernel_name(plan: &Plan<Infallible>) -> String {
-        match plan.config {}
+    /// Such as `attention_sm80_bf16_decode_16x64_w4_s3`.
+    fn kernel_name(plan: &Plan<AttentionConfig>) -> String {
+        let AttentionConfig { arch, variant, blocking } = plan.config;
+        let Blocking { algorithm, rows, keys, warps, stages } = blocking;
+        format!(
+            "{}_{arch}_{}_{algorithm}_{rows}x{keys}_w{warps}_s{stages}",
+            plan.entry, variant.dtype
+        )
     }
 
-    fn resources(config: &Infallible) -> Resources {
-        match *config {}
+    fn resources(config: &AttentionConfig) -> Resources {
+        Resources {
+            arch: config.arch,
+            threads: config.threads(),
+            shared_bytes: config.shared_bytes(),
+        }
     }
 
-    fn emit(_name: &str, config: &Infallible) -> Module {
-        match *config {}
+    fn emit(name: &str, config: &AttentionConfig) -> Module {
+        kernel::generate(name, config)
     }
 
-    unsafe fn kernel(config: Infallible, _code: Code) -> AttentionKernel {
-        match config {}
+    unsafe fn kernel(config: AttentionConfig, code: Code) -> AttentionKernel {
+        // SAFETY: the caller promises that the code is this config's.
+        unsafe { AttentionKernel::from_parts(code, config.variant, config.blocking) }
     }
 
-    fn kernel_source(config: Infallible, _code: &str) -> String {
-        match config {}
+    fn kernel_source(config: AttentionConfig, code: &str) -> String {
+        let variant = declare::variant_source(config.variant);
+        let blocking = format!("{:?}", config.blocking)
+            .replace("algorithm: ", "algorithm: AttentionAlgorithm::");
+        format!("AttentionKernel::from_parts({code}, {variant}, {blocking})")
     }
 
     fn table_key(workload: AttentionWorkload) -> u64 {
-        workload.keys as u64
+        workload.attention().class()
     }
 
     #[cfg(feature = "cpu")]
@@ -62,28 +87,44 @@ impl Operation for Attention {
         AttentionWorkload::parse(node)
     }
 
-    fn parse_config(node: &Node, _workload: &AttentionWorkload) -> Result<Infallible, Diagnostic> {
-        Err(node.error("no GPU has attention kernels"))
+    fn parse_config(
+        node: &Node,
+        workload: &AttentionWorkload,
+    ) -> Result<AttentionConfig, Diagnostic> {
+        AttentionConfig::parse(node, workload.variant)
     }
 
     fn record_key(gpu: GpuKey, workload: AttentionWorkload) -> impl Ord {
         (workload.variant.words(), Self::table_key(workload), gpu)
     }
 
-    fn serves(config: &Infallible, _workload: &AttentionWorkload) -> bool {
-        match *config {}
+    fn serves(config: &AttentionConfig, workload: &AttentionWorkload) -> bool {
+        config.variant == workload.variant
     }
 
-    fn tuned_plan(config: Infallible, _rival: &Infallible) -> Plan<Infallible> {
-        match config {}
+    /// Its name has all of the variant, since no entry's name stands for that.
+    fn tuned_plan(config: AttentionConfig, _rival: &AttentionConfig) -> Plan<AttentionConfig> {
+        let [_, words @ ..] = config.variant.words().map(|word| format!("{word:x}"));
+        Plan::new(format!("tuned_{}", words.join("_")), config)
     }
 
+    /// The selected algorithm's other sizes come before those of the other algorithms.
     fn candidates(
-        _declared: &Declared<Self>,
-        _device: Device,
-        _workload: AttentionWorkload,
-        _count: usize,
+        declared: &Declared<Self>,
+        device: Device,
+        workload: AttentionWorkload,
+        count: usize,
     ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        Ok(Vec::new())
+        let selection = declared.without_code().select(&device, &workload.attention())?;
+        let selected = (selection.kernel.name(), selection.estimate);
+        Ok(Candidate::unranked(declared, device, workload, count, selected, |first, arch| {
+            let mut algorithms = AttentionAlgorithm::ALL.to_vec();
+            algorithms.sort_by_key(|&own| own != first.blocking.algorithm);
+            let of_algorithm = |algorithm| blockings::all(arch, workload.variant, algorithm);
+            let fits = |own: &AttentionConfig| {
+                own.shared_bytes() <= device.hardware().shared_bytes_per_block
+            };
+            algorithms.into_iter().flat_map(of_algorithm).filter(fits).collect()
+        }))
     }
 }

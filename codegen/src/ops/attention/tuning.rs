@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use tilebake_dispatch::Attention;
-use tilebake_dispatch::internal::{Subject, Variant};
+use tilebake_dispatch::internal::{Blocking, Subject, Variant};
+use tilebake_dispatch::{Attention, AttentionAlgorithm};
 
-use super::declare;
+use super::{AttentionConfig, blockings, declare};
 use crate::manifest::{Diagnostic, Fields, Node, values};
 use crate::operation::Operation;
 
@@ -44,6 +44,11 @@ impl AttentionWorkload {
         Ok(workload)
     }
 
+    /// One of an entry's `shapes`.
+    pub(super) fn of_shape(node: &Node, variant: Variant) -> Result<Self, Diagnostic> {
+        Self::sized(node, Fields::of(node, &SIZES)?, variant)
+    }
+
     /// The `problem` of a tuned entry.
     pub(super) fn parse(node: &Node) -> Result<Self, Diagnostic> {
         let fields = Fields::of(node, &[declare::VARIANT_KEYS, &SIZES].concat())?;
@@ -73,5 +78,43 @@ impl Display for AttentionWorkload {
         f.write_str(if variant.sinks { ", sinks = true" } else { "" })?;
         f.write_str(if variant.causal { "" } else { ", causal = false" })?;
         write!(f, ", sequences = {sequences}, queries = {queries}, keys = {keys} }}")
+    }
+}
+
+impl AttentionConfig {
+    /// The `kernel` of a tuned entry.
+    pub(super) fn parse(node: &Node, variant: Variant) -> Result<Self, Diagnostic> {
+        let fields = Fields::of(node, &["arch", "algorithm", "rows", "keys", "warps", "stages"])?;
+        let arch = values::arch(fields.require("arch")?)?;
+        let algorithm = fields.require("algorithm")?;
+        let algorithm = values::named(
+            algorithm,
+            "algorithm",
+            AttentionAlgorithm::ALL,
+            AttentionAlgorithm::name,
+        )?;
+        let count = |key| values::count(fields.require(key)?, key, 1..=1024);
+        let blocking = Blocking {
+            algorithm,
+            rows: count("rows")?,
+            keys: count("keys")?,
+            warps: count("warps")?,
+            stages: count("stages")?,
+        };
+        let found = blockings::all(arch, variant, algorithm)
+            .into_iter()
+            .find(|own| own.blocking == blocking);
+        found.ok_or_else(|| {
+            node.error(format!("{arch} has no {algorithm} kernel of these sizes for this problem"))
+        })
+    }
+}
+
+/// As an inline table of all that it takes to generate the kernel again, given its workload.
+impl Display for AttentionConfig {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Blocking { algorithm, rows, keys, warps, stages } = self.blocking;
+        write!(f, "{{ arch = \"{}\", algorithm = \"{algorithm}\"", self.arch)?;
+        write!(f, ", rows = {rows}, keys = {keys}, warps = {warps}, stages = {stages} }}")
     }
 }

@@ -14,6 +14,11 @@ pub(crate) struct Filled<'k>(U32<'k>);
 pub(crate) struct Vacant<'k>(U32<'k>);
 
 impl<'k> Filled<'k> {
+    /// For a tile whose copies were started before [`Ring::prime`], which has waited for them too.
+    pub(crate) fn outside_the_ring(k: &'k Builder) -> Self {
+        Self(k.constant(0))
+    }
+
     /// Moves an address in the first stage to this one.
     #[track_caller]
     pub(crate) fn locate(&self, address: Shared<'k>) -> Shared<'k> {

@@ -38,4 +38,11 @@ impl StageLayout {
         self.bytes = (self.bytes + layout.bytes()).next_multiple_of(SWIZZLE_PERIOD_BYTES);
         slot
     }
+
+    /// The same place, for stages that hold a tile of another orientation there.
+    pub(crate) fn alias(&mut self, slot: Slot, major: Major) -> Slot {
+        let alias = Slot { index: self.slots.len(), major, ..slot };
+        self.slots.push(alias);
+        alias
+    }
 }

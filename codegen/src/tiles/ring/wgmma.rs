@@ -15,7 +15,7 @@ use tilebake_dispatch::DType;
 
 use super::stage::Slot;
 use super::tma::{Reader, Ring};
-use crate::ptx::{Descriptor, Number, Sum, U32, Var};
+use crate::ptx::{Descriptor, Number, OpenBatch, Sum, U32, Var};
 use crate::tiles::{Major, SharedTile};
 
 /// The rows of one `wgmma`.
@@ -162,6 +162,22 @@ impl<'c, 'k> Stage<'c, 'k> {
         Batch(self)
     }
 
+    /// Starts one batch, in which `issue` multiplies each slice of the tile `columns`. It is given
+    /// the slice's number and depth.
+    pub(super) fn start(
+        self,
+        columns: Slot,
+        issue: impl Fn(&OpenBatch<'k>, DType, (usize, u32), Descriptor<'k>),
+    ) -> Batch<'c, 'k> {
+        let Consumer { ring, dtype, .. } = *self.consumer;
+        ring.k.start_batch(|batch| {
+            for (slice, depth) in self.depths(columns).enumerate() {
+                issue(batch, dtype, (slice, depth), self.slice(columns, 0, depth));
+            }
+        });
+        Batch(self)
+    }
+
     pub(crate) fn release(self) {
         self.consumer.reader.release(self.number);
     }
@@ -174,6 +190,12 @@ pub(crate) struct Batch<'c, 'k>(Stage<'c, 'k>);
 impl<'c, 'k> Batch<'c, 'k> {
     pub(crate) fn wait(self) -> Stage<'c, 'k> {
         self.0.consumer.ring.k.wait_batches(0);
+        self.0
+    }
+
+    /// Waits for it alone, while the batch that was started after it runs on.
+    pub(crate) fn wait_before(self, _next: &Self) -> Stage<'c, 'k> {
+        self.0.consumer.ring.k.wait_batches(1);
         self.0
     }
 

@@ -5,7 +5,9 @@ use std::fmt;
 use cudarc::driver::DriverError;
 use tilebake_dispatch::__call_errors;
 
-use crate::{CudaVersion, InvalidCsr, InvalidGemm, InvalidWeights, Operand, SelectError};
+use crate::{
+    CudaVersion, InvalidBatch, InvalidCsr, InvalidGemm, InvalidWeights, Operand, SelectError,
+};
 
 __call_errors! {
     /// Why a context, plan or launch could not be had.
@@ -117,6 +119,8 @@ __call_errors! {
         } => (
             "the workspace has {found} bytes, and the plan needs {needed}; make it with `plan.workspace`"
         ),
+        /// An attention has met a bad length or page number in device memory.
+        Batch(invalid: InvalidBatch) => ("{invalid}"),
         /// A sparse matrix is malformed, or does not fit its type.
         Matrix(invalid: InvalidCsr) => ("{invalid}"),
         /// A workspace, a sparse matrix or a table of rows was to be allocated or uploaded on a stream that

@@ -5,7 +5,7 @@ use std::thread::{self, ThreadId};
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
-use tilebake_dispatch::internal::COUNTER_BYTES;
+use tilebake_dispatch::internal::{COUNTER_BYTES, Fault};
 
 use super::{TensorMaps, order};
 use crate::Error;
@@ -22,8 +22,8 @@ const PER_THREAD_STREAM: usize = 2;
 /// One for the per-thread stream can go from thread to thread. Its first launch on a new thread waits,
 /// on the GPU, for the work of every thread's stream.
 ///
-/// On the device it holds the partial sums of split products and of long sparse rows. On the host it remembers the tensor
-/// maps of recent launches.
+/// On the device it holds the partial sums of split products, split attention and long sparse rows. On
+/// the host it remembers the tensor maps of recent launches.
 #[derive(Debug)]
 pub struct Workspace {
     stream: Arc<CudaStream>,
@@ -31,6 +31,8 @@ pub struct Workspace {
     thread: Option<ThreadId>,
     /// The address is taken once: asking cudarc again would record an event, which breaks a capture.
     memory: Option<(CudaSlice<u8>, CUdeviceptr)>,
+    /// The word in which attention kernels report bad lengths and pages, and its address.
+    faults: Option<(CudaSlice<u32>, CUdeviceptr)>,
     pub(crate) tensor_maps: TensorMaps,
 }
 
@@ -50,8 +52,46 @@ impl Workspace {
             thread: (stream.cu_stream().addr() == PER_THREAD_STREAM)
                 .then(|| thread::current().id()),
             memory: (bytes > 0).then(|| allocate(stream, bytes)).transpose()?,
+            faults: None,
             tensor_maps: TensorMaps::new(uses_tma),
         })
+    }
+
+    /// The same, fit for attention.
+    pub(crate) fn with_faults(mut self) -> Result<Self, Error> {
+        let action = "allocate the workspace";
+        order::check_uncaptured(&self.stream, action)?;
+        let word = self.stream.alloc_zeros(1).doing(action)?;
+        let address = word.device_ptr(&self.stream).0;
+        self.faults = Some((word, address));
+        Ok(self)
+    }
+
+    pub(crate) fn faults_address(&self) -> Result<CUdeviceptr, Error> {
+        let found = self.bytes();
+        let missing = Error::SmallWorkspace { needed: found + size_of::<u32>() as u64, found };
+        self.faults.as_ref().map(|&(_, address)| address).ok_or(missing)
+    }
+
+    /// Waits for its stream, and reports a bad length or page number that any attention has met since
+    /// the last check. Of several it gives that of the first sequence.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Batch`] if there was one: the output of that launch is then not to be trusted. Also if
+    /// the stream is being captured.
+    pub fn check_batches(&mut self) -> Result<(), Error> {
+        let action = "read the workspace's report";
+        order::check_uncaptured(&self.stream, action)?;
+        if self.was_used_elsewhere() {
+            self.move_to_this_thread()?;
+        }
+        let Some((word, _)) = &mut self.faults else { return Ok(()) };
+        let mut report = [0];
+        self.stream.memcpy_dtoh(word, &mut report).doing(action)?;
+        self.stream.memset_zeros(word).doing(action)?;
+        self.stream.synchronize().doing(action)?;
+        Fault::read(report[0]).map_err(Error::Batch)
     }
 
     /// The stream that it serves.
@@ -90,7 +130,8 @@ impl Workspace {
 
     /// Whether another thread's stream may still be using its memory.
     fn was_used_elsewhere(&self) -> bool {
-        self.memory.is_some() && self.thread.is_some_and(|last| last != thread::current().id())
+        (self.memory.is_some() || self.faults.is_some())
+            && self.thread.is_some_and(|last| last != thread::current().id())
     }
 
     /// No handle names another thread's stream, but the default stream waits for all of those.
