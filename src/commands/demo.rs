@@ -5,7 +5,7 @@ use std::io::Write;
 use std::iter;
 
 use anyhow::Result;
-use tilebake::{DType, Form, Gemm, Kernel, Layout, Math};
+use tilebake::{DType, Form, Gemm, Kernel, Layout, Weights};
 
 use crate::ops::gemm::{self, Case, Fill};
 use crate::stock;
@@ -69,5 +69,6 @@ fn show_stock_set(out: &mut impl Write) -> Result<()> {
 }
 
 fn input_name(kernel: &Kernel) -> &'static str {
-    if kernel.math() == Math::Tf32 { kernel.math().name() } else { kernel.dtype().name() }
+    let plain = kernel.dtype().name_under(kernel.math());
+    kernel.weights().map_or(plain, Weights::name)
 }

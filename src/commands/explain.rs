@@ -10,7 +10,7 @@ use tilebake::{Basis, Choice, DType, Device, Gemm, Kernel, Layout, Math, Mismatc
 
 use crate::kernels::{Kernels, Source};
 use crate::shapes::{
-    both_maths, parse_dtype, parse_input, parse_layout, parse_math, parse_scaling,
+    both_maths, parse_dtype, parse_input, parse_layout, parse_math, parse_scaling, with_weights,
 };
 use crate::target::{self, DeviceName};
 
@@ -23,6 +23,9 @@ pub(super) struct Explain {
     /// The type of A and B; tf32 is f32 with that math
     #[arg(long, default_value = "f16", value_parser = parse_input)]
     dtype: (DType, Math),
+    /// The format of a quantised B, such as q4_k or int4/64
+    #[arg(long, value_name = "FORMAT")]
+    weights: Option<String>,
     /// The type of C and D [default: the inputs' type, or bf16 for fp8 and i32 for i8]
     #[arg(long, value_parser = parse_dtype)]
     output: Option<DType>,
@@ -81,6 +84,7 @@ impl Explain {
             .with_batch(self.batch)
             .with_batch_invariance(self.batch_invariant)
             .with_workspace_limit(self.workspace_limit.unwrap_or(u64::MAX));
+        let gemm = with_weights(gemm, self.weights.as_deref())?;
         let gemm = self.output.map_or(gemm, |output| gemm.with_output(output));
         let gemm = if self.indexed_rows { gemm.with_indexed_rows(m) } else { gemm };
         if let Some(DeviceName::Cpu) = device {
@@ -114,7 +118,7 @@ impl Ranking {
             #[expect(clippy::wildcard_enum_match_arm, reason = "any other reason is shown")]
             match mismatch {
                 Mismatch::DType | Mismatch::Output | Mismatch::Layout | Mismatch::Scaling => {}
-                Mismatch::Epilogue | Mismatch::IndexedRows => {}
+                Mismatch::Weights | Mismatch::Epilogue | Mismatch::IndexedRows => {}
                 Mismatch::Shape => other_shapes += 1,
                 _ => passed_over.push((kernel, mismatch)),
             }

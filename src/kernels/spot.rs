@@ -3,14 +3,14 @@
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
-use tilebake::{Arch, DType, Device, Gemm, KernelSet, Math, Scaling};
+use tilebake::{Arch, DType, Device, Gemm, KernelSet, Math, Scaling, Weights};
 use tilebake_build::internal::{self as build, Attribute};
 
 /// The name of the entry, with which those of its kernels start.
 const NAME: &str = "spot";
 
 /// The keys of a `[[gemm]]` table, with their values.
-type Entry = [(&'static str, &'static str); 10];
+type Entry = Vec<(&'static str, &'static str)>;
 
 /// What a user would get by declaring this product's types for the device's own arch, with no
 /// `shapes`. Nothing, if the device cannot multiply such types.
@@ -45,7 +45,9 @@ fn entry(arch: Arch, gemm: Gemm) -> Entry {
     let (epilogue, flag) = (gemm.epilogue(), |is_set| if is_set { "true" } else { "false" });
     // A product only allows fast sums, and no kernel with block scales has them.
     let math = if gemm.scaling() == Scaling::Block { Math::Full } else { gemm.math() };
-    [
+    let weights = gemm.weights().map(|weights| ("weights", weights.name()));
+    let group = gemm.weights().and_then(Weights::group).map(|group| ("group", group.name()));
+    let mut entry = vec![
         ("name", NAME),
         ("arch", arch.name()),
         ("dtype", gemm.dtype().name()),
@@ -56,5 +58,7 @@ fn entry(arch: Arch, gemm: Gemm) -> Entry {
         ("epilogue", if epilogue.is_none() { epilogue.name() } else { epilogue.source() }),
         ("column_major", flag(gemm.is_column_major())),
         ("indexed_rows", flag(gemm.indexed_rows().is_some())),
-    ]
+    ];
+    entry.extend(weights.into_iter().chain(group));
+    entry
 }

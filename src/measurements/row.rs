@@ -5,6 +5,7 @@ use tilebake::{DType, Pattern};
 
 use super::{Origin, hash};
 use crate::files::{from_cell, to_cell};
+use crate::shapes::parse_weights;
 
 /// Each operation's file has those of the columns that it fills. Times are medians, and spreads are
 /// interquartile ranges over the median.
@@ -22,6 +23,7 @@ pub struct Row {
     pub batch: usize,
     pub math: String,
     pub layout: String,
+    pub weights: String,
     pub output: String,
     pub scales: String,
     pub epilogue: String,
@@ -107,7 +109,11 @@ impl Row {
             let usual = DType::from_name(&row.dtype).unwrap_or(DType::F32).outputs().first();
             DType::from_name(&row.output).or(usual.copied())
         };
-        sizes(self) == sizes(other) && words(self) == words(other) && output(self) == output(other)
+        let weights = |row: &Self| parse_weights(&row.weights).ok();
+        sizes(self) == sizes(other)
+            && weights(self) == weights(other)
+            && words(self) == words(other)
+            && output(self) == output(other)
     }
 
     pub fn set_kernel(&mut self, name: &str, ptx: &str) {

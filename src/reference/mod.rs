@@ -7,6 +7,7 @@ pub mod gemm;
 pub mod interval;
 pub mod number;
 pub mod pages;
+pub mod quantised;
 pub mod spmv;
 
 pub use self::fill::Fill;

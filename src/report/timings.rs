@@ -24,9 +24,13 @@ const PRODUCTS: &[Column] = &[
     ("m x n x k", |Row { m, n, k, batch, .. }| {
         if *batch > 1 { format!("{batch} of {m}x{n}x{k}") } else { format!("{m}x{n}x{k}") }
     }),
-    ("Type", |Row { dtype, layout, math, .. }| {
+    ("Type", |Row { dtype, layout, math, weights, .. }| {
         let fast = if math == Math::FastAccumulation.name() { ", fast sums" } else { "" };
-        format!("{dtype} {layout}{fast}")
+        if weights.is_empty() {
+            format!("{dtype} {layout}{fast}")
+        } else {
+            format!("{dtype} by {weights}")
+        }
     }),
     TIME,
     ("cuBLASLt, us", PEER.1),

@@ -5,7 +5,7 @@ use csv::StringRecord;
 
 /// Each column that is read, with what other tools call it. Those names only earn a hint: the same
 /// word can mean something else, and a guess would then run the wrong product.
-const COLUMNS: [(&str, &[&str]); 15] = [
+const COLUMNS: [(&str, &[&str]); 16] = [
     ("m", &[]),
     ("n", &[]),
     ("k", &[]),
@@ -14,6 +14,7 @@ const COLUMNS: [(&str, &[&str]); 15] = [
     ("batch", &["b", "bs", "count"]),
     ("output", &["out", "outdtype", "outtype", "ctype", "dtypec", "dtyped", "dtypeout"]),
     ("dtype", &["type", "datatype", "precision", "input", "atype"]),
+    ("weights", &["btype", "format", "quant", "quantisation", "quantization", "wtype"]),
     ("layout", &["trans", "transa", "transb", "transpose", "at", "bt"]),
     ("math", &[]),
     ("scales", &["scaling"]),

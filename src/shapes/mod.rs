@@ -8,12 +8,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
-use tilebake::{DType, Epilogue, Gemm, Layout, Math, Operand, Scaling};
+use tilebake::{DType, Epilogue, Gemm, Layout, Math, Operand, Scaling, Weights};
 
 pub use self::epilogues::Epilogues;
 use self::header::Header;
 pub use self::values::{
-    both_maths, parse_dtype, parse_input, parse_layout, parse_math, parse_scaling,
+    both_maths, parse_dtype, parse_input, parse_layout, parse_math, parse_scaling, parse_weights,
+    with_weights,
 };
 use self::values::{parse_count, parse_flag, parse_output};
 use crate::files::{self, from_cell};
@@ -26,6 +27,7 @@ pub struct Shape {
     pub size: [usize; 3],
     /// The input type's usual name, or `tf32`.
     pub dtype: &'static str,
+    pub weights: Option<Weights>,
     pub output: DType,
     pub math: Math,
     pub scales: Scaling,
@@ -50,6 +52,7 @@ impl Shape {
             } else {
                 Math::Full
             }),
+            weights: gemm.weights(),
             output: gemm.output(),
             math: gemm.math(),
             scales: gemm.scaling(),
@@ -73,6 +76,7 @@ impl Shape {
             .with_epilogue(self.epilogue)
             .with_column_major(self.column_major)
             .with_batch_invariance(self.batch_invariant);
+        let gemm = self.weights.map_or(gemm, |weights| gemm.with_weights(weights));
         if self.indexed_rows { gemm.with_indexed_rows(m) } else { gemm }
     }
 
@@ -175,6 +179,7 @@ fn shape(header: &Header<'_>, record: &StringRecord, epilogues: &Epilogues) -> R
         .with_epilogue(field("epilogue")?.map_or(Ok(Epilogue::NONE), epilogue)?)
         .with_column_major(column_major)
         .with_batch_invariance(flag("batch_invariant")?);
+    let gemm = with_weights(gemm, field("weights")?)?;
     let gemm = if flag("indexed_rows")? { gemm.with_indexed_rows(m) } else { gemm };
     let name = field("name")?.map_or_else(|| format!("{m}x{n}x{k}"), from_cell);
     Ok(Shape::new(field("suite")?.map(from_cell).unwrap_or_default(), name, gemm))

@@ -1,7 +1,7 @@
 //! The words for a product's types and layout, in a list or in an option.
 
 use anyhow::{Context, Result, anyhow, bail};
-use tilebake::{DType, Layout, Math, Scaling};
+use tilebake::{DType, Gemm, Group, Layout, Math, Scaling, Weights};
 
 /// f32 inputs under [`Math::Tf32`].
 const TF32: &str = Math::Tf32.name();
@@ -35,6 +35,29 @@ pub fn parse_dtype(name: &str) -> Result<DType> {
         let names: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
         format!("unknown type `{name}`; use {}", names.join(", "))
     })
+}
+
+/// A format, with any group after a slash: `q4_k`, `int4/64` or `i8/row`.
+pub fn parse_weights(text: &str) -> Result<Weights> {
+    let (name, group) = text.split_once('/').map_or((text, None), |(name, own)| (name, Some(own)));
+    let weights = Weights::from_name(name).with_context(|| {
+        let names: Vec<_> = Weights::ALL.iter().map(|weights| weights.name()).collect();
+        format!("unknown weights `{name}`; use {}", names.join(", "))
+    })?;
+    let Some(group) = group else { return Ok(weights) };
+    let known = Group::ALL.iter().find(|own| own.name().eq_ignore_ascii_case(group));
+    let group = known.with_context(|| {
+        format!("unknown group `{group}`; use a power of two from 32 to 1024, or row")
+    })?;
+    weights.with_group(*group).with_context(|| format!("{weights} weights fix their own groups"))
+}
+
+/// As `weights` in a manifest, where the activations' own type leaves B plain.
+pub fn with_weights(gemm: Gemm, text: Option<&str>) -> Result<Gemm> {
+    match text.filter(|text| DType::from_name(text) != Some(gemm.dtype())) {
+        Some(text) => Ok(gemm.with_weights(parse_weights(text)?)),
+        None => Ok(gemm),
+    }
 }
 
 pub fn parse_layout(name: &str) -> Result<Layout> {

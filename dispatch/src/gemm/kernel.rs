@@ -5,7 +5,7 @@ use super::{
 };
 use crate::compare::same_text;
 use crate::table::{Code, baked_kernel};
-use crate::types::{DType, Layout, Math, Scaling};
+use crate::types::{DType, Layout, Math, Scaling, Weights};
 
 /// The rows and columns that one TMA copy moves, for each operand that has a tensor map.
 type Boxes = [Option<[u32; 2]>; MAPPED_OPERANDS.len()];
@@ -45,8 +45,10 @@ impl Kernel {
     getters! {
         #[doc(hidden)]
         fn boxes -> Boxes = boxes;
-        /// The type of A and B.
+        /// The type of A, and of B unless that is quantised.
         fn dtype -> DType = config.signature.dtype;
+        /// The format of B, if it is quantised.
+        fn weights -> Option<Weights> = config.signature.weights;
         /// The type of C and D.
         fn output -> DType = config.signature.output;
         /// How A and B are stored.
@@ -120,12 +122,14 @@ impl Kernel {
     /// The smallest product that it takes, other than an empty one.
     #[doc(hidden)]
     pub const fn smallest_product(&self) -> Gemm {
+        let block = self.config.signature.block();
         match self.config.shape {
             Some(shape) => {
-                let size = [shape.m[0] as usize, shape.n[0] as usize, shape.k[0] as usize];
+                let k = (shape.k[0] as usize).next_multiple_of(block);
+                let size = [shape.m[0] as usize, shape.n[0] as usize, k];
                 self.product(size).with_batch(shape.batch[0] as usize)
             }
-            None => self.product([1; 3]),
+            None => self.product([1, 1, block]),
         }
     }
 }

@@ -116,7 +116,7 @@ pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Re
         Ok(stream.synchronize()?)
     })?;
 
-    let sum = number::to_bytes(gemm.output(), [DEPTH as f64].into_iter());
+    let sum = number::to_bytes(gemm.output(), [gemm.k() as f64].into_iter());
     let right = sum.repeat(STRIP_ROWS * SIDE);
     let mut buffer = vec![0; right.len()];
     for top in tops.step_by(STRIP_ROWS) {
@@ -130,7 +130,7 @@ pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Re
         };
         ensure!(
             complete,
-            "in {gemm}, of {} elements from row {top}, {} are {DEPTH}",
+            "in {gemm}, of {} elements from row {top}, {} are right",
             strip.len() / sum.len(),
             count(&sum)
         );

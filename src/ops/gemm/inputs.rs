@@ -7,12 +7,15 @@ use cudarc::driver::CudaStream;
 use tilebake::{Element, Error, Operand, Plan, Pointers, RowIndices, Scaled, Workspace};
 
 use super::uploaded::Uploaded;
+use super::weights::UploadedWeights;
 use crate::reference::gemm::{HostMatrix, HostOperands};
 use crate::reference::number::for_type;
 
 /// All that a kernel may only read.
 pub struct Inputs {
     buffers: Vec<(Operand, Uploaded)>,
+    /// Each B, if they are quantised.
+    weights: Vec<UploadedWeights>,
     /// The epilogue's, by name.
     scalars: Vec<(&'static str, f64)>,
     pub table: Option<RowIndices>,
@@ -29,6 +32,9 @@ impl Inputs {
         upload: impl Fn(Operand, &HostMatrix) -> Result<Uploaded>,
     ) -> Result<Self> {
         let buffers = host.inputs.iter().map(|(own, matrix)| Ok((*own, upload(*own, matrix)?)));
+        let buffers: Vec<_> = buffers.collect::<Result<_>>()?;
+        let copies = buffers[0].1.buffer.copies();
+        let weights = host.weights.iter().map(|(_, own)| UploadedWeights::new(stream, own, copies));
         let scalars = host.scalars.iter().filter_map(|&(operand, value)| {
             if let Operand::Extra(parameter) = operand {
                 Some((parameter.name(), value))
@@ -39,7 +45,8 @@ impl Inputs {
         let table = host.rows.as_ref().map(|rows| RowIndices::new(stream, &rows[..m], rows.len()));
         let table = table.transpose()?;
         Ok(Self {
-            buffers: buffers.collect::<Result<_>>()?,
+            buffers,
+            weights: weights.collect::<Result<_>>()?,
             scalars: scalars.collect(),
             table_address: table.as_ref().map(|table| table.address(stream)),
             table,
@@ -67,7 +74,13 @@ impl Inputs {
     /// For the raw call, on the copies that this turn takes.
     pub fn pointers(&self, turn: usize, d: u64) -> Pointers {
         let address = |operand| self.matrix(operand).address(turn);
-        let mut pointers = Pointers::new(address(Operand::A), address(Operand::B), d);
+        let mut pointers = match self.weights.first() {
+            Some(weights) => weights.pointers(turn, address(Operand::A), d),
+            None => Pointers::new(address(Operand::A), address(Operand::B), d),
+        };
+        if let Some(second) = self.weights.get(1) {
+            pointers = pointers.with_second(second.address(turn));
+        }
         for &(operand, _) in &self.buffers {
             let own = address(operand);
             pointers = match operand {
@@ -110,7 +123,12 @@ type Then<'a> = &'a mut dyn FnMut(tilebake::Inputs<'_>) -> Result<(), Error>;
 
 /// Gives A and each B, with their scales.
 fn with_factors<T: Element>(own: &Inputs, then: Then<'_>) -> Result<(), Error> {
-    let (a, b) = (&own.matrix(Operand::A).typed::<T>(), &own.matrix(Operand::B).typed::<T>());
+    let a = &own.matrix(Operand::A).typed::<T>();
+    if let [first, others @ ..] = &own.weights[..] {
+        let inputs = tilebake::Inputs::new::<T>(a, first.packed(0));
+        return then(others.iter().fold(inputs, |all, second| all.with_second(second.packed(0))));
+    }
+    let b = &own.matrix(Operand::B).typed::<T>();
     let second = own.get(Operand::SecondB).map(Uploaded::typed::<T>);
     let scales = [Operand::ScaleA, Operand::ScaleB, Operand::SecondScaleB]
         .map(|operand| own.get(operand).map(Uploaded::typed::<f32>));

@@ -162,7 +162,7 @@ impl<'a> Launcher<'a> {
         let mut links = Vec::new();
         let originals = self.fixture.fresh_inputs()?;
         for operand in [Operand::A, Operand::B] {
-            if self.can_rewrite() {
+            if self.can_rewrite() && originals.get(operand).is_some() {
                 let [original, input] =
                     [&originals, &self.fixture.inputs].map(|all| all.matrix(operand));
                 links.extend(self.rewrite(operand, original, input)?);

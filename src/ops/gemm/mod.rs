@@ -16,6 +16,7 @@ mod streams;
 mod trials;
 pub mod tune;
 mod uploaded;
+mod weights;
 
 use std::collections::HashSet;
 

@@ -1,9 +1,10 @@
 //! What a program does with cuBLASLt in place of our kernel: one call, or for SwiGLU one call on the
-//! stacked weights and then a pass over its output.
+//! stacked weights and then a pass over its output. It has quantised weights expanded to A's type.
 
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 use tilebake::{Epilogue, Gemm, Operand};
 
 use super::inputs::Inputs;
@@ -11,12 +12,14 @@ use super::uploaded::Uploaded;
 use crate::harness::{Buffer, PeerVariant};
 use crate::peers::cublaslt::{Addresses, Algorithm, CublasLt, Matmul};
 use crate::peers::swiglu::SwigluPass;
-use crate::reference::gemm::HostOperands;
+use crate::reference::gemm::{HostOperands, products};
+use crate::reference::number;
 
 struct Peer<'a> {
     matmul: Matmul<'a>,
-    /// With both weight matrices, one directly after the other.
-    swiglu: Option<(SwigluPass, Buffer)>,
+    swiglu: Option<SwigluPass>,
+    /// All the weight matrices, one directly after the other, unless our kernel's B serves.
+    _weights: Option<Buffer>,
     /// For each turn.
     addresses: Vec<Addresses>,
 }
@@ -36,23 +39,27 @@ pub unsafe fn variants<'a>(
     ensure!(gemm.indexed_rows().is_none(), "the peer has no indexed rows");
     let stream = &d.buffer.stream();
     let copies = d.buffer.copies();
+    let plain = gemm.with_plain_weights();
     let (product, swiglu) = if gemm.epilogue().is_none() {
-        (gemm.row_major(), None)
+        (plain.row_major(), None)
     } else {
-        let pass = SwigluPass::new(stream, &gemm)?;
-        let weights = [Operand::B, Operand::SecondB].map(|own| &host.matrix(own).buffer[..]);
-        let stacked = Buffer::new(stream, &weights.concat(), copies)?;
-        (gemm.with_epilogue(Epilogue::NONE).with_n(2 * gemm.n()), Some((pass, stacked)))
+        let pass = SwigluPass::new(stream, &plain)?;
+        (plain.with_epilogue(Epilogue::NONE).with_n(2 * gemm.n()), Some(pass))
     };
+    let has_own = swiglu.is_some() || gemm.weights().is_some();
+    let weights =
+        has_own.then(|| Buffer::new(stream, &stacked(&gemm, host), copies)).transpose()?;
     let of_turn = |turn| {
-        let [a, b] = [Operand::A, Operand::B].map(|factor| inputs.matrix(factor).address(turn));
-        let b = swiglu.as_ref().map_or(b, |(_, stacked)| stacked.address(turn));
+        let address = |factor| inputs.matrix(factor).address(turn);
+        let a = address(Operand::A);
+        let b = weights.as_ref().map_or_else(|| address(Operand::B), |own| own.address(turn));
         // They change places in the row-major form of a column-major product.
         let [a, b] = if gemm.is_column_major() { [b, a] } else { [a, b] };
         Addresses { a, b, d: d.address(turn) }
     };
     let addresses = (0..copies).map(of_turn).collect();
-    let peer = Rc::new(Peer { matmul: library.prepare(product)?, swiglu, addresses });
+    let peer =
+        Rc::new(Peer { matmul: library.prepare(product)?, swiglu, _weights: weights, addresses });
 
     let variant = |(place, algorithm): (usize, Algorithm)| {
         let peer = Rc::clone(&peer);
@@ -66,13 +73,30 @@ pub unsafe fn variants<'a>(
     peer.matmul.algorithms()?.into_iter().enumerate().map(variant).collect()
 }
 
+/// Each B in turn, as plain elements. Quantised weights are repeated for each product of a batch.
+fn stacked(gemm: &Gemm, host: &HostOperands) -> Vec<u8> {
+    let bytes = |operand| match host.checkpoint(operand) {
+        Some(weights) => {
+            let row = |j| number::to_bytes(gemm.dtype(), weights.values(j).into_iter());
+            (0..gemm.n())
+                .into_par_iter()
+                .map(row)
+                .collect::<Vec<_>>()
+                .concat()
+                .repeat(products(gemm))
+        }
+        None => host.input(operand).map(|matrix| matrix.buffer.clone()).unwrap_or_default(),
+    };
+    [Operand::B, Operand::SecondB].map(bytes).concat()
+}
+
 impl Peer<'_> {
     /// # Safety
     ///
     /// The operands are live.
     unsafe fn launch(&self, algorithm: &Algorithm, turn: usize) -> Result<()> {
         let addresses = self.addresses[turn % self.addresses.len()];
-        let pass = self.swiglu.as_ref().map(|(pass, _)| pass);
+        let pass = self.swiglu.as_ref();
         let d = pass.map_or(addresses.d, |pass| pass.both_address);
         // SAFETY: the operands are sized and aligned for the product, and a pass has room for both
         // of its halves.

@@ -1,7 +1,7 @@
 //! The trials of a GEMM kernel.
 
 use tilebake::__private::{Code, Cubin};
-use tilebake::{Arch, DType, Device, Form, Kernel, Mismatch, Operand, Split};
+use tilebake::{Arch, DType, Device, Form, Kernel, Mismatch, Operand, Split, Weights};
 
 use super::battery::{self, Extent};
 use super::{Case, Fill, Launch, battery_on, huge, run_on, streams};
@@ -14,6 +14,7 @@ impl AnyKernel for Kernel {
         let class = [
             format!("{}, {} sums of {a} by {b} to {d} bits", self.form(), self.dtype().sum_type()),
             format!("{}, {}", self.math(), self.scaling()),
+            format!("weights {:?}", self.weights().map(Weights::encoding)),
             format!("cluster {}", self.config().schedule.cluster_size()),
             format!("split {}", self.can_split()),
             format!("epilogue {}", self.epilogue()),

@@ -2,6 +2,7 @@
 
 use tilebake::{Gemm, Kernel, Operand, Role, Split};
 
+use super::host::{in_whole_blocks, is_quantised};
 use crate::reference::Fill;
 
 /// How the kernel comes to run.
@@ -48,7 +49,10 @@ pub struct Case {
     /// Whether C has a buffer of its own.
     pub separate_c: bool,
     /// Whether the products are rounded to D's type before the epilogue, as two kernels would.
+    /// Quantised weights are then rounded to A's type with all of their scales.
     pub unfused: bool,
+    /// Whether the groups of int4 weights are scattered along k.
+    pub has_act_order: bool,
     pub launch: Launch,
 }
 
@@ -64,13 +68,14 @@ impl Case {
             offsets: [0; _],
             separate_c: false,
             unfused: false,
+            has_act_order: false,
             launch: Launch::Direct,
         }
     }
 
-    /// A dense product of the types and layout that `kernel` takes.
+    /// A dense product of the types and layout that `kernel` takes, with k rounded up to whole blocks.
     pub fn sized(kernel: &Kernel, name: &'static str, size: [usize; 3], fill: Fill) -> Self {
-        let gemm = kernel.product(size);
+        let gemm = in_whole_blocks(kernel.product(size));
         let spare = gemm.indexed_rows().map(|rows| gemm.with_indexed_rows(rows + SPARE_ROWS));
         Self::new(name, spare.unwrap_or(gemm), fill)
     }
@@ -99,9 +104,10 @@ impl Case {
         })
     }
 
-    /// A, B, D and the epilogue's matrices. C and a second B follow the pitches of D and B.
+    /// A, a plain B, D and the epilogue's matrices. C and a second B follow the pitches of D and B.
     pub fn matrices(&self) -> impl Iterator<Item = Operand> + use<> {
-        self.gemm.operands().filter(|operand| {
+        let gemm = self.gemm;
+        gemm.operands().filter(move |&operand| !is_quantised(&gemm, operand)).filter(|operand| {
             matches!(operand, Operand::A | Operand::B | Operand::D)
                 || matches!(operand, Operand::Extra(own) if own.role() == Role::Matrix)
         })
@@ -114,8 +120,13 @@ impl Case {
         })
     }
 
+    /// Quantised weights have no pitch or strides, and stay as they are.
     pub fn pitch(self, operand: Operand, pitch: usize) -> Self {
-        self.with(|gemm| gemm.with_pitch(operand, pitch))
+        self.with_plain(operand, |gemm| gemm.with_pitch(operand, pitch))
+    }
+
+    fn with_plain(self, operand: Operand, change: impl FnOnce(Gemm) -> Gemm) -> Self {
+        if is_quantised(&self.gemm, operand) { self } else { self.with(change) }
     }
 
     pub fn batches(self, batches: [usize; 2]) -> Self {
@@ -123,7 +134,7 @@ impl Case {
     }
 
     pub fn strides(self, operand: Operand, strides: [usize; 2]) -> Self {
-        self.with(|gemm| gemm.with_strides(operand, strides))
+        self.with_plain(operand, |gemm| gemm.with_strides(operand, strides))
     }
 
     pub fn split(self, split: Split) -> Self {
@@ -169,6 +180,10 @@ impl Case {
 
     pub fn separate_c(self) -> Self {
         Self { separate_c: true, ..self }
+    }
+
+    pub fn with_act_order(self) -> Self {
+        Self { has_act_order: true, ..self }
     }
 
     pub fn without_margins(self) -> Self {

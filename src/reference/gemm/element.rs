@@ -5,6 +5,7 @@ use tilebake::{DType, Gemm, Math, Scaling};
 use super::Case;
 use crate::reference::interval::Interval;
 use crate::reference::number::{self, compensated_sum};
+use crate::reference::quantised::{Checkpoint, WeightRow};
 
 /// The products that one fp8 instruction adds to its accumulator. Ada takes half at a time.
 const FP8_GROUP: usize = 32;
@@ -21,6 +22,8 @@ pub struct Line {
     /// One for the whole line, or one for each block of it.
     scales: Vec<f64>,
     has_subnormals: bool,
+    /// For quantised weights, how far each may be from its value once it has been widened.
+    slack: Vec<f64>,
 }
 
 impl Line {
@@ -30,7 +33,18 @@ impl Line {
         }
         let least = least_normal(gemm.dtype());
         let has_subnormals = values.iter().any(|&value| raised(value, least) > value.abs());
-        Self { values, scales, has_subnormals }
+        Self { values, scales, has_subnormals, slack: Vec::new() }
+    }
+
+    /// Row `j` of quantised weights.
+    pub fn of_weights(case: &Case, weights: &Checkpoint, j: usize) -> Self {
+        let dtype = case.gemm.dtype();
+        if case.unfused {
+            let values = weights.values(j).into_iter().map(|value| number::round(dtype, value));
+            return Self::new(&case.gemm, values.collect(), vec![1.0]);
+        }
+        let WeightRow { values, slack, scale } = weights.row(j, dtype);
+        Self { slack, ..Self::new(&case.gemm, values, vec![scale]) }
     }
 
     /// The parts that share a scale.
@@ -58,6 +72,9 @@ pub fn expected(case: &Case, a: &Line, b: &Line, c: f64) -> Interval {
     let (mut value, mut magnitude, mut truncated) = (addend, addend.abs() + underflow, 0.0);
     let has_subnormals = a.has_subnormals || b.has_subnormals;
     if gemm.multiplies() {
+        if !case.fill.is_exact() && !b.slack.is_empty() {
+            truncated += (alpha * b.scales[0]).abs() * sum(&a.values, &b.slack, f64::abs);
+        }
         for ((a, a_scale), (b, b_scale)) in a.blocks().zip(b.blocks()) {
             let scale = alpha * a_scale * b_scale;
             let own = if gemm.dtype() == DType::I8 {
@@ -92,7 +109,8 @@ pub fn expected(case: &Case, a: &Line, b: &Line, c: f64) -> Interval {
 fn lost_share(gemm: &Gemm, scales: usize) -> f64 {
     // Alpha and C round twice, and each pair of scales twice more. A piece of a split sum starts
     // from 0, which saves the rounding that adding it in takes.
-    let after = 2 + if gemm.scaling() == Scaling::None { 0 } else { 2 * scales };
+    let is_scaled = gemm.scaling() != Scaling::None || gemm.weights().is_some();
+    let after = 2 + if is_scaled { 2 * scales } else { 0 };
     let (k, single) = (gemm.k(), f64::from(f32::EPSILON));
     match gemm.dtype() {
         // The sum is exact until it becomes an f32.

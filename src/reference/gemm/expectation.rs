@@ -44,6 +44,9 @@ impl<'a> Expectation<'a> {
         let is_blocked = self.case.gemm.scaling() == Scaling::Block;
         let scale_row = if is_blocked { j / Scaling::BLOCK as usize } else { j };
         let line = |values, scales| {
+            if let Some(weights) = self.operands.checkpoint(values) {
+                return Some(Line::of_weights(self.case, weights, j));
+            }
             Some(self.line(
                 self.operands.input(values)?.column(product, j),
                 scales,

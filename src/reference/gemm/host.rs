@@ -22,7 +22,17 @@ pub fn products(gemm: &Gemm) -> usize {
 
 /// The bytes that an operand spans.
 pub fn span_bytes(gemm: &Gemm, operand: Operand) -> u64 {
-    (gemm.elements(operand) as u64).saturating_mul(gemm.format(operand).dtype().bytes() as u64)
+    gemm.format(operand).bytes(gemm.elements(operand) as u64)
+}
+
+pub fn is_quantised(gemm: &Gemm, operand: Operand) -> bool {
+    gemm.weights().is_some() && matches!(operand, Operand::B | Operand::SecondB)
+}
+
+/// With k rounded up to the blocks of its weights.
+pub fn in_whole_blocks(gemm: Gemm) -> Gemm {
+    let block = gemm.weights().map_or(1, |weights| weights.block() as usize);
+    gemm.with_k(gemm.k().next_multiple_of(block))
 }
 
 /// Those of each input and of the output, once each.

@@ -10,5 +10,7 @@ mod operands;
 
 pub use self::case::{Case, Elements, Launch};
 pub use self::compare::{Reference, Sample, THOROUGH, Verdict};
-pub use self::host::{HostMatrix, Placement, operand_bytes, products, span_bytes};
+pub use self::host::{
+    HostMatrix, Placement, in_whole_blocks, is_quantised, operand_bytes, products, span_bytes,
+};
 pub use self::operands::HostOperands;

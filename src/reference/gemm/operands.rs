@@ -6,10 +6,13 @@ use tilebake::{Operand, Role, Scaling};
 use super::Case;
 use super::host::HostMatrix;
 use crate::reference::number;
+use crate::reference::quantised::{Checkpoint, Contents};
 
 pub struct HostOperands {
     /// Each buffer that the kernel may only read.
     pub inputs: Vec<(Operand, HostMatrix)>,
+    /// Each B, if they are quantised. They are then not among the inputs.
+    pub weights: Vec<(Operand, Checkpoint)>,
     pub d: HostMatrix,
     /// The epilogue's, each as its type holds it.
     pub scalars: Vec<(Operand, f64)>,
@@ -26,6 +29,7 @@ impl HostOperands {
     /// The inputs of a case, beside a D of the caller's.
     pub fn with_output(case: &Case, d: HostMatrix) -> Result<Self> {
         let (gemm, mut inputs, mut scalars) = (&case.gemm, Vec::new(), Vec::new());
+        let mut checkpoints = Vec::new();
         for operand in gemm.operands() {
             #[expect(
                 clippy::wildcard_enum_match_arm,
@@ -34,6 +38,17 @@ impl HostOperands {
             match operand {
                 Operand::D | Operand::RowIndices => {}
                 Operand::C if !case.separate_c => {}
+                Operand::B | Operand::SecondB if let Some(weights) = gemm.weights() => {
+                    let contents = Contents {
+                        weights,
+                        sides: [gemm.n(), gemm.k()],
+                        fill: case.fill,
+                        given: case.elements[operand.index()],
+                        seed: operand.index() as u64,
+                        has_act_order: case.has_act_order,
+                    };
+                    checkpoints.push((operand, Checkpoint::new(contents)?));
+                }
                 Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB
                     if gemm.scaling() == Scaling::None => {}
                 Operand::Extra(parameter) if parameter.role() == Role::Scalar => {
@@ -50,11 +65,15 @@ impl HostOperands {
             fastrand::Rng::with_seed(1).shuffle(&mut rows);
             rows
         });
-        Ok(Self { inputs, d, scalars, rows })
+        Ok(Self { inputs, weights: checkpoints, d, scalars, rows })
     }
 
     pub fn input(&self, operand: Operand) -> Option<&HostMatrix> {
         self.inputs.iter().find(|(own, _)| *own == operand).map(|(_, matrix)| matrix)
+    }
+
+    pub fn checkpoint(&self, operand: Operand) -> Option<&Checkpoint> {
+        self.weights.iter().find(|(own, _)| *own == operand).map(|(_, weights)| weights)
     }
 
     /// An input that the product cannot be without.

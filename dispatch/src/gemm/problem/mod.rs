@@ -123,6 +123,13 @@ impl Gemm {
         self
     }
 
+    /// The same product with a B of A's type.
+    #[doc(hidden)]
+    pub const fn with_plain_weights(mut self) -> Self {
+        self.outline.signature.weights = None;
+        self
+    }
+
     /// The format of B, if it is quantised.
     pub const fn weights(&self) -> Option<Weights> {
         self.outline.signature.weights

@@ -96,6 +96,11 @@ impl Signature {
         if let Some(weights) = self.weights { weights.key() } else { 0 }
     }
 
+    /// The number that k must be a multiple of.
+    pub const fn block(&self) -> usize {
+        if let Some(weights) = self.weights { weights.block() as usize } else { 1 }
+    }
+
     /// Whether its weights go with the rest of it.
     pub const fn check_weights(&self, column_major: bool) -> Result<(), InvalidGemm> {
         if self.weights.is_none() {

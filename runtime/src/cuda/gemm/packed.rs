@@ -56,6 +56,17 @@ impl Packed {
         Ok(Self { memory: stream.clone_htod(&bytes).doing(action)?, packing })
     }
 
+    /// A copy in device memory of its own.
+    ///
+    /// # Errors
+    ///
+    /// If the stream that uploaded them is being captured, or memory has run out.
+    pub fn try_clone(&self) -> Result<Self, Error> {
+        let action = "copy the weights";
+        order::check_uncaptured(self.home(), action)?;
+        Ok(Self { memory: self.memory.try_clone().doing(action)?, packing: self.packing })
+    }
+
     /// Their format.
     pub fn weights(&self) -> Weights {
         self.packing.weights

@@ -7,6 +7,7 @@ use tilebake::{Kernel, Operand, Role};
 use super::Sizes;
 use crate::ops::gemm::Case;
 use crate::ops::gemm::Fill::Integers;
+use crate::reference::gemm::is_quantised;
 
 /// An activation must stay finite at the first four, and keep the NaN.
 const EXTREMES: [f64; 7] = [-100.0, -14.0, 11.0, 100.0, f64::NAN, 0.0, -1.0];
@@ -56,7 +57,8 @@ pub fn of_any_size(kernel: &Kernel, case: impl Fn(&'static str) -> Case) -> Vec<
 /// The buffers that the kernel has only because of its epilogue.
 fn buffers(kernel: &Kernel) -> impl Iterator<Item = Operand> + use<> {
     let gemm = kernel.product([1; 3]);
-    let holds_elements = move |operand: &Operand| gemm.elements(*operand) > 0;
+    let holds_elements =
+        move |&operand: &Operand| gemm.elements(operand) > 0 && !is_quantised(&gemm, operand);
     let is_own = |operand: &Operand| {
         matches!(operand, Operand::SecondB | Operand::SecondScaleB | Operand::Extra(_))
     };

@@ -82,7 +82,11 @@ fn column_major(sizes: &Sizes<'_>) -> Vec<Case> {
     let Sizes { kernel, k, .. } = *sizes;
     let epilogue = kernel.epilogue();
     let has_one_order = epilogue.spec().column_major.is_some() || epilogue.products() > 1;
-    if has_one_order || kernel.has_indexed_rows() || kernel.scaling() == Scaling::Block {
+    if has_one_order
+        || kernel.weights().is_some()
+        || kernel.has_indexed_rows()
+        || kernel.scaling() == Scaling::Block
+    {
         return Vec::new();
     }
     let case =

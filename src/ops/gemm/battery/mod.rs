@@ -10,6 +10,7 @@ mod persistent;
 mod precision;
 mod specialised;
 mod splits;
+mod weights;
 
 use tilebake::__private::Code;
 use tilebake::{DType, Device, Estimate, Gemm, Kernel, Operand, Split};
@@ -32,6 +33,7 @@ pub fn battery(kernel: &Kernel) -> Vec<Case> {
         persistent::cases,
         splits::cases,
         epilogue::cases,
+        weights::cases,
     ];
     groups.iter().flat_map(|cases| cases(&sizes)).collect()
 }

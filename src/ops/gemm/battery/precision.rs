@@ -22,11 +22,16 @@ pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
     if kernel.output() != DType::I32 {
         // These results are exact in f32 and not in 16 bits, so they show how and how often D is
         // rounded.
+        let short = if kernel.weights().is_some() { Signs } else { Integers };
         cases.extend([
-            case("rounded once", [m, n, 32], Integers).scaled(NEAR_ONE, 1.0),
-            case("rounded once, with no C", [m, n, 32], Integers).scaled(NEAR_ONE, 0.0),
-            case("rounded once, unaligned", [m, n - 1, 32], Integers).scaled(NEAR_ONE, 1.0),
+            case("rounded once", [m, n, 32], short).scaled(NEAR_ONE, 1.0),
+            case("rounded once, with no C", [m, n, 32], short).scaled(NEAR_ONE, 0.0),
+            case("rounded once, unaligned", [m, n - 1, 32], short).scaled(NEAR_ONE, 1.0),
         ]);
+    }
+    if kernel.weights().is_some() {
+        // The rest choose each element of B.
+        return cases;
     }
     if kernel.output().is_fp8() {
         let least = number::decode(kernel.output(), 1);

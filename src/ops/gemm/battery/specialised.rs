@@ -4,7 +4,7 @@ use std::array;
 
 use tilebake::{Kernel, Operand, Split};
 
-use super::{batches, can_chain, chained, epilogue, estimate, precision, scalars};
+use super::{batches, can_chain, chained, epilogue, estimate, precision, scalars, weights};
 use crate::ops::gemm::Fill::{self, Integers, Random, Signs};
 use crate::ops::gemm::sample::{self, cluster_tile};
 use crate::ops::gemm::{Case, Launch};
@@ -35,7 +35,10 @@ impl<'a> Extent<'a> {
         let shape = kernel.config().shape?;
         let end =
             |end: usize| [shape.m, shape.n, shape.k, shape.batch].map(|ends| ends[end] as usize);
-        Some(Self { kernel, least: end(0), most: end(1) })
+        let [least, mut most] = [0, 1].map(end);
+        // A case rounds its k up.
+        most[2] -= most[2] % kernel.config().signature.block();
+        Some(Self { kernel, least, most })
     }
 
     /// A dense product, split as the selector likes.
@@ -124,6 +127,7 @@ impl<'a> Extent<'a> {
             picked("m is 0", [0, near[1], near[2], near[3]]),
         ];
         cases.extend(precision::of_type(kernel, whole));
+        cases.extend(weights::of_any_size(kernel, whole));
         cases.extend(epilogue::of_any_size(kernel, exact));
         if kernel.can_split() {
             let stream = |name| exact(name).split(Split::Stream);

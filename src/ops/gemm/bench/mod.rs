@@ -18,13 +18,14 @@ use crate::harness::verify::AnyKernel;
 use crate::kernels::{Kernels, ON_THE_SPOT, Pick};
 use crate::measurements::Row;
 use crate::peers::Peers;
+use crate::reference::gemm::in_whole_blocks;
 use crate::shapes::Shape;
 use crate::target::Scale;
 
 pub static RESULTS: ResultsFile = ResultsFile {
     name: "gemm",
     keys: "suite name m n k batch dtype math layout",
-    others: "output scales epilogue column_major indexed_rows batch_invariant time_us spread peer_us \
+    others: "weights output scales epilogue column_major indexed_rows batch_invariant time_us spread peer_us \
              peer_spread speedup peer_first_us speedup_first plain_us speedup_plain tflops gb_per_s \
              roofline_share peak_tflops peak_gb_per_s note peer_variant kernel ptx_hash gpu driver peer",
     shown: &[
@@ -61,6 +62,7 @@ impl Benchmark for Shape {
             dtype: self.dtype.to_owned(),
             math: self.math.name().to_owned(),
             layout: self.layout.name().to_owned(),
+            weights: self.weights.map(|weights| weights.to_string()).unwrap_or_default(),
             output: self.output.name().to_owned(),
             scales: self.scales.name().to_owned(),
             epilogue: self.epilogue.name().to_owned(),
@@ -132,6 +134,7 @@ fn shrunken(bench: &Bench, pick: Pick) -> Result<(Gemm, Variant)> {
     let shrink = |side: usize, most: usize| side.min(most + side % 16);
     let small = gemm.with_m(shrink(gemm.m(), 16)).with_n(shrink(gemm.n(), 32));
     let small = small.with_k(shrink(gemm.k(), 48)).with_batch(gemm.batches()[1].min(2));
+    let small = in_whole_blocks(small);
     let variant = if small == gemm {
         variant_of(pick)
     } else if pick.choice.kernel().is_specialised() {

@@ -10,7 +10,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
-use tilebake::{Device, Gemm, Kernel, Operand};
+use tilebake::{Device, Gemm, Kernel, Operand, Weights};
 use tilebake_dispatch::internal::{GemmConfig, Workload, m_bucket};
 
 use self::checker::Checker;
@@ -62,7 +62,9 @@ impl Tunable for Gemm {
 
     fn log_name(workload: Workload) -> String {
         let gemm = workload.largest();
-        format!("{}x{}x{}-{}-{}", gemm.m(), gemm.n(), gemm.k(), gemm.dtype(), gemm.layout())
+        // Quantised weights have only one layout.
+        let b = gemm.weights().map_or(gemm.layout().name(), Weights::name);
+        format!("{}x{}x{}-{}-{b}", gemm.m(), gemm.n(), gemm.k(), gemm.dtype())
     }
 
     fn prepare(
