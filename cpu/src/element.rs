@@ -72,6 +72,8 @@ elements! {
     i32: I32 as i32, |x| x, x;
     i64: I64 as i64, |x| x, x;
     i8: I8 as i32, |x| x.into(), x as i8;
+    u8: U8 as i32, |x| x.into(), x as u8;
+    u32: U32 as i64, |x| x.into(), x.clamp(0, u32::MAX.into()) as u32;
 }
 
 /// A slice without its type.

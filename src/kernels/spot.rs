@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
-use tilebake::{Arch, DType, Device, Gemm, KernelSet, Math, Scaling, Weights};
+use tilebake::{Arch, Device, Gemm, KernelSet, Math, Scaling, Weights};
 use tilebake_build::internal::{self as build, Attribute};
 
 /// The name of the entry, with which those of its kernels start.
@@ -35,8 +35,7 @@ pub(super) fn bake(device: Device, gemm: Gemm) -> Result<Option<KernelSet>> {
 fn arch_for(device: Device, gemm: Gemm) -> Option<Arch> {
     let runs = |arch: &Arch| *arch != Arch::Sm90a && arch.runs_on(device.capability());
     let has_inputs = |arch: &Arch| {
-        !matches!(gemm.dtype(), DType::I32 | DType::I64)
-            && arch.is_at_least(Arch::oldest_with(gemm.dtype(), gemm.math()))
+        gemm.dtype().is_factor() && arch.is_at_least(Arch::oldest_with(gemm.dtype(), gemm.math()))
     };
     Arch::ALL.iter().copied().rfind(runs).filter(has_inputs)
 }

@@ -16,6 +16,8 @@ pub fn encode(dtype: DType, value: f64) -> u64 {
         DType::I8 => ((value as f32).round_ties_even() as i8).cast_unsigned().into(),
         DType::I32 => (value.round_ties_even() as i32).cast_unsigned().into(),
         DType::I64 => (value.round_ties_even() as i64).cast_unsigned(),
+        DType::U8 => ((value as f32).round_ties_even() as u8).into(),
+        DType::U32 => (value.round_ties_even() as u32).into(),
         other => unreachable!("{other} is missing from the reference"),
     }
 }
@@ -32,6 +34,7 @@ pub fn decode(dtype: DType, bits: u64) -> f64 {
         DType::I8 => (bits as i8).into(),
         DType::I32 => (bits as i32).into(),
         DType::I64 => bits.cast_signed() as f64,
+        DType::U8 | DType::U32 => bits as f64,
         other => unreachable!("{other} is missing from the reference"),
     }
 }
@@ -52,9 +55,14 @@ pub fn decode_all(
         DType::F16 => places.map(|place| at(DType::F16, place)).collect(),
         DType::Bf16 => places.map(|place| at(DType::Bf16, place)).collect(),
         DType::F32 => places.map(|place| at(DType::F32, place)).collect(),
-        DType::F64 | DType::E4m3 | DType::E5m2 | DType::I8 | DType::I32 | DType::I64 => {
-            places.map(|place| at(dtype, place)).collect()
-        }
+        DType::F64
+        | DType::E4m3
+        | DType::E5m2
+        | DType::I8
+        | DType::I32
+        | DType::I64
+        | DType::U8
+        | DType::U32 => places.map(|place| at(dtype, place)).collect(),
         other => unreachable!("{other} is missing from the reference"),
     }
 }
@@ -67,7 +75,13 @@ pub fn round(dtype: DType, value: f64) -> f64 {
 
 /// The type in which alpha, beta and an epilogue act, before D is rounded to `output`.
 pub fn working_type(output: DType) -> DType {
-    if matches!(output, DType::F64 | DType::I32 | DType::I64) { output } else { DType::F32 }
+    if output == DType::U32 {
+        DType::I64
+    } else if matches!(output, DType::F64 | DType::I32 | DType::I64) {
+        output
+    } else {
+        DType::F32
+    }
 }
 
 /// The bytes of these values, one after another.
@@ -103,7 +117,7 @@ pub fn tf32(value: f64) -> f64 {
 }
 
 pub fn is_integer(dtype: DType) -> bool {
-    matches!(dtype, DType::I8 | DType::I32 | DType::I64)
+    matches!(dtype, DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::U32)
 }
 
 /// Each byte of what must not be read. That is NaN in every float. An integer gets a large odd
@@ -117,8 +131,8 @@ pub fn poison(dtype: DType) -> u8 {
 #[inline]
 pub fn is_poison(output: DType, bits: u64) -> bool {
     match output {
-        DType::I8 => false,
-        DType::I32 => bits as u32 == u32::from_le_bytes([poison(output); 4]),
+        DType::I8 | DType::U8 => false,
+        DType::I32 | DType::U32 => bits as u32 == u32::from_le_bytes([poison(output); 4]),
         DType::F16 => f16::from_bits(bits as u16).is_nan(),
         DType::I64 => bits == u64::from_le_bytes([poison(output); 8]),
         DType::Bf16 | DType::F32 | DType::F64 | DType::E4m3 | DType::E5m2 => {
@@ -131,7 +145,7 @@ pub fn is_poison(output: DType, bits: u64) -> bool {
 /// The most that rounding to an output can move a value of this magnitude.
 pub fn rounding_error(output: DType, magnitude: f64) -> f64 {
     let digits = match output {
-        DType::I8 | DType::I32 | DType::I64 => return 0.5,
+        DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::U32 => return 0.5,
         DType::F16 => f16::MANTISSA_DIGITS,
         DType::Bf16 => bf16::MANTISSA_DIGITS,
         DType::E4m3 => 4,
@@ -182,9 +196,9 @@ mod tests {
     #[test]
     fn every_type_holds_small_integers_and_its_poison_shows() {
         for &dtype in DType::ALL {
-            let bytes = to_bytes(dtype, [-3.0, 0.0, 2.0].into_iter());
+            let bytes = to_bytes(dtype, [3.0, 0.0, 2.0].into_iter());
             let values = bytes.chunks(dtype.bytes()).map(|element| decode(dtype, bits(element)));
-            assert_eq!(values.collect::<Vec<_>>(), [-3.0, 0.0, 2.0], "{dtype}");
+            assert_eq!(values.collect::<Vec<_>>(), [3.0, 0.0, 2.0], "{dtype}");
 
             let poisoned = decode(dtype, bits(&vec![poison(dtype); dtype.bytes()]));
             assert!(poisoned.is_nan() || (poisoned > 64.0 && poison(dtype) % 2 == 1), "{dtype}");

@@ -29,9 +29,10 @@ impl Builder {
             _ => {
                 let [a, b, c, d] =
                     [0, 1, 2, 3].map(|index| elements[index].to_integer("rni", DType::I32));
-                let upper: U32 = self.compute("cvt.pack.sat.s8.s32.b32", format_args!("{d},{c},0"));
+                let opcode = format!("cvt.pack.sat.{}.s32.b32", type_name(dtype));
+                let upper: U32 = self.compute(&opcode, format_args!("{d},{c},0"));
                 self.require(6, 5);
-                self.emit(format_args!("cvt.pack.sat.s8.s32.b32 {word},{b},{a},{upper}"));
+                self.emit(format_args!("{opcode} {word},{b},{a},{upper}"));
             }
         }
         word
@@ -46,10 +47,12 @@ impl Builder {
         count: usize,
     ) -> Vec<Number<'k>> {
         let byte = |index: usize| {
-            self.calculate(DType::I32, "bfe.s32", format_args!("{word},{},8", 8 * index))
+            let opcode = if dtype == DType::I8 { "bfe.s32" } else { "bfe.u32" };
+            self.calculate(DType::I32, opcode, format_args!("{word},{},8", 8 * index))
         };
         let (halves, dtype) = match dtype {
-            DType::I8 => return (0..count).map(byte).collect(),
+            DType::I8 | DType::U8 => return (0..count).map(byte).collect(),
+            DType::U32 => return vec![self.join(DType::I64, &[word, self.constant(0)])],
             // Turing has no conversion, and needs none: a bf16 is the upper half of its f32.
             DType::Bf16 if !self.arch.is_at_least(Arch::Sm80) => {
                 let upper = |index| if index == 0 { word << 16 } else { word & 0xffff_0000 };
@@ -124,7 +127,7 @@ impl<'k> Number<'k> {
     /// Two f32s in an 8-bit type, this one lowest.
     #[track_caller]
     pub(super) fn narrow_pair(self, high: Self, dtype: DType) -> U16<'k> {
-        if dtype == DType::I8 {
+        if !dtype.is_fp8() {
             return self.k.pack(dtype, &[self, high, self, high]).halves()[0];
         }
         let bits = self.k.register();
@@ -139,7 +142,7 @@ impl<'k> Number<'k> {
         if dtype.is_fp8() {
             return self.narrow_pair(self, dtype);
         }
-        let (bits, rounding) = (self.k.register(), if dtype == DType::I8 { "rni" } else { "rn" });
+        let (bits, rounding) = (self.k.register(), if dtype.bytes() == 1 { "rni" } else { "rn" });
         self.k.emit(format_args!("cvt.{rounding}.{}.f32 {bits},{self}", type_name(dtype)));
         bits
     }

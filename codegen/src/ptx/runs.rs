@@ -69,7 +69,7 @@ impl<'k> Global<'k> {
         if bytes * count < 4 {
             let words = vec![self.load_element_with((bytes * count) as u32, cache, mask)];
             return Loaded::Packed { dtype, words, per_word: count };
-        } else if bytes < 4 {
+        } else if dtype != dtype.sum_type() {
             let words: Vec<U32> = (0..count * bytes / 4).map(|_| self.destination(mask)).collect();
             for (offset, items) in accesses(words.len(), 4) {
                 self.plus(offset).load_into(Data("b32", &words[items]), cache, mask);
@@ -91,6 +91,12 @@ impl<'k> Global<'k> {
     #[track_caller]
     pub(crate) fn store_run(self, dtype: DType, mask: Pred<'k>, numbers: &[Number<'k>]) {
         match (dtype.bytes(), numbers) {
+            _ if dtype == DType::U32 => {
+                let saturated = |number: &Number<'k>| number.clamp(0.0, f64::from(u32::MAX));
+                let words: Vec<_> =
+                    numbers.iter().map(|own| saturated(own).cast(DType::I32)).collect();
+                self.store_run(DType::I32, mask, &words);
+            }
             (bytes @ 4.., _) => {
                 for (offset, items) in accesses(numbers.len(), bytes) {
                     self.plus(offset).store_from(data(&numbers[items]), mask);
@@ -119,7 +125,7 @@ impl<'k> Shared<'k> {
     #[track_caller]
     pub(crate) fn load_elements(self, dtype: DType, count: usize) -> Loaded<'k> {
         let (k, bytes) = (self.builder(), dtype.bytes());
-        if bytes >= 4 {
+        if dtype == dtype.sum_type() {
             return Loaded::Numbers(self.load_run(dtype, count));
         }
         let words: Vec<U32> = (0..(count * bytes).div_ceil(4)).map(|_| k.register()).collect();

@@ -85,3 +85,21 @@ impl Item for i8 {
         saturate(value, Self::MIN.into(), Self::MAX.into()) as Self
     }
 }
+
+impl Item for u8 {
+    type Written = f32;
+
+    #[inline(always)]
+    fn round(value: f32) -> Self {
+        saturate(value, 0.0, Self::MAX.into()) as Self
+    }
+}
+
+impl Item for u32 {
+    type Written = i64;
+
+    #[inline(always)]
+    fn round(value: i64) -> Self {
+        Self::narrow(value)
+    }
+}

@@ -83,12 +83,17 @@ impl Arch {
         match dtype {
             DType::E4m3 | DType::E5m2 => Self::Sm89,
             DType::Bf16 => Self::Sm80,
-            DType::F16 | DType::F32 | DType::F64 | DType::I8 | DType::I32 | DType::I64 => {
-                match math {
-                    Math::Tf32 => Self::Sm80,
-                    Math::Full | Math::FastAccumulation | Math::Int8 => Self::Sm75,
-                }
-            }
+            DType::F16
+            | DType::F32
+            | DType::F64
+            | DType::I8
+            | DType::I32
+            | DType::I64
+            | DType::U8
+            | DType::U32 => match math {
+                Math::Tf32 => Self::Sm80,
+                Math::Full | Math::FastAccumulation | Math::Int8 => Self::Sm75,
+            },
         }
     }
 

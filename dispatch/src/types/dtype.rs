@@ -25,6 +25,10 @@ named_enum! {
         F64 = "f64",
         /// A 64-bit signed integer, which only transforms have.
         I64 = "i64",
+        /// A byte, which only transforms have.
+        U8 = "u8",
+        /// A 32-bit unsigned integer, such as a token or a row's number. No product has it.
+        U32 = "u32",
     }
 }
 
@@ -42,6 +46,8 @@ impl DType {
                 Self::I32 => &["i32", "s32", "int32"],
                 Self::F64 => &["f64", "fp64", "float64", "double"],
                 Self::I64 => &["i64", "s64", "int64"],
+                Self::U8 => &["u8", "uint8"],
+                Self::U32 => &["u32", "uint32"],
             };
             aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))
         })
@@ -51,9 +57,9 @@ impl DType {
     pub const fn bytes(self) -> usize {
         match self {
             Self::F16 | Self::Bf16 => 2,
-            Self::F32 | Self::I32 => 4,
+            Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 => 8,
-            Self::E4m3 | Self::E5m2 | Self::I8 => 1,
+            Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 => 1,
         }
     }
 }
@@ -87,13 +93,16 @@ impl DType {
             Self::I32 => &[Self::I32],
             Self::F64 => &[Self::F64],
             Self::I64 => &[Self::I64],
+            Self::U8 => &[Self::U8],
+            Self::U32 => &[Self::U32],
         }
     }
 
     /// The type in which products of this type are summed: f32, f64, i32 or i64. It holds every value.
     pub const fn sum_type(self) -> Self {
         match self {
-            Self::I8 | Self::I32 => Self::I32,
+            Self::I8 | Self::U8 | Self::I32 => Self::I32,
+            Self::U32 => Self::I64,
             Self::F64 | Self::I64 => self,
             Self::F16 | Self::Bf16 | Self::F32 | Self::E4m3 | Self::E5m2 => Self::F32,
         }
@@ -101,7 +110,7 @@ impl DType {
 
     /// The type in which alpha, beta and the epilogue work, for output of this type.
     pub const fn working_type(self) -> Self {
-        if matches!(self, Self::I8) { Self::F32 } else { self.sum_type() }
+        if matches!(self, Self::I8 | Self::U8) { Self::F32 } else { self.sum_type() }
     }
 
     /// A scalar's bits in this type, which is f32, f64, i32 or i64.
@@ -109,11 +118,18 @@ impl DType {
         match self {
             Self::F64 => scalar.to_bits(),
             Self::I64 => (scalar as i64).cast_unsigned(),
+            Self::U32 => scalar as u32 as u64,
             Self::I32 => (scalar as i32).cast_unsigned() as u64,
-            Self::F32 | Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 => {
+            Self::F32 | Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 => {
                 (scalar as f32).to_bits() as u64
             }
         }
+    }
+
+    /// Whether A and B can have it.
+    #[doc(hidden)]
+    pub const fn is_factor(self) -> bool {
+        !matches!(self, Self::I32 | Self::I64 | Self::U8 | Self::U32)
     }
 
     /// Whether it is one of the 8-bit floats.
@@ -130,7 +146,7 @@ impl DType {
             Self::Bf16 => Float::Bf16,
             Self::F32 => Float::F32,
             Self::F64 => Float::F64,
-            Self::E4m3 | Self::E5m2 | Self::I8 | Self::I32 | Self::I64 => {
+            Self::E4m3 | Self::E5m2 | Self::I8 | Self::I32 | Self::I64 | Self::U8 | Self::U32 => {
                 panic!("the host computes in f16, bf16, f32 and f64")
             }
         }
@@ -146,7 +162,7 @@ impl DType {
                 let whole = number as i64;
                 self.bits_of_integer(whole).filter(|_| whole as f64 == number && whole != i64::MAX)
             }
-            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 => None,
+            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 | Self::U32 => None,
         }
     }
 
@@ -157,7 +173,7 @@ impl DType {
             Self::F64 => Some((number as f64).to_bits()),
             Self::I32 => i32::try_from(number).ok().map(|whole| whole.cast_unsigned().into()),
             Self::I64 => Some(number.cast_unsigned()),
-            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 => None,
+            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 | Self::U32 => None,
         }
     }
 }

@@ -18,7 +18,7 @@ impl Format {
     pub const fn dtype(self) -> DType {
         match self {
             Self::Plain(dtype) => dtype,
-            Self::Quantised(_) => DType::I8,
+            Self::Quantised(_) => DType::U8,
         }
     }
 

@@ -80,6 +80,9 @@ impl Items {
             false if case.extremes && rng.bool() => EXTREMES[rng.usize(..EXTREMES.len())],
             false => 8.0 * rng.f64() - 4.0,
         };
+        if matches!(dtype, DType::U8 | DType::U32) {
+            return value.rem_euclid(256f64.powi(dtype.bytes() as i32));
+        }
         number::round(dtype, if dtype == DType::I8 { value % 129.0 } else { value })
     }
 

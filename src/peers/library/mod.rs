@@ -100,6 +100,8 @@ pub fn data_type(dtype: DType) -> Result<c_int> {
         DType::I32 => 10,
         DType::Bf16 => 14,
         DType::I64 => 24,
+        DType::U8 => 8,
+        DType::U32 => 12,
         DType::E4m3 => 28,
         DType::E5m2 => 29,
         other => bail!("we have no binding for {other}"),

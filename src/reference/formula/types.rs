@@ -16,8 +16,8 @@ impl Type {
     pub fn of(dtype: DType) -> Self {
         match dtype {
             DType::F64 => Self::F64,
-            DType::I64 => Self::I64,
-            DType::I8 | DType::I32 => Self::I32,
+            DType::I64 | DType::U32 => Self::I64,
+            DType::I8 | DType::U8 | DType::I32 => Self::I32,
             DType::F16 | DType::Bf16 | DType::F32 | DType::E4m3 | DType::E5m2 => Self::F32,
             other => unreachable!("{other} is missing from the reference"),
         }

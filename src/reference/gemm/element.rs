@@ -125,7 +125,9 @@ fn lost_share(gemm: &Gemm, scales: usize) -> f64 {
             let groups = k / if gemm.dtype() == DType::F32 { 4 } else { 8 } + 4;
             (k + 2 * groups + after) as f64 * single / 2.0
         }
-        DType::I32 | DType::I64 => unreachable!("no product has such factors"),
+        DType::I32 | DType::I64 | DType::U8 | DType::U32 => {
+            unreachable!("no product has such factors")
+        }
         other => unreachable!("{other} is missing from the reference"),
     }
 }
@@ -137,7 +139,7 @@ fn least_normal(dtype: DType) -> f64 {
         DType::F16 | DType::E5m2 => 1.0 / 16384.0,
         DType::Bf16 | DType::F32 => f32::MIN_POSITIVE.into(),
         DType::F64 => f64::MIN_POSITIVE,
-        DType::I8 | DType::I32 | DType::I64 => 0.0,
+        DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::U32 => 0.0,
         other => unreachable!("{other} is missing from the reference"),
     }
 }
@@ -154,7 +156,7 @@ fn subnormal_loss(gemm: &Gemm, a: &[f64], b: &[f64]) -> f64 {
         DType::F16 | DType::Bf16 => GROUP_LOSS,
         DType::F32 if gemm.math() == Math::Tf32 => GROUP_LOSS / 2.0,
         DType::F32 | DType::F64 | DType::E4m3 | DType::E5m2 => return 0.0,
-        DType::I8 | DType::I32 | DType::I64 => return 0.0,
+        DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::U32 => return 0.0,
         other => unreachable!("{other} is missing from the reference"),
     };
     let least = least_normal(gemm.dtype());

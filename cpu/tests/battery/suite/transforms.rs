@@ -68,6 +68,17 @@ fn outputs_round_to_nearest_even_also_when_they_stream() {
 }
 
 #[test]
+fn unsigned_elements_are_read_whole_and_saturate_at_both_ends() {
+    for cpu in cpus() {
+        let (mut bytes, mut words) = ([1u8; 4], [1u32; 4]);
+        let inputs = (&[0u8, 3, 131, 255], &[4, 5, 1 << 31, u32::MAX]);
+        let plan = cpu.plan_transform(kernels::UNSIGNED.with_len(4)).unwrap();
+        plan.run(inputs, (&mut bytes, &mut words)).unwrap();
+        assert_eq!((bytes, words), ([0, 2, 194, 255], [0, 1, u32::MAX - 8, u32::MAX]));
+    }
+}
+
+#[test]
 fn an_index_counts_through_every_thread() {
     let mut y = vec![0i64; LONG_ROW];
     let plan = cpus()[0].plan_transform(COUNT.with_shape(61, 541)).unwrap();

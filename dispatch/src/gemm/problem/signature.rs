@@ -149,7 +149,7 @@ impl Signature {
             DType::F32 => matches!(self.math, Math::Tf32),
             DType::F64 => arch.has_f64_tensor_cores(),
             DType::F16 | DType::Bf16 | DType::E4m3 | DType::E5m2 => true,
-            DType::I8 | DType::I32 | DType::I64 => true,
+            DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::U32 => true,
         }
     }
 

@@ -55,7 +55,7 @@ impl NearestMiss {
         match mismatch {
             Mismatch::Invalid(invalid) => invalid.describe(out),
             // Advice to declare what cannot be baked would lead to a second error.
-            _ if matches!(dtype, DType::I32 | DType::I64) => {
+            _ if !dtype.is_factor() => {
                 out.text("there are no kernels for ").text(dtype.name()).text(" inputs")
             }
             _ if !gives(dtype, output) => list_outputs(out, dtype),

@@ -100,7 +100,7 @@ impl Packed {
 
 impl Buffer for Packed {
     fn dtype(&self) -> DType {
-        DType::I8
+        DType::U8
     }
 
     fn elements(&self) -> usize {

@@ -66,7 +66,7 @@ macro_rules! elements {
 }
 
 elements!(half::f16 => F16, half::bf16 => Bf16, f32 => F32, f64 => F64, i8 => I8, i32 => I32);
-elements!(i64 => I64, float8::F8E4M3 => E4m3, float8::F8E5M2 => E5m2);
+elements!(i64 => I64, u8 => U8, u32 => U32, float8::F8E4M3 => E4m3, float8::F8E5M2 => E5m2);
 
 /// Device memory to read: a `CudaSlice`, `CudaView` or `CudaViewMut`.
 pub trait Input<T>: DevicePtr<T> + Buffer {}

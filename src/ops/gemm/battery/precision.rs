@@ -58,7 +58,7 @@ pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
         DType::F32 if kernel.math() == Math::Tf32 => subnormals::<-126, 10, 25>(shallow),
         DType::F32 => subnormals::<-126, 23, 25>(shallow),
         DType::F64 => subnormals::<-1022, 52, 54>(shallow),
-        DType::I8 | DType::I32 | DType::I64 => Vec::new(),
+        DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::U32 => Vec::new(),
         other => unreachable!("{other} is missing from the battery"),
     });
     if kernel.dtype().is_fp8() {

@@ -46,7 +46,13 @@ impl Timer<'_> {
             DType::F64 => self.of::<f64, f64>(),
             DType::Bf16 => self.of::<bf16, f32>(),
             DType::F16 => self.of::<f16, f32>(),
-            DType::E4m3 | DType::E5m2 | DType::I8 | DType::I32 | DType::I64 => {
+            DType::E4m3
+            | DType::E5m2
+            | DType::I8
+            | DType::I32
+            | DType::I64
+            | DType::U8
+            | DType::U32 => {
                 bail!("the CPU has no {dtype}")
             }
             _ => bail!("{dtype} is missing from the benchmark"),

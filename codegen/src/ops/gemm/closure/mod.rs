@@ -13,8 +13,8 @@ use crate::spelling;
 
 const KINDS: [&str; 6] = ["PerColumn", "PerRow", "Matrix", "Scalar", "Row", "Column"];
 
-/// All but i64.
-const ELEMENTS: &[DType] = DType::ALL.split_at(DType::ALL.len() - 1).0;
+/// All but i64, u8 and u32.
+const ELEMENTS: &[DType] = DType::ALL.split_at(DType::I64 as usize).0;
 
 /// What one parameter stands for, in the terms that it was declared in.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -69,9 +69,9 @@ fn check_archs(node: &Node, dtype: DType, math: Math, archs: &[Arch]) -> Result<
 /// A type and its usual math: `tf32` is short for `f32` with `math = "tf32"`.
 fn input(node: &Node, archs: &[Arch]) -> Result<(DType, Math)> {
     let text = node.text("a type such as \"bf16\"")?;
-    let (dtype, math) = match DType::from_name(text) {
+    let (dtype, math) = match DType::from_name(text).filter(|dtype| dtype.is_factor()) {
         None if text.eq_ignore_ascii_case("tf32") => (DType::F32, Math::Tf32),
-        None | Some(DType::I32 | DType::I64) => {
+        None => {
             return Err(node.error(unknown("type", text, &INPUTS)));
         }
         Some(dtype) => (dtype, Math::Full),
