@@ -40,7 +40,7 @@ pub mod internal {
     pub use crate::operation::{Candidate, Declared, Operation, Resources};
     pub use crate::ops::attention::{AttentionConfig, AttentionWorkload};
     pub use crate::ops::gemm::parse_epilogue;
-    pub use crate::ops::routing::{RoutingConfig, Untuned};
+    pub use crate::ops::routing::RoutingConfig;
     pub use crate::ops::spmv::{SpmvConfig, SpmvWorkload};
     pub use crate::ops::transform::{TransformConfig, TransformWorkload};
 }

@@ -267,7 +267,8 @@ fn a_mistake_has_its_line_column_and_a_way_out() {
     }
     assert_eq!(
         bake("").unwrap_err(),
-        "kernels.toml:1:1: no kernels are declared; add a `[[gemm]]`, `[[spmv]]` or `[[transform]]` table"
+        "kernels.toml:1:1: no kernels are declared; add a `[[gemm]]`, `[[spmv]]`, `[[transform]]`, \
+         `[[attention]]`, `[[routing]]` or `[[lookup]]` table"
     );
 }
 

@@ -16,6 +16,7 @@ mod cpu;
 mod estimate;
 mod gemm;
 mod hardware;
+mod lookup;
 mod message;
 mod mismatch;
 mod routing;
@@ -32,6 +33,7 @@ pub use attention::{
 pub use estimate::{Bound, Estimate, Split};
 pub use gemm::{Epilogue, Form, Gemm, Kernel, Tile, TileOrder};
 pub use hardware::{Arch, Capability, CudaVersion, Device, PtxVersion};
+pub use lookup::LookupKernel;
 pub use mismatch::{InvalidGemm, Mismatch};
 pub use routing::{Routing, RoutingKernel};
 pub use select::SelectError;
@@ -52,6 +54,7 @@ pub mod internal {
     pub use crate::estimate::*;
     pub use crate::gemm::*;
     pub use crate::hardware::*;
+    pub use crate::lookup::*;
     pub use crate::mismatch::*;
     pub use crate::routing::*;
     pub use crate::select::*;

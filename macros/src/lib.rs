@@ -79,6 +79,15 @@ pub fn routing_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcTokens
     expand("routing", arguments.into(), item.into()).into()
 }
 
+/// Bakes the kernels that look up rows of quantised weights into a module, which gains `SET`.
+///
+/// The arguments are the keys of one `[[lookup]]` table, as in
+/// `arch = "sm80", dtype = "bf16", weights = "q6_k"`. `manifest` is as for [`macro@gemm_kernels`].
+#[proc_macro_attribute]
+pub fn lookup_kernels(arguments: RustcTokens, item: RustcTokens) -> RustcTokens {
+    expand("lookup", arguments.into(), item.into()).into()
+}
+
 /// `operation` is the attribute's name without `_kernels`.
 fn expand(operation: &'static str, arguments: TokenStream, item: TokenStream) -> TokenStream {
     match (|input: ParseStream<'_>| Module::parse(operation, input)).parse2(item.clone()) {

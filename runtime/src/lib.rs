@@ -49,14 +49,15 @@ pub use tilebake_cpu as cpu;
 pub use tilebake_dispatch::{
     Arch, ArgumentError, Attention, AttentionAlgorithm, AttentionKernel, Basis, Bound,
     CacheStrides, Capability, CudaVersion, DType, Device, Epilogue, Estimate, Form, Gemm, Group,
-    InPlace, InvalidAttention, InvalidBatch, InvalidGemm, InvalidTransform, Kernel, Layout, Math,
-    Mismatch, Operand, Parameter, Pattern, PtxVersion, Role, Routing, RoutingKernel, Scaling,
-    SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
-    TransformAlgorithm, TransformKernel, Weights,
+    InPlace, InvalidAttention, InvalidBatch, InvalidGemm, InvalidTransform, Kernel, Layout,
+    LookupKernel, Math, Mismatch, Operand, Parameter, Pattern, PtxVersion, Role, Routing,
+    RoutingKernel, Scaling, SelectError, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder,
+    Transform, TransformAlgorithm, TransformKernel, Weights,
 };
 #[cfg(feature = "macros")]
 pub use tilebake_macros::{
-    attention_kernels, gemm_kernels, routing_kernels, spmv_kernels, transform_kernels,
+    attention_kernels, gemm_kernels, lookup_kernels, routing_kernels, spmv_kernels,
+    transform_kernels,
 };
 pub use tilebake_weights::{
     Csr, CsrIndex, CsrValue, Floats, GlobalScale, Gptq, GptqVersion, InvalidCsr, InvalidWeights,
@@ -70,15 +71,15 @@ pub mod __private {
 
     pub use tilebake_dispatch::internal::{
         Aligned, AttentionOperand, Blocking, Code, Cubin, EpilogueSpec, Expression, GemmConfig,
-        GpuKey, IndexEntry, KernelTable, Method, OutputSpec, Partition, Placement, Policy, Router,
-        Routing, RoutingKernel, RoutingStep, Schedule, Shape, Signature, TunedEntry, Variant,
-        Workload,
+        GpuKey, IndexEntry, KernelTable, Lookup, Method, OutputSpec, Partition, Placement, Policy,
+        Router, Routing, RoutingKernel, RoutingStep, Schedule, Shape, Signature, TunedEntry,
+        Variant, Workload,
     };
     pub use tilebake_dispatch::{
         __generated, Arch, Attention, AttentionAlgorithm, AttentionKernel, Basis, Capability,
-        CudaVersion, DType, Epilogue, Form, Group, Kernel, Layout, Math, Parameter, PtxVersion,
-        Role, Scaling, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder, Transform,
-        TransformAlgorithm, TransformKernel, Weights,
+        CudaVersion, DType, Epilogue, Form, Group, Kernel, Layout, LookupKernel, Math, Parameter,
+        PtxVersion, Role, Scaling, Split, Spmv, SpmvAlgorithm, SpmvKernel, Tile, TileOrder,
+        Transform, TransformAlgorithm, TransformKernel, Weights,
     };
 
     #[cfg(feature = "cuda")]

@@ -183,6 +183,7 @@ fn leak(plans: &build::KernelSet) -> KernelSet {
         gemms: plans.leak::<Gemm>(),
         transforms: plans.leak::<Transform>(),
         routings: plans.leak::<tilebake::Routing>(),
+        lookups: plans.leak::<tilebake::__private::Lookup>(),
         spmvs: plans.leak::<Spmv>(),
         attentions: plans.leak::<tilebake::Attention>(),
     }

@@ -1,6 +1,7 @@
 //! The operations. Each gives the harness its cases, its fixture and its peers.
 
 pub mod gemm;
+mod lookup;
 pub mod spmv;
 pub mod transform;
 
@@ -10,7 +11,7 @@ use tilebake::KernelSet;
 use crate::harness::Operation;
 use crate::harness::verify::AnyKernel;
 
-/// Every operation that a manifest can declare.
+/// Every operation that a manifest can declare, but for lookups, which are only verified.
 pub const ALL: [&dyn Operation; 3] =
     [&gemm::GemmOperation, &spmv::SpmvOperation, &transform::TransformOperation];
 
@@ -22,7 +23,8 @@ pub fn named(name: &str) -> Result<&'static dyn Operation> {
 
 /// Every kernel of a set.
 pub fn kernels(set: KernelSet) -> Vec<&'static dyn AnyKernel> {
-    ALL.into_iter().flat_map(|operation| operation.kernels(set)).collect()
+    let lookups = set.lookup_kernels().iter().map(|&kernel| kernel as _);
+    ALL.into_iter().flat_map(|operation| operation.kernels(set)).chain(lookups).collect()
 }
 
 #[cfg(test)]
@@ -34,7 +36,8 @@ mod tests {
 
     #[test]
     fn they_are_those_of_the_generator() {
-        let generated = BTreeSet::from_iter(tilebake_build::internal::operation_names());
+        let mut generated = BTreeSet::from_iter(tilebake_build::internal::operation_names());
+        assert!(generated.remove("lookup"));
         assert_eq!(BTreeSet::from(ALL.map(Operation::name)), generated);
     }
 

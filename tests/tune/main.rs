@@ -23,6 +23,7 @@ fn bake(manifest: &str, tuning: Option<&str>) -> KernelSet {
         gemms: set.leak::<Gemm>(),
         transforms: set.leak::<Transform>(),
         routings: set.leak::<tilebake::Routing>(),
+        lookups: set.leak::<tilebake::__private::Lookup>(),
         spmvs: set.leak::<Spmv>(),
         attentions: set.leak::<tilebake::Attention>(),
     }

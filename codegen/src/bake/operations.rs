@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tilebake_dispatch::internal::Lookup;
 use tilebake_dispatch::{Attention, Gemm, Routing, Spmv, Transform};
 
 use super::record::{self, AnyRecord};
@@ -16,6 +17,7 @@ pub(super) const OPERATIONS: &[Listed] = &[
     Listed::of::<Transform>(),
     Listed::of::<Attention>(),
     Listed::of::<Routing>(),
+    Listed::of::<Lookup>(),
 ];
 
 /// The names of the operations' tables, such as `"gemm"`.

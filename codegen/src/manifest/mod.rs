@@ -8,6 +8,7 @@ mod entry;
 pub(crate) mod file;
 mod node;
 pub(crate) mod values;
+pub(crate) mod weights;
 
 pub use document::Attribute;
 pub(crate) use document::{Document, NOT_IN_AN_ATTRIBUTE, Schema};

@@ -3,7 +3,7 @@
 mod plan;
 pub(crate) mod source;
 
-use std::fmt::{Debug, Display};
+use std::fmt::{self, Debug, Display};
 
 use tilebake_dispatch::internal::{BakedKernel, Code, GpuKey, Subject, TunedEntry};
 use tilebake_dispatch::{Arch, Device, SelectError};
@@ -116,4 +116,20 @@ pub struct Resources {
     pub arch: Arch,
     pub threads: u32,
     pub shared_bytes: u32,
+}
+
+/// The workload of an operation that has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Untuned {}
+
+impl Display for Untuned {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {}
+    }
+}
+
+impl Subject for Untuned {
+    fn table(&self) -> &'static str {
+        match *self {}
+    }
 }

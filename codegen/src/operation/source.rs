@@ -1,6 +1,6 @@
 //! Rust source for the values that several operations have.
 
-use tilebake_dispatch::{DType, Parameter};
+use tilebake_dispatch::{DType, Parameter, Weights};
 
 /// An entry's constant, of the runtime's type `kind`. It is evaluated even if nothing uses it.
 pub(crate) fn constant(entry: &str, kind: &str, doc: &str, body: &str) -> String {
@@ -26,6 +26,10 @@ pub(crate) fn parameters(parameters: &[Parameter]) -> String {
         )
     };
     format!("&const {{ [{}] }}", parameters.iter().enumerate().map(parameter).collect::<String>())
+}
+
+pub(crate) fn weights(weights: Weights) -> String {
+    format!("Weights::{weights:?}").replace('(', "(Group::")
 }
 
 pub(crate) fn optional_dtype(dtype: Option<DType>) -> String {

@@ -3,6 +3,7 @@
 use crate::attention::Variant;
 use crate::gemm::{NearestMiss, Outline};
 use crate::hardware::{Device, Label};
+use crate::lookup::Lookup;
 use crate::message::{Message, display_as_described};
 use crate::mismatch::Mismatch;
 use crate::routing::Routing;
@@ -23,6 +24,7 @@ pub(super) enum Failure {
     Transform(transform::Outline, Mismatch),
     Spmv(Spmv, Mismatch),
     Routing(Routing, Mismatch),
+    Lookup(Lookup, Mismatch),
     Attention(Variant, Mismatch),
 }
 
@@ -38,7 +40,8 @@ impl SelectError {
             Failure::Transform(_, mismatch)
             | Failure::Spmv(_, mismatch)
             | Failure::Attention(_, mismatch)
-            | Failure::Routing(_, mismatch) => mismatch,
+            | Failure::Routing(_, mismatch)
+            | Failure::Lookup(_, mismatch) => mismatch,
         }
     }
 
@@ -49,6 +52,7 @@ impl SelectError {
             Failure::Transform(transform, _) => transform.describe(out),
             Failure::Routing(routing, _) => _ = routing.describe(out),
             Failure::Spmv(spmv, _) => spmv.describe(out),
+            Failure::Lookup(lookup, _) => lookup.describe(out),
             Failure::Attention(variant, _) => _ = variant.describe(out),
         }
         self.device.describe(out.text(" on "));
@@ -59,6 +63,7 @@ impl SelectError {
             Failure::Transform(transform, mismatch) => transform.advise(mismatch, capability, out),
             Failure::Routing(routing, mismatch) => routing.advise(mismatch, capability, out),
             Failure::Spmv(spmv, mismatch) => spmv.advise(mismatch, capability, out),
+            Failure::Lookup(lookup, mismatch) => lookup.advise(mismatch, capability, out),
             Failure::Attention(variant, mismatch) => variant.advise(mismatch, capability, out),
         };
     }

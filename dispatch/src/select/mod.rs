@@ -7,11 +7,13 @@ pub use self::error::SelectError;
 use crate::attention::{Attention, AttentionKernel};
 use crate::gemm::{Gemm, Kernel, NearestMiss, Ranking};
 use crate::hardware::Device;
+use crate::lookup::{Lookup, LookupKernel};
 use crate::mismatch::Mismatch;
 use crate::routing::{Routing, RoutingKernel, RoutingStep};
 use crate::spmv::{Pattern, Spmv, SpmvKernel};
 use crate::table::{KernelTable, Selection, select_from};
 use crate::transform::{InvalidTransform, Transform, TransformKernel};
+use crate::types::Weights;
 
 type Selected<K> = Result<Selection<K>, SelectError>;
 
@@ -85,6 +87,31 @@ impl Transform {
             Err(invalid) => Mismatch::InvalidTransform(invalid),
         };
         Err(SelectError::new(device, Failure::Transform(self.outline(), mismatch)))
+    }
+}
+
+impl KernelTable<LookupKernel> {
+    /// The kernel for the newest arch.
+    pub const fn select(&self, device: &Device, lookup: Lookup) -> Selected<LookupKernel> {
+        select_from!(
+            self: LookupKernel,
+            device,
+            0,
+            |nearest = Mismatch::DType| Failure::Lookup(lookup, nearest),
+            |kernel| kernel.estimate(*device, lookup),
+            |own, best| !best.kernel.arch().is_at_least(own.kernel.arch()),
+        )
+    }
+}
+
+impl Selection<LookupKernel> {
+    /// The same kernel, checked for a GPU and a format.
+    pub const fn moved_to(self, device: &Device, weights: Weights) -> Result<Self, SelectError> {
+        let lookup = Lookup { weights, dtype: self.kernel.dtype() };
+        match self.kernel.estimate(*device, lookup) {
+            Ok(estimate) => Ok(Self { estimate, ..self }),
+            Err(mismatch) => Err(SelectError::new(device, Failure::Lookup(lookup, mismatch))),
+        }
     }
 }
 

@@ -162,7 +162,9 @@ impl DType {
                 let whole = number as i64;
                 self.bits_of_integer(whole).filter(|_| whole as f64 == number && whole != i64::MAX)
             }
-            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 | Self::U32 => None,
+            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 | Self::U32 => {
+                None
+            }
         }
     }
 
@@ -173,7 +175,9 @@ impl DType {
             Self::F64 => Some((number as f64).to_bits()),
             Self::I32 => i32::try_from(number).ok().map(|whole| whole.cast_unsigned().into()),
             Self::I64 => Some(number.cast_unsigned()),
-            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 | Self::U32 => None,
+            Self::F16 | Self::Bf16 | Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 | Self::U32 => {
+                None
+            }
         }
     }
 }

@@ -74,8 +74,14 @@ impl Gpu {
                 Selection::unchecked(kernel).moved_to(device, &kernel.smallest_attention())?;
             LoadedKernel::new(context, selection).map(drop)
         });
+        let lookups = tables.lookups.kernels.iter().map(|&kernel| {
+            let selection = Selection::unchecked(kernel).moved_to(device, kernel.weights())?;
+            LoadedKernel::new(context, selection).map(drop)
+        });
         let mut outcome = None;
-        for loaded in gemms.chain(transforms).chain(spmvs).chain(routings).chain(attentions) {
+        for loaded in
+            gemms.chain(transforms).chain(spmvs).chain(routings).chain(attentions).chain(lookups)
+        {
             match loaded {
                 Ok(()) => outcome = Some(Ok(())),
                 Err(unfit @ Error::NoKernel(_)) => _ = outcome.get_or_insert(Err(unfit)),

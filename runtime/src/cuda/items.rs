@@ -5,15 +5,22 @@
 #[macro_export]
 macro_rules! __kernel_module {
     (
-        @items [$gemms:expr, $spmvs:expr, $transforms:expr, $attentions:expr, $routings:expr],
+        @items [$gemms:expr, $spmvs:expr, $transforms:expr, $attentions:expr, $routings:expr, $lookups:expr],
         |$device:pat_param, $gemm:ident, $transform:ident, $spmv:pat_param, $pattern:pat_param, $attention:ident|
         [$gemm_choice:expr, $transform_choice:expr, $spmv_choice:expr, $attention_choice:expr]
     ) => {
         /// The dispatch table of the baked kernels.
         pub static SET: $crate::KernelSet = {
             use $crate::__private::*;
-            Tables { gemms: $gemms, transforms: $transforms, spmvs: $spmvs, attentions: $attentions, routings: $routings }
-                .into_set()
+            Tables {
+                gemms: $gemms,
+                transforms: $transforms,
+                spmvs: $spmvs,
+                attentions: $attentions,
+                routings: $routings,
+                lookups: $lookups,
+            }
+            .into_set()
         };
 
         /// The best kernel for a product on a device, or what to declare if none fits.
@@ -82,7 +89,7 @@ macro_rules! __kernel_module {
     };
     (placeholder) => {
         $crate::__kernel_module! {
-            @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
+            @items [KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY, KernelTable::EMPTY],
             |_, gemm, transform, _, _, attention| [
                 ::core::result::Result::Ok($crate::__private::gemm_placeholder(gemm)),
                 $crate::__private::transform_placeholder(transform),
@@ -91,9 +98,9 @@ macro_rules! __kernel_module {
             ]
         }
     };
-    (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr, attention: $attentions:expr, routing: $routings:expr,) => {
+    (gemm: $gemms:expr, spmv: $spmvs:expr, transform: $transforms:expr, attention: $attentions:expr, routing: $routings:expr, lookup: $lookups:expr,) => {
         $crate::__kernel_module! {
-            @items [$gemms, $spmvs, $transforms, $attentions, $routings],
+            @items [$gemms, $spmvs, $transforms, $attentions, $routings, $lookups],
             |device, gemm, transform, spmv, pattern, attention| [
                 SET.select(device, gemm),
                 $crate::__kernel_module!(@unwrap SET.select_transform(device, transform)),

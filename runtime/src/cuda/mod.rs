@@ -12,6 +12,7 @@ mod gemm;
 mod gpu;
 pub(crate) mod hooks;
 mod items;
+mod lookup;
 mod memory;
 mod routing;
 mod set;
@@ -31,6 +32,7 @@ pub use self::gemm::{
     Candidates, Choice, Groups, Inputs, Packed, Plan, Pointers, RawGroups, RowIndices,
 };
 pub use self::gpu::Gpu;
+pub use self::lookup::LookupPlan;
 pub use self::memory::buffer::{AnyFactor, Element, Factor, Input, Output, Scaled};
 pub use self::memory::workspace::Workspace;
 pub use self::routing::RoutingPlan;

@@ -2,7 +2,9 @@
 
 use tilebake_dispatch::internal::KernelTable;
 
-use crate::{AttentionKernel, Device, Kernel, RoutingKernel, SpmvKernel, TransformKernel};
+use crate::{
+    AttentionKernel, Device, Kernel, LookupKernel, RoutingKernel, SpmvKernel, TransformKernel,
+};
 
 /// The kernels of one attribute or manifest: the `SET` of a kernel module.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +16,7 @@ pub struct KernelSet(pub(crate) Tables);
 pub struct Tables {
     pub gemms: KernelTable<Kernel>,
     pub transforms: KernelTable<TransformKernel>,
+    pub lookups: KernelTable<LookupKernel>,
     pub spmvs: KernelTable<SpmvKernel>,
     pub attentions: KernelTable<AttentionKernel>,
     pub routings: KernelTable<RoutingKernel>,
@@ -24,6 +27,7 @@ impl Tables {
     pub const EMPTY: Self = Self {
         gemms: KernelTable::EMPTY,
         transforms: KernelTable::EMPTY,
+        lookups: KernelTable::EMPTY,
         spmvs: KernelTable::EMPTY,
         attentions: KernelTable::EMPTY,
         routings: KernelTable::EMPTY,

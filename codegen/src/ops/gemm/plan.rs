@@ -14,7 +14,7 @@ impl Plan {
             Some(format!("{}_{arch}", self.entry)),
             Some(dtype.name_under(math).to_owned()),
             // Such as `int4g128`, since a name is an identifier.
-            weights.map(|weights| weights.to_string().replace("/row", "").replace('/', "g")),
+            weights.map(crate::manifest::weights::in_name),
             groups.map(|groups| format!("e{groups}")),
             (output != dtype.outputs()[0]).then(|| output.to_string()),
             (scaling != Scaling::None).then(|| scaling.to_string()),

@@ -1,8 +1,6 @@
 //! The Rust source of GEMM's kernels, tuned entries and constants.
 
-use tilebake_dispatch::internal::{
-    Epilogue, EpilogueSpec, GemmConfig, Signature, Weights, Workload,
-};
+use tilebake_dispatch::internal::{Epilogue, EpilogueSpec, GemmConfig, Signature, Workload};
 
 use super::forms;
 use crate::operation::source;
@@ -19,16 +17,13 @@ pub(super) fn signature(signature: Signature) -> String {
         epilogue: own,
         indexed_rows,
     } = signature;
-    let weights = weights.map_or("None".to_owned(), |own| format!("Some({})", self::weights(own)));
+    let weights =
+        weights.map_or("None".to_owned(), |weights| format!("Some({})", source::weights(weights)));
     format!(
         "Signature {{ dtype: DType::{dtype:?}, weights: {weights}, groups: {groups:?}, output: DType::{output:?}, layout: Layout::{layout:?}, \
          math: Math::{math:?}, scaling: Scaling::{scaling:?}, epilogue: {}, indexed_rows: {indexed_rows} }}",
         epilogue(own)
     )
-}
-
-pub(super) fn weights(weights: Weights) -> String {
-    format!("Weights::{weights:?}").replace('(', "(Group::")
 }
 
 fn epilogue(epilogue: Epilogue) -> String {

@@ -10,11 +10,11 @@ use std::fmt;
 
 use tilebake_dispatch::internal::{
     Arch, Code, Device, GpuKey, Router, Routing, RoutingArgs, RoutingKernel, RoutingStep,
-    SelectError, Subject,
+    SelectError,
 };
 
 use crate::manifest::{Entry, Node, Result};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
+use crate::operation::{Candidate, Declared, Operation, Plan, Resources, Untuned};
 use crate::ptx::{self, Builder, Module};
 
 /// Reads a field of [`RoutingArgs`].
@@ -38,22 +38,6 @@ pub struct RoutingConfig {
 impl fmt::Display for RoutingConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}_{}", self.arch, self.step)
-    }
-}
-
-/// Each step has one kernel, so there is no workload to tune.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Untuned {}
-
-impl fmt::Display for Untuned {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
-    }
-}
-
-impl Subject for Untuned {
-    fn table(&self) -> &'static str {
-        match *self {}
     }
 }
 

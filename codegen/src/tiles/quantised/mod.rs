@@ -30,7 +30,7 @@ impl<'k> PackedMatrix<'k> {
     }
 
     /// In each band.
-    fn records(self) -> U32<'k> {
+    pub(crate) fn records(self) -> U32<'k> {
         (self.depth.len + (self.record.depth - 1)) / self.record.depth
     }
 
@@ -87,7 +87,11 @@ pub(crate) struct Load<'k> {
 
 impl<'k> Load<'k> {
     fn new(k: &'k Builder, plane: Plane, run: Run) -> Self {
-        let owner = k.lane_id() / (WARP_SIZE / plane.owners);
+        Self::of_lane(k.lane_id(), plane, run)
+    }
+
+    fn of_lane(lane: U32<'k>, plane: Plane, run: Run) -> Self {
+        let owner = lane / (WARP_SIZE / plane.owners);
         Self { lane_offset: owner * (run.words * WORD_BYTES), run }
     }
 }
@@ -124,6 +128,24 @@ impl<'k> Words<'k> {
     ) -> Self {
         let planes =
             planes(&record).map(|plane| words.by_ref().take(plane.words as usize).collect());
+        Self { k, record, planes }
+    }
+
+    /// What lane number `lane` holds of a record in global memory, or zeros where `mask` does not hold.
+    pub(crate) fn of_lane(
+        k: &'k Builder,
+        record: Record,
+        address: Global<'k>,
+        lane: U32<'k>,
+        mask: Pred<'k>,
+    ) -> Self {
+        let load = |plane, run: Run| {
+            let own = address.item(Load::of_lane(lane, plane, run).lane_offset, 1).plus(run.offset);
+            own.load_run(DType::I32, run.words as usize, Cache::Default, mask).widen()
+        };
+        let planes = planes(&record).map(|plane| {
+            plane.runs().flat_map(|run| load(plane, run)).flat_map(Number::words).collect()
+        });
         Self { k, record, planes }
     }
 

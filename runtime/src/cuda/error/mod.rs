@@ -121,6 +121,8 @@ __call_errors! {
         ),
         /// An attention has met a bad length or page number in device memory.
         Batch(invalid: InvalidBatch) => ("{invalid}"),
+        /// A lookup has more rows, or its weights have more or longer rows, than a kernel can count.
+        LookupTooLarge => ("a lookup takes fewer than 2^31 rows, of which 16 take less than 2 GiB"),
         /// A sparse matrix is malformed, or does not fit its type.
         Matrix(invalid: InvalidCsr) => ("{invalid}"),
         /// A workspace, a sparse matrix or a table of rows was to be allocated or uploaded on a stream that

@@ -17,7 +17,7 @@ use crate::{DType, Error, Factor, Quantised, Weights};
 #[derive(Debug)]
 pub struct Packed {
     memory: CudaSlice<u8>,
-    packing: Packing,
+    pub(crate) packing: Packing,
 }
 
 impl Packed {

@@ -12,7 +12,7 @@ use tilebake_dispatch::{DType, Weights};
 
 use crate::cpu::lanes::{Dot, Lanes};
 use crate::cpu::{Avx2, Avx512, Neon, routine};
-use crate::ops::gemm::source;
+use crate::operation::source;
 
 /// What the kernels of one format and instruction set have in common.
 #[derive(Clone, Copy)]
