@@ -105,6 +105,15 @@ fn both_sides_agree_with_the_reference_in_every_layout_and_type_and_nothing_is_t
 }
 
 #[test]
+fn quantised_weights_meet_the_peer_in_the_type_of_the_activations() {
+    let list = "m,n,k,dtype,weights,epilogue,batch\n8,8192,8192,bf16,q4_k,,\n9,32,64,bf16,int4/32,swiglu,\n\
+                9,32,64,f16,nvfp4,,2\n";
+    let rows = Bench::new(list).rehearse();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row.weights)), ["q4_k", "int4/32", "nvfp4"]);
+    assert!(rows.iter().all(|row| row.note.ends_with("rehearsed on both sides")), "{rows:?}");
+}
+
+#[test]
 fn a_row_that_the_stock_set_lacks_is_baked_and_has_a_peer_if_that_can_run_it() {
     let list = "m,n,k,dtype,layout,output,epilogue,scales,column_major,indexed_rows\n\
                 9,24,40,f32,tt,f32,,,,\n9,24,40,f64,tn,f64,,,true,\n9,32,48,e4m3,nt,f32,,,,\n\

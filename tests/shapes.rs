@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use tilebake::{DType, Gemm, Layout, Math, Scaling};
+use tilebake::{DType, Gemm, Group, Layout, Math, Scaling, Weights};
 use tilebake_cli::shapes::Epilogues;
 use tilebake_cli::shapes::{self, Shape};
 
@@ -82,6 +82,16 @@ fn a_row_gives_its_output_scales_and_flags_to_the_product() {
 }
 
 #[test]
+fn a_row_gives_its_weights_to_the_product() {
+    let list = "m,n,k,weights\n1,2,256,Q4_K\n1,2,256,int4\n1,2,256,i8/32\n1,2,256,f16\n1,2,256,";
+    let rows = shapes::parse(list).unwrap();
+    let [int4, i8] = [Weights::Int4(Group::Of128), Weights::I8(Group::Of32)];
+    let expected = [Some(Weights::Q4K), Some(int4), Some(i8), None, None];
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.gemm().weights())), expected);
+    assert_eq!(Vec::from_iter(rows.iter().map(Shape::weight_bytes)), [304, 272, 576, 1024, 1024]);
+}
+
+#[test]
 fn an_ignored_column_has_a_hint_only_if_it_is_near_one_that_is_missing() {
     for (title, meant) in [
         ("layouts", Some("layout")),
@@ -131,6 +141,9 @@ fn a_mistake_has_its_line_and_cause() {
         ("m,n,k,dtype\n1,2,3", "line 2: it ends before `dtype`"),
         ("m,n,k,M\n1,2,3,4", "two columns are named `m`"),
         ("m,n,k,dtype\n1,2,3,bf17", "line 2: unknown type `bf17`"),
+        ("m,n,k,weights\n1,2,3,q4_k_m", "line 2: unknown weights `q4_k_m`; use q8_0, "),
+        ("m,n,k,weights\n1,2,3,int4/48", "line 2: unknown group `48`"),
+        ("m,n,k,weights\n1,2,3,q4_0/64", "line 2: q4_0 weights fix their own groups"),
         ("m,n,k,math\n1,2,3,quick", "line 2: unknown math `quick`"),
         ("m,n,k,dtype,math\n1,2,3,tf32,fast", "line 2: the type tf32 cannot have `fast` math"),
         ("m,n,k,epilogue\n1,2,3,swish", "line 2: unknown epilogue `swish`"),

@@ -27,6 +27,25 @@ fn verify_bakes_and_runs_each_row_that_the_stock_set_lacks() {
 }
 
 #[test]
+fn quantised_rows_are_explained_verified_and_tuned() {
+    let manifest = "tuning = 'tuning.toml'\narch = 'sm80'\n\
+                    gemm = { weights = 'int4', group = 64, shapes = '8x48x576' }\nlookup.weights = 'q8_0'";
+    let folder = folder(&[("list.csv", "m,n,k,weights\n7,33,96,q5_0"), ("own.toml", manifest)]);
+    let succeeds = |command: &str| {
+        let (ok, text) = tilebake(&folder, &format!("{command} --device a100"));
+        assert!(ok, "{command}: {text}");
+        text
+    };
+    assert!(
+        succeeds("verify --shapes list.csv").contains("231 outputs compared, baked on the spot")
+    );
+    succeeds("tune own.toml --rehearse --candidates 3");
+    let pick = succeeds("explain 8x48x576 --weights int4/64 --manifest own.toml");
+    assert!(pick.contains("_int4g64_") && pick.contains("it won a rehearsal"), "{pick}");
+    assert!(succeeds("verify --manifest own.toml --kernel lookup").contains(" passed, 0 failed"));
+}
+
+#[test]
 fn explain_ranks_what_declaring_the_product_would_bake() {
     let manifest = "[[gemm]]\nname = 'spot'\narch = 'sm90'\ndtype = 'bf16'\nepilogue = 'bias+gelu'";
     let folder = folder(&[("own.toml", manifest)]);

@@ -35,7 +35,7 @@ pub fn pass_on_own_gpus(set: &KernelSet, first_seed: u64, keep: impl Fn(&Kernel)
 }
 
 /// The kernels take turns at the battery's cases, apart from one that all of them run.
-fn pass_as_a_team(team: &[&'static Kernel], first_seed: u64) {
+pub fn pass_as_a_team(team: &[&'static Kernel], first_seed: u64) {
     for (place, kernel) in team.iter().enumerate() {
         pass_cases(kernel, model_for(kernel.arch()), first_seed + place as u64, |turn, case| {
             turn % team.len() == place || case.name == CORE_CASE

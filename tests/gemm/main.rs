@@ -14,6 +14,7 @@ mod functions;
 mod generic;
 mod hopper;
 mod inputs;
+mod quantised;
 mod runtime;
 mod split;
 mod traffic;

@@ -6,6 +6,7 @@ mod broken;
 mod corpus;
 mod faults;
 mod integers;
+mod quantised;
 mod targets;
 mod tools;
 

@@ -1,9 +1,10 @@
 //! Each kind of file against its own reader's values, and the ways in which files are wrong.
 
+mod samples;
+
 use std::path::Path;
 
 use half::{bf16, f16};
-use safetensors::{Dtype, SafeTensors};
 use tilebake_dispatch::internal::{PANEL_ROWS, Panel};
 use tilebake_dispatch::{Group, Weights};
 use tilebake_weights::internal::{BLOCK, PanelBlock, pack_for_gpu, pack_panel};
@@ -22,98 +23,17 @@ const GGUF: [(Weights, usize); 10] = [
     (Weights::Nvfp4, 144),
 ];
 
-fn read<'a>(name: &str, file: &SafeTensors<'a>, sides: [usize; 2]) -> Quantised<'a> {
-    let bytes = |name| file.tensor(name).unwrap().data();
-    let floats = |name| match file.tensor(name).unwrap().dtype() {
-        Dtype::F16 => Floats::F16(bytes(name)),
-        _ => Floats::Bf16(bytes(name)),
-    };
-    let group = Group::Of32;
-    match name.split_once('-').unwrap_or((name, "")) {
-        ("gguf", name) => {
-            Quantised::gguf(Weights::from_name(name).unwrap(), sides, bytes("blocks"))
-        }
-        ("awq", _) => {
-            Quantised::awq(group, sides, bytes("qweight"), bytes("qzeros"), floats("scales"))
-        }
-        ("gptq", _) => {
-            let (qweight, qzeros, g_idx) =
-                (bytes("qweight"), bytes("qzeros"), Some(bytes("g_idx")));
-            Quantised::gptq(
-                group,
-                sides,
-                Gptq { qweight, qzeros, scales: floats("scales"), g_idx, version: GptqVersion::V1 },
-            )
-        }
-        (_, "mxfp4") => Quantised::mxfp4(sides, bytes("weight_packed"), bytes("weight_scale")),
-        (_, "nvfp4") => {
-            let global = f32::from_le_bytes(bytes("weight_global_scale").try_into().unwrap());
-            Quantised::nvfp4(
-                sides,
-                bytes("weight_packed"),
-                bytes("weight_scale"),
-                GlobalScale::WeightGlobalScale(global),
-            )
-        }
-        _ => {
-            let zeros = file.tensor("weight_zero_point").ok().map(|zeros| zeros.data());
-            Quantised::compressed_int4(
-                group,
-                sides,
-                bytes("weight_packed"),
-                floats("weight_scale"),
-                zeros,
-            )
-        }
-    }
-    .unwrap()
-}
-
 #[test]
 fn every_sample_decodes_to_the_values_of_its_own_reader() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/quantised");
-    let Ok(entries) = folder.read_dir() else {
-        return eprintln!("SKIPPED: there is no {}", folder.display());
-    };
-    let mut samples = 0;
-    for path in entries.map(|entry| entry.unwrap().path()) {
-        let Some(name) = path.file_name().unwrap().to_str().unwrap().strip_suffix(".safetensors")
-        else {
-            continue;
-        };
-        let bytes = std::fs::read(&path).unwrap();
-        let file = SafeTensors::deserialize(&bytes).unwrap();
-        let values = file.tensor("values").unwrap();
-        let matrix = read(name, &file, values.shape().try_into().unwrap());
-        let ours = (0..matrix.n()).flat_map(|row| matrix.row(row).unwrap());
-        let (ours, theirs): (Vec<f32>, Vec<f32>) = match values.dtype() {
-            Dtype::F32 => (
-                ours.collect(),
-                values
-                    .data()
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&bytes| f32::from_le_bytes(bytes))
-                    .collect(),
-            ),
-            _ => (
-                ours.map(|value| bf16::from_f32(value).to_f32()).collect(),
-                values
-                    .data()
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&bytes| bf16::from_le_bytes(bytes).to_f32())
-                    .collect(),
-            ),
-        };
-        assert_eq!(ours, theirs, "{name}");
-        assert_panels_hold(&matrix);
+    samples::for_each(&folder, |name, matrix, theirs| {
+        // This one's reader rounds them.
+        let round = |own| if name == "compressed-nvfp4" { bf16::from_f32(own).into() } else { own };
+        let ours = (0..matrix.n()).flat_map(|row| matrix.row(row).unwrap()).map(round);
+        assert_eq!(Vec::from_iter(ours), theirs, "{name}");
+        assert_panels_hold(matrix);
         assert_eq!(matrix.order().is_some(), name == "gptq-act-order");
-        samples += 1;
-    }
-    assert!(samples >= 17, "only {samples} samples");
+    });
 }
 
 /// Packing for the CPU loses nothing.
