@@ -66,6 +66,7 @@ fn emit_writes_the_text_that_was_baked() {
             && tilebake(&folder, "emit --out noted --annotate").0
     );
     let spmvs = stock::SET.spmv_kernels().iter().map(|kernel| kernel.code());
+    let spmvs = spmvs.chain(stock::SET.lookup_kernels().iter().map(|kernel| kernel.code()));
     let others: Vec<_> =
         spmvs.chain(stock::SET.transform_kernels().iter().map(|kernel| kernel.code())).collect();
     assert_eq!(
@@ -184,6 +185,7 @@ fn explain_counts_the_kernels_of_other_shapes_and_names_the_rest() {
     alike.retain(|own| {
         (own.dtype(), own.output(), own.layout()) == (DType::Bf16, DType::Bf16, Layout::NT)
             && own.epilogue().is_none()
+            && own.weights().is_none()
     });
     let specialised = alike.iter().filter(|kernel| kernel.is_specialised()).count();
     let [candidates, passed_over] =

@@ -64,6 +64,7 @@ impl Gpu {
         selection: Selection<LookupKernel>,
         weights: &Packed,
     ) -> Result<LookupPlan, Error> {
+        check_one_matrix(weights)?;
         let (n, k) = (weights.n(), weights.k());
         let band_bytes = Record::of(weights.weights()).band_bytes(k as u64);
         if [n as u64, k as u64, band_bytes].iter().any(|&size| size > Gemm::MAX_EXTENT as u64) {
@@ -71,6 +72,13 @@ impl Gpu {
         }
         let loaded = LoadedKernel::new(self.context(), selection)?;
         Ok(LookupPlan { context: Arc::clone(self.context()), loaded, packing: weights.packing })
+    }
+}
+
+fn check_one_matrix(weights: &Packed) -> Result<(), Error> {
+    match weights.packing.matrices {
+        1 => Ok(()),
+        found => Err(CallError::WrongGroups { expected: 1, found }.into()),
     }
 }
 
@@ -166,6 +174,7 @@ impl LookupPlan {
 
     fn check_weights(&self, weights: &Packed) -> Result<(), Error> {
         let operand = Operand::Extra(&WEIGHTS);
+        check_one_matrix(weights)?;
         let [planned, given] = [self.packing, weights.packing];
         if planned.weights != given.weights {
             let [expected, found] = [planned.weights, given.weights].map(Some);

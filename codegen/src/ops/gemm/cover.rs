@@ -39,7 +39,7 @@ fn samples(signature: Signature, shape: Shape, batch_invariant: bool) -> Vec<Gem
     let mut gemms = Vec::new();
     for &m in &ms {
         for &n in &ns {
-            for &k in &ks {
+            for k in ks.iter().map(|k| k.next_multiple_of(signature.block())) {
                 let gemm =
                     signature.product([m, n, k]).row_major().with_batch_invariance(batch_invariant);
                 gemms.extend(batches.iter().map(|&batch| gemm.with_batch(batch)));

@@ -35,10 +35,7 @@ impl<'a> Extent<'a> {
         let shape = kernel.config().shape?;
         let end =
             |end: usize| [shape.m, shape.n, shape.k, shape.batch].map(|ends| ends[end] as usize);
-        let [least, mut most] = [0, 1].map(end);
-        // A case rounds its k up.
-        most[2] -= most[2] % kernel.config().signature.block();
-        Some(Self { kernel, least, most })
+        Some(Self { kernel, least: end(0), most: end(1) })
     }
 
     /// A dense product, split as the selector likes.

@@ -78,6 +78,7 @@ impl<'a> GemmEntry<'a> {
         {
             return Err(Diagnostic::new(place, "a grouped product has no batch; leave it out"));
         }
+        weights::check_shapes(&signatures, &shapes)?;
         let only_with_shapes = |key| {
             fields.parse(key, |node| match node.flag(key)? {
                 _ if shapes.is_empty() => Err(node.error(format!(

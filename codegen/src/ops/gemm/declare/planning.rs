@@ -3,7 +3,7 @@
 use tilebake_dispatch::internal::{GemmConfig, Schedule, Shape, Signature, Workload};
 use tilebake_dispatch::{Arch, Form, Gemm};
 
-use super::{GemmEntry, settings};
+use super::{GemmEntry, settings, weights};
 use crate::manifest::{Diagnostic, Entry, Place, Result};
 use crate::operation::source::constant;
 use crate::operation::{Declared, Plan};
@@ -32,6 +32,7 @@ impl GemmEntry<'_> {
         for &arch in gpus {
             for &signature in &self.signatures {
                 for &(shape_number, shape, place) in &shapes {
+                    let shape = shape.map(|shape| weights::narrow(signature, shape));
                     for (arch, schedule) in
                         self.schedules(arch, Purpose { signature, shape, place })?
                     {
@@ -51,7 +52,11 @@ impl GemmEntry<'_> {
         }
         for &signature in self.signatures.iter().filter(|_| !gpus.is_empty()) {
             let batch_invariant = self.batch_invariant;
-            let workload = |&(shape, _)| Workload { signature, shape, batch_invariant };
+            let workload = |&(shape, _)| Workload {
+                signature,
+                shape: weights::narrow(signature, shape),
+                batch_invariant,
+            };
             declared.workloads.extend(self.shapes.iter().map(workload));
         }
         if !self.shapes.is_empty() || self.fusion.is_needed() {

@@ -1,9 +1,9 @@
 //! The keys that give B a format of its own: `weights` and `group`.
 
-use tilebake_dispatch::internal::Signature;
+use tilebake_dispatch::internal::{Shape, Signature};
 use tilebake_dispatch::{Arch, DType, Math};
 
-use crate::manifest::{Diagnostic, Fields, Node, weights};
+use crate::manifest::{Diagnostic, Fields, Node, Place, weights};
 
 /// Each signature with each of the formats.
 pub(in crate::ops::gemm) fn apply(
@@ -38,4 +38,29 @@ pub(in crate::ops::gemm) fn apply(
     }
     weights::check_group(fields, signatures.iter().filter_map(|own| own.weights))?;
     Ok(signatures)
+}
+
+/// From the first k of a shape that is made of whole blocks to the last. The range may be empty.
+pub(super) fn narrow(signature: Signature, shape: Shape) -> Shape {
+    let ([least, most], block) = (shape.k, signature.block() as u32);
+    Shape { k: [least.next_multiple_of(block), most - most % block], ..shape }
+}
+
+/// Refuses a shape that no product with one of these formats has.
+pub(super) fn check_shapes(
+    signatures: &[Signature],
+    shapes: &[(Shape, Place)],
+) -> Result<(), Diagnostic> {
+    for &signature in signatures {
+        for &(shape, place) in shapes {
+            let [least, most] = narrow(signature, shape).k;
+            if let Some(weights) = signature.weights.filter(|_| least > most) {
+                let block = weights.block();
+                let message =
+                    format!("{weights} weights come in blocks of {block}, which must divide k");
+                return Err(Diagnostic::new(place, message));
+            }
+        }
+    }
+    Ok(())
 }

@@ -30,6 +30,7 @@ pub(crate) fn workloads(shapes: &[Workload]) -> Vec<Workload> {
             |range| cover::sample(range, SIZES_OF_A_RANGE).into_iter().map(|size| [size as u32; 2]);
         for n in sizes(declared.shape.n) {
             for k in sizes(declared.shape.k) {
+                let k = k.map(|k| k.next_multiple_of(declared.signature.block() as u32));
                 for batch in cut(declared.shape.batch, batch_bucket) {
                     let workload = |m| Workload { shape: Shape { m, n, k, batch }, ..*declared };
                     workloads.extend(cut(declared.shape.m, m_bucket).map(workload));
