@@ -94,6 +94,8 @@ fn registers(signature: Signature, tile: Tile) -> u32 {
         let words = record.low.words + record.high.words + record.scales.words;
         let a = tile.m / MMA_N * record.depth / 8;
         let buffers = tile.k / least_depth(signature) * (bands * words + a);
+        // ptxas keeps the addresses of each further 8 rows of A, for each record.
+        let buffers = buffers + 6 * (tile.m / MMA_N - 1) * (tile.k / least_depth(signature));
         // An A that has to be gathered takes a register for each element.
         return sums
             + buffers.max(bands * words + 2 * a)
