@@ -4,13 +4,16 @@ mod error;
 
 use self::error::Failure;
 pub use self::error::SelectError;
+use crate::attention::{Attention, AttentionKernel};
 use crate::gemm::{Gemm, Kernel, NearestMiss, Ranking};
 use crate::hardware::Device;
+use crate::lookup::{Lookup, LookupKernel};
 use crate::mismatch::Mismatch;
 use crate::routing::{Routing, RoutingKernel, RoutingStep};
 use crate::spmv::{Pattern, Spmv, SpmvKernel};
 use crate::table::{KernelTable, Selection, select_from};
 use crate::transform::{InvalidTransform, Transform, TransformKernel};
+use crate::types::Weights;
 
 type Selected<K> = Result<Selection<K>, SelectError>;
 
@@ -87,6 +90,31 @@ impl Transform {
     }
 }
 
+impl KernelTable<LookupKernel> {
+    /// The kernel for the newest arch.
+    pub const fn select(&self, device: &Device, lookup: Lookup) -> Selected<LookupKernel> {
+        select_from!(
+            self: LookupKernel,
+            device,
+            0,
+            |nearest = Mismatch::DType| Failure::Lookup(lookup, nearest),
+            |kernel| kernel.estimate(*device, lookup),
+            |own, best| !best.kernel.arch().is_at_least(own.kernel.arch()),
+        )
+    }
+}
+
+impl Selection<LookupKernel> {
+    /// The same kernel, checked for a GPU and a format.
+    pub const fn moved_to(self, device: &Device, weights: Weights) -> Result<Self, SelectError> {
+        let lookup = Lookup { weights, dtype: self.kernel.dtype() };
+        match self.kernel.estimate(*device, lookup) {
+            Ok(estimate) => Ok(Self { estimate, ..self }),
+            Err(mismatch) => Err(SelectError::new(device, Failure::Lookup(lookup, mismatch))),
+        }
+    }
+}
+
 impl KernelTable<SpmvKernel> {
     /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
     pub const fn select(
@@ -135,5 +163,41 @@ impl KernelTable<RoutingKernel> {
             |kernel| kernel.estimate(device, routing, step),
             |own, best| !best.kernel.arch().is_at_least(own.kernel.arch()),
         )
+    }
+}
+impl KernelTable<AttentionKernel> {
+    /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
+    pub const fn select(
+        &self,
+        device: &Device,
+        attention: &Attention,
+    ) -> Selected<AttentionKernel> {
+        if let Err(invalid) = attention.validate() {
+            let failure =
+                Failure::Attention(attention.variant(), Mismatch::InvalidAttention(invalid));
+            return Err(SelectError::new(device, failure));
+        }
+        select_from!(
+            self: AttentionKernel,
+            device,
+            attention.class(),
+            |nearest = Mismatch::Attention| Failure::Attention(attention.variant(), nearest),
+            |kernel| kernel.estimate(*device, attention),
+            |own, best| !best.estimate.beats(&own.estimate)
+                && (own.estimate.beats(&best.estimate)
+                    || !best.kernel.arch().is_at_least(own.kernel.arch())),
+        )
+    }
+}
+
+impl Selection<AttentionKernel> {
+    /// The same kernel, checked and estimated for another GPU or batch.
+    pub const fn moved_to(self, device: &Device, to: &Attention) -> Result<Self, SelectError> {
+        match self.kernel.estimate(*device, to) {
+            Ok(estimate) => Ok(Self { estimate, ..self }),
+            Err(mismatch) => {
+                Err(SelectError::new(device, Failure::Attention(to.variant(), mismatch)))
+            }
+        }
     }
 }

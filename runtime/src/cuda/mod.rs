@@ -5,12 +5,14 @@
 
 #[macro_use]
 mod accessors;
+mod attention;
 mod driver;
 mod error;
 mod gemm;
 mod gpu;
 pub(crate) mod hooks;
 mod items;
+mod lookup;
 mod memory;
 mod routing;
 mod set;
@@ -21,6 +23,7 @@ mod tuner;
 pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
 
+pub use self::attention::{AttentionChoice, AttentionInputs, AttentionPlan, AttentionPointers};
 use self::driver::LoadedKernel;
 pub use self::driver::{Image, context, describe};
 use self::error::Doing;
@@ -29,6 +32,7 @@ pub use self::gemm::{
     Candidates, Choice, Groups, Inputs, Packed, Plan, Pointers, RawGroups, RowIndices,
 };
 pub use self::gpu::Gpu;
+pub use self::lookup::LookupPlan;
 pub use self::memory::buffer::{AnyFactor, Element, Factor, Input, Output, Scaled};
 pub use self::memory::workspace::Workspace;
 pub use self::routing::RoutingPlan;

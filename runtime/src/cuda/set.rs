@@ -2,7 +2,9 @@
 
 use tilebake_dispatch::internal::KernelTable;
 
-use crate::{AttentionKernel, Device, Kernel, RoutingKernel, SpmvKernel, TransformKernel};
+use crate::{
+    AttentionKernel, Device, Kernel, LookupKernel, RoutingKernel, SpmvKernel, TransformKernel,
+};
 
 /// The kernels of one attribute or manifest: the `SET` of a kernel module.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +16,7 @@ pub struct KernelSet(pub(crate) Tables);
 pub struct Tables {
     pub gemms: KernelTable<Kernel>,
     pub transforms: KernelTable<TransformKernel>,
+    pub lookups: KernelTable<LookupKernel>,
     pub spmvs: KernelTable<SpmvKernel>,
     pub attentions: KernelTable<AttentionKernel>,
     pub routings: KernelTable<RoutingKernel>,
@@ -24,6 +27,7 @@ impl Tables {
     pub const EMPTY: Self = Self {
         gemms: KernelTable::EMPTY,
         transforms: KernelTable::EMPTY,
+        lookups: KernelTable::EMPTY,
         spmvs: KernelTable::EMPTY,
         attentions: KernelTable::EMPTY,
         routings: KernelTable::EMPTY,
@@ -38,12 +42,14 @@ impl Tables {
 impl KernelSet {
     /// The device memory of a workspace that serves every plan of this set on `device`.
     ///
-    /// Only a product that is forced into [`Split::Parts`](crate::Split::Parts) can need more.
+    /// Only a plan that is forced into [`Split::Parts`](crate::Split::Parts) can need more.
     pub const fn workspace_bytes(&self, device: Device) -> u64 {
         let dense = self.0.gemms.workspace_bytes(&device);
         let sparse = self.0.spmvs.workspace_bytes();
         let rows = self.0.transforms.workspace_bytes(&device);
         let products = if dense > sparse { dense } else { sparse };
-        if products > rows { products } else { rows }
+        let attention = self.0.attentions.workspace_bytes(&device);
+        let others = if rows > attention { rows } else { attention };
+        if products > others { products } else { others }
     }
 }

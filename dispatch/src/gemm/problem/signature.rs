@@ -96,6 +96,11 @@ impl Signature {
         if let Some(weights) = self.weights { weights.key() } else { 0 }
     }
 
+    /// The number that k must be a multiple of.
+    pub const fn block(&self) -> usize {
+        if let Some(weights) = self.weights { weights.block() as usize } else { 1 }
+    }
+
     /// Whether its weights go with the rest of it.
     pub const fn check_weights(&self, column_major: bool) -> Result<(), InvalidGemm> {
         if self.weights.is_none() {
@@ -144,7 +149,7 @@ impl Signature {
             DType::F32 => matches!(self.math, Math::Tf32),
             DType::F64 => arch.has_f64_tensor_cores(),
             DType::F16 | DType::Bf16 | DType::E4m3 | DType::E5m2 => true,
-            DType::I8 | DType::I32 | DType::I64 => true,
+            DType::I8 | DType::I32 | DType::I64 | DType::U8 | DType::U32 => true,
         }
     }
 

@@ -17,7 +17,7 @@ use crate::{DType, Error, Factor, Quantised, Weights};
 #[derive(Debug)]
 pub struct Packed {
     memory: CudaSlice<u8>,
-    packing: Packing,
+    pub(crate) packing: Packing,
 }
 
 impl Packed {
@@ -56,6 +56,17 @@ impl Packed {
         Ok(Self { memory: stream.clone_htod(&bytes).doing(action)?, packing })
     }
 
+    /// A copy in device memory of its own.
+    ///
+    /// # Errors
+    ///
+    /// If the stream that uploaded them is being captured, or memory has run out.
+    pub fn try_clone(&self) -> Result<Self, Error> {
+        let action = "copy the weights";
+        order::check_uncaptured(self.home(), action)?;
+        Ok(Self { memory: self.memory.try_clone().doing(action)?, packing: self.packing })
+    }
+
     /// Their format.
     pub fn weights(&self) -> Weights {
         self.packing.weights
@@ -89,7 +100,7 @@ impl Packed {
 
 impl Buffer for Packed {
     fn dtype(&self) -> DType {
-        DType::I8
+        DType::U8
     }
 
     fn elements(&self) -> usize {

@@ -4,7 +4,7 @@ use std::array;
 
 use tilebake::{Kernel, Operand, Split};
 
-use super::{batches, can_chain, chained, epilogue, estimate, precision, scalars};
+use super::{batches, can_chain, chained, epilogue, estimate, precision, scalars, weights};
 use crate::ops::gemm::Fill::{self, Integers, Random, Signs};
 use crate::ops::gemm::sample::{self, cluster_tile};
 use crate::ops::gemm::{Case, Launch};
@@ -124,6 +124,7 @@ impl<'a> Extent<'a> {
             picked("m is 0", [0, near[1], near[2], near[3]]),
         ];
         cases.extend(precision::of_type(kernel, whole));
+        cases.extend(weights::of_any_size(kernel, whole));
         cases.extend(epilogue::of_any_size(kernel, exact));
         if kernel.can_split() {
             let stream = |name| exact(name).split(Split::Stream);
