@@ -5,8 +5,8 @@ pub use core::option::Option::{None, Some};
 pub use half::{bf16, f16};
 pub use tilebake_dispatch::internal::cpu_attention::{BlendArgs, BlockArgs, WidenArgs};
 pub use tilebake_dispatch::internal::{
-    DecodeArgs, DotArgs, EpilogueSpec, Expression, MoveArgs, OutputSpec, Placement, Signature,
-    StageArgs, Staging, TileArgs, Variant,
+    DecodeArgs, DotArgs, EpilogueSpec, Expression, MoveArgs, OutputSpec, Placement, Router,
+    Signature, StageArgs, Staging, TileArgs, Variant,
 };
 pub use tilebake_dispatch::{
     __generated, DType, Epilogue, Group, Layout, Math, Parameter, Role, Scaling, Transform, Weights,

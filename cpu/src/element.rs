@@ -116,6 +116,12 @@ impl<'a> Slice<'a> {
         Ok(Self { start, len, dtype: T::DTYPE, borrow: PhantomData })
     }
 
+    /// It must have this type.
+    pub(crate) unsafe fn typed<T>(self) -> &'a [T] {
+        // SAFETY: it was made from such a slice.
+        unsafe { std::slice::from_raw_parts(self.start.cast(), self.len) }
+    }
+
     pub(crate) fn contents(self) -> Contents {
         Contents::Elements { dtype: self.dtype, len: self.len }
     }

@@ -4,9 +4,9 @@ use std::fmt;
 
 use tilebake_dispatch::{
     __call_errors, Attention, DType, Gemm, InvalidAttention, InvalidBatch, InvalidGemm,
-    InvalidTransform, Math, Operand, Scaling, Spmv, Transform,
+    InvalidTransform, Math, Operand, Routing, Scaling, Spmv, Transform,
 };
-use tilebake_weights::InvalidCsr;
+use tilebake_weights::{InvalidCsr, InvalidWeights};
 
 use crate::Isa;
 
@@ -43,6 +43,46 @@ __call_errors! {
         ),
         /// A sparse matrix is malformed, or does not fit its type.
         Matrix(invalid: InvalidCsr) => ("{invalid}"),
+        /// No kernel could run the routing, whatever was baked.
+        InvalidRouting(routing: Routing) => ("{routing} is invalid: {}", routing.fault()),
+        /// Nothing that is declared for the CPU has this routing's experts and types.
+        NoRouting(routing: Routing) => (
+            "no CPU kernel was baked for {routing}; its entry needs \"cpu\" in `arch`"
+        ),
+        /// An offset of a table of groups is less than the one before it.
+        #[non_exhaustive]
+        FallingOffset {
+            /// Its place in the table.
+            position: usize,
+            /// Its value.
+            offset: u32,
+            /// The one before it.
+            previous: u32,
+        } => ("offset {position} of the groups falls from {previous} to {offset}"),
+        /// An offset of a table of groups is past the rows of the product.
+        #[non_exhaustive]
+        OffsetPastRows {
+            /// Its place in the table.
+            position: usize,
+            /// Its value.
+            offset: u32,
+            /// The rows.
+            m: usize,
+        } => ("offset {position} of the groups is {offset}, but there are {m} rows"),
+        /// A slot has chosen an expert that does not exist.
+        #[non_exhaustive]
+        BadId {
+            /// The token's number times `top_k`, plus which of its choices it is.
+            slot: usize,
+            /// What it has chosen.
+            id: u32,
+            /// How many there are.
+            experts: usize,
+        } => ("slot {slot} has the id {id}, but there are {experts} experts"),
+        /// The ids of a table of groups were written, and it has not been sorted since.
+        Unsorted => ("the ids of the groups have changed; call `sort` before they are used"),
+        /// Matrices cannot be the groups of one product.
+        Weights(invalid: InvalidWeights) => ("{invalid}"),
         /// This processor lacks the instruction set.
         NoIsa(isa: Isa) => ("this processor cannot run the {isa} kernels"),
         /// Weights were packed for another n, k or instruction set.
@@ -96,6 +136,7 @@ fn advise(gemm: &Gemm, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, ", `weights = \"{}\"`", weights.name())?;
         weights.group().iter().try_for_each(|group| write!(f, ", `group = {:?}`", group.name()))?;
     }
+    gemm.groups().iter().try_for_each(|groups| write!(f, ", `groups = {groups}`"))?;
     let others = [
         (gemm.math() == Math::Int8, ", `math = \"int8\"`"),
         (gemm.is_column_major(), ", `column_major = true`"),

@@ -31,7 +31,7 @@
 //!
 //! A [`KernelSet`] is the static table. Loading it gives a [`Cpu`], which has the threads and turns a
 //! `Gemm` into a [`Plan`]. An [`OnlineTuner`] lets live calls decide between [`Schedule`]s. The other
-//! operations have an [`AttentionPlan`], a [`TransformPlan`] and an [`SpmvPlan`].
+//! operations have an [`AttentionPlan`], a [`RoutingPlan`], a [`TransformPlan`] and an [`SpmvPlan`].
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
@@ -46,6 +46,7 @@ mod isa;
 #[allow(missing_docs)]
 mod math;
 mod module;
+mod routing;
 mod set;
 mod spmv;
 mod threads;
@@ -58,8 +59,9 @@ mod workspace;
 pub use attention::{AttentionInputs, AttentionPlan};
 pub use element::Element;
 pub use error::Error;
-pub use gemm::{Inputs, Packed, Plan, RowIndices, Schedule, Tile, Weights};
+pub use gemm::{Groups, Inputs, Packed, Plan, RowIndices, Schedule, Tile, Weights};
 pub use isa::Isa;
+pub use routing::RoutingPlan;
 pub use set::{Cpu, KernelSet};
 pub use spmv::SpmvPlan;
 pub use threads::Pool;

@@ -52,6 +52,14 @@ macro_rules! __spmvs {
 
 #[doc(hidden)]
 #[macro_export]
+macro_rules! __routers {
+    ($($router:expr,)*) => {
+        &[$($router),*]
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
 macro_rules! __gemms {
     (
         portable: [$($portable:ident)*]

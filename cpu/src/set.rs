@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tilebake_dispatch::Gemm;
+use tilebake_dispatch::internal::Router;
 
 use crate::attention::AttentionTable;
 use crate::gemm::{Context, GemmTable, candidates};
@@ -27,6 +28,7 @@ pub struct Tables {
     pub attentions: AttentionTable,
     pub transforms: &'static [TransformEntry],
     pub spmvs: &'static [SpmvEntry],
+    pub routers: &'static [Router],
 }
 
 impl Tables {
@@ -36,6 +38,7 @@ impl Tables {
         attentions: AttentionTable::EMPTY,
         transforms: &[],
         spmvs: &[],
+        routers: &[],
     };
 }
 
@@ -122,7 +125,9 @@ impl Cpu {
     ///
     /// As for [`Self::plan`].
     pub fn plan_with(&self, schedule: Schedule, gemm: Gemm) -> Result<Plan, Error> {
-        Ok(Plan::new(self.context(gemm)?, |problem| schedule.fitted(problem)))
+        let mut plan = Plan::new(self.context(gemm)?, |problem| schedule.fitted(problem));
+        plan.demanded = Some(schedule);
+        Ok(plan)
     }
 
     fn context(&self, gemm: Gemm) -> Result<Context, Error> {

@@ -44,13 +44,17 @@ impl OnlineTuner {
         &self.cpu
     }
 
-    /// As [`Cpu::plan`], but the plan's calls time the candidates, and then go to the winner.
+    /// As [`Cpu::plan`], but the plan's calls time the candidates, and then go to the winner. A grouped
+    /// product is not tuned, since its groups have other rows in every call.
     ///
     /// # Errors
     ///
     /// As for [`Cpu::plan`].
     pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
         let mut plan = self.cpu.plan(gemm)?;
+        if gemm.groups().is_some() {
+            return Ok(plan);
+        }
         let mut tunings = self.tunings();
         for variant in &mut plan.variants {
             let Problem { m, n, k, count, dtype, layout, batch_invariant, is_packed, .. } =

@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::internal::{Binding, Contents, DType, Epilogue, Gemm, Operand, Role};
 
-use super::Buffer;
+use super::{Buffer, Groups};
 use crate::element::Slice;
 use crate::{Error, Inputs};
 
@@ -21,13 +21,18 @@ pub(crate) struct Call<'a> {
     pub(crate) a: Factor,
     pub(crate) b: Factor,
     pub(crate) second: Option<Factor>,
-    /// For each column of the weights, that of A, if they were sorted into their groups.
+    /// For each column of the weights, that of A, if they were sorted into their groups. A
+    /// grouped product has those of each matrix in turn.
     pub(crate) order: Option<&'a [u32]>,
     /// If it is read. It may be D.
     pub(crate) c: Option<Matrices>,
     pub(crate) d: Matrices,
     /// At least m of them, all different and inside D.
     pub(crate) rows: Option<&'a [u32]>,
+    /// Its groups follow one another within m.
+    pub(crate) groups: Option<&'a Groups>,
+    /// For each sorted row of a routing, the row that the epilogue takes it for.
+    pub(crate) slots: Option<&'a [u32]>,
     pub(crate) parameters: [Parameter; Epilogue::MAX_PARAMETERS],
 }
 
@@ -46,25 +51,33 @@ impl<'a> Call<'a> {
         let factor = |operand| match operands.buffer(operand) {
             Some(Buffer::Slice(slice)) => Ok(Some(Factor::stored(gemm, operand, slice))),
             Some(Buffer::Packed(packed)) => packed.factor(gemm, operand, panel_width).map(Some),
-            Some(Buffer::Rows(_)) | None => Ok(None),
+            Some(Buffer::Rows(_) | Buffer::Groups(_)) | None => Ok(None),
         };
         let matrices = |operand| match operands.buffer(operand)? {
             Buffer::Slice(slice) => Some(Matrices::new(gemm, operand, slice.start, slice.dtype)),
-            Buffer::Packed(_) | Buffer::Rows(_) => None,
+            Buffer::Packed(_) | Buffer::Rows(_) | Buffer::Groups(_) => None,
         };
         let (a, b) = factor(Operand::A)?.zip(factor(Operand::B)?).expect("all inputs have both");
         let (a, b) = if gemm.is_column_major() { (b, a) } else { (a, b) };
         let second = factor(Operand::SecondB)?;
         let order = match operands.buffer(Operand::B) {
             Some(Buffer::Packed(packed)) => packed.order(),
-            Some(Buffer::Slice(_) | Buffer::Rows(_)) | None => None,
+            Some(Buffer::Slice(_) | Buffer::Rows(_) | Buffer::Groups(_)) | None => None,
         };
         let d = Matrices::new(gemm, Operand::D, d.start, d.dtype);
         let c = gemm.reads_c().then(|| matrices(Operand::C).unwrap_or(d));
         let rows = match operands.buffer(Operand::RowIndices) {
             Some(Buffer::Rows(table)) => Some(table.as_slice()),
-            Some(Buffer::Slice(_) | Buffer::Packed(_)) | None => None,
+            Some(Buffer::Slice(_) | Buffer::Packed(_) | Buffer::Groups(_)) | None => None,
         };
+        let groups = match operands.buffer(Operand::Groups) {
+            Some(Buffer::Groups(groups)) => groups.check(gemm.m()).map(|()| Some(groups))?,
+            Some(Buffer::Slice(_) | Buffer::Packed(_) | Buffer::Rows(_)) | None => None,
+        };
+        let slots = groups.and_then(Groups::order);
+        // A few slots keep their own rows in A and D, as they do on a GPU.
+        let scatters = gemm.scatters() || groups.is_some_and(|groups| !groups.table.is_sorted());
+        let rows = if scatters { slots } else { rows };
 
         let per_stored_row = if gemm.is_column_major() { Role::PerColumn } else { Role::PerRow };
         let mut parameters = [Parameter::Absent; _];
@@ -77,7 +90,7 @@ impl<'a> Call<'a> {
                 *slot = if is_per_row { Parameter::PerRow(own) } else { Parameter::Rows(own) };
             }
         }
-        Ok(Self { a, b, second, order, c, d, rows, parameters })
+        Ok(Self { a, b, second, order, c, d, rows, groups, slots, parameters })
     }
 
     /// Whether a B comes in panels.
@@ -102,6 +115,7 @@ fn contents(gemm: &Gemm, operand: Operand, buffer: Buffer<'_>) -> Contents {
         Buffer::Slice(slice) => slice.contents(),
         Buffer::Packed(packed) => packed.contents(),
         Buffer::Rows(table) => Contents::RowIndices { len: table.len(), rows: table.rows() },
+        Buffer::Groups(groups) => Contents::Groups(groups.table),
     }
 }
 

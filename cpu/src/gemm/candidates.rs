@@ -8,7 +8,7 @@ use crate::Schedule;
 use crate::threads::Executor;
 
 /// The multiply-adds that repay waking a thread: about 10 microseconds of a core.
-const WORK_FOR_A_THREAD: usize = 1 << 19;
+pub(crate) const WORK_FOR_A_THREAD: usize = 1 << 19;
 /// Reading an element of B from memory takes as long as multiplying it by so many rows.
 const ROWS_FOR_A_READ: usize = 8;
 /// With a few tasks for each, threads that start late or run slowly still end together.
@@ -27,7 +27,12 @@ pub(crate) fn first(problem: &Problem, executor: &Executor) -> Schedule {
     Derivation { problem, executor, threads: usual_threads(problem, executor) }.usual(form)
 }
 
-/// That, and then those that differ from it in one respect.
+/// The same for a product that one thread has to itself.
+pub(crate) fn alone(problem: &Problem, executor: &Executor) -> Schedule {
+    Derivation { problem, executor, threads: 1 }.usual(usual_form(problem, executor))
+}
+
+/// The first, and then those that differ from it in one respect.
 pub(crate) fn all(problem: &Problem, executor: &Executor) -> Vec<Schedule> {
     let first = first(problem, executor);
     let own = Derivation { problem, executor, threads: first.threads };
@@ -116,7 +121,8 @@ fn is_small(problem: &Problem, executor: &Executor) -> bool {
     problem.n.saturating_mul(problem.k) <= executor.machine.caches[0] / problem.sum_bytes()
 }
 
-fn work(problem: &Problem) -> usize {
+/// In multiply-adds.
+pub(crate) fn work(problem: &Problem) -> usize {
     let sides = [problem.m.max(ROWS_FOR_A_READ), problem.n, problem.k.max(1), problem.count];
     sides.into_iter().fold(problem.factors, usize::saturating_mul)
 }

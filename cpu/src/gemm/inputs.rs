@@ -4,7 +4,7 @@ use std::fmt;
 
 use tilebake_dispatch::internal::{Binding, Bindings, Operand};
 
-use super::{Packed, RowIndices};
+use super::{Groups, Packed, RowIndices};
 use crate::Element;
 use crate::element::Slice;
 
@@ -14,6 +14,7 @@ pub enum Buffer<'a> {
     Slice(Slice<'a>),
     Packed(&'a Packed),
     Rows(&'a RowIndices),
+    Groups(&'a Groups),
 }
 
 /// Nor does any lead to this.
@@ -91,6 +92,11 @@ impl<'a> Inputs<'a> {
     /// Gives the table for a product with indexed rows.
     pub fn with_rows(self, rows: &'a RowIndices) -> Self {
         Self(self.0.with(Operand::RowIndices, Buffer::Rows(rows)))
+    }
+
+    /// Gives the table of a grouped product.
+    pub fn with_groups(self, groups: &'a Groups) -> Self {
+        Self(self.0.with_groups(Buffer::Groups(groups), groups.table))
     }
 }
 

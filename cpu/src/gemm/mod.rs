@@ -1,10 +1,11 @@
 //! Matrix products: blocking and packing around the generated micro-kernels.
 //!
 //! A [`Plan`] has a [`Schedule`] from `candidates`. Each of its runs checks its [`Inputs`] into a
-//! `call`, which a `job` then shares among the threads.
+//! `call`, which a `job` then shares among the threads. A grouped product has a job for each of its `groups`.
 
 mod call;
 pub(crate) mod candidates;
+mod groups;
 mod inputs;
 mod job;
 mod packed;
@@ -23,6 +24,7 @@ mod tile;
 mod tuning;
 
 pub(crate) use self::call::{Call, Factor, FactorLayout, Matrices, Parameter};
+pub use self::groups::Groups;
 pub(crate) use self::inputs::Buffer;
 pub use self::inputs::{Inputs, Weights};
 pub(crate) use self::job::Context;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tilebake_dispatch::{Gemm, Operand};
 
-use super::job::{Job, OnTile};
+use super::job::{GroupedJob, Job, OnTile};
 use super::{
     Call, Context, Finished, Inputs, Packed, Problem, Schedule, ScheduleTuning, Tile, Weights,
 };
@@ -17,6 +17,8 @@ pub struct Plan {
     context: Context,
     /// For a B as it is stored, and for a packed one.
     pub(crate) variants: [Variant; 2],
+    /// The one that it was planned with. Without it, each group has the one that suits its rows.
+    pub(crate) demanded: Option<Schedule>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +35,7 @@ impl Plan {
             let problem = Problem { is_packed, ..problem };
             Variant { problem, schedule: choose(&problem), tuning: None }
         });
-        Self { context, variants }
+        Self { context, variants, demanded: None }
     }
 
     /// The product that it computes.
@@ -42,7 +44,7 @@ impl Plan {
     }
 
     /// How it runs on quantised weights, or on a B that is not packed. Under a tuner, that is the winner
-    /// once there is one.
+    /// once there is one. For a grouped product, it is that of groups with equal rows.
     pub fn schedule(&self) -> Schedule {
         let is_packed = self.gemm().weights().is_some();
         let Variant { problem, schedule, tuning } = &self.variants[usize::from(is_packed)];
@@ -103,7 +105,7 @@ impl Plan {
         self.run_with(scratch, Inputs::new(a, b).with_c(c), d)
     }
 
-    /// Computes a product that has more inputs: those of an epilogue, or a table of rows.
+    /// Computes a product that has more inputs: those of an epilogue, or a table of rows or groups.
     ///
     /// # Errors
     ///
@@ -149,6 +151,10 @@ impl Plan {
         let Variant { problem, schedule, tuning } = &self.variants[usize::from(call.is_packed())];
         if [problem.m, problem.n, problem.count].contains(&0) {
             return Ok(());
+        } else if let Some(groups) = call.groups {
+            let Self { ref context, demanded, .. } = *self;
+            return GroupedJob { context, problem, demanded, call: &call, groups, then }
+                .run(scratch);
         }
         let turn = tuning.as_deref().map(ScheduleTuning::turn);
         let schedule = turn.as_ref().map_or(*schedule, |turn| turn.schedule.fitted(problem));

@@ -60,6 +60,7 @@ impl GemmTable {
             self.entries.iter().find(|Entry { signature: own, .. }| {
                 (own.dtype, own.output, own.layout, own.epilogue) == wanted
                     && own.indexed_rows == gemm.indexed_rows().is_some()
+                    && own.groups.is_some() == gemm.groups().is_some()
                     && own.weights == gemm.weights()
                     // Any other math is for GPUs, and the CPU gives up nothing for it.
                     && (own.weights.is_none() || own.math == math)

@@ -157,7 +157,7 @@ pub(crate) struct Problem {
     pub(crate) n: usize,
     /// 0 if the factors are not read.
     pub(crate) k: usize,
-    /// The products in the batch.
+    /// The products in the batch, or the groups.
     pub(crate) count: usize,
     /// How many Bs there are.
     pub(crate) factors: usize,
@@ -175,11 +175,13 @@ pub(crate) struct Problem {
 impl Problem {
     pub(crate) fn new(gemm: &Gemm, kernels: &Kernels) -> Self {
         let gemm = gemm.row_major();
+        // A plan cannot know its groups' rows, and takes them to be even.
+        let groups = gemm.groups().map(|groups| groups.min(gemm.m()).max(1));
         Self {
-            m: gemm.m(),
+            m: gemm.m().div_ceil(groups.unwrap_or(1)),
             n: gemm.n(),
             k: if gemm.multiplies() { gemm.k() } else { 0 },
-            count: gemm.batches()[0].saturating_mul(gemm.batches()[1]),
+            count: groups.unwrap_or(gemm.batches()[0].saturating_mul(gemm.batches()[1])),
             factors: gemm.epilogue().products() as usize,
             dtype: gemm.dtype(),
             layout: gemm.layout(),

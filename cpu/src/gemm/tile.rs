@@ -30,7 +30,7 @@ impl<'a, T> Tile<'a, T> {
         Self { block, elements: PhantomData }
     }
 
-    /// Which product of the batch it is in, with the inner dimension counted first.
+    /// Which product of the batch it is in, with the inner dimension counted first, or which group.
     pub fn product(&self) -> usize {
         self.block.product
     }

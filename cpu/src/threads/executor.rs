@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::workers::Workers;
 use super::{Machine, Queue, StandardMode};
@@ -60,6 +60,17 @@ impl Executor {
         });
         // All of it if the pool sent nobody, and otherwise nothing.
         take(0);
+    }
+
+    /// The same for items that each repay a thread, such as the chunks of a slice.
+    pub(crate) fn share_items<I>(&self, items: I, work: impl Fn(I::Item) + Sync)
+    where
+        I: ExactSizeIterator + Send,
+    {
+        let tasks = items.len();
+        let items = Mutex::new(items);
+        let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
+        self.share(tasks, self.threads(), &|_, _| next().into_iter().for_each(&work));
     }
 }
 

@@ -154,6 +154,19 @@ impl Routing {
         out.number(self.experts() as u64).text(" experts")
     }
 
+    /// Why it is invalid, or nothing.
+    #[doc(hidden)]
+    pub const fn fault(&self) -> &'static str {
+        match self.validate() {
+            Ok(()) => "",
+            Err(Mismatch::NoLength) => "nothing has set its sizes; call `with_shape`",
+            Err(Mismatch::Groups) => {
+                "`with_local_experts` must name one or more of the experts that exist"
+            }
+            Err(_) => "there can be 2^28 slots, and fewer than 2^31 values in a row",
+        }
+    }
+
     #[allow(clippy::wildcard_enum_match_arm, reason = "the advice on the rest is shared")]
     pub(crate) const fn advise(
         self,
@@ -162,13 +175,7 @@ impl Routing {
         out: &mut Message,
     ) -> &mut Message {
         match mismatch {
-            Mismatch::NoLength => out.text("nothing has set its sizes; call `with_shape`"),
-            Mismatch::Groups => {
-                out.text("`with_local_experts` must name one or more of the experts that exist")
-            }
-            Mismatch::Grid => {
-                out.text("there can be 2^28 slots, and fewer than 2^31 values in a row")
-            }
+            Mismatch::NoLength | Mismatch::Groups | Mismatch::Grid => out.text(self.fault()),
             Mismatch::Expression => out.text("it is declared in another set; load that one"),
             _ => mismatch.advise_on_device(gpu, out),
         }

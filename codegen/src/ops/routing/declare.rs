@@ -10,7 +10,6 @@ pub(super) const KEYS: &[&str] =
     &["name", "arch", "experts", "top_k", "dtype", "logits", "normalise"];
 
 pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Routing>) -> Result<()> {
-    entry.require_a_gpu()?;
     let fields = entry.fields;
     let experts =
         values::count(fields.require("experts")?, "experts", 1..=Gemm::MAX_GROUPS as u32)?;
@@ -34,6 +33,7 @@ pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Routing>) -> Re
             declared.add_for(entry, RoutingConfig { arch, router, step })?;
         }
     }
+    declared.add_for_cpu(entry, router);
     let body = format!("Routing::from_router({})", super::source(router));
     declared.constants.push(source::constant(&entry.name, "Routing", "As it was declared.", &body));
     Ok(())

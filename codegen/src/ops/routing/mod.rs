@@ -5,7 +5,6 @@ mod combine;
 mod declare;
 mod sort;
 
-use std::convert::Infallible;
 use std::fmt;
 
 use tilebake_dispatch::internal::{
@@ -47,7 +46,7 @@ impl Operation for Routing {
     const KERNEL_TYPE: &str = "RoutingKernel";
 
     type Config = RoutingConfig;
-    type CpuConfig = Infallible;
+    type CpuConfig = Router;
     type Workload = Untuned;
     type Kernel = RoutingKernel;
 
@@ -93,6 +92,11 @@ impl Operation for Routing {
 
     fn kernel_source(RoutingConfig { router, step, .. }: RoutingConfig, code: &str) -> String {
         format!("RoutingKernel::from_parts({code}, {}, RoutingStep::{step:?})", source(router))
+    }
+
+    fn cpu_source(routers: &[Router]) -> String {
+        let each: String = routers.iter().map(|&router| source(router) + ", ").collect();
+        format!("routers: __routers {{ {each}}}\n")
     }
 
     fn table_key(workload: Untuned) -> u64 {

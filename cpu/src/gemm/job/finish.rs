@@ -40,6 +40,7 @@ impl Job<'_> {
         let are_final = self.sums_are_final();
         for (place, index) in task.band.rows.clone().enumerate() {
             let stored = call.rows.map_or(index, |table| table[index] as usize);
+            let index = call.slots.map_or(index, |slots| slots[index] as usize);
             let sums = [0, factors - 1].map(|factor| sums[factor].at(place, 0).start);
             let output = call.d.at(product, stored, first_column).cast_mut();
             if are_final {

@@ -7,6 +7,7 @@
 mod decode;
 mod dot;
 mod finish;
+mod grouped;
 mod moves;
 mod outer;
 mod scratch;
@@ -18,6 +19,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tilebake_dispatch::Gemm;
 
+pub(crate) use self::grouped::GroupedJob;
 use self::scratch::Scratch;
 use super::{Call, Factor, Finished, Form, Kernels, Problem, Spread};
 use crate::threads::{Executor, Queue, StandardMode, wait_until};
@@ -163,18 +165,25 @@ impl<'a> Job<'a> {
         let down = m.div_ceil(height);
         let inner = self.context.gemm.batches()[1];
         let (number, top) = ((first + index) / down, (first + index) % down * height);
-        let product = [number / inner, number % inner];
+        self.band_of([number / inner, number % inner], top..m.min(top + height), index)
+    }
+
+    /// `index` is its place among those that are packed at once.
+    fn band_of(&self, product: [usize; 2], rows: Range<usize>, index: usize) -> Band {
         let (a, block_bytes) = self.scratch.band(index).unwrap_or_else(|| {
             let Factor { matrices, .. } = self.call.a;
             // With nothing to sum, A need have no elements, and its strides no bound.
-            let start =
-                if self.problem.k == 0 { matrices.start } else { matrices.at(product, top, 0) };
+            let start = if self.problem.k == 0 {
+                matrices.start
+            } else {
+                matrices.at(product, rows.start, 0)
+            };
             (
                 Grid { start: start.cast_mut(), pitch: matrices.pitch },
                 self.schedule.block[2].saturating_mul(self.problem.sum_bytes()),
             )
         });
-        Band { product, rows: top..m.min(top + height), a, block_bytes }
+        Band { product, rows, a, block_bytes }
     }
 
     /// The caller must have the task and its scratch to itself, and the band's A must be packed.

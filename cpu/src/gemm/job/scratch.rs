@@ -1,6 +1,6 @@
 //! How a call divides its workspace: the bands of A that all threads share, and then each one's own.
 
-use tilebake_dispatch::internal::PANEL_ROWS;
+use tilebake_dispatch::internal::{DType, PANEL_ROWS};
 use tilebake_weights::internal::BLOCK;
 
 use super::Grid;
@@ -11,23 +11,23 @@ use crate::{Error, Schedule, Workspace};
 
 /// So many rows, so many bytes apart. Sizes saturate, and then cannot be allocated.
 #[derive(Clone, Copy, Default)]
-struct Area {
+pub(super) struct Area {
     rows: usize,
     pitch: usize,
 }
 
 impl Area {
     /// An odd number of cache lines to a row spreads a column over all the sets of a cache.
-    fn new(rows: usize, row_bytes: usize) -> Self {
+    pub(super) fn new(rows: usize, row_bytes: usize) -> Self {
         let pitch = (row_bytes.div_ceil(CACHE_LINE_BYTES) | 1).saturating_mul(CACHE_LINE_BYTES);
         Self { rows, pitch }
     }
 
-    fn bytes(self) -> usize {
+    pub(super) fn bytes(self) -> usize {
         self.rows.saturating_mul(self.pitch)
     }
 
-    fn at(self, start: *mut u8, offset: usize) -> Grid {
+    pub(super) fn at(self, start: *mut u8, offset: usize) -> Grid {
         Grid { start: start.wrapping_add(offset), pitch: self.pitch }
     }
 }
@@ -43,7 +43,6 @@ pub(super) struct Scratch {
     block: Area,
     swapped: Area,
     sums: Area,
-    shared_bytes: usize,
     own_bytes: usize,
 }
 
@@ -56,6 +55,16 @@ impl Scratch {
         threads: usize,
         workspace: &mut Workspace,
     ) -> Result<Self, Error> {
+        let one = Self::layout(problem, schedule, a.matrices.dtype);
+        let all = problem.count * problem.m.div_ceil(schedule.block[0]);
+        let room = (machine.caches[2] / 2).checked_div(one.band_bytes);
+        let own = Self { bands: room.map_or(all, |room| room.clamp(1, all)), ..one };
+        let start = workspace.0.reserve(own.bytes(threads))?;
+        Ok(own.at(start))
+    }
+
+    /// For one band at a time of an A of this type. It has no memory yet.
+    pub(super) fn layout(problem: &Problem, schedule: &Schedule, a: DType) -> Self {
         let Schedule { form, lines, width, block: [m, n, k], .. } = *schedule;
         let bytes = problem.sum_bytes();
         let row_bytes = k.saturating_mul(bytes);
@@ -68,9 +77,9 @@ impl Scratch {
                 Some(Area::new(m / lines, block_bytes.saturating_mul(problem.k / BLOCK)))
             }
             Form::Swap => Some(Area::new(m / width, row_bytes.saturating_mul(width))),
-            Form::Dot | Form::Pack | Form::Stream => (schedule.copies_a
-                || a.matrices.dtype != problem.routines.dtype)
-                .then(|| Area::new(m, row_bytes)),
+            Form::Dot | Form::Pack | Form::Stream => {
+                (schedule.copies_a || a != problem.routines.dtype).then(|| Area::new(m, row_bytes))
+            }
         };
         let panels = |count| Area::new(count, row_bytes.saturating_mul(width));
         let (block, swapped) = match form {
@@ -83,16 +92,20 @@ impl Scratch {
         let overhang = problem.decoder.map_or(0, |decoder| decoder.tiles[0].width() - PANEL_ROWS);
         let sums = Area::new(m, (n + overhang).saturating_mul(bytes));
 
-        let all = problem.count * problem.m.div_ceil(m);
         let band_bytes = band.map_or(0, |band| band.bytes().saturating_mul(deep));
-        let bands =
-            (machine.caches[2] / 2).checked_div(band_bytes).map_or(all, |room| room.clamp(1, all));
-        let shared_bytes = band_bytes.saturating_mul(bands);
         let own = [block.bytes(), swapped.bytes(), sums.bytes().saturating_mul(problem.factors)];
         let own_bytes = own.into_iter().fold(0, usize::saturating_add);
-        let start =
-            workspace.0.reserve(own_bytes.saturating_mul(threads).saturating_add(shared_bytes))?;
-        Ok(Self { start, bands, band, band_bytes, block, swapped, sums, shared_bytes, own_bytes })
+        let start = std::ptr::null_mut();
+        Self { start, bands: 1, band, band_bytes, block, swapped, sums, own_bytes }
+    }
+
+    pub(super) fn bytes(&self, threads: usize) -> usize {
+        let shared = self.band_bytes.saturating_mul(self.bands);
+        self.own_bytes.saturating_mul(threads).saturating_add(shared)
+    }
+
+    pub(super) fn at(self, start: *mut u8) -> Self {
+        Self { start, ..self }
     }
 
     /// Its first block of K, and the distance to the next.
@@ -101,7 +114,7 @@ impl Scratch {
     }
 
     pub(super) fn own(&self, seat: usize) -> *mut u8 {
-        self.start.wrapping_add(self.shared_bytes + seat * self.own_bytes)
+        self.start.wrapping_add(self.bytes(seat))
     }
 
     pub(super) fn block(&self, own: *mut u8) -> Grid {

@@ -18,7 +18,8 @@ pub(super) struct DensePanels {
     batch: Batch,
 }
 
-/// The matrices of B that a product reads, on the outer and the inner level of its batch.
+/// The matrices of B that a product reads, on the outer and the inner level of its batch. Groups
+/// are on the inner one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Batch {
     /// 1 where the products share a matrix.
@@ -29,10 +30,11 @@ struct Batch {
 
 impl Batch {
     fn of(gemm: &Gemm, operand: Operand) -> Self {
-        let strides = gemm.storage(operand).effective_strides();
+        let storage = gemm.storage(operand);
+        let strides = storage.effective_strides();
         let counts = [0, 1].map(|level| match strides[level] {
-            0 => gemm.batches()[level].min(1),
-            _ => gemm.batches()[level],
+            0 => storage.batches[level].min(1),
+            _ => storage.batches[level],
         });
         Self { counts, strides }
     }

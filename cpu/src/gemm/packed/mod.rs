@@ -5,7 +5,7 @@ mod quantised;
 
 use std::fmt;
 
-use tilebake_dispatch::internal::Contents;
+use tilebake_dispatch::internal::{Contents, Packing};
 use tilebake_dispatch::{Gemm, Operand};
 use tilebake_weights::Quantised;
 
@@ -38,7 +38,24 @@ impl Packed {
     ///
     /// If memory has run out.
     pub fn new(cpu: &Cpu, weights: &Quantised<'_>) -> Result<Self, Error> {
-        Ok(Self(Panels::Quantised(QuantisedPanels::new(&cpu.executor, weights)?)))
+        Self::quantised(cpu, std::slice::from_ref(weights), weights.packing())
+    }
+
+    /// The same for a grouped product, with one matrix for each group.
+    ///
+    /// # Errors
+    ///
+    /// If there are none, they differ in their format, n or k, or memory has run out.
+    pub fn of_groups(cpu: &Cpu, matrices: &[Quantised<'_>]) -> Result<Self, Error> {
+        Self::quantised(
+            cpu,
+            matrices,
+            Quantised::packing_of_groups(matrices).map_err(Error::Weights)?,
+        )
+    }
+
+    fn quantised(cpu: &Cpu, matrices: &[Quantised<'_>], packing: Packing) -> Result<Self, Error> {
+        Ok(Self(Panels::Quantised(QuantisedPanels::new(&cpu.executor, matrices, packing)?)))
     }
 
     pub(super) fn dense(
@@ -76,7 +93,7 @@ impl Packed {
     }
 
     /// Writes the k values of one row of quantised weights, such as a token's embedding where a model
-    /// ties those to its output matrix.
+    /// ties those to its output matrix. The rows of one group follow those of another.
     ///
     /// # Errors
     ///

@@ -20,17 +20,24 @@ const BYTES_FOR_A_THREAD: usize = 64 << 10;
 pub(super) struct QuantisedPanels {
     memory: Memory,
     pub(super) packing: Packing,
+    /// k columns for each matrix.
     pub(super) order: Option<Box<[u32]>>,
     /// From one panel to the next.
     pitch: usize,
 }
 
 impl QuantisedPanels {
-    pub(super) fn new(executor: &Executor, weights: &Quantised<'_>) -> Result<Self, Error> {
+    pub(super) fn new(
+        executor: &Executor,
+        matrices: &[Quantised<'_>],
+        packing: Packing,
+    ) -> Result<Self, Error> {
+        let Packing { weights, sides: [n, k], .. } = packing;
         // A matrix with no rows can have any k.
-        let blocks = if weights.n() == 0 { 0 } else { weights.k() / BLOCK };
-        let pitch = Panel::of(weights.weights()).bytes(blocks);
-        let bytes = pitch.saturating_mul(weights.n().div_ceil(PANEL_ROWS));
+        let blocks = if n == 0 { 0 } else { k / BLOCK };
+        let pitch = Panel::of(weights).bytes(blocks);
+        let each = n.div_ceil(PANEL_ROWS);
+        let bytes = pitch.saturating_mul(each).saturating_mul(matrices.len());
         let mut memory = Memory::default();
         // SAFETY: it has reserved so many bytes, which are zeros.
         let all = unsafe { slice::from_raw_parts_mut(memory.reserve(bytes)?, bytes) };
@@ -39,7 +46,7 @@ impl QuantisedPanels {
             let _mode = StandardMode::enter();
             let next = || panels.lock().unwrap_or_else(PoisonError::into_inner).next();
             for (nth, bytes) in std::iter::from_fn(next) {
-                pack_panel(weights, nth * PANEL_ROWS, bytes);
+                pack_panel(&matrices[nth / each], nth % each * PANEL_ROWS, bytes);
             }
         };
         if let threads @ 2.. = executor.threads().min(bytes / BYTES_FOR_A_THREAD) {
@@ -47,12 +54,11 @@ impl QuantisedPanels {
         }
         // All of it if the pool sent nobody, and otherwise nothing.
         work();
-        Ok(Self {
-            memory,
-            packing: weights.packing(),
-            order: weights.order().map(Box::from),
-            pitch,
-        })
+        let order_of = |matrix: &Quantised<'_>| {
+            matrix.order().map_or_else(|| (0..k as u32).collect(), <[_]>::to_vec)
+        };
+        let order = packing.order.map(|_| matrices.iter().flat_map(order_of).collect());
+        Ok(Self { memory, packing, order, pitch })
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -61,26 +67,32 @@ impl QuantisedPanels {
 
     pub(super) fn factor(&self) -> Factor {
         let start = self.memory.start();
-        let matrices = Matrices { start, dtype: DType::I8, pitch: self.pitch, strides: [0; 2] };
+        let Packing { sides: [n, _], matrices: count, .. } = self.packing;
+        let stride = if count > 1 { n.div_ceil(PANEL_ROWS) * self.pitch } else { 0 };
+        let matrices =
+            Matrices { start, dtype: DType::I8, pitch: self.pitch, strides: [0, stride] };
         Factor { matrices, layout: FactorLayout::Panels(PANEL_ROWS) }
     }
 
     pub(super) fn read_row(&self, row: usize, values: &mut [f32]) -> Result<(), Error> {
-        let Packing { weights, sides: [n, k], .. } = self.packing;
-        if row >= n {
-            return Err(Error::NoSuchRow { row, rows: n });
+        let Packing { weights, sides: [n, k], matrices, .. } = self.packing;
+        let rows = n.saturating_mul(matrices);
+        if row >= rows {
+            return Err(Error::NoSuchRow { row, rows });
         } else if values.len() < k {
             let (operand, found) = (Operand::D, values.len());
             return Err(CallError::ShortBuffer { operand, needed: k as u64, found }.into());
         }
-        let start = self.factor().at([0; 2], row, 0);
+        let (group, row) = (row / n, row % n);
+        let start = self.factor().at([0, group], row, 0);
         // SAFETY: the row exists, and so does its panel.
         let bytes = unsafe { slice::from_raw_parts(start, self.pitch) };
         let (panel, _mode) = (&Panel::of(weights), StandardMode::enter());
         let sorted = (0..k / BLOCK)
             .flat_map(|nth| PanelBlock { panel, bytes, nth }.values(row % PANEL_ROWS));
         for (place, value) in sorted.enumerate() {
-            values[self.order.as_ref().map_or(place, |order| order[place] as usize)] = value;
+            values[self.order.as_ref().map_or(place, |order| order[group * k + place] as usize)] =
+                value;
         }
         Ok(())
     }

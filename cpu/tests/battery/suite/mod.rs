@@ -1,11 +1,14 @@
 mod attention;
 mod buffer;
+mod experts;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod float_mode;
+mod groups;
 mod numerics;
 mod products;
 mod quantised;
 mod refusals;
+mod routing;
 mod spmv;
 mod threads;
 mod transforms;

@@ -88,6 +88,7 @@ fn random_trial(rng: &mut Rng) -> Trial {
     let mut side = |most| if rng.u8(..16) == 0 { rng.usize(..2) } else { rng.usize(1..=most) };
     let size = [side(20), side(widest() + 24), side(50)];
     let signatures = signatures(&kernels::CPU_SET)
+        .filter(|own| own.groups.is_none())
         .filter(|own| own.weights.is_none() && own.epilogue != kernels::ACTIVATIONS.epilogue());
     let signature = pick(rng, &signatures.collect::<Vec<_>>());
     let mut gemm = signature

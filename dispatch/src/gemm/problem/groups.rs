@@ -11,8 +11,7 @@ impl Gemm {
     /// The most groups that a product can have.
     pub const MAX_GROUPS: usize = 1024;
 
-    /// Divides the m rows among `groups` products, by offsets or a routing that each call brings in
-    /// device memory.
+    /// Divides the m rows among `groups` products, by offsets or a routing that each call brings.
     ///
     /// B, its scales and an epilogue's `PerColumn` have one matrix for each group. These lie one after
     /// another, unless [`Self::with_stride`] says otherwise.

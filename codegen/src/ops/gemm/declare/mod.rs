@@ -104,12 +104,6 @@ impl<'a> GemmEntry<'a> {
 /// Refuses what the CPU lacks.
 fn check_cpu(entry: &Entry<'_>, signatures: &[Signature]) -> Result<()> {
     entry.require_a_gpu_for(&settings::KEYS, "the CPU's blocks follow from its caches")?;
-    if signatures[0].groups.is_some() {
-        return Err(entry.fields.error(
-            "groups",
-            "cpu has no grouped products; give it an entry whose `arch` has only GPUs",
-        ));
-    }
     let refuse = |key, dtype: DType| {
         let message = format!(
             "cpu has no {dtype}; use f32, f64, bf16 or f16, or give it an entry whose `arch` has only GPUs"

@@ -20,6 +20,7 @@ fn packed(weights: Weights, sides: [usize; 2]) -> Packed {
 fn random_products_are_exact() {
     let (mut rng, cpus) = (Rng::with_seed(5), cpus());
     let entries = signatures(&kernels::CPU_SET)
+        .filter(|own| own.groups.is_none())
         .filter(|own| own.weights == Some(Weights::Q8_0) && own.math == Math::Full);
     let entries: Vec<_> = entries.collect();
     assert!(entries.len() >= 6);

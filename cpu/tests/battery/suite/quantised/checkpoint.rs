@@ -5,14 +5,14 @@ use tilebake::{Floats, GlobalScale, Gptq, GptqVersion, Quantised, Weights};
 
 /// Where the scales lie.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Range {
+pub(crate) enum Range {
     /// Within a factor of a few, so that every weight counts in a sum.
     Narrow,
     /// Anywhere that their types allow, subnormals included.
     Whole,
 }
 
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     weights: Weights,
     sides: [usize; 2],
     codes: Vec<u8>,
@@ -43,7 +43,7 @@ fn half(rng: &mut Rng, range: Range) -> [u8; 2] {
 
 impl Checkpoint {
     /// GPTQ's columns are shuffled among their groups, as with `desc_act`.
-    pub(super) fn new(weights: Weights, sides @ [n, k]: [usize; 2], range: Range) -> Self {
+    pub(crate) fn new(weights: Weights, sides @ [n, k]: [usize; 2], range: Range) -> Self {
         let rng = &mut Rng::with_seed(u64::from(weights.key()));
         let random = |rng: &mut Rng, len| Vec::from_iter((0..len).map(|_| rng.u8(..)));
         let small = |rng: &mut Rng, len, [narrow, whole]: [std::ops::Range<u8>; 2]| {
@@ -82,8 +82,14 @@ impl Checkpoint {
         Self { weights, sides, codes, scales, zeros: random(rng, n * k / group.max(1) / 2), g_idx }
     }
 
+    /// With GPTQ's columns in the order of their groups.
+    pub(crate) fn in_order(mut self) -> Self {
+        self.g_idx.as_chunks_mut().0.sort_by_key(|&group| i32::from_le_bytes(group));
+        self
+    }
+
     /// With this in every byte of its codes, and of GGUF's small scales.
-    pub(super) fn with_codes(mut self, byte: u8) -> Self {
+    pub(crate) fn with_codes(mut self, byte: u8) -> Self {
         let (bytes, places) = gguf_block(self.weights).unwrap_or((1, &[]));
         let byte = if matches!(self.weights, Weights::E4m3(_)) { byte & !1 } else { byte };
         let is_code = |at: &usize| !places.contains(&(at % bytes / 2 * 2));
@@ -91,7 +97,7 @@ impl Checkpoint {
         self
     }
 
-    pub(super) fn read(&self) -> Quantised<'_> {
+    pub(crate) fn read(&self) -> Quantised<'_> {
         let Self { weights, sides, ref codes, ref scales, .. } = *self;
         match weights {
             Weights::Mxfp4 => Quantised::mxfp4(sides, codes, scales),
@@ -116,7 +122,7 @@ impl Checkpoint {
     }
 
     /// As the checkpoint's reader gives them.
-    pub(super) fn rows(&self) -> Vec<Vec<f32>> {
+    pub(crate) fn rows(&self) -> Vec<Vec<f32>> {
         let matrix = self.read();
         (0..matrix.n()).map(|row| matrix.row(row).unwrap()).collect()
     }

@@ -1,7 +1,7 @@
 //! Quantised weights in every format, on every instruction set and with each math.
 
 mod calls;
-mod checkpoint;
+pub(super) mod checkpoint;
 
 use fastrand::Rng;
 use tilebake::cpu::__private::{ScheduleExt, signatures, without_dot_products};
