@@ -26,7 +26,7 @@ fn a_decode_spends_few_instructions_on_each_weight() {
                 && !body.iter().any(|text| text.contains("LDG") && text.contains(".U16"))
         };
         let code = disassemble(kernel.ptx());
-        let steady = loops(&code).filter(is_steady).min_by_key(Vec::len).expect(kernel.name());
+        let steady = loops(&code).filter(is_steady).min_by_key(Vec::len).unwrap();
         // A lane holds 8 weights of each multiply.
         let each = steady.len() as f64 / (8 * count(&steady, "HMMA")) as f64;
         println!("{}: {each:.2} instructions for each weight", kernel.name());

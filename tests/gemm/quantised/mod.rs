@@ -102,6 +102,17 @@ fn a_weight_that_is_wrong_in_its_last_bits_is_caught() {
 }
 
 #[test]
+fn the_trials_for_a_gpu_take_quantised_weights() {
+    let (device, gpu) = emulate(&stock::SET, Model::H100);
+    let target = Target::emulate(device).unwrap();
+    let kernel = smallest(Form::Multistage, "sm90a", "bf16", Weights::Q5_1);
+    for trial in [Trial::RealSize, Trial::Races, Trial::Streams, Trial::Tall, Trial::Wrap] {
+        let outcome = trial.run(&target, &gpu, kernel, Scale::Rehearsal);
+        outcome.unwrap_or_else(|error| panic!("{}: {error:#}", trial.name()));
+    }
+}
+
+#[test]
 fn every_format_can_be_looked_up() {
     let (device, gpu) = emulate(&stock::SET, Model::H100);
     let target = Target::emulate(device).unwrap();

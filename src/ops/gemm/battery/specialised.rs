@@ -168,6 +168,9 @@ fn within(mut cases: Vec<Case>, (mut bytes, certain): (u64, usize)) -> Vec<Case>
     cases.retain(|case| {
         let operands = [Operand::A, Operand::B, Operand::D];
         let own: u64 = operands.iter().map(|&operand| span_bytes(&case.gemm, operand)).sum();
+        // Drawing and packing a weight takes the host about as long as four bytes of any other operand.
+        let packing = case.gemm.weights().map_or(0, |_| 4 * case.gemm.elements(Operand::B) as u64);
+        let own = own + packing;
         let keep = kept < certain || own <= bytes;
         if keep {
             (kept, bytes) = (kept + 1, bytes.saturating_sub(own));

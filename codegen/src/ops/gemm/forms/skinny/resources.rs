@@ -57,7 +57,7 @@ pub(super) fn fit(request: Request) -> Result<Schedule, Misfit> {
     )?;
 
     let (splits, threads) = (overrides.splits.unwrap_or(false), WARPS * WARP_SIZE);
-    let (needed, limit) = (registers(signature, tile), register_limit(WARPS));
+    let (needed, limit) = (registers(signature, tile, splits), register_limit(WARPS));
     let shared_bytes = WARPS * tile.m * tile.n * signature.sum_bytes();
     if needed > limit {
         return Err(Misfit::Tile(format!(
@@ -87,7 +87,7 @@ pub(super) fn fit(request: Request) -> Result<Schedule, Misfit> {
 }
 
 /// Sums, a step's chunks, an address for each line, and what ptxas needs besides.
-fn registers(signature: Signature, tile: Tile) -> u32 {
+fn registers(signature: Signature, tile: Tile, splits: bool) -> u32 {
     let sums = tile.m * tile.n * signature.sum_bytes() / 4 / WARP_SIZE;
     if let Some(record) = record(signature, Operand::B) {
         let bands = signature.products() * tile.n / MMA_M;
@@ -100,7 +100,7 @@ fn registers(signature: Signature, tile: Tile) -> u32 {
         return sums
             + buffers.max(bands * words + 2 * a)
             + (8 + 2 * record.scales.words) * bands
-            + 40;
+            + if splits { 48 } else { 40 };
     }
     let (dtype, lines) = (signature.dtype, (tile.m + signature.products() * tile.n) / 8);
     // An unaligned chunk has a register for each element.
