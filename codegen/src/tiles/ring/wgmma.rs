@@ -178,8 +178,32 @@ impl<'c, 'k> Stage<'c, 'k> {
         Batch(self)
     }
 
+    /// Keeps it from one iteration of a loop to the next.
+    pub(crate) fn hold(self) -> Held<'c, 'k> {
+        Held { consumer: self.consumer, number: self.consumer.ring.k.var(self.number) }
+    }
+
     pub(crate) fn release(self) {
         self.consumer.reader.release(self.number);
+    }
+}
+
+/// The one filled stage that is kept between the iterations of a loop.
+#[must_use = "the producer waits for its release"]
+pub(crate) struct Held<'c, 'k> {
+    consumer: &'c Consumer<'k>,
+    number: Var<'k, u32>,
+}
+
+impl<'c, 'k> Held<'c, 'k> {
+    /// Gives it up to `iteration`, for the stage that this returns.
+    pub(crate) fn exchange(&mut self, iteration: impl FnOnce(Stage<'c, 'k>) -> Stage<'c, 'k>) {
+        let next = iteration(Stage { consumer: self.consumer, number: self.number.get() });
+        self.number.set(next.number);
+    }
+
+    pub(crate) fn take(self) -> Stage<'c, 'k> {
+        Stage { consumer: self.consumer, number: self.number.get() }
     }
 }
 

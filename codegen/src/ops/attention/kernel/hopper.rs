@@ -101,20 +101,25 @@ fn consume<'k>(
         _ = softmax.step(&scores, job.steps.start, k.constant(0));
         weights.set(&scores);
 
+        let mut held = ring.wait_full().hold();
         k.for_range(job.steps.start + 1..job.steps.end, 1, |step| {
-            let stage = ring.wait_full();
-            turns.take();
-            let next_scores = start_scores(stage);
-            let last_values = start_values(ring.wait_full());
-            turns.hand_over();
+            held.exchange(|stage| {
+                turns.take();
+                let next_scores = start_scores(stage);
+                let last_values = start_values(ring.wait_full());
+                turns.hand_over();
 
-            next_scores.wait_before(&last_values).release();
-            let corrections = softmax.step(&scores, step, k.constant(0));
-            last_values.wait().release();
-            corrections.apply(&sums);
-            weights.set(&scores);
+                next_scores.wait_before(&last_values).release();
+                let corrections = softmax.step(&scores, step, k.constant(0));
+                // Without a loop here, ptxas moves the wait for the values above the softmax.
+                let next_stage = ring.wait_full();
+                last_values.wait().release();
+                corrections.apply(&sums);
+                weights.set(&scores);
+                next_stage
+            });
         });
-        start_values(ring.wait_full()).wait().release();
+        start_values(held.take()).wait().release();
     });
     rows::store(job, &softmax, &sums);
 }
