@@ -39,6 +39,7 @@ def tiers(jobs: list[Job], sweeps: list[Sweep], has_passed: Callable[[Job], bool
             Phase("others", [job for job in jobs if job.check not in LIMIT_SECONDS], 1),
             *sweep("transform", 1),
             *sweep("spmv", 2),
+            *sweep("attention", 1),
         ]
         return [essentials, rest]
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from .results import TUNING, Results
 
 NAME = "sweep"
-KINDS = ("gemm", "transform", "spmv")
+KINDS = ("gemm", "transform", "spmv", "attention")
 # Eight of each of the tuner's five kinds.
 CANDIDATES = 40
 # One timing stands for every larger matrix of its kind.
 ENTRIES = 20_000_000
 # `tilebake tune` keeps to its budget, once its GPU has started.
 GRACE_SECONDS = 15
-# For one step of one contender. That of an SpMV or a transform has more to do on the host.
-STEP_SECONDS = {"gemm": 10, "transform": 15, "spmv": 15}
+# For one step of one contender. That of any operation but GEMM has more to do on the host.
+STEP_SECONDS = {"gemm": 10, "transform": 15, "spmv": 15, "attention": 15}
 MOST_FAILURES_SHOWN = 6
 
 

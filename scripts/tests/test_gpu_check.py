@@ -105,7 +105,8 @@ class GpuCheck(unittest.TestCase):
         batteries = [f"battery {kernel}" for kernel in ["hangs1.ring", "first.ring", "hangs2.ring", "good.flat"]]
         others = ["bench gemm only", "bench transform triad", "races good.flat"]
         self.assertEqual(self.order()[:7], [*batteries, *others])
-        self.assertEqual(self.order()[7:11], ["sweep transform", "sweep spmv", "battery second.ring", "sweep gemm"])
+        sweeps = ["sweep transform", "sweep spmv", "sweep attention"]
+        self.assertEqual(self.order()[7:12], [*sweeps, "battery second.ring", "sweep gemm"])
         self.assertEqual(self.statuses("races")["second.ring"], "passed")
 
     def test_what_has_passed_with_the_same_ptx_goes_last(self):

@@ -15,10 +15,10 @@ use crate::ops::{self, gemm};
 use crate::shapes::{self, Shape};
 use crate::target::{DeviceName, Scale, Target};
 
-/// Times kernels against their peers: GEMM on a list of shapes or a manifest's, or SpMV or transforms
+/// Times kernels against their peers: GEMM on a list of shapes or a manifest's, or another operation
 #[derive(Args)]
 pub(super) struct Bench {
-    /// Time the stock benchmarks of this operation on a GPU, instead of GEMMs: spmv or transform
+    /// Time the stock benchmarks of this operation on a GPU, instead of GEMMs: attention, spmv or transform
     #[arg(value_parser = ops::named, conflicts_with_all = ["threads", "kernel", "ptx", "once"])]
     operation: Option<&'static dyn Operation>,
     /// The shapes to time [default: the manifest's]
@@ -46,9 +46,12 @@ pub(super) struct Bench {
 impl Bench {
     pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
         if let Some(operation) = self.operation {
-            let benchmarks = self.stock_benchmarks(operation)?;
-            let (bench, file) = self.open(device, &*benchmarks[0], out)?;
-            return bench.run(&benchmarks, file, out);
+            return self.run_operation(
+                operation,
+                Kernels::open(self.manifest.as_deref())?,
+                device,
+                out,
+            );
         }
         let is_cpu = matches!(device, Some(DeviceName::Cpu));
         ensure!(
@@ -56,6 +59,20 @@ impl Bench {
             "for the CPU, only the stock set can be timed; give --shapes and no --manifest"
         );
         let kernels = Kernels::open(self.manifest.as_deref())?;
+        // A file of results is one operation's, and GEMM's shapes come first.
+        let declares = |own: &&dyn Operation| {
+            kernels.plans().is_some_and(|plans| !own.declared_benchmarks(plans).is_empty())
+        };
+        if let Some(other) = ops::ALL.into_iter().find(declares).filter(|_| self.shapes.is_none()) {
+            if kernels.declared_shapes().is_empty() && !self.compare.is_asked() {
+                return self.run_operation(other, kernels, device, out);
+            }
+            writeln!(
+                out,
+                "Its {0} shapes are left to `tilebake bench {0} --manifest`.",
+                other.name()
+            )?;
+        }
         let shapes = self.shapes(&kernels)?;
         if is_cpu {
             ensure!(!self.compare.is_asked(), "--kernel, --ptx and --once are for a GPU");
@@ -69,6 +86,19 @@ impl Bench {
             return self.compare.run(&bench, &shapes, out);
         }
         bench.run(&Vec::from_iter(shapes.into_iter().map(|shape| Box::new(shape) as _)), file, out)
+    }
+
+    fn run_operation(
+        &self,
+        operation: &dyn Operation,
+        kernels: Kernels,
+        device: Option<DeviceName>,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let benchmarks = self.benchmarks(operation, &kernels)?;
+        let (mut bench, file) = self.open(device, &*benchmarks[0], out)?;
+        bench.kernels = kernels;
+        bench.run(&benchmarks, file, out)
     }
 
     fn scale(&self) -> Scale {
@@ -96,12 +126,20 @@ impl Bench {
         Ok((bench, file))
     }
 
-    fn stock_benchmarks(&self, operation: &dyn Operation) -> Result<Vec<Box<dyn Benchmark>>> {
-        let mut benchmarks = operation.benchmarks();
+    fn benchmarks(
+        &self,
+        operation: &dyn Operation,
+        kernels: &Kernels,
+    ) -> Result<Vec<Box<dyn Benchmark>>> {
+        let declared = kernels.plans().map(|plans| operation.declared_benchmarks(plans));
+        let mut benchmarks = declared.unwrap_or_else(|| operation.benchmarks());
         ensure!(
-            self.shapes.is_none() && self.manifest.is_none() && !benchmarks.is_empty(),
-            "give either --shapes or --manifest, or `spmv` or `transform` and then its options"
+            self.shapes.is_none() && !benchmarks.is_empty(),
+            "give either --shapes or --manifest, or an operation and then its options; only `attention` \
+             takes a manifest, which must give it `shapes`"
         );
+        let overwrites = self.manifest.iter().zip(&self.out).any(|(a, b)| files::is_same(a, b));
+        ensure!(!overwrites, "--out would overwrite the manifest");
         let names = Vec::from_iter(benchmarks.iter().map(|benchmark| benchmark.name())).join(", ");
         let is_kept =
             |name: &str| self.only.iter().any(|part| name.contains(&part.to_ascii_lowercase()));

@@ -35,7 +35,7 @@ pub(super) struct Tune {
     /// The same on generated matrices of about this many entries: a stencil, a band, and skewed ones
     #[arg(long, value_name = "ENTRIES", value_parser = clap::value_parser!(u32).range(1..1 << 30))]
     generated: Option<u32>,
-    /// Tune one kind of entry: gemm, spmv or transform
+    /// Tune one kind of entry: gemm, attention, spmv or transform
     #[arg(long, value_name = "KIND", value_parser = ops::named)]
     only: Option<&'static dyn Operation>,
     /// Stop after this long, such as 90s, 8m or 2h; the same command goes on from there

@@ -44,6 +44,11 @@ pub trait Operation: Sync {
     /// What `bench` times when it is given only the operation's name.
     fn benchmarks(&self) -> Vec<Box<dyn Benchmark>>;
 
+    /// What it times when it is given a manifest too. GEMM's rows come from its list of shapes.
+    fn declared_benchmarks(&self, _manifest: &Manifest) -> Vec<Box<dyn Benchmark>> {
+        Vec::new()
+    }
+
     /// The file that holds the results of its benchmarks.
     fn results_file(&self) -> &'static ResultsFile;
 

@@ -104,6 +104,11 @@ impl Kernels {
         }
     }
 
+    /// The manifest as it was checked, unless this is the stock set.
+    pub fn plans(&self) -> Option<&build::KernelSet> {
+        self.manifest.as_ref().map(|manifest| &manifest.plans)
+    }
+
     /// A manifest's `shapes`, at the sizes that `tune` times. A row's suite is its entry.
     pub fn declared_shapes(&self) -> Vec<Shape> {
         let Some(Manifest { plans, .. }) = &self.manifest else { return Vec::new() };

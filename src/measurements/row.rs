@@ -16,7 +16,7 @@ pub struct Row {
     pub name: String,
     pub dtype: String,
 
-    // A GEMM, as in a list of shapes.
+    // A GEMM, as in a list of shapes. An attention has its queries, keys, head size and sequences here.
     pub m: usize,
     pub n: usize,
     pub k: usize,
@@ -119,6 +119,14 @@ impl Row {
     pub fn set_kernel(&mut self, name: &str, ptx: &str) {
         self.kernel = name.to_owned();
         self.ptx_hash = hash(ptx);
+    }
+
+    /// For a peer that was timed apart from our kernel, after it.
+    pub fn set_peer(&mut self, microseconds: f64, spread: f64, variant: String) {
+        self.peer_us = Some(microseconds);
+        self.peer_spread = Some(spread);
+        self.speedup = self.time_us.map(|own| microseconds / own);
+        self.peer_variant = variant;
     }
 
     pub fn set_pattern(&mut self, pattern: Pattern) {

@@ -1,5 +1,6 @@
 //! The operations. Each gives the harness its cases, its fixture and its peers.
 
+pub mod attention;
 pub mod gemm;
 mod lookup;
 pub mod spmv;
@@ -12,8 +13,12 @@ use crate::harness::Operation;
 use crate::harness::verify::AnyKernel;
 
 /// Every operation that a manifest can declare, but for lookups, which are only verified.
-pub const ALL: [&dyn Operation; 3] =
-    [&gemm::GemmOperation, &spmv::SpmvOperation, &transform::TransformOperation];
+pub const ALL: [&dyn Operation; 4] = [
+    &gemm::GemmOperation,
+    &spmv::SpmvOperation,
+    &transform::TransformOperation,
+    &attention::AttentionOperation,
+];
 
 pub fn named(name: &str) -> Result<&'static dyn Operation> {
     let found = ALL.into_iter().find(|operation| operation.name().eq_ignore_ascii_case(name));

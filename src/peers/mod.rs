@@ -7,6 +7,7 @@ pub mod cusparse;
 mod library;
 pub mod openblas;
 pub mod swiglu;
+mod torch;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use cudarc::driver::CudaStream;
 use self::cub::Cub;
 use self::cublaslt::CublasLt;
 use self::cusparse::Cusparse;
+use self::torch::Torch;
 
 /// The GPU's, on one stream. Each is looked for once, when it is first needed.
 pub struct Peers {
@@ -24,6 +26,7 @@ pub struct Peers {
     cublaslt: OnceCell<Result<CublasLt>>,
     cusparse: OnceCell<Result<Cusparse>>,
     cub: OnceCell<Result<Cub>>,
+    torch: OnceCell<Result<Torch>>,
 }
 
 impl Peers {
@@ -33,6 +36,7 @@ impl Peers {
             cublaslt: OnceCell::new(),
             cusparse: OnceCell::new(),
             cub: OnceCell::new(),
+            torch: OnceCell::new(),
         }
     }
 
@@ -46,6 +50,10 @@ impl Peers {
 
     pub fn cub(&self) -> Result<&Cub> {
         loaded(&self.cub, Cub::load)
+    }
+
+    pub fn torch(&self) -> Result<&Torch> {
+        loaded(&self.torch, || Torch::find(self.stream.context().ordinal()))
     }
 }
 

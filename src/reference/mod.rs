@@ -1,5 +1,6 @@
 //! What a kernel should give, computed on the host. It shares no code with the generator.
 
+pub mod attention;
 mod fill;
 pub mod footprint;
 pub mod formula;

@@ -68,7 +68,7 @@ impl Report {
     }
 
     pub(super) fn others(&self, f: &mut Formatter<'_>, results: &Results) -> fmt::Result {
-        writeln!(f, "\n## SpMV and transforms on {}\n", text(&results.name))?;
+        writeln!(f, "\n## SpMV, transforms and attention on {}\n", text(&results.name))?;
         origins(f, &results.others)?;
         let all = self.benchmarks.len() - self.shapes.len();
         match table(f, OTHERS, &self.benchmarks[self.shapes.len()..], results)? {

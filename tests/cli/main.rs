@@ -67,8 +67,11 @@ fn emit_writes_the_text_that_was_baked() {
     );
     let spmvs = stock::SET.spmv_kernels().iter().map(|kernel| kernel.code());
     let spmvs = spmvs.chain(stock::SET.lookup_kernels().iter().map(|kernel| kernel.code()));
-    let others: Vec<_> =
-        spmvs.chain(stock::SET.transform_kernels().iter().map(|kernel| kernel.code())).collect();
+    let attentions = stock::SET.attention_kernels().iter().map(|kernel| kernel.code());
+    let others: Vec<_> = spmvs
+        .chain(attentions)
+        .chain(stock::SET.transform_kernels().iter().map(|kernel| kernel.code()))
+        .collect();
     assert_eq!(
         fs::read_dir(folder.path().join("plain")).unwrap().count(),
         stock::SET.kernels().len() + others.len() + 1

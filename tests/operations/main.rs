@@ -1,5 +1,7 @@
-//! Transforms and SpMV, end to end on the emulator.
+//! Attention, transforms and SpMV, end to end on the emulator.
 
+mod attention;
+mod attention_calls;
 mod chains;
 mod numerics;
 mod spmv;
@@ -9,7 +11,7 @@ mod transform;
 mod transform_calls;
 
 use tilebake::__private::Tables;
-use tilebake::{Arch, Gpu, KernelSet, Spmv, Transform};
+use tilebake::{Arch, Attention, Gpu, KernelSet, Spmv, Transform};
 use tilebake_cli::target::Target;
 use tilebake_emulator::{Device, Model};
 
@@ -33,8 +35,17 @@ fn model_for(arch: Arch) -> Model {
 fn try_bake(manifest: &str) -> Result<KernelSet, String> {
     let set = tilebake_build::internal::KernelSet::from_toml(manifest, "")
         .map_err(|error| error.to_string())?;
-    Ok(Tables { transforms: set.leak::<Transform>(), spmvs: set.leak::<Spmv>(), ..Tables::EMPTY }
-        .into_set())
+    Ok(leak(&set))
+}
+
+fn leak(set: &tilebake_build::internal::KernelSet) -> KernelSet {
+    Tables {
+        attentions: set.leak::<Attention>(),
+        transforms: set.leak::<Transform>(),
+        spmvs: set.leak::<Spmv>(),
+        ..Tables::EMPTY
+    }
+    .into_set()
 }
 
 fn message<T: std::fmt::Debug>(outcome: Result<T, impl ToString>) -> String {

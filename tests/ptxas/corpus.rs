@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use tilebake::__private::Lookup;
-use tilebake::{Gemm, Spmv, Transform};
+use tilebake::{Attention, Gemm, Spmv, Transform};
 use tilebake_build::internal::KernelSet;
 
 pub const STOCK: &str = include_str!("../../kernels.toml");
 
 /// What the stock set does not have.
-pub const VARIANTS: [&str; 10] = [
+pub const VARIANTS: [&str; 11] = [
     include_str!("../gemm/variants.toml"),
     include_str!("../gemm/hopper.toml"),
     include_str!("../gemm/types.toml"),
@@ -19,6 +19,7 @@ pub const VARIANTS: [&str; 10] = [
     include_str!("../gemm/inputs.toml"),
     include_str!("../gemm/quantised.toml"),
     include_str!("../operations/variants.toml"),
+    include_str!("../operations/attention.toml"),
     include_str!("../../examples/build-script/kernels.toml"),
     "arch = ['sm86', 'sm87', 'sm90', 'sm100', 'sm120']
      gemm = { dtype = 'bf16', layouts = 'nt' }
@@ -49,7 +50,10 @@ pub fn bake(manifest: &str) -> Vec<Module> {
     });
     let lookups = set.leak::<Lookup>().kernels.iter();
     let lookups = lookups.map(|kernel| module(kernel.name(), kernel.ptx(), "lookup".to_owned()));
-    gemms.chain(spmvs).chain(transforms).chain(lookups).collect()
+    let attentions = set.leak::<Attention>().kernels.iter().map(|kernel| {
+        module(kernel.name(), kernel.ptx(), format!("attention {}", kernel.algorithm()))
+    });
+    gemms.chain(attentions).chain(spmvs).chain(transforms).chain(lookups).collect()
 }
 
 pub static EVERYTHING: LazyLock<Vec<Module>> =

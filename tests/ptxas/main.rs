@@ -242,3 +242,18 @@ fn a_step_of_the_balanced_spmv_stays_short() {
     );
     assert!(step.len() <= 270 && count(&step, "LDG.E.EF.128") == 4, "{step:#?}");
 }
+
+/// ptxas is free to move the second wait above the softmax, which would then hide under nothing.
+#[test]
+#[ignore = "needs ptxas and nvdisasm"]
+fn hopper_s_softmax_runs_under_the_multiply_of_the_values() {
+    let mut kernels = stock::SET.attention_kernels().iter();
+    let kernel = kernels.find(|own| own.name().starts_with("attention_sm90a_bf16_wgmma")).unwrap();
+    let code = disassemble(kernel.ptx());
+    let texts = code.iter().map(|(_, text)| text);
+    let after_scores = texts.skip_while(|text| !text.ends_with("DEPBAR.LE gsb0, 0x1")).skip(1);
+    let between = Vec::from_iter(after_scores.take_while(|text| !text.contains("DEPBAR")).cloned());
+    assert!(count(&between, "MUFU.EX2") >= 64);
+    // The multiply still reads the registers that the rounded weights go to.
+    assert_eq!(count(&between, "F2FP"), 0);
+}
