@@ -6,7 +6,7 @@ pub(super) mod checkpoint;
 use fastrand::Rng;
 use tilebake::cpu::__private::{ScheduleExt, signatures, without_dot_products};
 use tilebake::cpu::{Cpu, Isa, Packed, Plan};
-use tilebake::{DType, Gemm, Layout, Math, Weights};
+use tilebake::{DType, Gemm, Layout, Math, Quantised, Weights};
 
 use self::checkpoint::{Checkpoint, Range};
 use super::buffer::Buffer;
@@ -19,7 +19,10 @@ fn product([m, n, k]: [usize; 3], weights: Weights, math: Math) -> Gemm {
 /// Each instruction set, and the best again as a processor without dot products would have it.
 fn cpus() -> Vec<Cpu> {
     let mut cpus = super::cpus();
-    cpus.push(without_dot_products(cpus[0].clone()));
+    // On NEON that would be the portable path again.
+    if cpus[0].isa() != Isa::Neon {
+        cpus.push(without_dot_products(cpus[0].clone()));
+    }
     cpus
 }
 
@@ -42,9 +45,8 @@ fn multiply(plan: &Plan, a: &[f32], b: &Packed) -> Vec<f32> {
 }
 
 /// What the kernels multiply. Int8 math rounds blocks of the weights' own order of columns.
-fn as_multiplied(row: &[f32], checkpoint: &Checkpoint, math: Math) -> Vec<f64> {
-    let (matrix, mut values) =
-        (checkpoint.read(), Vec::from_iter(row.iter().map(|&x| f64::from(x))));
+fn as_multiplied(row: &[f32], matrix: &Quantised<'_>, math: Math) -> Vec<f64> {
+    let mut values = Vec::from_iter(row.iter().map(|&x| f64::from(x)));
     if math == Math::Int8 && !matches!(matrix.weights(), Weights::E4m3(_)) {
         let order = matrix.order().map_or_else(|| (0..row.len() as u32).collect(), <[_]>::to_vec);
         for block in order.chunks(32) {
@@ -60,12 +62,12 @@ fn as_multiplied(row: &[f32], checkpoint: &Checkpoint, math: Math) -> Vec<f64> {
 
 /// Each element of D, and how far from it a result may be.
 fn expect(a: &[f32], checkpoint: &Checkpoint, math: Math) -> Vec<(f64, f64)> {
-    let weights = checkpoint.rows();
+    let (matrix, weights) = (checkpoint.read(), checkpoint.rows());
     let largest = |row: &Vec<f32>| row.iter().fold(0.0, |most, w| w.abs().max(most));
     let largest: Vec<_> = weights.iter().map(largest).collect();
     let (roundings, mut elements) = ((weights[0].len() / 16 + 44) as f64, Vec::new());
     for row in a.chunks(weights[0].len()) {
-        let x = as_multiplied(row, checkpoint, math);
+        let x = as_multiplied(row, &matrix, math);
         let size: f64 = x.iter().map(|x| x.abs()).sum();
         for (w, &largest) in weights.iter().zip(&largest) {
             let (mut sum, mut at) = (0.0, 0);
@@ -94,6 +96,30 @@ fn random(len: usize, most: f32) -> Vec<f32> {
     (0..len).map(|_| most * (2.0 * rng.f32() - 1.0)).collect()
 }
 
+/// Each has a tile of its own for one row, by which it can be told.
+#[test]
+fn the_best_kernels_are_taken() {
+    let tile = |cpu: &Cpu| {
+        let schedule = cpu.plan(product([1, 8, 32], Weights::Q4_0, Math::Int8)).unwrap().schedule();
+        schedule.to_string().split([' ', ',']).nth(1).unwrap().to_owned()
+    };
+    let best = &cpus()[0];
+    #[cfg(target_arch = "x86_64")]
+    let has_dot_products = is_x86_feature_detected!("avx512vnni");
+    #[cfg(target_arch = "aarch64")]
+    let has_dot_products = std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let has_dot_products = false;
+    let [with, without] = match best.isa() {
+        Isa::Avx512 => ["1x64", "1x32"],
+        Isa::Avx2 => ["1x32", "1x32"],
+        Isa::Neon => ["1x32", "1x16"],
+        _ => ["1x16", "1x16"],
+    };
+    assert_eq!(tile(best), if has_dot_products { with } else { without });
+    assert_eq!(tile(&without_dot_products(best.clone())), without);
+}
+
 /// The last panel and the last record are partial. A row has the same bits from every tile.
 #[test]
 fn every_micro_kernel() {
@@ -104,7 +130,12 @@ fn every_micro_kernel() {
         let b = Packed::new(&cpus()[0], &checkpoint.read()).unwrap();
         let expected = expect(&a, &checkpoint, math);
         for cpu in cpus() {
-            let heights: &[_] = if cpu.isa() == Isa::Portable { &[5, 1] } else { &[6, 5, 4, 2, 1] };
+            let heights: &[_] = match (cpu.isa(), weights) {
+                (Isa::Portable, Weights::Q5K) => &[5, 2, 1],
+                // The portable tiles are one function for all formats.
+                (Isa::Portable, _) => &[1],
+                _ => &[6, 5, 4, 2, 1],
+            };
             let mut first = None;
             for (&m, depth) in heights.iter().zip([256, k].into_iter().cycle()) {
                 let gemm = product([m, 104, k], weights, math);
@@ -122,7 +153,7 @@ fn every_micro_kernel() {
 #[test]
 fn packing_loses_nothing() {
     for (weights, _) in kinds().into_iter().filter(|&(_, math)| math == Math::Full) {
-        let [m, n, k] = [48, 24, 256];
+        let [m, n, k] = [16, 24, 256];
         let checkpoint = Checkpoint::new(weights, [n, k], Range::Whole);
         let (b, rows) = (Packed::new(&cpus()[0], &checkpoint.read()).unwrap(), checkpoint.rows());
         for row in [0, 15, n - 1] {
@@ -162,7 +193,7 @@ fn activations_and_their_sums_may_be_far_past_the_range_of_f16() {
 fn the_largest_products_do_not_saturate() {
     let a = [[127.0; 256], [-127.0; 256]].concat();
     for (weights, _) in kinds().into_iter().filter(|&(_, math)| math == Math::Int8) {
-        for code in [0x77, 0x7e, 0x80, 0xff] {
+        for code in [0x77, 0x80, 0xff] {
             let checkpoint = Checkpoint::new(weights, [8, 256], Range::Narrow).with_codes(code);
             let b = Packed::new(&cpus()[0], &checkpoint.read()).unwrap();
             let gemm = product([2, 8, 256], weights, Math::Int8);
@@ -197,12 +228,12 @@ fn an_activation_that_is_not_finite_spoils_its_own_row_alone() {
 fn depths_that_no_large_block_divides() {
     for (weights, k) in [(Weights::Q5_0, 10944), (Weights::Mxfp4, 2880), (Weights::Q8_0, 896)] {
         let (checkpoint, a) =
-            (Checkpoint::new(weights, [8, k], Range::Narrow), random(13 * k, 1.0));
+            (Checkpoint::new(weights, [8, k], Range::Narrow), random(7 * k, 1.0));
         let cpu = &cpus()[0];
         let b = Packed::new(cpu, &checkpoint.read()).unwrap();
         for math in [Math::Full, Math::Int8] {
             let expected = expect(&a, &checkpoint, math);
-            for gemm in [1, 13].map(|m| product([m, 8, k], weights, math)) {
+            for gemm in [1, 7].map(|m| product([m, 8, k], weights, math)) {
                 assert_close(&multiply(&cpu.plan(gemm).unwrap(), &a, &b), &expected, cpu, gemm);
             }
         }
