@@ -107,6 +107,11 @@ fn what_the_cpu_lacks_is_a_mistake_in_the_manifest() {
         ("[[gemm]]\narch = ['sm80', 'cpu']\noutput = 'bf16'", "f16 inputs cannot give bf16 output"),
         ("[[gemm]]\narch = ['cpu', 'CPU']", "already lists this value"),
         ("[[gemm]]\narch = 'cpus'", "did you mean `cpu`?"),
+        ("[[gemm]]\nmath = 'int8'", "3:8: int8 math is for quantised weights"),
+        (
+            "[[gemm]]\narch = ['sm80', 'cpu']\nweights = 'q4_0'\nmath = 'int8'",
+            "5:8: int8 math is for the CPU",
+        ),
         ("[[gemm]]\nname = 'cpu_set'", "is taken by the table, `CPU_SET`"),
         ("[[spmv]]\nlanes = 4", "3:9: `lanes` is for GPUs"),
     ] {
@@ -149,6 +154,8 @@ fn tilebake(arguments: &str) -> (bool, String, TempDir) {
         "m,n,k,dtype\n3000000000,8,8,f32\n99999,99999,8,f32\n",
     )
     .unwrap();
+    let quantised = "m,n,k,dtype,weights,math\n3,40,512,f32,q4_k,int8\n";
+    fs::write(folder.path().join("quantised.csv"), quantised).unwrap();
     fs::write(folder.path().join("small.csv"), "m,n,k,dtype\n65,9,9,f32\n").unwrap();
     let output = Command::new(env!("CARGO_BIN_EXE_tilebake"))
         .args(arguments.split_whitespace())
@@ -165,6 +172,8 @@ fn the_commands_take_the_cpu() {
     for (arguments, succeeds, words) in [
         ("verify --device cpu --kernel bf16_f32_nt_swiglu", true, "passed, 0 failed"),
         ("verify --device cpu --kernel f64_f64_tn", true, "passed, 0 failed"),
+        ("verify --device cpu --kernel q5_k_int8", true, "passed, 0 failed"),
+        ("verify --device cpu --kernel nvfp4_full", true, "passed, 0 failed"),
         ("verify --device cpu --shapes shapes.csv", true, "1 skipped\n2 passed, 0 failed"),
         ("verify --device cpu --shapes huge.csv", false, "0 passed, 2 failed"),
         ("verify --device cpu --kernel nonesuch", false, "no stock kernel has `nonesuch`"),
@@ -199,6 +208,19 @@ fn a_rehearsal_checks_each_contender_and_gives_no_figure() {
     let peers = if cfg!(feature = "gemm") { ", gemm crate" } else { "" };
     assert_eq!(rows[1]["note"], format!("rehearsed: tilebake{peers}"));
     assert!(rows[2]["note"].starts_with("skipped: no CPU kernel"));
+}
+
+#[test]
+fn quantised_weights_are_rehearsed_beside_ggml_where_there_is_one() {
+    let (text, rows) = bench("--shapes quantised.csv --threads 2 --rehearse");
+    assert_eq!([&*rows[0]["weights"], &*rows[0]["math"]], ["q4_k", "int8"]);
+    if std::env::var_os("TILEBAKE_GGML").is_some() {
+        assert!(rows[0]["note"].starts_with("rehearsed: tilebake, ggml CPU"), "{text}");
+    } else {
+        assert!(text.contains("Without ggml: set TILEBAKE_GGML"), "{text}");
+        assert_eq!(rows[0]["note"], "rehearsed: tilebake");
+        eprintln!("SKIPPED: ggml's half, since TILEBAKE_GGML is not set");
+    }
 }
 
 /// Nothing here depends on how fast anything was.

@@ -32,7 +32,7 @@ pub(super) struct Explain {
     /// How A and B are stored: nn, nt, tn or tt
     #[arg(long, default_value = "nt", value_parser = parse_layout)]
     layout: Layout,
-    /// The precision that may be given up: full, tf32 for f32, or fast for sums of fp8
+    /// The precision that may be given up: full, tf32 for f32, fast for sums of fp8, or int8 on the CPU
     #[arg(long, value_parser = parse_math)]
     math: Option<Math>,
     /// The scales of 8-bit inputs: none, tensor, row or block

@@ -154,7 +154,8 @@ impl Kernels {
     pub fn lacks_on_cpu(&self, gemm: Gemm) -> Option<String> {
         let kind = |gemm: Gemm| {
             let (layout, is_indexed) = (gemm.row_major().layout(), gemm.indexed_rows().is_some());
-            (gemm.dtype(), gemm.weights(), gemm.output(), layout, gemm.epilogue(), is_indexed)
+            let weights = gemm.weights().map(|weights| (weights, gemm.math()));
+            (gemm.dtype(), weights, gemm.output(), layout, gemm.epilogue(), is_indexed)
         };
         let suits = |own: Signature| kind(own.product([1; 3])) == kind(gemm);
         self.manifest.as_ref()?;

@@ -75,6 +75,7 @@ pub struct Row {
     pub speedup_best: Option<f64>,
     pub openblas_us: Option<f64>,
     pub gemm_crate_us: Option<f64>,
+    pub ggml_us: Option<f64>,
     /// For the type of the sums.
     pub peak_gflops: Option<f64>,
     pub cpu: String,

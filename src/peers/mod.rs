@@ -4,6 +4,7 @@ pub mod cpu;
 mod cub;
 pub mod cublaslt;
 pub mod cusparse;
+pub mod ggml;
 mod library;
 pub mod openblas;
 pub mod swiglu;

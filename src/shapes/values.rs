@@ -17,7 +17,7 @@ pub fn parse_input(name: &str) -> Result<(DType, Math)> {
 
 pub fn parse_math(name: &str) -> Result<Math> {
     let found = Math::ALL.iter().find(|math| math.name().eq_ignore_ascii_case(name));
-    found.copied().with_context(|| format!("unknown math `{name}`; use full, tf32 or fast"))
+    found.copied().with_context(|| format!("unknown math `{name}`; use full, tf32, fast or int8"))
 }
 
 /// The math that a type implies, together with any that was named.

@@ -1,7 +1,7 @@
 //! What each element of D may be, from the operands as they were before the launch.
 
 use anyhow::Result;
-use tilebake::{Operand, Scaling};
+use tilebake::{Math, Operand, Scaling, Weights};
 
 use super::Case;
 use super::element::{self, Line};
@@ -36,7 +36,11 @@ impl<'a> Expectation<'a> {
     }
 
     pub fn row(&self, product: usize, i: usize) -> Row {
-        let values = self.operands.matrix(Operand::A).row(product, i);
+        let mut values = self.operands.matrix(Operand::A).row(product, i);
+        let gemm = &self.case.gemm;
+        if gemm.math() == Math::Int8 && !matches!(gemm.weights(), Some(Weights::E4m3(_))) {
+            values.chunks_mut(32).for_each(round_to_int8);
+        }
         Row { i, line: self.line(values, Operand::ScaleA, product, i) }
     }
 
@@ -88,5 +92,14 @@ impl<'a> Expectation<'a> {
             Input::Column => Interval::point(j as f64),
             Input::Argument(_) | Input::Index | Input::Element(..) => Interval::EMPTY,
         })
+    }
+}
+
+/// The largest magnitude becomes 127. The codes are worked out in f32, since that decides ties.
+fn round_to_int8(block: &mut [f64]) {
+    let most = block.iter().fold(1e-30, |most, value| value.abs().max(most));
+    let factor = 127.0 / most as f32;
+    for value in block {
+        *value = f64::from((*value as f32 * factor).round_ties_even()) * most / 127.0;
     }
 }

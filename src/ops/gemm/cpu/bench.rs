@@ -7,13 +7,16 @@ use tilebake::cpu::__private::Machine;
 use tilebake::cpu::{Cpu, Error};
 
 use super::limits::Limits;
+use super::quantised::Contest;
 use super::timing::Timer;
 use crate::files::{CsvWriter, from_cell};
 use crate::harness::bench::{Benchmark, Column, ResultsFile, Table};
 use crate::measurements::{Row, geomean};
 use crate::ops::gemm::bench::work;
 use crate::peers::cpu::Peer;
+use crate::peers::ggml::Ggml;
 use crate::peers::openblas::OpenBlas;
+use crate::reference::gemm::in_whole_blocks;
 use crate::shapes::Shape;
 use crate::stock;
 use crate::target::Scale;
@@ -23,14 +26,15 @@ const REHEARSED: [usize; 2] = [67, 2];
 
 static RESULTS: ResultsFile = ResultsFile {
     name: "cpu",
-    keys: "suite name m n k batch dtype output layout threads",
-    others: "time_us spread peer_us peer_spread speedup speedup_best openblas_us gemm_crate_us gflops \
+    keys: "suite name m n k batch dtype weights math output layout threads",
+    others: "time_us spread peer_us peer_spread speedup speedup_best openblas_us gemm_crate_us ggml_us gflops \
              gb_per_s peak_gflops peak_gb_per_s note peer kernel cpu openblas",
     shown: &[
         Column::TIME,
         Column::SPREAD,
         Column("OpenBLAS", 1, |row| row.openblas_us),
         Column("gemm", 1, |row| row.gemm_crate_us),
+        Column("ggml", 1, |row| row.ggml_us),
         Column::SPEEDUP,
         Column("at best", 2, |row| row.speedup_best),
         Column("GFLOP/s", 1, |row| row.gflops),
@@ -57,6 +61,11 @@ pub fn bench(
     }
     let verb = if cfg!(feature = "gemm") { "Against" } else { "Built without" };
     writeln!(out, "{verb} the gemm crate")?;
+    match Ggml::get() {
+        _ if shapes.iter().all(|shape| shape.weights.is_none()) => {}
+        Ok(ggml) => writeln!(out, "Against {}", ggml.description())?,
+        Err(reason) => writeln!(out, "Without ggml: {reason}")?,
+    }
 
     let cold_bytes = (8 * Machine::detect().caches[2]).clamp(64 << 20, 1 << 30);
     let mut table = Table::new(&RESULTS, file);
@@ -111,28 +120,35 @@ fn measure(
         ..shape.clone()
     };
     let scale = limits.map_or(Scale::Rehearsal, |_| Scale::Full);
-    let gemm = scale.pick(shape, &small).gemm().row_major();
+    let gemm = in_whole_blocks(scale.pick(shape, &small).gemm().row_major());
     let plan = cpu.plan(gemm)?;
-    let peers = Peer::all(&gemm);
     row.kernel = plan.schedule().to_string();
-    let timings = Timer { cpu, plan: &plan, peers: &peers, cold_bytes, scale }.run()?;
+    let peers = if gemm.weights().is_some() { Vec::new() } else { Peer::all(&gemm) };
+    let timer = Timer { cpu, plan: &plan, peers: &peers, cold_bytes, scale };
+    let (names, timings): (Vec<_>, _) = if gemm.weights().is_some() {
+        let Contest { buffers, timings } = timer.against_ggml()?;
+        (buffers.iter().map(|buffer| format!("ggml {}", buffer.name)).collect(), timings)
+    } else {
+        (peers.iter().map(|peer| peer.name().to_owned()).collect(), timer.run()?)
+    };
     let (Some(limits), [own, others @ ..]) = (limits, &timings[..]) else {
-        let names: String = peers.iter().map(|peer| format!(", {}", peer.name())).collect();
+        let names: String = names.iter().map(|name| format!(", {name}")).collect();
         row.note = format!("rehearsed: tilebake{names}");
         return Ok(());
     };
 
-    let best = |among: fn(Peer) -> bool| {
-        let timed = peers.iter().zip(others).filter(|(peer, _)| among(**peer));
+    // Each library's name starts those of its variants.
+    let best = |library: &str| {
+        let timed = names.iter().zip(others).filter(|(name, _)| name.starts_with(library));
         timed.min_by(|a, b| a.1.microseconds.total_cmp(&b.1.microseconds))
     };
     let time = own.microseconds;
     row.time_us = Some(time);
     row.spread = Some(own.spread);
-    row.openblas_us = best(Peer::is_openblas).map(|(_, timing)| timing.microseconds);
-    row.gemm_crate_us = best(|peer| !peer.is_openblas()).map(|(_, timing)| timing.microseconds);
-    if let Some((peer, timing)) = best(|_| true) {
-        row.peer = peer.name().to_owned();
+    [row.openblas_us, row.gemm_crate_us, row.ggml_us] =
+        ["OpenBLAS", "gemm", "ggml"].map(|library| Some(best(library)?.1.microseconds));
+    if let Some((peer, timing)) = best("") {
+        row.peer.clone_from(peer);
         row.peer_us = Some(timing.microseconds);
         row.peer_spread = Some(timing.spread);
         row.speedup = Some(timing.microseconds / time);

@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use tilebake::cpu::{Cpu, Element, Inputs, Isa, Plan, RowIndices};
-use tilebake::{DType, Gemm, Operand, bf16, f16};
+use tilebake::cpu::{Cpu, Element, Inputs, Isa, Packed, Plan, RowIndices, Weights};
+use tilebake::{DType, Gemm, Math, Operand, bf16, f16};
 
 use crate::harness::verify::Tally;
 use crate::kernels::Kernels;
 use crate::ops::gemm::{Case, Fill, Verdict};
-use crate::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH};
+use crate::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH, in_whole_blocks};
 use crate::shapes::Shape;
 use crate::stock;
 
@@ -43,10 +43,17 @@ pub fn run(plan: &Plan, case: &Case) -> Result<Verdict> {
     let factor = |operand| operands.matrix(operand);
     let mut d = operands.d.with_buffer(operands.d.buffer.clone());
     with_element!(gemm.dtype(), T => {
-        let b = elements::<T>(factor(Operand::B))?;
-        let second = operands.input(Operand::SecondB).map(elements::<T>).transpose()?;
-        let inputs = Inputs::new(elements::<T>(factor(Operand::A))?, b);
-        let inputs = second.map_or(inputs, |second| inputs.with_second(second));
+        let weights = |operand| -> Result<Box<dyn Weights + '_>> {
+            Ok(match operands.checkpoint(operand) {
+                Some(own) => Box::new(Packed::new(&stock::CPU_SET.load(), &own.quantised()?)?),
+                None => Box::new(elements::<T>(factor(operand))?),
+            })
+        };
+        let b = weights(Operand::B)?;
+        let is_gated = gemm.epilogue().products() > 1;
+        let second = is_gated.then(|| weights(Operand::SecondB)).transpose()?;
+        let inputs = Inputs::new(elements::<T>(factor(Operand::A))?, &*b);
+        let inputs = second.as_deref().map_or(inputs, |second| inputs.with_second(second));
         let inputs = table.as_ref().map_or(inputs, |table| inputs.with_rows(table));
         launch(plan, with_the_rest(inputs, &operands)?, &mut d)?;
     });
@@ -81,9 +88,14 @@ fn launch(plan: &Plan, inputs: Inputs<'_>, d: &mut HostMatrix) -> Result<()> {
     })
 }
 
+/// Once activations have been rounded to int8, no sum is exact.
+fn new_case(name: &'static str, gemm: Gemm, fill: Fill) -> Case {
+    Case::new(name, gemm, if gemm.math() == Math::Int8 { Fill::Random } else { fill })
+}
+
 /// Sizes that reach each form, with ragged edges, and operands in each layout.
 fn battery(product: impl Fn([usize; 3]) -> Gemm) -> Vec<Case> {
-    let case = |name, size, fill| Case::new(name, product(size), fill);
+    let case = |name, size, fill| new_case(name, in_whole_blocks(product(size)), fill);
     vec![
         case("one row", [1, 131, 203], Fill::Integers),
         case("a few rows", [7, 67, 1031], Fill::Random),
@@ -110,20 +122,22 @@ pub fn verify(
     writeln!(out, "Verifying on {}", super::describe(&best))?;
     let mut work: Vec<(String, Cpu, Vec<Case>)> = Vec::new();
     for shape in shapes.unwrap_or_default() {
-        let case = Case::new("shape", shape.gemm(), Fill::Integers);
+        let case = new_case("shape", shape.gemm(), Fill::Integers);
         work.push((shape.name.clone(), best.clone(), vec![case]));
     }
     let mut cpus = vec![best.clone(), best.with_isa(Isa::Portable)?];
     cpus.dedup_by_key(|cpu| cpu.isa());
     for cpu in cpus.iter().filter(|_| shapes.is_none()) {
         for own in &signatures {
+            let weights = own.weights.map(|weights| format!("_{weights}_{}", own.math));
             let name = format!(
-                "{}_{}_{}_{}_{}",
+                "{}_{}_{}_{}_{}{}",
                 cpu.isa(),
                 own.dtype,
                 own.output,
                 own.layout,
-                own.epilogue
+                own.epilogue,
+                weights.unwrap_or_default()
             );
             if name.contains(filter.unwrap_or_default()) {
                 work.push((name, cpu.clone(), battery(|size| own.product(size))));

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod limits;
+mod quantised;
 mod timing;
 
 use std::io::Write;

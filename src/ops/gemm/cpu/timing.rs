@@ -59,14 +59,20 @@ impl Timer<'_> {
         }
     }
 
+    /// Of B, for calls to take in turn.
+    pub(super) fn copies(&self) -> usize {
+        let gemm = self.plan.gemm();
+        let is_cold = gemm.m() <= DECODE_ROWS && self.scale == Scale::Full;
+        let copies = cold_copies(span_bytes(&gemm, Operand::B) as f64, self.cold_bytes as f64);
+        if is_cold { copies.min(MOST_COPIES) } else { 1 }
+    }
+
     /// We multiply `T`, and the peers `P`, which is the type of the sums.
     fn of<T: Element, P: Float>(&self) -> Result<Vec<Timing>> {
         let gemm = self.plan.gemm();
         let wide = Gemm::new(gemm.m(), gemm.n(), gemm.k(), gemm.dtype().sum_type(), gemm.layout());
         let wide = wide.with_batches(gemm.batches());
-        let is_cold = gemm.m() <= DECODE_ROWS && self.scale == Scale::Full;
-        let copies = cold_copies(span_bytes(&gemm, Operand::B) as f64, self.cold_bytes as f64);
-        let copies = if is_cold { copies.min(MOST_COPIES) } else { 1 };
+        let copies = self.copies();
         let mut ours = CpuFixture::<T>::new(gemm, copies)?;
         let mut theirs = CpuFixture::<P>::new(wide, copies)?;
 
@@ -118,7 +124,7 @@ impl Timer<'_> {
 }
 
 /// The microseconds that a call takes.
-fn burst(length: Duration, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+pub(super) fn burst(length: Duration, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
     let (start, mut calls) = (Instant::now(), 0.0);
     while calls == 0.0 || start.elapsed() < length {
         call()?;
@@ -158,9 +164,13 @@ impl<T: Element> CpuFixture<T> {
     fn check(&mut self, run: impl FnOnce([&[T]; 2], &mut [T]) -> Result<()>) -> Result<()> {
         self.d = elements(&self.host.d)?.to_vec();
         self.call(run)?;
-        // SAFETY: an element has no padding, so each of its bytes is a valid u8.
-        let (_, bytes, _) = unsafe { self.d.align_to::<u8>() };
-        let reference = Reference { case: &self.case, operands: &self.host, budget: CHECK_BUDGET };
-        reference.compare(&self.host.d.with_buffer(bytes.to_vec())).map(drop)
+        compare(&self.case, &self.host, &self.d)
     }
+}
+
+pub(super) fn compare<T: Element>(case: &Case, host: &HostOperands, d: &[T]) -> Result<()> {
+    // SAFETY: an element has no padding, so each of its bytes is a valid u8.
+    let (_, bytes, _) = unsafe { d.align_to::<u8>() };
+    let reference = Reference { case, operands: host, budget: CHECK_BUDGET };
+    reference.compare(&host.d.with_buffer(bytes.to_vec())).map(drop)
 }

@@ -227,8 +227,7 @@ fn an_activation_that_is_not_finite_spoils_its_own_row_alone() {
 #[test]
 fn depths_that_no_large_block_divides() {
     for (weights, k) in [(Weights::Q5_0, 10944), (Weights::Mxfp4, 2880), (Weights::Q8_0, 896)] {
-        let (checkpoint, a) =
-            (Checkpoint::new(weights, [8, k], Range::Narrow), random(7 * k, 1.0));
+        let (checkpoint, a) = (Checkpoint::new(weights, [8, k], Range::Narrow), random(7 * k, 1.0));
         let cpu = &cpus()[0];
         let b = Packed::new(cpu, &checkpoint.read()).unwrap();
         for math in [Math::Full, Math::Int8] {
