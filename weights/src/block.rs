@@ -67,6 +67,36 @@ impl Block {
         })
     }
 
+    /// Whether a GPU can widen it to f16, with no weight and no factor of one becoming infinite.
+    pub(crate) fn fits_f16(&self, encoding: Encoding) -> bool {
+        /// Less than f16's greatest value by more than the roundings on the way.
+        const LIMIT: f32 = 65000.0;
+        /// No code is above 448, so with such factors no weight comes near the limit.
+        const SMALL: f32 = 128.0;
+        let Self { scale, offset, bytes, .. } = *self;
+        let factors = match encoding.scales {
+            WeightScales::Half { .. } | WeightScales::HalfAndOffset => [scale, offset],
+            WeightScales::TwoLevel { .. } => {
+                bytes.map(|byte| scale * f32::from(byte.cast_signed()))
+            }
+            WeightScales::TwoLevelAndOffset => {
+                [scale * f32::from(bytes[0]), offset * f32::from(bytes[1])]
+            }
+            WeightScales::PowerOfTwo => [power_of_two(bytes[0]); 2],
+            WeightScales::E4m3 => bytes.map(e4m3),
+            // A kernel moves up to 8 bits from a byte's value to its scale.
+            WeightScales::Float(_) => match encoding.code {
+                WeightCode::I8 => [scale * 128.0; 2],
+                WeightCode::E4m3 => [scale * 256.0; 2],
+                WeightCode::Unsigned(_) | WeightCode::E2m1 => [scale; 2],
+            },
+            WeightScales::None => [1.0; 2],
+        };
+        let within = |limit: f32, values: &[f32]| values.iter().all(|value| value.abs() <= limit);
+        within(SMALL, &factors)
+            || (within(LIMIT, &factors) && within(LIMIT, &self.values(encoding)))
+    }
+
     /// Whether a scale or a code stands for NaN or infinity.
     pub(crate) fn is_finite(&self, encoding: Encoding) -> bool {
         let is_nan = |&code: &u8| code & 0x7f == 0x7f;

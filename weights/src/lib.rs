@@ -29,7 +29,7 @@ pub use sparse::{Csr, CsrIndex, CsrValue, InvalidCsr};
 pub mod internal {
     pub use crate::block::{BLOCK, Block, e2m1, e4m3, power_of_two};
     pub use crate::panels::{PanelBlock, pack_panel};
-    pub use crate::records::{pack_for_gpu, packed_bytes};
+    pub use crate::records::{Records, pack_for_gpu, packed_bytes};
     pub use crate::sparse::accuracy::{Accuracy, narrow};
     pub use crate::sparse::steps;
 }

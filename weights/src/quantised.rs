@@ -134,7 +134,13 @@ impl<'a> Quantised<'a> {
     pub fn packing(&self) -> Packing {
         let order =
             self.order().map(|order| BuildHasherDefault::<DefaultHasher>::new().hash_one(order));
-        Packing { weights: self.weights, sides: [self.n, self.k], matrices: 1, order }
+        Packing {
+            weights: self.weights,
+            sides: [self.n, self.k],
+            matrices: 1,
+            order,
+            exceeds_f16: false,
+        }
     }
 
     /// That of one matrix for each group, which must agree in all but their values and their `g_idx`.

@@ -19,27 +19,39 @@ pub fn packed_bytes(weights: Weights, [n, k]: [usize; 2], is_sorted: bool) -> us
     n.div_ceil(ROWS) * Record::of(weights).band_bytes(k as u64) as usize + order
 }
 
-/// The bytes that a GPU's kernels take. If one matrix has sorted columns, all get a table of their order.
-pub fn pack_for_gpu(matrices: &[Quantised<'_>]) -> Vec<u8> {
+/// Weights as a GPU's kernels take them.
+#[derive(Debug)]
+pub struct Records {
+    /// What is uploaded.
+    pub bytes: Vec<u8>,
+    /// Whether a kernel with f16 activations would make some weight infinite.
+    pub exceeds_f16: bool,
+}
+
+/// If one matrix has sorted columns, all get a table of their order.
+pub fn pack_for_gpu(matrices: &[Quantised<'_>]) -> Records {
     let is_sorted = matrices.iter().any(|matrix| matrix.order().is_some());
     let mut bytes = Vec::new();
+    let mut exceeds_f16 = false;
     for matrix in matrices {
         let record = Record::of(matrix.weights());
         let start = bytes.len();
         bytes.resize(start + packed_bytes(matrix.weights(), [matrix.n(), matrix.k()], false), 0);
         let band_bytes = record.band_bytes(matrix.k() as u64) as usize;
         for (band, bytes) in bytes[start..].chunks_mut(band_bytes.max(1)).enumerate() {
-            pack_band(matrix, &record, band * ROWS, bytes);
+            exceeds_f16 |= !pack_band(matrix, &record, band * ROWS, bytes);
         }
         let column = |place| matrix.order().map_or(place as u32, |order| order[place]);
         bytes.extend(
             (0..matrix.k()).filter(|_| is_sorted).flat_map(|place| column(place).to_le_bytes()),
         );
     }
-    bytes
+    Records { bytes, exceeds_f16 }
 }
 
-fn pack_band(matrix: &Quantised<'_>, record: &Record, top: usize, bytes: &mut [u8]) {
+/// Tells whether its weights fit f16.
+fn pack_band(matrix: &Quantised<'_>, record: &Record, top: usize, bytes: &mut [u8]) -> bool {
+    let mut fits_f16 = true;
     let rows = top..matrix.n().min(top + ROWS);
     let (header, records) = bytes.split_at_mut(record.header_bytes() as usize);
     for (bytes, row) in header.as_chunks_mut().0.iter_mut().zip(rows.clone()) {
@@ -56,6 +68,7 @@ fn pack_band(matrix: &Quantised<'_>, record: &Record, top: usize, bytes: &mut [u
                 .zip(inside.clone())
                 .for_each(|(block, nth)| *block = matrix.block(row, nth));
         }
+        fits_f16 &= blocks.as_flattened().iter().all(|block| block.fits_f16(record.encoding));
         pack_codes(record, &blocks, bytes);
         for row in 0..ROWS / 2 {
             let [upper, lower] = [row, row + 8].map(|row| scale_fields(record, &blocks[row]));
@@ -64,6 +77,7 @@ fn pack_band(matrix: &Quantised<'_>, record: &Record, top: usize, bytes: &mut [u
             write(record.scales, row, &words, bytes);
         }
     }
+    fits_f16
 }
 
 fn pack_codes(record: &Record, blocks: &[[Block; MOST_BLOCKS]; ROWS], bytes: &mut [u8]) {

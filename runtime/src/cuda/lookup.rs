@@ -182,6 +182,8 @@ impl LookupPlan {
         } else if planned.sides != given.sides {
             Err(CallError::WrongSides { operand, expected: planned.sides, found: given.sides }
                 .into())
+        } else if given.exceeds_f16 && self.kernel().dtype() == DType::F16 {
+            Err(CallError::WeightsTooLarge { operand }.into())
         } else if *weights.context() != *self.context {
             Err(Error::ForeignBuffer { operand })
         } else {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
-use tilebake::{DType, Error, Gemm, Gpu, Group, Inputs, Layout, Operand, Packed, Weights, f16};
+use tilebake::{
+    DType, Error, Floats, Gemm, Gpu, Group, Inputs, Layout, Operand, Packed, Quantised, Weights,
+    f16,
+};
 use tilebake_emulator::Model;
 
 use super::checkpoint;
@@ -48,6 +51,39 @@ fn one_packed_matrix_serves_as_embeddings_and_as_the_output_layer() {
     let dot = |row| table.values(row).iter().zip(table.values(19)).map(|(a, b)| a * b).sum();
     let expected = (0..24).map(dot).chain([0.0; 24]).map(f16::from_f64);
     assert_eq!(stream.clone_dtoh(&logits).unwrap(), Vec::from_iter(expected));
+}
+
+#[test]
+fn weights_that_would_be_infinite_in_f16_are_refused() {
+    let (gpu, stream) = open();
+    // Every code stands for -8.
+    let q4_0 = |scale: f32| {
+        let block = [&f16::from_f32(scale).to_le_bytes()[..], &[0; 16]].concat();
+        Packed::new(&stream, &Quantised::gguf(Weights::Q4_0, [24, 64], &block.repeat(48)).unwrap())
+    };
+    let plan = gpu.plan(LINEAR).unwrap();
+    let mut scratch = plan.workspace(&stream).unwrap();
+    let x = stream.clone_htod(&[f16::from_f32(1.0 / 1024.0); 64]).unwrap();
+    let [mut y, mut row] = [24, 64].map(|len| stream.alloc_zeros::<f16>(len).unwrap());
+
+    plan.run(&stream, &mut scratch, &x, &q4_0(8000.0).unwrap(), &mut y).unwrap();
+    assert_eq!(stream.clone_dtoh(&y).unwrap(), [f16::from_f32(-4000.0); 24]);
+    let large = q4_0(8192.0).unwrap();
+    let lookup = gpu.plan_lookup(&large, DType::F16).unwrap();
+    for refusal in [
+        text(plan.run(&stream, &mut scratch, &x, &large, &mut y)),
+        text(lookup.run(&stream, &large, &stream.clone_htod(&[0u32]).unwrap(), &mut row)),
+    ] {
+        assert!(refusal.contains("too large for f16; use bf16"), "{refusal}");
+    }
+
+    // The weights are small, but a kernel's factor is 256 times their scale.
+    let e4m3 = |scale: f32| {
+        let scale = scale.to_le_bytes();
+        let weights = Quantised::e4m3(Group::Of32, [1, 32], &[1; 32], Floats::F32(&scale), 1);
+        Packed::new(&stream, &weights.unwrap()).unwrap().fits_f16()
+    };
+    assert!(e4m3(250.0) && !e4m3(256.0));
 }
 
 #[test]

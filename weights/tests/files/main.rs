@@ -155,7 +155,7 @@ fn odd_depths_are_taken_if_the_blocks_divide_them_and_named_if_not() {
 #[test]
 fn packing_for_a_gpu_adds_little() {
     let packed = |matrix: Result<Quantised<'_>, InvalidWeights>| {
-        pack_for_gpu(&[matrix.unwrap()]).len() as f64
+        pack_for_gpu(&[matrix.unwrap()]).bytes.len() as f64
     };
     for (weights, bytes_of_256) in GGUF {
         let stored = vec![0; 16 * 3 * bytes_of_256];

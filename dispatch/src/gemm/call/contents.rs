@@ -33,6 +33,8 @@ pub struct Packing {
     pub matrices: usize,
     /// A hash of the order that its columns were sorted into, if they were.
     pub order: Option<u64>,
+    /// Whether the target's kernels for f16 activations would make some weight infinite.
+    pub exceeds_f16: bool,
 }
 
 impl Contents {
@@ -51,6 +53,9 @@ impl Contents {
                 if found != gemm.groups().unwrap_or(1) =>
             {
                 Err(CallError::WrongGroups { expected: gemm.groups().unwrap_or(1), found })
+            }
+            Self::Quantised(Packing { exceeds_f16: true, .. }) if gemm.dtype() == DType::F16 => {
+                Err(CallError::WeightsTooLarge { operand })
             }
             Self::Quantised(Packing { sides: found, .. }) => {
                 let expected = [gemm.n(), gemm.k()];

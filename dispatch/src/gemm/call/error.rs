@@ -78,6 +78,11 @@ macro_rules! __call_errors {
                 /// Those of the weights.
                 found: [usize; 2],
             }
+            /// A GPU would widen quantised weights to f16, and they or their scales lie beyond its range.
+            WeightsTooLarge {
+                /// Which B.
+                operand: $crate::Operand,
+            }
             /// A table of groups, or packed weights, have another number of groups than was planned.
             WrongGroups {
                 /// The plan's.
@@ -195,6 +200,10 @@ impl fmt::Display for CallError {
                     "{operand} has {rows} rows of {columns} weights, but the plan is for {n} of {k}"
                 )
             }
+            Self::WeightsTooLarge { operand } => write!(
+                f,
+                "{operand} has a weight or a scale that is too large for f16; use bf16 activations"
+            ),
             Self::WrongGroups { expected, found } => {
                 write!(
                     f,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaSlice, CudaStream};
 use tilebake_dispatch::internal::{Contents, Packing};
-use tilebake_weights::internal::pack_for_gpu;
+use tilebake_weights::internal::{Records, pack_for_gpu};
 
 use crate::cuda::error::Doing;
 use crate::cuda::memory::buffer::sealed::{Buffer, Parts};
@@ -50,7 +50,8 @@ impl Packed {
     ) -> Result<Self, Error> {
         let action = "upload the weights";
         order::check_uncaptured(stream, action)?;
-        let mut bytes = pack_for_gpu(weights);
+        let Records { mut bytes, exceeds_f16 } = pack_for_gpu(weights);
+        let packing = Packing { exceeds_f16, ..packing };
         // The driver refuses to allocate nothing.
         bytes.resize(bytes.len().max(1), 0);
         Ok(Self { memory: stream.clone_htod(&bytes).doing(action)?, packing })
@@ -80,6 +81,11 @@ impl Packed {
     /// The weights in a row.
     pub fn k(&self) -> usize {
         self.packing.sides[1]
+    }
+
+    /// Whether f16 activations can take them. A safe call checks this, and `run_raw` does not.
+    pub fn fits_f16(&self) -> bool {
+        !self.packing.exceeds_f16
     }
 
     /// The device memory that they take.
