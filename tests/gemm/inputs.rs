@@ -154,7 +154,7 @@ fn a_table_is_checked_when_it_is_made_and_when_it_is_refilled() {
         refusal(&[0, 5]),
         Error::RowOutOfRange { position: 1, index: 5, rows: 5, .. }
     ));
-    assert!(matches!(refusal(&[u32::MAX]), Error::RowOutOfRange { position: 0, .. }));
+    assert!(matches!(refusal(&[u32::MAX - 1]), Error::RowOutOfRange { position: 0, .. }));
     assert!(matches!(refusal(&[1, 1]), Error::RepeatedRow { index: 1, positions: [0, 1], .. }));
     assert!(matches!(refusal(&[3, 0, 4, 3]), Error::RepeatedRow { positions: [0, 3], .. }));
     assert!(bench.table(&[], 0).is_empty());
@@ -188,6 +188,23 @@ fn a_table_is_checked_when_it_is_made_and_when_it_is_refilled() {
     assert_eq!(table.update(&elsewhere.stream, &[0]), Err(Error::ForeignStream));
     let error = written(&elsewhere.table(&[0, 1], 5)).unwrap_err();
     assert!(matches!(error, Error::ForeignBuffer { operand: Operand::RowIndices, .. }), "{error}");
+}
+
+#[test]
+fn a_row_is_skipped_if_its_index_says_so_or_is_outside_d() {
+    let bench = Bench::new();
+    let gemm = CACHE.with_m(4).with_beta(1.0);
+    let added = |at: u8| f32::from(if at / 4 == 3 { at + 8 } else { at });
+    let expected = Ok(Vec::from_iter((0..20).map(added)));
+    let checked = bench.table(&[RowIndices::SKIP, 3, RowIndices::SKIP, RowIndices::SKIP], 5);
+    assert_eq!(bench.run(gemm, bench.factors().with_rows(&checked)), expected);
+    for indices in [[-1, 5, 3, i32::MAX], [3, i32::MIN, 1 << 30, -2]] {
+        let table = bench.stream.clone_htod(&indices).unwrap();
+        assert_eq!(bench.run(gemm, bench.factors().with_device_rows(&table)), expected);
+        let error = bench.run(gemm, bench.factors().with_device_rows(&table.slice(1..)));
+        assert!(matches!(error, Err(Error::ShortBuffer { operand: Operand::RowIndices, .. })));
+    }
+    assert_eq!(bench.device.fault(), None);
 }
 
 /// The emulator reports a race between streams that no event orders.

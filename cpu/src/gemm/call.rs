@@ -27,7 +27,7 @@ pub(crate) struct Call<'a> {
     /// If it is read. It may be D.
     pub(crate) c: Option<Matrices>,
     pub(crate) d: Matrices,
-    /// At least m of them, all different and inside D.
+    /// At least m of them, all different and inside D, but for those that skip.
     pub(crate) rows: Option<&'a [u32]>,
     /// Its groups follow one another within m.
     pub(crate) groups: Option<&'a Groups>,

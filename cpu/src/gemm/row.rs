@@ -23,6 +23,8 @@ pub struct Row<'a> {
     /// Of each product, `len` of the output's sum type.
     pub(crate) sums: [*const u8; 2],
     pub(crate) extras: &'a [Extra; Epilogue::MAX_PARAMETERS],
+    /// `len` of `dtype`: the output itself, or apart from it.
+    pub(crate) c: *const u8,
     /// `len` of `dtype`, which nothing else refers to.
     pub(crate) output: *mut u8,
     pub(crate) dtype: DType,
@@ -71,6 +73,24 @@ impl<'a> Row<'a> {
     pub fn scalar<T: FromScalar>(&self, index: usize) -> T {
         let Extra::Scalar(value) = self.extras[index] else { unreachable!("the call has checked") };
         T::from_scalar(value)
+    }
+
+    /// Writes each element from its column and from C's element, which may be the one that it replaces.
+    #[inline(always)]
+    pub fn update<T: Number>(self, element: impl Fn(usize, T) -> T) {
+        let (c, is_in_place) = (self.c, self.c == self.output);
+        let d = self.output::<T>();
+        if is_in_place {
+            for (j, d) in d.iter_mut().enumerate() {
+                *d = element(j, *d);
+            }
+        } else {
+            // SAFETY: as the field says, and `output` has checked the type.
+            let c = unsafe { slice::from_raw_parts(c.cast::<T>(), d.len()) };
+            for (j, (d, &c)) in d.iter_mut().zip(c).enumerate() {
+                *d = element(j, c);
+            }
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! A table of output rows that is known to be safe.
 
-use tilebake_dispatch::internal::check_row_indices;
+use tilebake_dispatch::internal::{SKIPPED_ROW, check_row_indices};
 
 use crate::Error;
 
@@ -16,11 +16,15 @@ pub struct RowIndices {
 }
 
 impl RowIndices {
+    /// The index of a row that is not written, such as that of a padding token. It can stand any number
+    /// of times.
+    pub const SKIP: u32 = SKIPPED_ROW;
+
     /// Checks a table for a D that has at least `rows` rows.
     ///
     /// # Errors
     ///
-    /// If an index is `rows` or more, or stands twice.
+    /// If an index other than [`Self::SKIP`] is `rows` or more, or stands twice.
     pub fn new(indices: &[u32], rows: usize) -> Result<Self, Error> {
         let mut table = Self { indices: Vec::new(), sorted: Vec::new(), rows };
         table.update(indices).map(|()| table)
@@ -71,5 +75,14 @@ impl RowIndices {
     /// The indices. A product uses the first m.
     pub fn as_slice(&self) -> &[u32] {
         &self.indices
+    }
+}
+
+/// The row of C and D for a row of the product, unless the table skips it.
+pub(crate) fn stored_row(table: Option<&[u32]>, row: usize) -> Option<usize> {
+    match table.map(|table| table[row]) {
+        Some(SKIPPED_ROW) => None,
+        Some(index) => Some(index as usize),
+        None => Some(row),
     }
 }

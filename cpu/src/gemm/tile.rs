@@ -4,6 +4,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::{fmt, slice};
 
+use super::rows::stored_row;
+
 /// Where a finished block is. No other thread touches it.
 pub(crate) struct Finished<'a> {
     pub(crate) product: usize,
@@ -45,14 +47,16 @@ impl<'a, T> Tile<'a, T> {
         self.block.columns.clone()
     }
 
-    /// Each of [`Self::rows`], with its elements in [`Self::columns`].
+    /// Each of [`Self::rows`], with its elements in [`Self::columns`]. A row that the table skips is left out.
     pub fn rows_mut(&mut self) -> impl Iterator<Item = (usize, &mut [T])> {
         let Finished { start, pitch_bytes, table, .. } = self.block;
         let len = self.block.columns.len();
-        self.rows().map(move |row| {
-            let stored = table.map_or(row, |table| table[row] as usize);
+        self.rows().filter_map(move |row| {
+            let stored = stored_row(table, row)?;
             // SAFETY: the block is this tile's alone, and no two of its rows are the same.
-            (row, unsafe { slice::from_raw_parts_mut(start.add(stored * pitch_bytes).cast(), len) })
+            Some((row, unsafe {
+                slice::from_raw_parts_mut(start.add(stored * pitch_bytes).cast(), len)
+            }))
         })
     }
 }

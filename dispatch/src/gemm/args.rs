@@ -92,9 +92,9 @@ pub struct GemmArgs {
     pub k: u32,
     pub partition: Partition,
     pub divisors: Divisors,
-    /// Aligns what follows.
-    pub padding: u32,
-    /// By [`Operand::index`]. C is read only if `beta` is not 0, and may be D.
+    /// With indexed rows, those of D. A row whose index is not below this is skipped.
+    pub indexed_rows: u32,
+    /// By [`Operand::index`]. C is read only if `beta` is not 0 or the epilogue takes it, and may be D.
     pub matrices: [MatrixArgs; Operand::COUNT],
     pub groups: GroupArgs,
 }

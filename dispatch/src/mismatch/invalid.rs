@@ -104,7 +104,7 @@ impl InvalidGemm {
             }
             Self::SmLimit => out.text("the limit on SMs must be 1 or more"),
             Self::Beta => out.text(
-                "with two products beta must be 0; give the epilogue a `Matrix` to add",
+                "with two products beta must be 0; give the epilogue `C` as a parameter, and add it there",
             ),
             Self::IndexedRows => out.text(
                 "with indexed rows, D needs at least m of them",

@@ -42,7 +42,7 @@ impl Inputs {
                 None
             }
         });
-        let table = host.rows.as_ref().map(|rows| RowIndices::new(stream, &rows[..m], rows.len()));
+        let table = host.table(m).map(|(indices, rows)| RowIndices::new(stream, &indices, rows));
         let table = table.transpose()?;
         Ok(Self {
             buffers,

@@ -24,6 +24,7 @@ pub enum Input {
     PerColumn(Operand),
     Matrix(Operand),
     Scalar(Operand),
+    C,
     Row,
     Column,
     /// A transform's input or scalar, by its place among them.

@@ -37,6 +37,7 @@ pub fn epilogue(gemm: &Gemm) -> Result<Formula> {
             Some("PerColumn") => buffer(Input::PerColumn)?,
             Some("Matrix") => buffer(Input::Matrix)?,
             Some("Scalar") => buffer(Input::Scalar)?,
+            Some("C") => (Input::C, gemm.output()),
             Some("Row") => (Input::Row, DType::I32),
             Some("Column") => (Input::Column, DType::I32),
             Some(other) => bail!("`{other}` is no role"),

@@ -48,6 +48,8 @@ pub struct Case {
     pub offsets: [usize; Operand::COUNT],
     /// Whether C has a buffer of its own.
     pub separate_c: bool,
+    /// Whether a table of rows skips some.
+    pub skips_rows: bool,
     /// Whether the products are rounded to D's type before the epilogue, as two kernels would.
     /// Quantised weights are then rounded to A's type with all of their scales.
     pub unfused: bool,
@@ -67,6 +69,7 @@ impl Case {
             margins: true,
             offsets: [0; _],
             separate_c: false,
+            skips_rows: false,
             unfused: false,
             has_act_order: false,
             launch: Launch::Direct,

@@ -5,6 +5,7 @@ use tilebake::{Math, Operand, Scaling, Weights};
 
 use super::Case;
 use super::element::{self, Line};
+use super::host::HostMatrix;
 use super::operands::HostOperands;
 use crate::reference::formula::{Formula, Input};
 use crate::reference::interval::Interval;
@@ -72,9 +73,12 @@ impl<'a> Expectation<'a> {
     /// The element where a row and a column meet, before it is rounded.
     pub fn element(&self, product: usize, a: &Row, b: &Column) -> Result<Interval> {
         let (operands, i, j) = (self.operands, a.i, b.j);
-        let c = operands.input(Operand::C).unwrap_or(&operands.d);
-        let sum =
-            |b| element::expected(self.case, &a.line, b, c.get(product, operands.output_row(i), j));
+        let before = |matrix: &HostMatrix| matrix.get(product, operands.output_row(i), j);
+        if operands.skips(i) {
+            return Ok(Interval::point(before(&operands.d)));
+        }
+        let c = before(operands.input(Operand::C).unwrap_or(&operands.d));
+        let sum = |b| element::expected(self.case, &a.line, b, c);
         let Some(epilogue) = &self.epilogue else { return Ok(sum(&b.first)) };
 
         let element = |operand, i, j| Interval::point(operands.matrix(operand).get(product, i, j));
@@ -88,6 +92,7 @@ impl<'a> Expectation<'a> {
             Input::PerColumn(operand) => element(operand, 0, j),
             Input::Matrix(operand) => element(operand, i, j),
             Input::Scalar(operand) => Interval::point(operands.scalar(operand)),
+            Input::C => Interval::point(c),
             Input::Row => Interval::point(i as f64),
             Input::Column => Interval::point(j as f64),
             Input::Argument(_) | Input::Index | Input::Element(..) => Interval::EMPTY,

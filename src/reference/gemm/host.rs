@@ -152,13 +152,14 @@ impl HostMatrix {
         let outside = if operand == Operand::D { GUARD } else { number::poison(dtype) };
         let placement = Placement::new(gemm, operand, start);
 
+        let takes_c = gemm.epilogue().spec().takes_c;
         #[expect(
             clippy::wildcard_enum_match_arm,
             reason = "all others are factors or their scales"
         )]
         let is_read = match operand {
-            Operand::C => gemm.beta() != 0.0,
-            Operand::D => gemm.beta() != 0.0 && !case.separate_c,
+            Operand::C => gemm.beta() != 0.0 || takes_c,
+            Operand::D => (gemm.beta() != 0.0 || takes_c) && !case.separate_c,
             Operand::Extra(_) => true,
             _ => gemm.alpha() != 0.0,
         };

@@ -1,7 +1,9 @@
 //! All that a case gives a kernel, on the host.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
-use tilebake::{Operand, Role, Scaling};
+use tilebake::{Operand, Role, RowIndices, Scaling};
 
 use super::Case;
 use super::host::HostMatrix;
@@ -18,6 +20,8 @@ pub struct HostOperands {
     pub scalars: Vec<(Operand, f64)>,
     /// With indexed rows, every row of D in a random order. The first m are the table.
     pub rows: Option<Vec<u32>>,
+    /// Whether the table skips every third row of the product instead.
+    skips_rows: bool,
 }
 
 impl HostOperands {
@@ -65,7 +69,7 @@ impl HostOperands {
             fastrand::Rng::with_seed(1).shuffle(&mut rows);
             rows
         });
-        Ok(Self { inputs, weights: checkpoints, d, scalars, rows })
+        Ok(Self { inputs, weights: checkpoints, d, scalars, rows, skips_rows: case.skips_rows })
     }
 
     pub fn input(&self, operand: Operand) -> Option<&HostMatrix> {
@@ -85,6 +89,18 @@ impl HostOperands {
         self.scalars.iter().find(|(own, _)| *own == operand).expect("the case has that scalar").1
     }
 
+    /// Whether a row of the product goes nowhere.
+    pub fn skips(&self, i: usize) -> bool {
+        self.skips_rows && i % 3 == 1
+    }
+
+    /// The table for a product of `m` rows, and the rows of D.
+    pub fn table(&self, m: usize) -> Option<(Vec<u32>, usize)> {
+        let rows = self.rows.as_ref()?;
+        let index = |i| if self.skips(i) { RowIndices::SKIP } else { rows[i] };
+        Some(((0..m).map(index).collect(), rows.len()))
+    }
+
     /// The row of C and D that belongs to a row of the product.
     pub fn output_row(&self, i: usize) -> usize {
         self.rows.as_ref().map_or(i, |rows| rows[i] as usize)
@@ -95,9 +111,10 @@ impl HostOperands {
         if let Some(offset) = self.d.first_stray_write(after) {
             bail!("element {offset} from the start of D was written, but is no part of it");
         }
-        let Some(rows) = &self.rows else { return Ok(()) };
+        let Some((table, _)) = self.table(m) else { return Ok(()) };
+        let written = HashSet::<u32>::from_iter(table);
         for (_, row, bytes) in self.d.placement.rows() {
-            if rows[m..].contains(&(row as u32))
+            if !written.contains(&(row as u32))
                 && self.d.buffer[bytes.clone()] != after.buffer[bytes]
             {
                 bail!("row {row} of D was written, but is not in the table");

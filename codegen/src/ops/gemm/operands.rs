@@ -290,6 +290,16 @@ impl<'k> Operands<'k> {
         self.k.number_argument(parameter.dtype(self.config.signature.output), offset)
     }
 
+    /// Whether D has this row of [`Self::output_row`]'s. Another kernel may have written the table, so
+    /// nothing is known of its indices.
+    pub(super) fn has_output_row(self, row: U32<'k>) -> Pred<'k> {
+        if !self.config.signature.indexed_rows {
+            return self.k.constant(true);
+        }
+        let rows: U32 = argument!(self.k, indexed_rows);
+        row.lt(rows)
+    }
+
     /// The row of C and D for a row of the product.
     pub(super) fn output_row(self, row: U32<'k>) -> U32<'k> {
         if let Some(slots) = self.slots(GroupArgs::SCATTERS) {

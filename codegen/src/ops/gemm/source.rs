@@ -30,11 +30,13 @@ fn epilogue(epilogue: Epilogue) -> String {
     if epilogue.is_none() {
         return "Epilogue::NONE".to_owned();
     }
-    let EpilogueSpec { id, name, source, products, parameters, column_major } = epilogue.spec();
+    let EpilogueSpec { id, name, source, products, takes_c, parameters, column_major } =
+        epilogue.spec();
     let parameters = source::parameters(parameters);
     format!(
         "__generated!(Epilogue::from_spec(&const {{ EpilogueSpec {{ id: {id}, name: {name:?}, source: {source:?}, \
-         products: {products}, parameters: {parameters}, column_major: {column_major:?} }} }}))"
+         products: {products}, takes_c: {takes_c}, parameters: {parameters}, \
+         column_major: {column_major:?} }} }}))"
     )
 }
 

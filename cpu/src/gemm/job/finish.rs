@@ -6,6 +6,7 @@ use super::{Grid, Job, Task};
 use crate::Schedule;
 use crate::element::{Number, with_float};
 use crate::gemm::portable::Sum;
+use crate::gemm::rows::stored_row;
 use crate::gemm::{Extra, Finished, Form, FromScalar, Parameter, Row};
 
 impl Job<'_> {
@@ -39,7 +40,7 @@ impl Job<'_> {
         let alpha = if self.problem.k == 0 { 1.0 } else { self.context.gemm.alpha() };
         let are_final = self.sums_are_final();
         for (place, index) in task.band.rows.clone().enumerate() {
-            let stored = call.rows.map_or(index, |table| table[index] as usize);
+            let Some(stored) = stored_row(call.rows, index) else { continue };
             let index = call.slots.map_or(index, |slots| slots[index] as usize);
             let sums = [0, factors - 1].map(|factor| sums[factor].at(place, 0).start);
             let output = call.d.at(product, stored, first_column).cast_mut();
@@ -48,10 +49,12 @@ impl Job<'_> {
                 unsafe { output.copy_from_nonoverlapping(sums[0], len * call.d.dtype.bytes()) };
                 continue;
             }
-            let c = call.c.map(|c| (c.at(product, stored, first_column), self.context.gemm.beta()));
+            let c = call.c.map(|c| c.at(product, stored, first_column));
+            let addend =
+                c.filter(|_| self.context.gemm.adds_c()).map(|c| (c, self.context.gemm.beta()));
             for &sums in &sums[..factors] {
                 // SAFETY: the row is inside the sums and inside C, which has D's type.
-                unsafe { with_float!(call.d.dtype, T => scale::<T>(sums, len, alpha, c)) };
+                unsafe { with_float!(call.d.dtype, T => scale::<T>(sums, len, alpha, addend)) };
             }
             let mut extras = [Extra::Absent; _];
             for (extra, parameter) in extras.iter_mut().zip(&call.parameters) {
@@ -68,7 +71,8 @@ impl Job<'_> {
             }
             let sums = sums.map(<*mut u8>::cast_const);
             let dtype = call.d.dtype;
-            let row = Row { index, first_column, len, sums, extras: &extras, output, dtype };
+            let c = c.unwrap_or(output);
+            let row = Row { index, first_column, len, sums, extras: &extras, c, output, dtype };
             self.context.kernels.finish(row);
         }
     }

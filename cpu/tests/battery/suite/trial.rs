@@ -68,7 +68,7 @@ fn products(gemm: &Gemm) -> impl Iterator<Item = [usize; 2]> {
 }
 
 /// What the battery's manifest declares.
-fn epilogue(gemm: &Gemm, sums: &[f64], given: &[f64], [i, j]: [usize; 2]) -> f64 {
+fn epilogue(gemm: &Gemm, sums: &[f64], given: &[f64], c: f64, [i, j]: [usize; 2]) -> f64 {
     let is = |entry: Gemm| gemm.epilogue() == entry.epilogue();
     match (sums, given) {
         (&[acc], &[bias, _, gate]) if is(kernels::FUSED) && (i + 2 * j) % 3 == 0 => {
@@ -78,6 +78,7 @@ fn epilogue(gemm: &Gemm, sums: &[f64], given: &[f64], [i, j]: [usize; 2]) -> f64
         (&[acc], &[bias, scale, gate]) => {
             (acc + bias) * scale + gate + SCALAR * i as f64 - j as f64
         }
+        (&[acc], &[w]) if is(kernels::ACCUMULATE) => c + w * acc,
         (&[acc], &[residual]) => acc + residual,
         (&[gate, up], _) => gate.max(0.0) * up,
         _ => sums[0],
@@ -100,7 +101,8 @@ impl Trial {
         let bs =
             [Operand::B, Operand::SecondB].into_iter().take(gemm.epilogue().products() as usize);
         let bs: Vec<_> = bs.map(|operand| new(operand, gemm.dtype(), multiplies)).collect();
-        let c = new(if self.separate_c { Operand::C } else { Operand::D }, gemm.output(), reads_c);
+        let has_c = reads_c || gemm.epilogue() == kernels::ACCUMULATE.epilogue();
+        let c = new(if self.separate_c { Operand::C } else { Operand::D }, gemm.output(), has_c);
         let (scalars, buffers): (Vec<_>, Vec<_>) =
             gemm.epilogue().parameters().iter().partition(|own| own.role() == Role::Scalar);
         let given: Vec<_> = buffers
@@ -110,6 +112,7 @@ impl Trial {
         let mut rows: Vec<_> = (0..gemm.indexed_rows().unwrap_or(gemm.m()) as u32).collect();
         let table = gemm.indexed_rows().map(|count| {
             rng.shuffle(&mut rows);
+            rows.iter_mut().filter(|_| rng.u8(..5) == 0).for_each(|row| *row = RowIndices::SKIP);
             RowIndices::new(&rows[..gemm.m()], count).unwrap()
         });
 
@@ -129,7 +132,9 @@ impl Trial {
                     .collect()
             };
             let columns: Vec<_> = bs.iter().map(columns).collect();
-            for (i, &row) in rows[..gemm.m()].iter().enumerate() {
+            for (i, &row) in
+                rows[..gemm.m()].iter().enumerate().filter(|(_, row)| **row != RowIndices::SKIP)
+            {
                 let line: Vec<_> = (0..k).map(|step| a.get(product, i, step)).collect();
                 for j in 0..gemm.n() {
                     let addend =
@@ -139,7 +144,7 @@ impl Trial {
                     let given: Vec<_> = given.iter().map(|own| own.get(product, i, j)).collect();
                     want.buffer.set(
                         want.place(product, row as usize, j),
-                        epilogue(gemm, &sums, &given, [i, j]),
+                        epilogue(gemm, &sums, &given, c.get(product, row as usize, j), [i, j]),
                     );
                 }
             }

@@ -93,7 +93,10 @@ fn check_len(operand: Operand, needed: u64, found: usize) -> Result<(), CallErro
     if is_short { Err(CallError::ShortBuffer { operand, needed, found }) } else { Ok(()) }
 }
 
-/// Checks that `indices` are distinct and below `rows`.
+/// The index that sends a row nowhere. It is -1 as an i32.
+pub const SKIPPED_ROW: u32 = u32::MAX;
+
+/// Checks that `indices` are distinct and below `rows`, but for those that skip.
 ///
 /// `scratch` is an empty vector. The usual table counts upwards, and leaves it so.
 pub fn check_row_indices(
@@ -101,12 +104,13 @@ pub fn check_row_indices(
     rows: usize,
     scratch: &mut (impl Extend<(u32, usize)> + AsMut<[(u32, usize)]>),
 ) -> Result<(), CallError> {
-    if let Some(position) = indices.iter().position(|&index| index as usize >= rows) {
+    let is_outside = |&index: &u32| index != SKIPPED_ROW && index as usize >= rows;
+    if let Some(position) = indices.iter().position(is_outside) {
         return Err(CallError::RowOutOfRange { position, index: indices[position], rows });
     } else if indices.is_sorted_by(|a, b| a < b) {
         return Ok(());
     }
-    scratch.extend(indices.iter().copied().zip(0..));
+    scratch.extend(indices.iter().copied().zip(0..).filter(|&(index, _)| index != SKIPPED_ROW));
     let sorted = scratch.as_mut();
     sorted.sort_unstable();
     match sorted.array_windows().find(|[(a, _), (b, _)]| a == b) {

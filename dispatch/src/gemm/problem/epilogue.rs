@@ -15,6 +15,8 @@ pub struct EpilogueSpec {
     pub name: &'static str,
     pub source: &'static str,
     pub products: u32,
+    /// Whether the closure has C as a parameter.
+    pub takes_c: bool,
     pub parameters: &'static [Parameter],
     /// What it was declared for, if it tells rows from columns.
     pub column_major: Option<bool>,
@@ -34,6 +36,7 @@ impl Epilogue {
         name: "none",
         source: "|acc| acc",
         products: 1,
+        takes_c: false,
         parameters: &[],
         column_major: None,
     });

@@ -262,8 +262,13 @@ impl Gemm {
     }
 
     #[doc(hidden)]
-    pub const fn reads_c(&self) -> bool {
+    pub const fn adds_c(&self) -> bool {
         !self.is_zero(self.beta)
+    }
+
+    #[doc(hidden)]
+    pub const fn reads_c(&self) -> bool {
+        self.adds_c() || self.epilogue().spec().takes_c
     }
 
     const fn is_zero(&self, scalar: f64) -> bool {

@@ -55,7 +55,7 @@ impl Gemm {
             _ if matches!(self.split, Split::Parts(0)) => InvalidGemm::Split,
             _ if splits && self.is_batch_invariant() => InvalidGemm::Split,
             _ if self.sm_limit == 0 => InvalidGemm::SmLimit,
-            _ if outline.signature.epilogue.products() > 1 && self.reads_c() => InvalidGemm::Beta,
+            _ if outline.signature.epilogue.products() > 1 && self.adds_c() => InvalidGemm::Beta,
             _ if rows < self.m() => InvalidGemm::IndexedRows,
             (_, scaling)
                 if outline.column_major

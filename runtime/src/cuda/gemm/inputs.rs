@@ -77,6 +77,14 @@ impl<'a> Inputs<'a> {
         Self(self.0.with(Operand::RowIndices, rows))
     }
 
+    /// The same from a buffer of m indices that nothing has checked, such as one that a kernel wrote.
+    ///
+    /// A row whose index is negative or past the rows of D is skipped. If an index stands twice, each
+    /// element of that row comes from either, and not from the same one on every run.
+    pub fn with_device_rows(self, table: &'a impl Input<i32>) -> Self {
+        Self(self.0.with(Operand::RowIndices, table))
+    }
+
     /// Gives the offsets or the routing of a grouped product.
     pub fn with_groups(self, groups: &'a Groups) -> Self {
         Self(self.0.with_groups(groups, groups.table))
@@ -149,7 +157,7 @@ impl Pointers {
         Self(self.0.with_groups(groups.address, groups.table))
     }
 
-    /// Gives the table for a product with indexed rows: m of `u32`.
+    /// Gives the table for a product with indexed rows: m of `u32`. One outside D skips its row.
     pub const fn with_rows(self, table: CUdeviceptr) -> Self {
         Self(self.0.with(Operand::RowIndices, table))
     }

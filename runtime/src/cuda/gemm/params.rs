@@ -104,7 +104,7 @@ impl Params {
             k: if gemm.multiplies() { gemm.k() as u32 } else { 0 },
             partition,
             divisors: Divisors::new(kernel.order(), &partition, gemm.batches()[1] as u32),
-            padding: 0,
+            indexed_rows: gemm.indexed_rows().unwrap_or(0) as u32,
             matrices,
             groups: groups::arguments(
                 gemm,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaSlice, CudaStream, result};
-use tilebake_dispatch::internal::{Contents, check_row_indices};
+use tilebake_dispatch::internal::{Contents, SKIPPED_ROW, check_row_indices};
 
 use crate::cuda::Doing;
 use crate::cuda::memory::Buffer;
@@ -13,7 +13,8 @@ use crate::{DType, Error, Gemm};
 
 /// For each row of a product, the row of D that it goes to, such as a token's slot in a KV cache.
 ///
-/// It lives on the device. Its indices were checked when they were given, so no call has to.
+/// It lives on the device. Its indices were checked when they were given, so no call has to. For a
+/// table that a kernel writes, see [`Inputs::with_device_rows`](crate::Inputs::with_device_rows).
 #[derive(Debug)]
 pub struct RowIndices {
     memory: CudaSlice<u32>,
@@ -22,11 +23,15 @@ pub struct RowIndices {
 }
 
 impl RowIndices {
+    /// The index of a row that is not written, such as that of a padding token. It can stand any number
+    /// of times.
+    pub const SKIP: u32 = SKIPPED_ROW;
+
     /// Checks and uploads a table for a D that has at least `rows` rows.
     ///
     /// # Errors
     ///
-    /// If an index is `rows` or more, or stands twice, if the stream is being captured, or if memory
+    /// If an index other than [`Self::SKIP`] is `rows` or more, or stands twice, if the stream is being captured, or if memory
     /// has run out.
     pub fn new(stream: &Arc<CudaStream>, indices: &[u32], rows: usize) -> Result<Self, Error> {
         let mut table = Self::with_capacity(stream, indices.len(), rows)?;
@@ -104,7 +109,7 @@ impl RowIndices {
 }
 
 impl Buffer for RowIndices {
-    /// An index that is used is below 2^31.
+    /// An index that is used is below 2^31, or is -1.
     fn dtype(&self) -> DType {
         DType::I32
     }

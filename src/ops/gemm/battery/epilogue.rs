@@ -26,6 +26,15 @@ pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
             });
         cases.push(own_strides);
     }
+    if kernel.epilogue().spec().takes_c {
+        let apart = sizes.case("the epilogue's C off by one", [m, n, k], Integers).separate_c();
+        cases.push(apart.offset(Operand::C, 1));
+    }
+    if kernel.has_indexed_rows() {
+        let skipping = |name, size| Case { skips_rows: true, ..sizes.case(name, size, Integers) };
+        cases.push(skipping("rows that the table skips", [m, n, k]));
+        cases.push(skipping("the same, with a ragged edge and C", [m + 3, 13, k]).scaled(1.0, 2.0));
+    }
     cases
 }
 

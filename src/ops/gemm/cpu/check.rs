@@ -39,7 +39,10 @@ pub fn elements<T: Element>(matrix: &HostMatrix) -> Result<&[T]> {
 /// Runs `case` on a plan for it, and compares the result.
 pub fn run(plan: &Plan, case: &Case) -> Result<Verdict> {
     let (operands, gemm) = (HostOperands::new(case)?, case.gemm);
-    let table = operands.rows.as_ref().map(|rows| RowIndices::new(rows, rows.len())).transpose()?;
+    let table = operands
+        .table(gemm.m())
+        .map(|(indices, rows)| RowIndices::new(&indices, rows))
+        .transpose()?;
     let factor = |operand| operands.matrix(operand);
     let mut d = operands.d.with_buffer(operands.d.buffer.clone());
     with_element!(gemm.dtype(), T => {

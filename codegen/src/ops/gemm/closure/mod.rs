@@ -11,7 +11,7 @@ use tilebake_dispatch::internal::{DType, Epilogue, EpilogueSpec, Parameter, Role
 use crate::expression::{Closure, Mistake, Program, Result, fnv1a, kind_of};
 use crate::spelling;
 
-const KINDS: [&str; 6] = ["PerColumn", "PerRow", "Matrix", "Scalar", "Row", "Column"];
+const KINDS: [&str; 7] = ["PerColumn", "PerRow", "Matrix", "Scalar", "Row", "Column", "C"];
 
 /// All but i64, u8 and u32.
 const ELEMENTS: &[DType] = DType::ALL.split_at(DType::I64 as usize).0;
@@ -20,6 +20,8 @@ const ELEMENTS: &[DType] = DType::ALL.split_at(DType::I64 as usize).0;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Input {
     Product,
+    /// The element of C, which lies where D's does.
+    C,
     /// The next of the epilogue's [`Parameter`]s.
     Given(Role, Option<DType>),
     Row,
@@ -57,6 +59,7 @@ impl Declaration {
     pub(crate) fn compile(&self, output: DType) -> Result<Program> {
         let dtype = |input: &Input| match *input {
             Input::Product => output.working_type(),
+            Input::C => output.sum_type(),
             Input::Given(role, dtype) => {
                 Parameter::new(0, "", role, dtype).dtype(output).sum_type()
             }
@@ -107,6 +110,7 @@ impl Declaration {
             name: name.to_owned().leak(),
             source: self.closure.source.clone().leak(),
             products: self.inputs.iter().filter(|&&input| input == Input::Product).count() as u32,
+            takes_c: self.inputs.contains(&Input::C),
             parameters: parameters.leak(),
             column_major,
         }));
@@ -137,7 +141,12 @@ fn input(name: &Ident, written: Option<&Type>, earlier: &[Input]) -> Result<Inpu
             Input::Given(..) if name == "_" => {
                 refuse("a call gives this by its name, so it needs one".to_owned())
             }
-            input @ (Input::Product | Input::Given(..) | Input::Row | Input::Column) => Ok(input),
+            Input::C if earlier.contains(&Input::C) => {
+                refuse("an earlier parameter is C already".to_owned())
+            }
+            input @ (Input::Product | Input::C | Input::Given(..) | Input::Row | Input::Column) => {
+                Ok(input)
+            }
         },
     }
 }
@@ -157,6 +166,10 @@ fn kind(written: &Type) -> Result<Input> {
         "Row" | "Column" if !segment.arguments.is_none() => {
             Err(Mistake::at(&segment.arguments, "an index is an i32; leave this out"))
         }
+        "C" if !segment.arguments.is_none() => {
+            Err(Mistake::at(&segment.arguments, "C has the type of the output; leave this out"))
+        }
+        "C" => Ok(Input::C),
         "Row" => Ok(Input::Row),
         "Column" => Ok(Input::Column),
         other => {

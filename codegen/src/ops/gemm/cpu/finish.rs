@@ -18,6 +18,10 @@ pub(super) fn function(epilogue: Epilogue, output: DType) -> String {
     for (position, &input) in inputs.iter().enumerate() {
         let (value, element) = match input {
             Input::Product => (format!("row.sums::<{}>({position})", output.sum_type()), "[j]"),
+            Input::C => {
+                arguments.push("_c.widen()".to_owned());
+                continue;
+            }
             Input::Row | Input::Column if (input == Input::Row) != mirrored => {
                 ("row.index()".to_owned(), "")
             }
@@ -38,9 +42,14 @@ pub(super) fn function(epilogue: Epilogue, output: DType) -> String {
         setup += &format!("    let _p{position} = {value};\n");
         arguments.push(format!("_p{position}{element}"));
     }
+    let element = format!("<{output} as Number>::narrow({})", program.to_rust(&arguments));
+    if epilogue.spec().takes_c {
+        return format!(
+            "|row| {{\n{setup}    row.update::<{output}>(#[inline(always)] |j, _c| {element});\n}}"
+        );
+    }
     format!(
         "|row| {{\n{setup}    let d = row.output::<{output}>();\n    for j in 0..d.len() {{\n        \
-         d[j] = <{output} as Number>::narrow({});\n    }}\n}}",
-        program.to_rust(&arguments)
+         d[j] = {element};\n    }}\n}}"
     )
 }

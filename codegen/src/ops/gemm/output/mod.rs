@@ -24,6 +24,7 @@ enum Source<'k> {
     Index(Axis),
     Vector(Axis, Matrix<'k>),
     Matrix(Matrix<'k>),
+    C,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +44,10 @@ struct Line<'k> {
 /// Whether each element of D needs an access of its own besides its store.
 pub(super) fn is_scattered(signature: Signature) -> bool {
     let is_matrix = signature.epilogue.parameters().iter().any(|each| each.role() == Role::Matrix);
-    is_matrix || signature.indexed_rows || signature.groups.is_some()
+    is_matrix
+        || signature.epilogue.spec().takes_c
+        || signature.indexed_rows
+        || signature.groups.is_some()
 }
 
 /// Whether each column of D has a scale: that of a row of the weights.
@@ -55,7 +59,8 @@ fn has_row_scales(signature: Signature) -> bool {
 /// The registers that a thread needs beyond those of a plain product, while it finishes a run.
 pub(super) fn extra_registers(signature: Signature) -> u32 {
     let parameters = signature.epilogue.parameters();
-    let buffers = parameters.iter().filter(|each| each.role() != Role::Scalar).count() as u32;
+    let buffers = parameters.iter().filter(|each| each.role() != Role::Scalar).count() as u32
+        + u32::from(signature.epilogue.spec().takes_c);
     let scales = if has_row_scales(signature) { 1 + signature.products() } else { 0 };
     // Each has an address and a run's values, of which the allowance for C covers two. A matrix or a
     // table is read for all the runs in flight.
@@ -77,8 +82,8 @@ pub(super) struct Output<'k> {
     /// For each product.
     alphas: Vec<Number<'k>>,
     beta: Number<'k>,
-    /// With beta = 0, C is never read: it may hold NaN, or not exist.
-    reads_c: Pred<'k>,
+    /// With beta = 0 only an epilogue that takes C reads it. Otherwise it may hold NaN, or not exist.
+    adds_c: Pred<'k>,
     program: Program,
     sources: Vec<Source<'k>>,
 }
@@ -95,6 +100,7 @@ impl<'k> Output<'k> {
         let mut operands = epilogue.parameters().iter();
         let source = |(position, &input)| match input {
             Input::Product => Source::Product(position),
+            Input::C => Source::C,
             Input::Row => Source::Index(rows),
             Input::Column => Source::Index(columns),
             Input::Given(role, _) => {
@@ -114,7 +120,7 @@ impl<'k> Output<'k> {
             d: gemm.matrix(Operand::D),
             alphas: weights(signature).iter().map(|&weights| gemm.alpha(weights)).collect(),
             beta,
-            reads_c: if signature.products() > 1 { k.constant(false) } else { !beta.eq(0.0) },
+            adds_c: if signature.products() > 1 { k.constant(false) } else { !beta.eq(0.0) },
             program: declaration.compile(signature.output).expect("planning has compiled it"),
             sources: declaration.inputs.iter().enumerate().map(source).collect(),
         }
@@ -125,12 +131,13 @@ impl<'k> Output<'k> {
         let is_aligned =
             |matrix: Matrix<'k>| matrix.is_aligned(CHUNK_BYTES.min(run * matrix.element_bytes()));
         let plain = is_aligned(self.d)
-            & (is_aligned(self.c) | !self.reads_c)
+            & (is_aligned(self.c) | !self.adds_c)
             & self.d.columns.has_whole_runs(run, end);
         self.sources.iter().fold(plain, |all, source| match *source {
             Source::Vector(Axis::Columns, matrix) | Source::Matrix(matrix) => {
                 all & is_aligned(matrix)
             }
+            Source::C => all & is_aligned(self.c),
             Source::Product(_)
             | Source::Scalar(_)
             | Source::Index(_)
@@ -167,7 +174,8 @@ impl<'k> Output<'k> {
             | Source::Scalar(_)
             | Source::Index(_)
             | Source::Vector(..)
-            | Source::Matrix(_) => Vec::new(),
+            | Source::Matrix(_)
+            | Source::C => Vec::new(),
         };
         let values: Vec<_> = self.sources.iter().map(load).collect();
         let scaled = match (gemm.config.signature.scaling, axis) {
@@ -217,7 +225,11 @@ impl<'k> Output<'k> {
     ) -> Number<'k> {
         let value = |(position, source): (usize, &Source<'k>)| match *source {
             Source::Scalar(scalar) => scalar,
-            Source::Product(_) | Source::Index(_) | Source::Vector(..) | Source::Matrix(_) => {
+            Source::Product(_)
+            | Source::Index(_)
+            | Source::Vector(..)
+            | Source::Matrix(_)
+            | Source::C => {
                 row.values[position].or(column.values[position]).unwrap_or_else(|| cell(position))
             }
         };
@@ -236,7 +248,8 @@ impl<'k> Output<'k> {
         sums: impl Fn(usize) -> Vec<Vec<Number<'k>>>,
     ) {
         let columns = self.lines(Axis::Columns, (left, 0), count);
-        let matrices = self.sources.iter().filter(|source| matches!(source, Source::Matrix(_)));
+        let matrices =
+            self.sources.iter().filter(|source| matches!(source, Source::Matrix(_) | Source::C));
         // No load passes a store, so the loads of several runs go out before the first is stored.
         let batch = (RUNS_IN_FLIGHT / matrices.count().max(1)).max(1);
         for first in (0..rows.len()).step_by(batch) {
@@ -244,7 +257,7 @@ impl<'k> Output<'k> {
                 self.begin(Point { row: rows[nth], column: left }, &columns, sums(nth))
             };
             let runs: Vec<_> = (first..rows.len().min(first + batch)).map(begin).collect();
-            self.k.when(self.reads_c, || self.add_c(&runs));
+            self.k.when(self.adds_c, || self.add_c(&runs));
             let cells: Vec<_> = runs.iter().map(|run| self.cells(run)).collect();
             for (run, cells) in runs.iter().zip(cells) {
                 self.finish(run, &columns, cells);
@@ -257,7 +270,11 @@ impl<'k> Output<'k> {
         let (branch, mask) = if self.gemm.config.signature.epilogue.is_none() {
             (self.k.constant(true), run.mask)
         } else {
-            (self.d.masked(self.k).contains(run.point), self.k.constant(true))
+            (
+                self.d.masked(self.k).contains(run.point)
+                    & self.gemm.has_output_row(run.target.row),
+                self.k.constant(true),
+            )
         };
         self.k.when(branch, || {
             let cells: Vec<_> = cells.into_iter().map(Loaded::widen).collect();
@@ -274,10 +291,11 @@ impl<'k> Output<'k> {
             let each = |(sum, column)| Sum::new(self.scaled(product, sum, &row, column));
             sums.into_iter().zip(columns).map(each).collect()
         };
+        let target = Point { row: self.gemm.output_row(point.row), ..point };
         Run {
             point,
-            target: Point { row: self.gemm.output_row(point.row), ..point },
-            mask: self.d.contains(point),
+            target,
+            mask: self.d.contains(point) & self.gemm.has_output_row(target.row),
             products: sums.into_iter().enumerate().map(scaled).collect(),
             row,
         }
@@ -302,6 +320,7 @@ impl<'k> Output<'k> {
                 let point = Point { row: self.gemm.epilogue_row(run.point.row), ..run.point };
                 matrix.load(point, run.products[0].len(), run.mask)
             }
+            Source::C => self.c.load(run.target, run.products[0].len(), run.mask),
             Source::Scalar(_) | Source::Index(_) | Source::Vector(..) => {
                 Loaded::Numbers(Vec::new())
             }
