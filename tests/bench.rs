@@ -291,7 +291,7 @@ fn rehearse_suite(suite: &str, only: &str, [variable, value]: [&str; 2]) -> Vec<
 fn spmv_and_transforms_agree_with_the_reference_on_both_sides_and_nothing_is_timed() {
     let [spmvs, transforms] =
         ["spmv", "transform"].map(|suite| rehearse_suite(suite, "", ["UNUSED", ""]));
-    assert_eq!((spmvs.len(), transforms.len()), (13, 8));
+    assert_eq!((spmvs.len(), transforms.len()), (13, 14));
     for row in spmvs.iter().chain(&transforms) {
         // The stand-in for CUB has one benchmark.
         let has_peer = row.suite == "spmv" || row.name == "triad-f32";

@@ -106,6 +106,8 @@ fn a_mistake_is_quoted_with_a_way_out() {
         ("", "|a| a % 2.0", "at `a` in the expression: expected an integer, found `f32`"),
         ("", "|a| (a as i64) as f32", "an epilogue has no i64"),
         ("", "|a| a - row_max(a)", "reduce in a transform"),
+        ("", "|a, y: C<f32>| a + y", "C has the type of the output"),
+        ("", "|a, y: C, z: C| a + y", "an earlier parameter is C already"),
         ("", "|a| (a, a)", "expected one value"),
         ("", "|a| if a { a } else { a }", "expected `bool`, found `f32`"),
         ("", "|a| if a > 0.0 { a } else { true }", "at `true` in the expression: expected `f32`"),

@@ -19,7 +19,7 @@ pub fn ensure_room_for_transform(transform: Transform, items: usize) -> Result<(
         let len = if is_whole {
             transform.parameter_len(parameter)
         } else {
-            usize::from(role == Role::PerItem) * items
+            usize::from(matches!(role, Role::PerItem | Role::Matrix)) * items
         };
         len as f64 * transform.parameter_dtype(parameter).bytes() as f64
     };

@@ -49,6 +49,7 @@ fn items_past_32_bits_are_written_and_know_their_index() {
         "high_low_sm90_prefetch",
         "rms_norm_sm80_bf16_warp",
         "softmax_sm75_f32_block",
+        "scatter_rows_sm80_bf16_split",
     ];
     for kernel in names.map(kernel) {
         let (_, target, _) = emulate(stock::SET, Model::H100);
@@ -104,6 +105,42 @@ fn random_declarations_are_refused_or_right() {
         built += 1;
     }
     assert!(built > 50, "{built}");
+}
+
+/// Any types, reductions, knobs, shape, pitches and alignment.
+#[test]
+fn random_rows_are_right() {
+    let mut rng = fastrand::Rng::with_seed(9);
+    let (device, target, _) = emulate(stock::SET, Model::H100);
+    for seed in 0..60 {
+        let [a, b] = [(); 2].map(|()| rng.choice(["f16", "f32", "f64", "i8", "i32"]).unwrap());
+        let reduction = rng.choice(["row_max", "row_min", "row_argmax", "row_argmin"]).unwrap();
+        let (output, value) = rng
+            .choice([("Indexed<f32>", "a as f32 - r"), ("Indexed<i8>", "row_sum(b as f32 * r)")])
+            .unwrap();
+        let manifest = format!(
+            "[[transform]]\narch = '{}'\nalgorithm = '{}'\nthreads = {}\nunroll = {}\n\
+             expression = '|a: Matrix<{a}>, b: {b}, _: RowIndices| -> ({output}, PerRow<f32>) {{ \
+             let r = {reduction}(a) as f32; ({value}, r + row_max(b) as f32) }}'",
+            rng.choice(["sm75", "sm90"]).unwrap(),
+            rng.choice(["warp", "block", "split"]).unwrap(),
+            rng.choice([32, 64, 96]).unwrap(),
+            rng.u8(1..=3),
+        );
+        let kernel = try_bake(&manifest).unwrap().transform_kernels()[0];
+        let unit = if rng.bool() { 16 } else { 1 };
+        let columns = rng.usize(1..3 * kernel.policy().tile() as usize).next_multiple_of(unit);
+        let case = Case {
+            gap: unit * rng.usize(..4),
+            in_place: rng.bool(),
+            extremes: rng.bool(),
+            has_workspace: rng.u8(..4) > 0,
+            ..Case::new("random", 0).in_rows(rng.usize(1..6), columns)
+        };
+        device.set_schedule(Schedule::seeded(seed));
+        transform::run(&target, kernel, &case)
+            .unwrap_or_else(|error| panic!("{error:#}\n{case:?}\n{manifest}"));
+    }
 }
 
 /// At an offset that all buffers share, only the two tiles at the ends may cost more.
@@ -179,13 +216,15 @@ fn selection_takes_the_newest_arch_and_its_preferred_algorithm() {
     let archs = [Device::T4, Device::L4, Device::H200, Device::RTX5090]
         .map(|device| pick(device, stock::AXPY).unwrap());
     assert_eq!(archs, [Arch::Sm75, Arch::Sm80, Arch::Sm90, Arch::Sm100]);
-    let rows = [(1, 512), (1, 4096), (8, 1024), (10_000, 1024)].map(|(rows, columns)| {
-        stock::select_transform(Device::H100, stock::RMS_NORM.with_shape(rows, columns))
-            .kernel()
-            .algorithm()
-            .name()
-    });
-    assert_eq!(rows, ["warp", "block", "block", "warp"]);
+    let rows = [(1, 512), (1, 4096), (8, 1024), (10_000, 1024), (2, 1 << 17), (500, 1 << 17)].map(
+        |(rows, columns)| {
+            stock::select_transform(Device::H100, stock::RMS_NORM.with_shape(rows, columns))
+                .kernel()
+                .algorithm()
+                .name()
+        },
+    );
+    assert_eq!(rows, ["warp", "block", "block", "warp", "split", "block"]);
     let old_driver = Device::H100.with_driver(tilebake::CudaVersion::new(11, 8));
     assert_eq!(pick(old_driver, stock::COPY), Ok(Arch::Sm80));
 
@@ -213,6 +252,15 @@ fn the_battery_catches_a_kernel_that_is_broken() {
         ("high_low_sm90_bulk", "bar.sync 0;", "", None),
         ("softmax_sm75_f32_block", "bar.sync 0;", "", None),
         ("rms_norm_sm80_bf16_warp", "shfl.sync.bfly", "shfl.sync.idx", None),
+        ("softmax_sm90_f32_split", "ld.acquire.gpu", "ld.relaxed.gpu", None),
+        (
+            "rms_norm_sm80_bf16_block",
+            "cp.async.wait_group 0;",
+            "",
+            Some(FaultKind::AsyncCopyNotAwaited),
+        ),
+        ("argmax_sm75_warp", "min.s32", "max.s32", None),
+        ("scatter_rows_sm80_bf16_warp", "setp.lt.s64", "setp.le.s64", None),
         ("high_low_sm90_vector", "sub.rn.f32", "add.rn.f32", None),
         ("high_low_sm90_prefetch", "setp.lt.u32", "setp.le.u32", None),
     ] {

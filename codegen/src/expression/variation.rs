@@ -2,7 +2,7 @@
 
 use tilebake_dispatch::DType;
 
-use super::{Operation, Operator, Program};
+use super::{Operation, Operator, Program, Step};
 
 /// How a value changes from one item of a row to the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +51,27 @@ impl Program {
             }
         }
         (gathers, Self { steps, results: whole.results })
+    }
+
+    /// For one that has no reductions: what it computes once for a whole row, and the rest, which takes
+    /// those results as further parameters. They are numbered from `parameters`.
+    pub(crate) fn hoisted(
+        &self,
+        parameters: usize,
+        parameter: impl Fn(usize) -> Variation,
+    ) -> [Self; 2] {
+        let variations = self.variations(parameter);
+        let is_worth_it = |&value: &usize| {
+            let Step { operands, dtype, .. } = &self.steps[value];
+            variations[value] == Variation::Uniform && dtype.is_some() && !operands.is_empty()
+        };
+        let mut rest = Self { steps: self.steps.clone(), results: self.results.clone() };
+        let hoisted: Vec<_> = (0..self.steps.len()).filter(is_worth_it).collect();
+        for (position, &value) in (parameters..).zip(&hoisted) {
+            rest.steps[value].operation = Operation::Parameter(position);
+            rest.steps[value].operands.clear();
+        }
+        [self.giving(&hoisted), rest.giving(&rest.results)]
     }
 
     fn variations(&self, parameter: impl Fn(usize) -> Variation) -> Vec<Variation> {

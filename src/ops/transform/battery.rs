@@ -1,6 +1,6 @@
 //! The cases that every kernel of a transform must pass.
 
-use tilebake::TransformKernel;
+use tilebake::{Role, Transform, TransformAlgorithm, TransformKernel};
 
 use crate::reference::Fill;
 
@@ -23,6 +23,14 @@ pub struct Case {
     /// The number of items after which the inputs repeat, so that the host need not make them all.
     pub period: Option<usize>,
     pub table_len: usize,
+    /// The elements between two rows, in each buffer that can have a pitch. Outputs have twice as
+    /// many, unless they are in place.
+    pub gap: usize,
+    /// Whether each integer that a row has is the number of a row, with no two the same. Otherwise a
+    /// table of rows skips some and has some outside its output, and other integers are random.
+    pub permutes_rows: bool,
+    /// Whether the launch has the workspace that lets it split rows.
+    pub has_workspace: bool,
 }
 
 impl Case {
@@ -39,13 +47,16 @@ impl Case {
             period: None,
             // Some indices fall inside it and some outside.
             table_len: 1000,
+            gap: 0,
+            permutes_rows: false,
+            has_workspace: true,
         }
     }
 
     /// The period is prime, so that no power of two in a wrong address leads to the same value.
     pub fn periodic(len: usize) -> Self {
         let period = if len > 1 << 20 { 65521 } else { len.clamp(1, 251) };
-        Self { period: Some(period), ..Self::new("periodic", len) }
+        Self { period: Some(period), permutes_rows: true, ..Self::new("periodic", len) }
     }
 
     #[must_use]
@@ -56,6 +67,21 @@ impl Case {
     #[must_use]
     pub fn in_rows(self, rows: usize, columns: usize) -> Self {
         Self { len: rows * columns, columns, ..self }
+    }
+
+    /// A transform that has its shape, with this case's pitches and any indexed rows.
+    pub fn spaced(&self, transform: Transform) -> Transform {
+        let columns = transform.columns();
+        let matrices = transform.parameters().iter().filter(|own| own.role() == Role::Matrix);
+        let inputs =
+            matrices.fold(transform, |all, own| all.with_pitch(own.name(), columns + self.gap));
+        let pitch = columns + if self.in_place { self.gap } else { 2 * self.gap };
+        let outputs = (0..transform.outputs()).filter(|&nth| transform.placement(nth).has_pitch());
+        let spaced = outputs.fold(inputs, |all, nth| all.with_output_pitch(nth, pitch));
+        match transform.expression().row_indices {
+            Some(_) => spaced.with_indexed_rows(transform.rows().next_multiple_of(2)),
+            None => spaced,
+        }
     }
 
     /// Past 2^32 items. Only those near its ends and near 2^31 and 2^32 are given values and compared.
@@ -72,14 +98,6 @@ impl Case {
 /// Sized by the kernel's tile, so that whole tiles meet both kinds of edge.
 pub fn battery(kernel: &TransformKernel) -> Vec<Case> {
     let tile = kernel.policy().tile() as usize;
-    let (vector, case) = (kernel.policy().vector as usize, |name| Case::new(name, 0));
-    let rows = [
-        case("rows of one").in_rows(5, 1),
-        Case { extremes: true, ..case("short rows, with extremes").in_rows(40, 3) },
-        case("unaligned rows").in_rows(6, 77),
-        Case { fill: Fill::Integers, ..case("several turns").in_rows(2, tile + 33 * vector) },
-        Case { in_place: true, ..case("aligned rows, in place").in_rows(7, 40 * vector) },
-    ];
     let any = [
         Case::new("no items", 0),
         Case::new("one item", 1).at(&[5, 2]),
@@ -90,5 +108,48 @@ pub fn battery(kernel: &TransformKernel) -> Vec<Case> {
         Case { in_place: true, ..Case::new("in place", 3 * tile).at(&[6, 1, 3]) },
         Case { graph: true, ..Case::new("graph", tile / 2 + 3) },
     ];
-    any.into_iter().chain(rows.into_iter().filter(|_| kernel.transform().has_rows())).collect()
+    any.into_iter().chain(of_rows(kernel)).collect()
+}
+
+fn of_rows(kernel: &TransformKernel) -> Vec<Case> {
+    let transform = kernel.transform();
+    if !transform.has_rows() {
+        return Vec::new();
+    }
+    let tile = kernel.policy().tile() as usize;
+    let vector = kernel.policy().vector as usize;
+    let case = |name, rows, columns| Case::new(name, 0).in_rows(rows, columns);
+    let mut cases = vec![
+        case("rows of one", 5, 1),
+        Case { extremes: true, ..case("short rows, with extremes", 40, 3) },
+        case("unaligned rows", 6, 77),
+        Case { fill: Fill::Integers, ..case("several turns", 2, tile + 33 * vector) },
+        Case { in_place: true, ..case("aligned rows, in place", 7, 40 * vector) },
+    ];
+    if transform.parameters().iter().any(|parameter| parameter.role() == Role::Matrix) {
+        cases.extend([
+            Case { gap: 3 * vector, ..case("aligned pitches", 13, 5 * vector) },
+            Case { gap: 3, ..case("unaligned pitches", 13, 5 * vector) },
+            Case { gap: vector, in_place: true, ..case("pitches, in place", 3, tile + vector) },
+        ]);
+    }
+    if transform.expression().gathers != 0 {
+        // The table ends in the middle of a row.
+        let table_len = 100 * 6 * vector + vector;
+        cases.push(Case { table_len, ..case("whole rows of a table", 60, 6 * vector) });
+        let table_len = 2 * (tile + vector);
+        cases.push(Case {
+            table_len,
+            permutes_rows: true,
+            ..case("long rows of a table", 2, tile + vector)
+        });
+    }
+    if kernel.algorithm() == TransformAlgorithm::Split {
+        cases.extend([
+            Case { extremes: true, ..case("split, with a part of one item", 2, 2 * tile + 1) },
+            Case { in_place: true, graph: true, ..case("split in place, in a graph", 3, 2 * tile) },
+            Case { has_workspace: false, ..case("no workspace to split with", 1, tile + vector) },
+        ]);
+    }
+    cases
 }

@@ -12,11 +12,15 @@ use crate::peers::Peers;
 use crate::stock;
 
 const ITEMS: usize = 1 << 28;
+const COLUMNS: usize = 4096;
+/// The logits of one token of Llama 3.
+const VOCABULARY: usize = 128_256;
 /// More than one block, and a ragged end.
 const REHEARSED_ITEMS: usize = 5003;
 
 pub static RESULTS: ResultsFile = ResultsFile::of_bandwidth("transform");
 
+/// It has its shape.
 struct Stock(Transform);
 
 pub fn all() -> Vec<Box<dyn Benchmark>> {
@@ -30,7 +34,11 @@ pub fn all() -> Vec<Box<dyn Benchmark>> {
         stock::GELU.with_dtype(DType::Bf16),
         stock::SILU_MUL,
     ];
-    transforms.map(|transform| Box::new(Stock(transform)) as _).into()
+    let rows = [stock::RMS_NORM, stock::QUANTISE_ROWS, stock::GATHER_ROWS, stock::SCATTER_ROWS];
+    let all = (transforms.map(|own| own.with_len(ITEMS)).into_iter())
+        .chain(rows.map(|own| own.with_shape(ITEMS / COLUMNS, COLUMNS)))
+        .chain([stock::ARGMAX, stock::SOFTMAX].map(|own| own.with_len(VOCABULARY)));
+    all.map(|transform| Box::new(Stock(transform)) as _).collect()
 }
 
 impl Benchmark for Stock {
@@ -48,24 +56,28 @@ impl Benchmark for Stock {
             suite: RESULTS.name.to_owned(),
             name: benchmark_name(self.0),
             dtype: dtype.name().to_owned(),
-            size: ITEMS,
+            size: self.0.len(),
             ..Row::default()
         }
     }
 
     fn stock_kernel(&self, device: Device, _: &Row) -> Option<&'static dyn AnyKernel> {
-        Some(stock::SET.select_transform(device, self.0.with_len(ITEMS)).ok()?.kernel())
+        Some(stock::SET.select_transform(device, self.0).ok()?.kernel())
     }
 
     fn measure(&self, bench: &Bench, row: &mut Row) -> Result<()> {
-        let len = bench.scale.pick(ITEMS, REHEARSED_ITEMS);
-        let transform = self.0.with_len(len);
-        let kernel = bench.gpu.plan_transform(transform)?.kernel();
+        let rehearsed = match (self.0.rows(), self.0.has_rows()) {
+            (1, true) => self.0.with_len(8 * REHEARSED_ITEMS),
+            (1, false) => self.0.with_len(REHEARSED_ITEMS),
+            _ => self.0.with_shape(3, COLUMNS),
+        };
+        let transform = bench.scale.pick(self.0, rehearsed);
+        let case = Case { table_len: transform.len(), ..Case::periodic(transform.len()) };
+        let kernel = bench.gpu.plan_transform(case.spaced(transform))?.kernel();
         row.set_kernel(kernel.name(), kernel.ptx());
         let work = Work { flops: None, bytes: transform.traffic_bytes() as f64 };
         let rotation = bench.rotation_for_pass(work.bytes);
-        let fixture =
-            TransformFixture::new(&bench.stream, transform, Case::periodic(len), rotation.copies)?;
+        let fixture = TransformFixture::new(&bench.stream, transform, case, rotation.copies)?;
         bench.time(Setup::new(fixture, rotation, kernel, work), row)
     }
 }

@@ -1,51 +1,66 @@
-//! A transform's buffers on the device, and what its outputs should hold.
+//! A transform's buffers on the device.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
-use rayon::prelude::*;
-use tilebake::{Gpu, RawArgument, Role, Transform, TransformKernel, TransformPlan};
+use tilebake::{Gpu, RawArgument, Role, Transform, TransformKernel, TransformPlan, Workspace};
 
 use super::Case;
-use super::items::{Content, Items};
+use super::items::{Content, Items, Meaning};
 use crate::harness::timing::Enqueue;
 use crate::harness::{Fixture, PeerVariant, Side};
 use crate::peers::Peers;
-use crate::reference::formula::{Formula, Input};
-use crate::reference::interval::Interval;
 use crate::reference::number;
 
+/// At each end of a timed transform that has rows.
+const COMPARED_ITEMS: usize = 1 << 15;
+
 pub struct TransformFixture {
-    case: Case,
-    transform: Transform,
+    pub(super) case: Case,
+    pub(super) transform: Transform,
     stream: Arc<CudaStream>,
     /// The outputs are the first.
-    buffers: Vec<Items>,
+    pub(super) buffers: Vec<Items>,
     /// For each parameter.
-    arguments: Vec<Argument>,
+    pub(super) arguments: Vec<Argument>,
     copies: usize,
+    /// One for each plan. A graph may use it after its closure has been dropped.
+    workspaces: RefCell<Vec<Rc<RefCell<Workspace>>>>,
 }
 
 #[derive(Clone, Copy)]
-enum Argument {
+pub(super) enum Argument {
     /// By its place among the buffers.
     Buffer(usize, Role),
     Scalar(f64),
 }
 
 impl TransformFixture {
-    /// A periodic case has all its values. Any other has none until [`Self::fill`] is called.
+    /// The transform has its shape, and the case gives it its spacing. A periodic case has all its values.
+    /// Any other has none until [`Self::fill`] is called.
     pub fn new(
         stream: &Arc<CudaStream>,
         transform: Transform,
         case: Case,
         copies: usize,
     ) -> Result<Self> {
-        let output = |dtype| Content { dtype, len: transform.len(), seed: None, is_whole: false };
-        let mut contents: Vec<_> =
-            (0..).map_while(|nth| transform.output_dtype(nth)).map(output).collect();
+        let transform = case.spaced(transform);
+        let pitch = |pitch| if transform.has_rows() { pitch } else { 1 };
+        let output = |nth| {
+            Some(Content {
+                dtype: transform.output_dtype(nth)?,
+                len: transform.output_len(nth),
+                seed: None,
+                is_whole: false,
+                pitch: pitch(transform.output_pitch(nth)),
+                meaning: Meaning::Numbers,
+            })
+        };
+        let mut contents: Vec<_> = (0..).map_while(output).collect();
         let mut arguments = Vec::new();
         for (seed, parameter) in (0..).zip(transform.parameters()) {
             let dtype = transform.parameter_dtype(parameter);
@@ -53,7 +68,12 @@ impl TransformFixture {
             if role == Role::Scalar {
                 let whole = [2.0, -3.0, 5.0][seed as usize % 3];
                 let is_whole = case.fill.is_exact() || number::is_integer(dtype);
-                let value = if is_whole { whole } else { 0.3 * whole };
+                let value = match parameter.name() {
+                    // A closure that reads rows of a table has to be told their length.
+                    "columns" => transform.columns() as f64,
+                    _ if is_whole => whole,
+                    _ => 0.3 * whole,
+                };
                 arguments.push(Argument::Scalar(number::round(dtype, value)));
                 continue;
             }
@@ -62,11 +82,27 @@ impl TransformFixture {
             } else {
                 transform.parameter_len(parameter)
             };
-            let content = Content { dtype, len, seed: Some(seed), is_whole: role != Role::PerItem };
-            let is_free = |own: &Content| {
-                case.in_place && !content.is_whole && (own.dtype, own.seed) == (dtype, None)
+            let meaning = match transform.indexed_rows() {
+                Some(rows) if transform.expression().row_indices == Some(seed as usize) => {
+                    Meaning::RowIndices(rows)
+                }
+                _ if role == Role::PerRow && number::is_integer(dtype) => Meaning::PerRow(len),
+                _ => Meaning::Numbers,
             };
-            let place = contents.iter().position(is_free).unwrap_or(contents.len());
+            let content = Content {
+                dtype,
+                len,
+                seed: Some(seed),
+                is_whole: !matches!(role, Role::PerItem | Role::Matrix),
+                pitch: pitch(transform.pitch(parameter)),
+                meaning,
+            };
+            let is_free = |(nth, own): (usize, &Content)| {
+                case.in_place
+                    && (own.dtype, own.seed) == (dtype, None)
+                    && transform.check_in_place(parameter, nth).is_ok()
+            };
+            let place = contents.iter().enumerate().position(is_free).unwrap_or(contents.len());
             contents.splice(place..contents.len().min(place + 1), [content]);
             arguments.push(Argument::Buffer(place, role));
         }
@@ -77,8 +113,15 @@ impl TransformFixture {
         let buffers =
             contents.into_iter().zip(offsets).enumerate().map(buffer).collect::<Result<_>>()?;
 
-        let mut fixture =
-            Self { case, transform, stream: Arc::clone(stream), buffers, arguments, copies };
+        let mut fixture = Self {
+            case,
+            transform,
+            stream: Arc::clone(stream),
+            buffers,
+            arguments,
+            copies,
+            workspaces: RefCell::default(),
+        };
         if fixture.case.period.is_some() {
             fixture.fill(&(0..transform.len()))?;
             fixture.buffers.iter_mut().try_for_each(|items| items.buffer.replicate())?;
@@ -86,19 +129,28 @@ impl TransformFixture {
         Ok(fixture)
     }
 
-    /// Gives these items their values, and poison in an output.
+    /// Gives these items their values, and poison in an output. They are whole rows.
     pub fn fill(&mut self, items: &Range<usize>) -> Result<()> {
-        self.buffers.iter_mut().try_for_each(|buffer| buffer.fill(&self.case, items))
+        let rows = self.rows_of(items);
+        self.buffers.iter_mut().try_for_each(|buffer| buffer.fill(&self.case, &rows))
     }
 
     pub fn reset_outputs(&mut self) -> Result<()> {
+        let rows = self.rows_of(&(0..self.transform.len()));
         let outputs = &mut self.buffers[..self.transform.outputs()];
-        outputs
-            .iter_mut()
-            .try_for_each(|output| output.fill(&self.case, &(0..self.transform.len())))
+        outputs.iter_mut().try_for_each(|output| output.fill(&self.case, &rows))
     }
 
-    fn outputs(&self) -> &[Items] {
+    /// Without rows, each item counts as a row of its own.
+    pub(super) fn columns(&self) -> usize {
+        if self.transform.has_rows() { self.transform.columns() } else { 1 }
+    }
+
+    pub(super) fn rows_of(&self, items: &Range<usize>) -> Range<usize> {
+        items.start / self.columns()..items.end.div_ceil(self.columns())
+    }
+
+    pub(super) fn outputs(&self) -> &[Items] {
         &self.buffers[..self.transform.outputs()]
     }
 
@@ -123,97 +175,36 @@ impl TransformFixture {
     /// # Safety
     ///
     /// As for [`Fixture::ours`]. The plan is of this transform.
-    pub unsafe fn enqueue(&self, plan: TransformPlan) -> Enqueue<'static> {
+    pub unsafe fn enqueue(&self, plan: TransformPlan) -> Result<Enqueue<'static>> {
         let stream = Arc::clone(&self.stream);
         let addresses = self.addresses();
-        Box::new(move |turn| {
+        let workspace = Rc::new(RefCell::new(plan.workspace(&stream)?));
+        self.workspaces.borrow_mut().push(Rc::clone(&workspace));
+        let has_workspace = self.case.has_workspace;
+        Ok(Box::new(move |turn| {
             let (arguments, outputs) = &addresses[turn % addresses.len()];
             // SAFETY: each buffer has its parameter's type and length, and the caller keeps them.
-            Ok(unsafe { plan.run_raw(&stream, arguments, outputs) }?)
-        })
+            Ok(unsafe {
+                if has_workspace {
+                    plan.run_raw_with(&stream, &mut workspace.borrow_mut(), arguments, outputs)
+                } else {
+                    plan.run_raw(&stream, arguments, outputs)
+                }
+            }?)
+        }))
     }
 
-    /// The first period of each output, if the others repeat it.
+    /// The first period of each output, if the others repeat it. Rows do not repeat, so with rows it is
+    /// all of each.
     pub fn repeated_outputs(&self) -> Result<Vec<Vec<u8>>> {
         let period = self.case.period.context("the inputs do not repeat")?;
-        self.outputs().iter().map(|output| output.repeated_start(period)).collect()
+        let period =
+            |output: &Items| if self.transform.has_rows() { output.content.len } else { period };
+        self.outputs().iter().map(|output| output.repeated_start(period(output))).collect()
     }
 
     pub fn check_guards(&self) -> Result<()> {
         self.buffers.iter().try_for_each(Items::check_guards)
-    }
-
-    /// Compares whole rows with the closure as the host evaluates it.
-    pub fn compare(&self, side: Side, window: &Range<usize>) -> Result<()> {
-        let formula = Formula::of_transform(self.transform)?;
-        let columns = self.columns();
-        let found = self.outputs().iter().map(|output| output.read(window));
-        let found = found.collect::<Result<Vec<_>>>()?;
-        let compare_row = |first: usize| {
-            let expected = formula.evaluate_row(columns, |column, input| {
-                Interval::point(self.value(first / columns, column, input))
-            })?;
-            for (number, expected) in expected.into_iter().enumerate() {
-                let dtype = self.buffers[number].content.dtype;
-                for (item, expected) in (first..).zip(expected) {
-                    let found = found[number][item - window.start];
-                    let mut expected = expected.rounded(|x| number::round(dtype, x));
-                    if let (Side::Peer, Some((middle, _))) = (side, expected.ball()) {
-                        // A peer may fuse operations, and has approximations of its own.
-                        let error = 4.0 * number::rounding_error(dtype, self.magnitude(item));
-                        expected = Interval::around(middle, error);
-                    }
-                    ensure!(
-                        expected.contains(found),
-                        "item {item} of output {number} is {found:?}, but should be {expected}"
-                    );
-                }
-            }
-            Ok(())
-        };
-        let firsts = window.clone().into_par_iter().step_by(columns).with_min_len(1024 / columns);
-        firsts.map(compare_row).reduce(|| Ok(()), Result::and)
-    }
-
-    /// Without rows, each item can be evaluated as a row of its own.
-    fn columns(&self) -> usize {
-        if self.transform.has_rows() { self.transform.columns() } else { 1 }
-    }
-
-    /// The sum of the magnitudes of an item's arguments.
-    fn magnitude(&self, item: usize) -> f64 {
-        let (row, column) = (item / self.columns(), item % self.columns());
-        (0..self.arguments.len())
-            .map(|nth| self.value(row, column, Input::Argument(nth)).abs())
-            .sum()
-    }
-
-    fn value(&self, row: usize, column: usize, input: Input) -> f64 {
-        let index = row * self.columns() + column;
-        let (parameter, element) = match input {
-            Input::Argument(parameter) => (parameter, None),
-            Input::Element(parameter, element) => (parameter, usize::try_from(element).ok()),
-            Input::Row => return row as f64,
-            Input::Column => return column as f64,
-            Input::Index => return index as f64,
-            Input::Product(_)
-            | Input::PerRow(_)
-            | Input::PerColumn(_)
-            | Input::Matrix(_)
-            | Input::Scalar(_) => {
-                unreachable!("only an epilogue has {input:?}")
-            }
-        };
-        let (place, item) = match self.arguments[parameter] {
-            Argument::Scalar(value) => return value,
-            Argument::Buffer(place, Role::Table) => {
-                (place, element.filter(|&element| element < self.case.table_len))
-            }
-            Argument::Buffer(place, Role::PerRow) => (place, Some(row)),
-            Argument::Buffer(place, Role::PerColumn) => (place, Some(column)),
-            Argument::Buffer(place, _) => (place, Some(index)),
-        };
-        item.map_or(0.0, |item| self.buffers[place].value(&self.case, item))
     }
 }
 
@@ -228,10 +219,11 @@ impl Fixture for TransformFixture {
     unsafe fn ours(&self, gpu: &Gpu, &kernel: &Self::Variant) -> Result<Enqueue<'static>> {
         let plan = gpu.plan_transform_with(kernel, self.transform)?;
         // SAFETY: it is such a plan, and the caller vouches for the rest.
-        Ok(unsafe { self.enqueue(plan) })
+        unsafe { self.enqueue(plan) }
     }
 
     unsafe fn peers<'a>(&self, peers: &'a Peers) -> Result<Vec<PeerVariant<'a>>> {
+        ensure!(!self.transform.has_rows(), "CUB has no transform of rows");
         let cub = peers.cub()?;
         let mut scalar = 0.0;
         let mut inputs = vec![Vec::new(); self.copies];
@@ -261,12 +253,19 @@ impl Fixture for TransformFixture {
         }])
     }
 
-    /// For a periodic case, whose outputs must repeat as its inputs do.
+    /// For a periodic case, whose outputs must repeat as its inputs do. Of rows, the first and the last
+    /// are compared.
     fn check(&mut self, side: Side, run: impl FnOnce() -> Result<()>) -> Result<()> {
         self.reset_outputs()?;
         run()?;
-        self.repeated_outputs()?;
-        self.compare(side, &(0..self.case.period.unwrap_or_default()))?;
+        if self.transform.has_rows() {
+            let (len, columns) = (self.transform.len(), self.columns());
+            let some = len.min(COMPARED_ITEMS.next_multiple_of(columns));
+            [0..some, len - some..len].iter().try_for_each(|window| self.compare(side, window))?;
+        } else {
+            self.repeated_outputs()?;
+            self.compare(side, &(0..self.case.period.unwrap_or_default()))?;
+        }
         self.check_guards()
     }
 }

@@ -23,6 +23,25 @@ pub struct Content {
     pub seed: Option<u64>,
     /// Whether any item may read any part of it.
     pub is_whole: bool,
+    /// The elements from one row to the next. Without rows, each item counts as one.
+    pub pitch: usize,
+    pub meaning: Meaning,
+}
+
+/// What a buffer's values stand for.
+#[derive(Clone, Copy)]
+pub enum Meaning {
+    Numbers,
+    /// An integer for each of so many rows.
+    PerRow(usize),
+    /// The table for outputs of so many rows.
+    RowIndices(usize),
+}
+
+/// The row of an indexed output that a row goes to, unless it is skipped. It is near, so that a window
+/// of rows can be compared alone.
+pub fn partner(row: usize) -> usize {
+    row ^ 1
 }
 
 pub struct Items {
@@ -69,7 +88,22 @@ impl Items {
 
     /// What an item holds before the launch.
     pub fn value(&self, case: &Case, item: usize) -> f64 {
-        let Content { dtype, seed: Some(seed), .. } = self.content else { return f64::NAN };
+        let Content { dtype, seed: Some(seed), meaning, .. } = self.content else {
+            let (dtype, poison) = (self.content.dtype, number::poison(self.content.dtype));
+            return number::from_bytes(dtype, &[poison; 8][..dtype.bytes()]).sum();
+        };
+        match meaning {
+            Meaning::RowIndices(rows) if !case.permutes_rows && item % 3 == 2 => {
+                // The last is a row that exists, but for its upper half.
+                let far = if dtype == DType::I64 { (1 << 32) + partner(item) } else { 1 << 30 };
+                return [-1.0, rows as f64, i32::MIN.into(), far as f64][item / 3 % 4];
+            }
+            Meaning::RowIndices(_) => return partner(item) as f64,
+            Meaning::PerRow(rows) if case.permutes_rows => {
+                return number::round(dtype, (rows - 1 - item) as f64);
+            }
+            Meaning::PerRow(_) | Meaning::Numbers => {}
+        }
         let item = case.period.map_or(item, |period| item % period);
         let mut rng = fastrand::Rng::with_seed(seed << 48 ^ item as u64).fork();
         let value = match number::is_integer(dtype) {
@@ -86,11 +120,18 @@ impl Items {
         number::round(dtype, if dtype == DType::I8 { value % 129.0 } else { value })
     }
 
-    /// These items, or all if it is read whole.
-    pub fn fill(&mut self, case: &Case, items: &Range<usize>) -> Result<()> {
-        let Content { dtype, len, seed, is_whole } = self.content;
-        let items = if is_whole { 0..len } else { items.clone() };
-        let run = items.clone().take(case.period.unwrap_or(len));
+    /// The elements of these rows, each with the gap after it.
+    pub fn elements_of(&self, rows: &Range<usize>) -> Range<usize> {
+        let Content { len, pitch, .. } = self.content;
+        len.min(rows.start * pitch)..len.min(rows.end.saturating_mul(pitch))
+    }
+
+    /// These rows and their partners, or all if it is read whole.
+    pub fn fill(&mut self, case: &Case, rows: &Range<usize>) -> Result<()> {
+        let Content { dtype, len, seed, is_whole, meaning, .. } = self.content;
+        let items = if is_whole { 0..len } else { self.elements_of(&in_pairs(rows)) };
+        let period = case.period.filter(|_| matches!(meaning, Meaning::Numbers));
+        let run = items.clone().take(period.unwrap_or(len));
         let bytes = match seed {
             Some(_) => number::to_bytes(dtype, run.map(|item| self.value(case, item))),
             None => vec![number::poison(dtype); run.len() * dtype.bytes()],
@@ -117,4 +158,9 @@ impl Items {
         }
         Ok(())
     }
+}
+
+/// These rows and their partners.
+pub fn in_pairs(rows: &Range<usize>) -> Range<usize> {
+    rows.start & !1..rows.end.next_multiple_of(2)
 }

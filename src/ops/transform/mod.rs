@@ -2,6 +2,7 @@
 
 mod battery;
 mod bench;
+mod compare;
 mod fixture;
 mod items;
 mod trials;

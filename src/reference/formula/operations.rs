@@ -43,6 +43,11 @@ pub fn apply(name: &str, ty: Type, arguments: &[Interval]) -> Option<Interval> {
 
 /// One value of a row's, which a kernel may combine in any order.
 pub fn reduce(name: &str, ty: Type, terms: &[Interval]) -> Option<Interval> {
+    match name {
+        "row_argmax" => return Some(first_greatest(terms, 1.0)),
+        "row_argmin" => return Some(first_greatest(terms, -1.0)),
+        _ => {}
+    }
     let operation =
         if name == "row_sum" || name == "row_mean" { "+" } else { name.strip_prefix("row_")? };
     let mut rest = terms.iter().copied();
@@ -70,6 +75,26 @@ pub fn reduce(name: &str, ty: Type, terms: &[Interval]) -> Option<Interval> {
     } else {
         apply("/", ty, &[total, Interval::point(terms.len() as f64)])
     }
+}
+
+/// The columns at which `sign` times the term may first be greatest. NaN counts for nothing, and a
+/// row of nothing else gives 0.
+fn first_greatest(terms: &[Interval], sign: f64) -> Interval {
+    let ends = |term: &Interval| term.ends().map(|ends| ends.map(|end| sign * end));
+    let least = |term: &Interval| ends(term).map(|[a, b]| a.min(b));
+    // The term that no other can fall short of and still win.
+    let mut sure: Option<(usize, f64)> = None;
+    for (column, term) in terms.iter().enumerate().filter(|(_, term)| !term.contains(f64::NAN)) {
+        let is_better = |&least: &f64| sure.is_none_or(|(_, best)| least > best);
+        sure = least(term).filter(is_better).map(|least| (column, least)).or(sure);
+    }
+    let may_win = |&column: &usize| match (ends(&terms[column]).map(|[a, b]| a.max(b)), sure) {
+        (Some(most), Some((first, best))) => most > best || most == best && column <= first,
+        (most, None) => most.is_some() || column == 0,
+        (None, Some(_)) => false,
+    };
+    let columns = (0..terms.len()).filter(may_win);
+    columns.map(|column| Interval::point(column as f64)).fold(Interval::EMPTY, Interval::hull)
 }
 
 fn exactly<const N: usize, T: Into<f64>>(

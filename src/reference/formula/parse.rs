@@ -218,6 +218,9 @@ impl Parser {
         if operations::is_test(&name) {
             return Ok(self.push(Step::Apply(name, arguments), Known::Exactly(Type::Bool)));
         }
+        if name.starts_with("row_arg") {
+            return Ok(self.push(Step::Reduce(name, first), Known::Number));
+        }
         let step = if name.starts_with("row_") {
             Step::Reduce(name, first)
         } else {

@@ -6,7 +6,7 @@ use tilebake_dispatch::internal::{DType, Policy, Transform, TransformArgs};
 
 use super::arguments::{self, Argument, Buffer, Origin, Output, widened};
 use super::rows::held::Held;
-use crate::expression::Program;
+use crate::expression::{Program, Variation};
 use crate::ops::transform::kinds::Input;
 use crate::ptx::{Builder, Cache, Global, Loaded, Number, Pred, Shared, U32};
 
@@ -178,6 +178,20 @@ impl<'k> Tile<'k> {
             })
         };
         self.arguments.iter().enumerate().map(load).collect()
+    }
+
+    /// Computes what all its items have in common. It gives itself with those values, and the rest of
+    /// the program. ptxas would leave a division in the loop, since that has a branch.
+    pub(super) fn hoist(&self, program: &Program) -> (Self, Program) {
+        let variation = |position: usize| match self.arguments[position] {
+            Argument::Fixed(_) | Argument::Table(..) => Variation::Uniform,
+            Argument::Counter(_) => Variation::Counting,
+            Argument::Input(_) => Variation::Any,
+        };
+        let [common, rest] = program.hoisted(self.arguments.len(), variation);
+        let mut tile = self.clone();
+        tile.arguments.extend(self.evaluate_first(&common).into_iter().map(Argument::Fixed));
+        (tile, rest)
     }
 
     /// The results for its first item, of a program that reads no input.

@@ -88,7 +88,10 @@ impl<'k> Row<'_, 'k> {
 
         let has_items = |output| transform.placement(output).has_items();
         if transform.expression().writes_items() {
-            share.write(passes.len() as u32, || tile.store(sweep, &last.keeping(has_items)));
+            share.write(passes.len() as u32, || {
+                let (tile, program) = tile.hoist(&last.keeping(has_items));
+                tile.store(sweep, &program);
+            });
             writes_row = writes_row & share.is_in(passes.len() as u32) & share.first_column.eq(0);
         }
         if !(0..transform.outputs()).all(has_items) {

@@ -162,7 +162,8 @@ impl<'k> Reducer<'_, 'k> {
         first_column: U32<'k>,
     ) -> Vec<Partial<'k>> {
         let totals = self.totals();
-        tile.compute(sweep, &self.pass.program, |place, terms| {
+        let (tile, program) = tile.hoist(&self.pass.program);
+        tile.compute(sweep, &program, |place, terms| {
             for (total, terms) in totals.iter().zip(terms) {
                 let first = || first_column + place.item();
                 total.add_if(place.exists, Partial::of_vector(total.reduction, &terms, first));
