@@ -75,13 +75,9 @@ impl Job<'_> {
                 self.relocate(from, Grid { start: to.cast(), pitch: 0 }, false, ahead)
             };
         };
-        with_float!(a.matrices.dtype, T => {
-            let row = a.at(product, row, 0).cast::<T>();
-            for (place, &column) in order[k].iter().enumerate() {
-                // SAFETY: as above, and an order has only columns below k.
-                unsafe { to.add(place).write(f64::from(row.add(column as usize).read().widen()) as f32) };
-            }
-        });
+        let row = a.at(product, row, 0);
+        // SAFETY: as above, and an order has only columns below k.
+        unsafe { with_float!(a.matrices.dtype, T => gather::<T>(row.cast(), &order[k], to)) };
     }
 
     /// The sums must have room for whole tiles.
@@ -123,6 +119,14 @@ impl Job<'_> {
                 }
             }
         }
+    }
+}
+
+/// `row` must have these columns, and `to` room for as many values.
+unsafe fn gather<T: Number<Wide: Into<f64>>>(row: *const T, columns: &[u32], to: *mut f32) {
+    for (place, &column) in columns.iter().enumerate() {
+        // SAFETY: as the caller promises.
+        unsafe { to.add(place).write(row.add(column as usize).read().widen().into() as f32) };
     }
 }
 
