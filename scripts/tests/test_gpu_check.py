@@ -227,8 +227,9 @@ class GpuCheck(unittest.TestCase):
         self.assertEqual((status, self.rows("checks.csv")), (0, []))
         self.assertIn("sweep gemm: 2 tuned", said)
         log = (self.out / "fake/log.txt").read_text()
-        self.assertRegex(log, r"--budget 1[78]\d.\ds .* --only transform ")
-        self.assertRegex(log, r"--budget 5[34]\d.\ds .* --generated \d+ --only spmv ")
+        self.assertRegex(log, r"--budget 1[23]\d.\ds .* --only transform ")
+        self.assertRegex(log, r"--budget 3[56]\d.\ds .* --generated \d+ --only spmv ")
+        self.assertRegex(log, r"--budget 5[34]\d.\ds .* --only attention ")
         self.assertRegex(log, f"--budget 5[34]\\d.\\ds --measurements {self.out} .* --shapes ")
 
         status, said = self.check("mistunes")

@@ -9,6 +9,20 @@ use crate::tiles::{MMA_M, occupancy};
 /// With larger steps of K or V, fewer stages would fit and no more would be in flight.
 const USUAL_STAGE_BYTES: u32 = 16 * 1024;
 
+/// Rows, keys and warps.
+type Tile = [u32; 3];
+
+const PREFILL_TILES: [Tile; 7] = [
+    [128, 64, 4],
+    [128, 32, 4],
+    [64, 64, 4],
+    [64, 32, 4],
+    [128, 64, 8],
+    [128, 128, 8],
+    [128, 128, 4],
+];
+const WGMMA_TILES: [Tile; 2] = [[128, 128, 8], [128, 64, 8]];
+
 /// The kernels that an entry bakes for one of its archs.
 pub(super) fn declared(
     arch: Arch,
@@ -54,48 +68,41 @@ pub(super) fn all(
     variant: Variant,
     algorithm: AttentionAlgorithm,
 ) -> Vec<AttentionConfig> {
-    let usual_keys = (USUAL_STAGE_BYTES / (2 * variant.head_dim.next_power_of_two())).min(128);
-    let tiles: Vec<[u32; 3]> = match algorithm {
-        AttentionAlgorithm::Decode => {
-            // The fewest rows that hold a whole group, so that K and V are read once for it.
-            let least = variant.group().next_power_of_two().clamp(MMA_M, 128);
-            let mut heights = [16, 32, 64, 128];
-            heights.sort_by_key(|&rows| if rows >= least { rows } else { 1024 - rows });
-            let of_height = |rows: u32| {
-                [usual_keys, usual_keys / 2, 2 * usual_keys]
-                    .map(|keys| [rows, keys, (rows / MMA_M).max(4)])
-            };
-            heights.into_iter().flat_map(of_height).collect()
-        }
-        AttentionAlgorithm::Prefill => {
-            vec![
-                [128, 64, 4],
-                [128, 32, 4],
-                [64, 64, 4],
-                [64, 32, 4],
-                [128, 64, 8],
-                [128, 128, 8],
-                [128, 128, 4],
-            ]
-        }
-        AttentionAlgorithm::Wgmma if arch == Arch::Sm90a => vec![[128, 128, 8], [128, 64, 8]],
-        _ => Vec::new(),
+    let tiles = if algorithm == AttentionAlgorithm::Decode {
+        decode_tiles(variant)
+    } else if algorithm == AttentionAlgorithm::Prefill {
+        PREFILL_TILES.to_vec()
+    } else {
+        WGMMA_TILES.into_iter().filter(|_| arch == Arch::Sm90a).collect()
     };
     let stages: &[u32] = if algorithm == AttentionAlgorithm::Wgmma { &[6, 5, 4] } else { &[5, 3] };
-    let with_stages = |[rows, keys, warps]: [u32; 3]| {
+    let with_stages = |[rows, keys, warps]: Tile| {
         let blocking = move |&stages| Blocking { algorithm, rows, keys, warps, stages };
         stages.iter().map(blocking).map(move |blocking| AttentionConfig { arch, variant, blocking })
     };
     tiles.into_iter().flat_map(with_stages).filter(fits).collect()
 }
 
+fn decode_tiles(variant: Variant) -> Vec<Tile> {
+    let usual_keys = (USUAL_STAGE_BYTES / (2 * variant.head_dim.next_power_of_two())).min(128);
+    // First the fewest rows that hold a whole group, so that K and V are read once for it.
+    let least = variant.group().next_power_of_two().clamp(MMA_M, 128);
+    let mut heights = [16u32, 32, 64, 128];
+    heights.sort_by_key(|&rows| (rows < least, rows.abs_diff(least)));
+    let of_height = |rows: u32| {
+        [usual_keys, usual_keys / 2, 2 * usual_keys].map(|keys| [rows, keys, (rows / MMA_M).max(4)])
+    };
+    heights.into_iter().flat_map(of_height).collect()
+}
+
 fn fits(config: &AttentionConfig) -> bool {
     let Blocking { algorithm, keys, .. } = config.blocking;
     let sums = config.warp_rows() * (config.variant.head_dim + config.warp_keys()) / 32;
-    let has_registers = match algorithm {
+    let has_registers = if algorithm == AttentionAlgorithm::Wgmma {
         // It keeps the rounded weights too, in the 224 that the producer leaves it.
-        AttentionAlgorithm::Wgmma => sums + keys / 4 + 48 <= 224,
-        _ => sums + other_registers(config) <= occupancy::register_limit(config.blocking.warps),
+        sums + keys / 4 + 48 <= 224
+    } else {
+        sums + other_registers(config) <= occupancy::register_limit(config.blocking.warps)
     };
     has_registers
         && config.arch.is_at_least(Arch::Sm80)
