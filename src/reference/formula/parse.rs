@@ -37,6 +37,7 @@ pub fn epilogue(gemm: &Gemm) -> Result<Formula> {
             Some("PerColumn") => buffer(Input::PerColumn)?,
             Some("Matrix") => buffer(Input::Matrix)?,
             Some("Scalar") => buffer(Input::Scalar)?,
+            Some("C") => (Input::C, gemm.output()),
             Some("Row") => (Input::Row, DType::I32),
             Some("Column") => (Input::Column, DType::I32),
             Some(other) => bail!("`{other}` is no role"),
@@ -216,6 +217,9 @@ impl Parser {
         }
         if operations::is_test(&name) {
             return Ok(self.push(Step::Apply(name, arguments), Known::Exactly(Type::Bool)));
+        }
+        if name.starts_with("row_arg") {
+            return Ok(self.push(Step::Reduce(name, first), Known::Number));
         }
         let step = if name.starts_with("row_") {
             Step::Reduce(name, first)
