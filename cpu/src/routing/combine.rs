@@ -1,4 +1,6 @@
 //! The weighted sum of a token's results: in f32, in the order of its slots, and rounded once.
+//!
+//! Each term is fused even where that takes a call, so the sums have a GPU's bits on any processor.
 
 use std::cell::Cell;
 
@@ -28,7 +30,7 @@ impl<T: Item<Wide = f32, Written = f32>> Kernel<Token<'_, T>> for Combine {
             for &(weight, row) in terms {
                 let values = T::widen_all(unit, row.as_chunks::<RUN>().0[nth]);
                 for lane in 0..RUN {
-                    totals[lane] = add_product(unit, totals[lane], values[lane], weight);
+                    totals[lane] = values[lane].mul_add(weight, totals[lane]);
                 }
             }
             let rounded = T::round_all(unit, totals);
@@ -39,14 +41,9 @@ impl<T: Item<Wide = f32, Written = f32>> Kernel<Token<'_, T>> for Combine {
         for (column, sum) in (runs.len() * RUN..).zip(rest) {
             let mut total = if adds { sum.get().widen() } else { 0.0 };
             for &(weight, row) in terms {
-                total = add_product(unit, total, row[column].widen(), weight);
+                total = row[column].widen().mul_add(weight, total);
             }
             sum.set(T::round(total));
         }
     }
-}
-
-#[inline(always)]
-fn add_product(unit: impl Unit, total: f32, value: f32, weight: f32) -> f32 {
-    if unit.has_fma() { value.mul_add(weight, total) } else { value * weight + total }
 }

@@ -1,7 +1,6 @@
 //! The three steps of a routing.
 
 use fastrand::Rng;
-use tilebake::cpu::Isa;
 use tilebake::{Routing, f16};
 
 use super::cpus;
@@ -50,14 +49,10 @@ fn ties_go_to_the_first_expert_and_foreign_rows_are_left_out_of_the_sum() {
 
             let mut sums = vec![f16::ONE; tokens * width];
             plan.combine_into(&groups, &results, &mut sums).unwrap();
-            let has_fma = cpu.isa() != Isa::Portable
-                || cfg!(any(target_arch = "aarch64", target_feature = "fma"));
             let expected = |at: usize| {
                 let slots = (at / width * TOP_K..).take(TOP_K).filter(|&slot| is_local(slot));
                 f16::from_f32(slots.fold(1.0, |sum, slot| {
-                    let (value, weight) =
-                        (results[slot * width + at % width].to_f32(), weights[slot]);
-                    if has_fma { value.mul_add(weight, sum) } else { value * weight + sum }
+                    results[slot * width + at % width].to_f32().mul_add(weights[slot], sum)
                 }))
             };
             assert!(sums.into_iter().eq((0..tokens * width).map(expected)), "{}", cpu.isa());
