@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tilebake::cpu::{Inputs, OnlineTuner, RowIndices};
+use tilebake::cpu::{AttentionInputs, Inputs, OnlineTuner, RowIndices};
 
 #[tilebake::gemm_kernels(
     arch = "cpu",
@@ -12,6 +12,9 @@ use tilebake::cpu::{Inputs, OnlineTuner, RowIndices};
     epilogue = "bias",
     indexed_rows = true
 )]
+#[tilebake::attention_kernels(arch = "cpu", dtype = "f32", heads = 2, head_dim = 64)]
+#[tilebake::transform_kernels(arch = "cpu", dtype = "f32", expression = |x| x / row_sum(x))]
+#[tilebake::spmv_kernels(arch = "cpu")]
 mod kernels {}
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -63,4 +66,28 @@ fn planning_and_running_allocate_nothing() {
         allocations();
     }
     assert_eq!((0..20).map(|_| allocations()).sum::<usize>(), 0);
+
+    let cpu = tuner.cpu();
+    let matrix = tilebake::Csr::new(1, 1, &[0, 2000], &[0; 2000], &ones[..2000]).unwrap();
+    let spmv = cpu.plan_spmv(kernels::SPMV, &matrix).unwrap();
+    let mut out = ones.clone();
+    let mut others = || {
+        let before = ALLOCATIONS.load(Ordering::Relaxed);
+        for tokens in [1, 20] {
+            let plan =
+                cpu.plan_attention(kernels::ATTENTION.with_batch(1, tokens).with_max_keys(600));
+            plan.unwrap()
+                .run(&mut scratch, AttentionInputs::new(&ones, &ones, &ones), &mut out)
+                .unwrap();
+        }
+        cpu.plan_transform(kernels::TRANSFORM.with_len(1 << 15))
+            .unwrap()
+            .run(&ones, &mut out)
+            .unwrap();
+        spmv.run(&mut scratch, &ones, &mut out).unwrap();
+        assert_eq!(out[..2], [2000.0, 1.0 / 32768.0]);
+        ALLOCATIONS.load(Ordering::Relaxed) - before
+    };
+    others();
+    assert_eq!(others(), 0);
 }

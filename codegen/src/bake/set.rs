@@ -175,6 +175,11 @@ impl KernelSet {
         })
     }
 
+    /// Whether anything is declared for the CPU.
+    pub fn has_cpu(&self) -> bool {
+        self.tables.iter().any(|table| table.has_cpu())
+    }
+
     /// The items of a kernel module for the CPU alone, if anything is declared for it.
     pub fn cpu_rust(&self) -> Option<String> {
         let tables = self.tables.iter().filter(|table| table.has_cpu());

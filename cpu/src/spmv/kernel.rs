@@ -1,5 +1,6 @@
 //! The loop over a task's slices, which a set has once for each pair of types that it declares.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::ops::{Add, Mul};
 
@@ -115,7 +116,8 @@ impl<S: Item<Wide: Into<f64>>, C: Compute, U: Unit> Reader<S, C, U> {
                     } else {
                         self.unit.prefetch(self.words.wrapping_byte_add(AHEAD_BYTES).cast());
                         let columns = self.words::<LANES>();
-                        lanes(|lane| self.x.add(columns[lane] as usize).read())
+                        // Volatile, so that these stay plain loads: a gather instruction is slower on Zen.
+                        lanes(|lane| self.x.add(columns[lane] as usize).read_volatile())
                     };
                     (S::widen_all(self.unit, self.values.read_unaligned()), x)
                 };
@@ -126,7 +128,7 @@ impl<S: Item<Wide: Into<f64>>, C: Compute, U: Unit> Reader<S, C, U> {
                 self.values = self.values.wrapping_add(1);
                 sums = lanes(|lane| {
                     let sum = sums[lane] + C::nearest(values[lane].into()) * x[lane];
-                    if IS_BAND || (step as u32) < lengths[lane] { sum } else { sums[lane] }
+                    select_unpredictable(IS_BAND || (step as u32) < lengths[lane], sum, sums[lane])
                 });
             }
             totals = lanes(|lane| totals[lane] + sums[lane]);

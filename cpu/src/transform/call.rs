@@ -15,7 +15,7 @@ use crate::element::Slice;
 use crate::workspace::CACHE_LINE_BYTES;
 
 /// How far past its loads a loop prefetches, if it reads each item once.
-const AHEAD_BYTES: usize = 2048;
+const AHEAD_BYTES: usize = 4096;
 /// Shorter rows would leave too many lines partly streamed.
 const LEAST_STREAMED_COLUMNS: usize = 512;
 
@@ -58,7 +58,7 @@ impl<'a> Call<'a> {
             targets[number] = (Target { start: output.start.cast_mut(), streams }, pitch);
         }
 
-        let mut sources = [(Source { start: ptr::null(), word: 0, ahead: 0 }, 0); _];
+        let mut sources = [(Source { start: ptr::null(), word: 0, ahead: [0; 2] }, 0); _];
         for (number, (parameter, &value)) in
             transform.parameters().iter().zip(arguments.iter().flatten()).enumerate()
         {
@@ -73,9 +73,10 @@ impl<'a> Call<'a> {
             };
             let pitch = pitch(transform, parameter) * transform.parameter_dtype(parameter).bytes();
             let is_reread = transform.expression().rereads >> number & 1 == 1;
-            // Later passes find the row in cache, so all the passes have time to fetch the next.
+            // The last pass finds its row in cache, and fetches the next while it writes.
             let fits = 4 * pitch <= plan.executor.machine.caches[1];
-            let ahead = if is_reread && fits { pitch.max(AHEAD_BYTES) } else { AHEAD_BYTES };
+            let is_early = is_reread && fits && transform.expression().writes_items();
+            let ahead = if is_early { [0, pitch.max(AHEAD_BYTES)] } else { [AHEAD_BYTES; 2] };
             sources[number] = (Source { start, word, ahead }, pitch);
         }
         let streams = targets.iter().any(|(target, _)| target.streams);

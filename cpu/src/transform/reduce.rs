@@ -1,4 +1,9 @@
 //! Reductions over a row. Each lane of a group has its own, until the span ends.
+//!
+//! Lanes leave a loop through `black_box`. Without that, the compiler orders them to suit what follows,
+//! and fills the loop with shuffles.
+
+use std::hint::{black_box, select_unpredictable as select};
 
 use super::span::{GROUP, Span};
 use crate::vector::{Compensated, fold, lanes};
@@ -88,7 +93,7 @@ pub trait Reducer {
 /// With `neutral` in the lanes that are padding.
 #[inline(always)]
 fn padded<T: Term>(span: &Span, terms: [T; GROUP], neutral: T) -> [T; GROUP] {
-    lanes(|lane| if span.live[lane] != 0 { terms[lane] } else { neutral })
+    lanes(|lane| select(span.live[lane] != 0, terms[lane], neutral))
 }
 
 /// A term meets 7 roundings in its batch and 5 across the lanes, and the totals add 3 more.
@@ -102,8 +107,12 @@ pub struct Sum<T, const IS_MEAN: bool> {
 impl<T: Term, const IS_MEAN: bool> Sum<T, IS_MEAN> {
     #[inline(always)]
     fn end_batch(&mut self) {
-        for lane in 0..GROUP {
-            let Some(term) = self.batch[lane].float() else { return };
+        if T::default().float().is_none() {
+            return;
+        }
+        let batch = black_box(self.batch);
+        for (lane, term) in batch.into_iter().enumerate() {
+            let term = term.float().unwrap_or_default();
             if size_of::<T>() < size_of::<f64>() {
                 self.totals[lane] += term;
             } else {
@@ -173,7 +182,7 @@ impl<T: Term, const IS_MAX: bool> Extreme<T, IS_MAX> {
 
     #[inline(always)]
     fn better(best: T, term: T) -> T {
-        if beats::<T, IS_MAX>(term, best) { term } else { best }
+        select(beats::<T, IS_MAX>(term, best), term, best)
     }
 }
 
@@ -232,11 +241,7 @@ impl<T: Term, const IS_MAX: bool> Reducer for Position<T, IS_MAX> {
         let terms = padded(span, terms, Extreme::<T, IS_MAX>::WORST);
         let best = self.best.0;
         self.groups = lanes(|lane| {
-            if beats::<T, IS_MAX>(terms[lane], best[lane]) {
-                group as i32
-            } else {
-                self.groups[lane]
-            }
+            select(beats::<T, IS_MAX>(terms[lane], best[lane]), group as i32, self.groups[lane])
         });
         self.best.0 = lanes(|lane| Extreme::<T, IS_MAX>::better(best[lane], terms[lane]));
     }
@@ -244,13 +249,10 @@ impl<T: Term, const IS_MAX: bool> Reducer for Position<T, IS_MAX> {
     /// If nothing has beaten the worst it gives 0, and never wins a join with an earlier span.
     #[inline(always)]
     fn finish(self) -> Partial {
-        let best = fold(self.best.0, Extreme::<T, IS_MAX>::better);
+        let (bests, groups) = (black_box(self.best.0), black_box(self.groups));
+        let best = fold(bests, Extreme::<T, IS_MAX>::better);
         let columns: [i32; GROUP] = lanes(|lane| {
-            if self.best.0[lane] == best {
-                self.groups[lane].wrapping_add(lane as i32)
-            } else {
-                i32::MAX
-            }
+            select(bests[lane] == best, groups[lane].wrapping_add(lane as i32), i32::MAX)
         });
         Partial {
             column: if best.is_nan() { 0 } else { fold(columns, i32::min) },

@@ -23,8 +23,8 @@ pub(super) struct Source {
     pub(super) start: *const u8,
     /// A table's elements, or a scalar's bits.
     pub(super) word: u64,
-    /// How far past each load to prefetch.
-    pub(super) ahead: usize,
+    /// How far past each load to prefetch: in a pass that reduces, and in one that writes.
+    pub(super) ahead: [usize; 2],
 }
 
 /// One output, in one row.
@@ -141,7 +141,7 @@ impl Span {
 
     /// A group's items.
     #[inline(always)]
-    pub fn load<T: Item>(
+    pub fn load<T: Item, const WRITES: bool>(
         &self,
         unit: impl Unit,
         parameter: usize,
@@ -150,7 +150,11 @@ impl Span {
         let Source { start, ahead, .. } = self.sources[parameter];
         let first = start.cast::<T>().wrapping_add(group);
         for line in 0..size_of::<[T; GROUP]>().div_ceil(CACHE_LINE_BYTES) {
-            unit.prefetch(first.cast::<u8>().wrapping_add(ahead + line * CACHE_LINE_BYTES));
+            unit.prefetch(
+                first
+                    .cast::<u8>()
+                    .wrapping_add(ahead[usize::from(WRITES)] + line * CACHE_LINE_BYTES),
+            );
         }
         // SAFETY: the span has the group's items, and no other thread writes them.
         T::widen_all(unit, unsafe { first.cast::<[T; GROUP]>().read() })

@@ -39,22 +39,26 @@ macro_rules! __transforms {
         &const { [$(TransformEntry {
             transform: __generated!($transform),
             passes: &[$(Pass {
-                run: $crate::__transforms!(@loop $pass),
+                run: $crate::__transforms!(@loop false $pass),
                 joins: &[$(<$reducer as Reducer>::join),*],
             }),*],
-            items: $crate::__transforms!(@optional $($crate::__transforms!(@loop $items))?),
+            items: $crate::__transforms!(@optional $($crate::__transforms!(@loop true $items))?),
             row: $crate::__transforms!(@optional $($crate::__transforms!(@row $row))?),
         }),*] }
     };
     (@optional) => { None };
     (@optional $value:expr) => { Some($value) };
     // Clippy would take a body for the crate's own code, and an `allow` is an error under a `forbid`.
-    (@loop (|$unit:ident, $span:ident| $body:block)) => {{
+    (@loop $writes:literal (|$unit:ident, $span:ident| $body:block)) => {{
         struct Body;
         impl Kernel<Span> for Body {
             #[cfg(not(clippy))]
             #[inline(always)]
-            fn run($unit: impl Unit, $span: &Span) $body
+            fn run($unit: impl Unit, $span: &Span) {
+                const WRITES: bool = $writes;
+                _ = WRITES;
+                $body
+            }
             #[cfg(clippy)]
             fn run(_: impl Unit, _: &Span) {
                 built_by_clippy()

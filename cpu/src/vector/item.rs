@@ -77,23 +77,20 @@ fn saturate(value: f32, least: f32, most: f32) -> u32 {
     (if value.is_nan() { 0.0 } else { clamp(value, least, most) } + SHIFT).to_bits()
 }
 
-impl Item for i8 {
-    type Written = f32;
+macro_rules! bytes {
+    ($($type:ty)*) => {$(
+        impl Item for $type {
+            type Written = f32;
 
-    #[inline(always)]
-    fn round(value: f32) -> Self {
-        saturate(value, Self::MIN.into(), Self::MAX.into()) as Self
-    }
+            #[inline(always)]
+            fn round(value: f32) -> Self {
+                saturate(value, Self::MIN.into(), Self::MAX.into()) as Self
+            }
+        }
+    )*};
 }
 
-impl Item for u8 {
-    type Written = f32;
-
-    #[inline(always)]
-    fn round(value: f32) -> Self {
-        saturate(value, 0.0, Self::MAX.into()) as Self
-    }
-}
+bytes!(i8 u8);
 
 impl Item for u32 {
     type Written = i64;

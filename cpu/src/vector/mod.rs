@@ -115,6 +115,8 @@ pub(crate) fn lanes<T: Copy + Default, const N: usize>(mut of: impl FnMut(usize)
 #[inline(always)]
 pub(crate) fn fold<T: Copy + Default, const N: usize>(all: [T; N], join: impl Fn(T, T) -> T) -> T {
     const { assert!(N == 16 || N == 32) };
+    // So that the order of these joins does not shape the loop before them.
+    let all = std::hint::black_box(all);
     let all: [T; 16] =
         lanes(|lane| if N == 16 { all[lane] } else { join(all[lane], all[lane + N / 2]) });
     let all: [T; 8] = lanes(|lane| join(all[lane], all[lane + 8]));

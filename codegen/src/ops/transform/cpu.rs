@@ -91,7 +91,7 @@ impl Writer {
                     Extent::Rows => (format!("span.of_row::<{dtype}>({number})"), ""),
                     Extent::Indexed => (format!("span.table::<{dtype}>({number})"), ""),
                     Extent::Columns | Extent::Elements => {
-                        (format!("span.load::<{dtype}>(_unit, {number}, group)"), "[j]")
+                        (format!("span.load::<{dtype}, WRITES>(_unit, {number}, group)"), "[j]")
                     }
                 }
             }

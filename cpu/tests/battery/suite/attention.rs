@@ -195,6 +195,15 @@ fn a_window_that_is_not_causal_has_two_ends() {
 }
 
 #[test]
+fn any_lengths_agree_with_the_definition() {
+    let mut rng = Rng::with_seed(20);
+    for entry in [GROUPED, ENCODER, GROUPED, ENCODER] {
+        let lengths = [(); 3].map(|()| [rng.usize(..12), rng.usize(1..150)]);
+        Trial::random(entry, &lengths).check();
+    }
+}
+
+#[test]
 fn each_key_is_counted_once_and_sums_do_not_overflow_f16() {
     // With Q at 0, the log-sum-exp is that of the number of keys.
     let flat = |buffer, random| [0.0, random, 50_000.0 + 9000.0 * random][buffer];

@@ -7,7 +7,9 @@ use tilebake::{DType, InPlace, InvalidTransform, bf16, f16};
 
 use super::buffer::{Buffer, with_element};
 use super::cpus;
-use crate::kernels::{self, AXPY, COUNT, EMBED, ROUND, SCATTER, SOFTMAX, SUMMARY, TALLY};
+use crate::kernels::{
+    self, AXPY, COUNT, EMBED, ROTATE, ROUND, SCATTER, SOFTMAX, SUMMARY, TALLY, UNSIGNED,
+};
 
 /// Three pieces, which threads share.
 const LONG_ROW: usize = 33_001;
@@ -75,6 +77,16 @@ fn unsigned_elements_are_read_whole_and_saturate_at_both_ends() {
         let plan = cpu.plan_transform(kernels::UNSIGNED.with_len(4)).unwrap();
         plan.run(inputs, (&mut bytes, &mut words)).unwrap();
         assert_eq!((bytes, words), ([0, 2, 194, 255], [0, 1, u32::MAX - 8, u32::MAX]));
+    }
+}
+
+#[test]
+fn unsigned_outputs_saturate() {
+    for cpu in cpus() {
+        let (mut bytes, mut words) = ([1u8; 3], [1u32; 3]);
+        let plan = cpu.plan_transform(UNSIGNED.with_len(3)).unwrap();
+        plan.run((&[0u8, 100, 200], &[0u32, 1 << 31, u32::MAX]), (&mut bytes, &mut words)).unwrap();
+        assert_eq!((bytes, words), ([0, 190, 255], [0, u32::MAX - 4, u32::MAX]));
     }
 }
 
@@ -191,6 +203,20 @@ fn a_table_gives_zero_past_either_end() {
         for (at, y) in y.into_iter().enumerate() {
             let index = usize::try_from(i64::from(tokens[at / 70]) * 70 + (at % 70) as i64).ok();
             assert_eq!(y, index.and_then(|index| table.get(index)).unwrap_or(&0.0) + table[at % 2]);
+        }
+    }
+}
+
+#[test]
+fn a_table_can_be_read_on_either_side_of_an_item() {
+    let x = random(100);
+    let read = |at: usize| x.get(at).copied().unwrap_or(0.0);
+    for cpu in cpus() {
+        let mut y = [f32::NAN; 100];
+        cpu.plan_transform(ROTATE.with_len(100)).unwrap().run(&x, &mut y).unwrap();
+        for (at, y) in y.into_iter().enumerate() {
+            let partner = bf16::from_f32(if at % 4 < 2 { -read(at + 2) } else { read(at - 2) });
+            assert_eq!(y, partner.to_f32() + read(at + 1) + (at / 2).min(9) as f32);
         }
     }
 }
