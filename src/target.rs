@@ -12,8 +12,7 @@ use tilebake_emulator::Model;
 
 /// What runs when the machine has no GPU.
 const FALLBACK: Model = Model::H100;
-const NOT_ON_CPU: &str =
-    "this needs a GPU, real or emulated; on the CPU, `explain`, `verify` and `bench` take GEMMs";
+const NOT_ON_CPU: &str = "this needs a GPU, real or emulated; the CPU has only `verify`, `bench`, and `explain` for a GEMM";
 
 /// Whether work has its real size, or one that the emulator gets through quickly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -114,6 +114,12 @@ fn what_the_cpu_lacks_is_a_mistake_in_the_manifest() {
         ),
         ("[[gemm]]\nname = 'cpu_set'", "is taken by the table, `CPU_SET`"),
         ("[[spmv]]\nlanes = 4", "3:9: `lanes` is for GPUs"),
+        ("[[transform]]\nexpression = '|x| x'\nthreads = 64", "4:11: `threads` is for GPUs"),
+        ("[[transform]]\nexpression = '|x| x'\ndtype = 'e4m3'", "4:9: cpu has no e4m3"),
+        (
+            &format!("[[transform]]\nexpression = '|x| x{}'", " + row_sum(x)".repeat(17)),
+            "has 17 reductions",
+        ),
     ] {
         let error = KernelSet::from_toml(&format!("arch = 'cpu'\n{entry}\n"), "").unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
@@ -174,6 +180,12 @@ fn the_commands_take_the_cpu() {
         ("verify --device cpu --kernel f64_f64_tn", true, "passed, 0 failed"),
         ("verify --device cpu --kernel q5_k_int8", true, "passed, 0 failed"),
         ("verify --device cpu --kernel nvfp4_full", true, "passed, 0 failed"),
+        ("verify --device cpu --kernel attention_bf16_8x1", true, "passed, 0 failed"),
+        ("verify --device cpu --kernel rms_norm", true, "passed, 0 failed"),
+        ("verify --device cpu --kernel spmv_f16_f32", true, "passed, 0 failed"),
+        ("bench attention --device cpu --threads 2 --rehearse", true, "rehearsed"),
+        ("bench transform --device cpu --threads 2 --rehearse", true, "rehearsed"),
+        ("bench spmv --device cpu --threads 2 --rehearse", true, "rehearsed"),
         ("verify --device cpu --shapes shapes.csv", true, "1 skipped\n2 passed, 0 failed"),
         ("verify --device cpu --shapes huge.csv", false, "0 passed, 2 failed"),
         ("verify --device cpu --kernel nonesuch", false, "no stock kernel has `nonesuch`"),

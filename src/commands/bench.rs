@@ -8,8 +8,8 @@ use clap::Args;
 
 use super::compare::Compare;
 use crate::files::{self, CsvWriter};
-use crate::harness::Operation;
 use crate::harness::bench::{self, Benchmark};
+use crate::harness::{Operation, cpu};
 use crate::kernels::Kernels;
 use crate::ops::{self, gemm};
 use crate::shapes::{self, Shape};
@@ -18,8 +18,8 @@ use crate::target::{DeviceName, Scale, Target};
 /// Times kernels against their peers: GEMM on a list of shapes or a manifest's, or another operation
 #[derive(Args)]
 pub(super) struct Bench {
-    /// Time the stock benchmarks of this operation on a GPU, instead of GEMMs: attention, spmv or transform
-    #[arg(value_parser = ops::named, conflicts_with_all = ["threads", "kernel", "ptx", "once"])]
+    /// Time the stock benchmarks of this operation, instead of GEMMs: attention, spmv or transform
+    #[arg(value_parser = ops::named, conflicts_with_all = ["kernel", "ptx", "once"])]
     operation: Option<&'static dyn Operation>,
     /// The shapes to time [default: the manifest's]
     #[arg(long, value_name = "CSV", required_unless_present_any = ["manifest", "operation"])]
@@ -45,15 +45,17 @@ pub(super) struct Bench {
 
 impl Bench {
     pub(super) fn run(self, device: Option<DeviceName>, out: &mut impl Write) -> Result<()> {
-        if let Some(operation) = self.operation {
-            return self.run_operation(
-                operation,
-                Kernels::open(self.manifest.as_deref())?,
-                device,
-                out,
-            );
-        }
         let is_cpu = matches!(device, Some(DeviceName::Cpu));
+        let threads = self.threads.map(usize::from);
+        ensure!(threads.is_none() || is_cpu, "--threads is for --device cpu");
+        if let Some(operation) = self.operation.filter(|_| is_cpu) {
+            ensure!(self.manifest.is_none(), "for the CPU, only the stock set can be timed");
+            let benchmarks = self.chosen(operation.cpu_benchmarks(), |own| own.row().name)?;
+            return cpu::bench(&benchmarks, threads, self.scale(), self.file()?, out);
+        } else if let Some(operation) = self.operation {
+            let kernels = Kernels::open(self.manifest.as_deref())?;
+            return self.run_operation(operation, kernels, device, out);
+        }
         ensure!(
             self.manifest.is_none() || !is_cpu,
             "for the CPU, only the stock set can be timed; give --shapes and no --manifest"
@@ -76,10 +78,8 @@ impl Bench {
         let shapes = self.shapes(&kernels)?;
         if is_cpu {
             ensure!(!self.compare.is_asked(), "--kernel, --ptx and --once are for a GPU");
-            let threads = self.threads.map(usize::from);
             return gemm::cpu::bench(&shapes, threads, self.scale(), self.file()?, out);
         }
-        ensure!(self.threads.is_none(), "--threads is for --device cpu");
         let (mut bench, file) = self.open(device, &shapes[0], out)?;
         bench.kernels = kernels;
         if self.compare.is_asked() {
@@ -132,7 +132,11 @@ impl Bench {
         kernels: &Kernels,
     ) -> Result<Vec<Box<dyn Benchmark>>> {
         let declared = kernels.plans().map(|plans| operation.declared_benchmarks(plans));
-        let mut benchmarks = declared.unwrap_or_else(|| operation.benchmarks());
+        self.chosen(declared.unwrap_or_else(|| operation.benchmarks()), |own| own.name())
+    }
+
+    /// Those of an operation's benchmarks that `--only` keeps.
+    fn chosen<B>(&self, mut benchmarks: Vec<B>, name: fn(&B) -> String) -> Result<Vec<B>> {
         ensure!(
             self.shapes.is_none() && !benchmarks.is_empty(),
             "give either --shapes or --manifest, or an operation and then its options; only `attention` \
@@ -140,10 +144,10 @@ impl Bench {
         );
         let overwrites = self.manifest.iter().zip(&self.out).any(|(a, b)| files::is_same(a, b));
         ensure!(!overwrites, "--out would overwrite the manifest");
-        let names = Vec::from_iter(benchmarks.iter().map(|benchmark| benchmark.name())).join(", ");
+        let names = Vec::from_iter(benchmarks.iter().map(name)).join(", ");
         let is_kept =
             |name: &str| self.only.iter().any(|part| name.contains(&part.to_ascii_lowercase()));
-        benchmarks.retain(|benchmark| self.only.is_empty() || is_kept(&benchmark.name()));
+        benchmarks.retain(|benchmark| self.only.is_empty() || is_kept(&name(benchmark)));
         ensure!(!benchmarks.is_empty(), "--only matches none of {names}");
         Ok(benchmarks)
     }

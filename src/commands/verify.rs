@@ -33,7 +33,15 @@ impl Verify {
             self.shapes.as_deref().map(|path| shapes::read_with(path, kernels.epilogues()));
         let shapes = shapes.transpose()?;
         if let Some(DeviceName::Cpu) = device {
-            return gemm::cpu::verify(&kernels, shapes.as_deref(), self.kernel.as_deref(), out);
+            let others =
+                Vec::from_iter(ops::ALL.iter().flat_map(|own| own.cpu_batteries(&kernels)));
+            return gemm::cpu::verify(
+                &kernels,
+                &others,
+                shapes.as_deref(),
+                self.kernel.as_deref(),
+                out,
+            );
         }
         let target = Target::open(device)?;
         writeln!(out, "Verifying on {target}")?;

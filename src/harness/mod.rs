@@ -2,6 +2,7 @@
 
 pub mod bench;
 mod buffer;
+pub mod cpu;
 mod fixture;
 pub mod timing;
 pub mod tune;
@@ -16,9 +17,11 @@ use tilebake_build::internal::KernelSet as Manifest;
 
 use self::bench::{Benchmark, ResultsFile};
 pub use self::buffer::Buffer;
+use self::cpu::{Battery, CpuBenchmark};
 pub use self::fixture::{Fixture, PeerVariant, Side};
 use self::tune::{Loader, Problem, ProblemSpec, Worker};
 use self::verify::AnyKernel;
+use crate::kernels::Kernels;
 use crate::sparse::MatrixSource;
 use crate::target::Scale;
 
@@ -46,6 +49,16 @@ pub trait Operation: Sync {
 
     /// What it times when it is given a manifest too. GEMM's rows come from its list of shapes.
     fn declared_benchmarks(&self, _manifest: &Manifest) -> Vec<Box<dyn Benchmark>> {
+        Vec::new()
+    }
+
+    /// What `verify --device cpu` runs for it. GEMM has its own way, since it also takes shapes.
+    fn cpu_batteries(&self, _kernels: &Kernels) -> Vec<Battery> {
+        Vec::new()
+    }
+
+    /// The same for `bench`.
+    fn cpu_benchmarks(&self) -> Vec<Box<dyn CpuBenchmark>> {
         Vec::new()
     }
 

@@ -14,6 +14,7 @@ use tilebake::{Choice, Device, Gemm, KernelSet, Mismatch, SelectError, Spmv, Tra
 use tilebake_build::internal as build;
 use tilebake_dispatch::internal::{Signature, Workload};
 
+use crate::harness::cpu::NOT_IN_STOCK;
 use crate::shapes::{Epilogues, Shape};
 use crate::stock;
 
@@ -136,9 +137,14 @@ impl Kernels {
             plans
                 .needs_a_script()
                 .map(|_| "Only build.rs assembles `cubins`, so this runs the PTX."),
-            self.cpu_signatures().first().map(|_| "The kernels for the CPU need --device cpu."),
+            plans.has_cpu().then_some("The kernels for the CPU need --device cpu."),
         ];
         remarks.into_iter().flatten().collect()
+    }
+
+    /// What a manifest declares of an operation for the CPU. Nothing, for the stock set.
+    pub fn cpu_configs<O: build::Operation>(&self) -> Option<&[O::CpuConfig]> {
+        Some(self.manifest.as_ref()?.plans.declared::<O>().cpu_configs())
     }
 
     pub fn cpu_signatures(&self) -> Vec<Signature> {
@@ -162,10 +168,8 @@ impl Kernels {
         if !self.cpu_signatures().into_iter().any(suits) {
             return Some(format!("{self} declares no kernel for {gemm} on the CPU"));
         }
-        let reason =
-            "a kernel for the CPU is compiled by rustc, and the stock set has none like it";
         (!tilebake::cpu::__private::signatures(&stock::CPU_SET).any(suits))
-            .then(|| reason.to_owned())
+            .then(|| NOT_IN_STOCK.to_owned())
     }
 }
 

@@ -76,6 +76,9 @@ pub struct Row {
     pub openblas_us: Option<f64>,
     pub gemm_crate_us: Option<f64>,
     pub ggml_us: Option<f64>,
+    /// Attention as our own two products and a softmax, and that over `time_us`.
+    pub three_steps_us: Option<f64>,
+    pub speedup_three_steps: Option<f64>,
     /// For the type of the sums.
     pub peak_gflops: Option<f64>,
     pub cpu: String,

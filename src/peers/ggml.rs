@@ -1,5 +1,7 @@
 //! ggml, the library under llama.cpp, loaded at run time.
 
+mod attention;
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::{env, ptr};
@@ -7,6 +9,8 @@ use std::{env, ptr};
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
 use tilebake::Weights;
+
+pub use self::attention::{AttentionForm, AttentionWork};
 
 /// The path of its CPU backend, `libggml-cpu.so`, which brings the rest.
 const VARIABLE: &str = "TILEBAKE_GGML";
@@ -47,6 +51,14 @@ functions! {
     ggml_tensor_overhead() -> usize;
     ggml_graph_overhead_custom(usize, bool) -> usize;
     ggml_new_tensor_2d(Handle, c_int, i64, i64) -> Handle;
+    ggml_new_tensor_3d(Handle, c_int, i64, i64, i64) -> Handle;
+    ggml_view_3d(Handle, Handle, i64, i64, i64, usize, usize, usize) -> Handle;
+    ggml_soft_max_ext(Handle, Handle, Handle, f32, f32) -> Handle;
+    ggml_flash_attn_ext(Handle, Handle, Handle, Handle, Handle, f32, f32, f32) -> Handle;
+    ggml_set_output(Handle);
+    ggml_gallocr_new(Handle) -> Handle;
+    ggml_gallocr_alloc_graph(Handle, Handle) -> bool;
+    ggml_gallocr_free(Handle);
     ggml_nbytes(Handle) -> usize;
     ggml_get_data(Handle) -> Handle;
     ggml_mul_mat(Handle, Handle, Handle) -> Handle;

@@ -1,7 +1,8 @@
-//! Attention on a GPU.
+//! Attention.
 
 mod battery;
 mod bench;
+mod cpu;
 mod fixture;
 mod trials;
 mod tune;
@@ -14,8 +15,10 @@ pub use self::battery::{Case, battery};
 pub use self::fixture::{AttentionFixture, run, run_spoiled};
 use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
+use crate::harness::cpu::{Battery, CpuBenchmark};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
+use crate::kernels::Kernels;
 use crate::sparse::MatrixSource;
 
 pub struct AttentionOperation;
@@ -35,6 +38,14 @@ impl Operation for AttentionOperation {
 
     fn declared_benchmarks(&self, manifest: &Manifest) -> Vec<Box<dyn Benchmark>> {
         bench::declared(manifest)
+    }
+
+    fn cpu_batteries(&self, kernels: &Kernels) -> Vec<Battery> {
+        cpu::batteries(kernels)
+    }
+
+    fn cpu_benchmarks(&self) -> Vec<Box<dyn CpuBenchmark>> {
+        cpu::benchmarks()
     }
 
     fn results_file(&self) -> &'static ResultsFile {

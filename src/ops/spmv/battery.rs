@@ -87,6 +87,18 @@ impl Case {
 }
 
 pub fn battery(kernel: &SpmvKernel) -> Vec<Case> {
+    cases(kernel.lanes().is_none())
+}
+
+/// With rows that it takes as bands, and random values in rows that several threads share.
+pub(super) fn for_the_cpu() -> Vec<Case> {
+    let mut cases = cases(true);
+    cases.push(Case::new("a diagonal", Values::Poisoned, &[1; 70], 90, |row, _| row + 7));
+    cases.push(Case::new("shared rows", Values::Random, &[900; 50], 999, |_, random| random));
+    cases
+}
+
+fn cases(cuts_rows: bool) -> Vec<Case> {
     use Values::{Integers, Poisoned, Random};
     let (anywhere, diagonal) = (|_, random| random, |row, _| row);
     let ragged: Vec<_> = (0..150).map(|row| row * 37 % 53 * (row % 3) / 2).collect();
@@ -112,7 +124,7 @@ pub fn battery(kernel: &SpmvKernel) -> Vec<Case> {
             ..Case::new("random", Random, &skewed[..9], 500, anywhere).scaled(0.7, 0.3)
         },
     ];
-    if kernel.lanes().is_none() {
+    if cuts_rows {
         // So long that a task has several steps, and that its pieces take several rounds to gather.
         cases.push(Case::new(
             "a huge row",

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use cudarc::driver::CudaStream;
-use fastrand::Rng;
-use rayon::prelude::*;
 use tilebake::{DType, Gpu, Spmv, SpmvKernel, SpmvPlan};
 use tilebake_emulator::Schedule;
 
@@ -14,14 +12,11 @@ use crate::harness::timing::{Enqueue, run_once};
 use crate::harness::{Buffer, Fixture, PeerVariant, Side};
 use crate::peers::Peers;
 use crate::peers::cusparse::{self, Addresses};
-use crate::reference::number::{from_bytes, round, rounding_error, to_bytes};
-use crate::reference::spmv::expected;
+use crate::reference::number::{from_bytes, rounding_error, to_bytes};
 use crate::target::Target;
 
 /// Before and after y. It is odd, so that y is aligned to nothing but its elements.
 const GUARD: [f64; 33] = [1234.0; _];
-/// What y holds before a timed run. It is finite, since cuSPARSE may multiply it by a beta of 0.
-const UNWRITTEN: f64 = 1e30;
 /// Of a random case, in all.
 const RUNS: u64 = 3;
 
@@ -60,21 +55,8 @@ impl Vector {
 
 impl SpmvFixture {
     pub fn new(stream: &Arc<CudaStream>, spmv: Spmv, case: Case, copies: usize) -> Result<Self> {
-        let matrix = &case.matrix;
-        let mut rng = Rng::with_seed(matrix.rows as u64).fork();
-        let mut draw = || match case.values {
-            Values::Random | Values::Timed => round(spmv.compute(), 2.0 * rng.f64() - 1.0),
-            Values::Integers | Values::Poisoned => rng.i8(-3..=3).into(),
-        };
-        let mut x = vec![f64::NAN; matrix.columns];
-        if case.values == Values::Poisoned {
-            matrix.indices.iter().for_each(|&column| x[column as usize] = draw());
-        } else {
-            x.fill_with(&mut draw);
-        }
-        let unread = if case.values == Values::Timed { UNWRITTEN } else { f64::NAN };
-        let y = (0..matrix.rows).map(|_| if case.beta == 0.0 { unread } else { draw() }).collect();
-        Self::with_vectors(stream, spmv, case, [x, y], copies)
+        let vectors = case.vectors(spmv.compute());
+        Self::with_vectors(stream, spmv, case, vectors, copies)
     }
 
     pub fn with_vectors(
@@ -136,21 +118,8 @@ impl SpmvFixture {
         Ok(all[guard.len()..][..values.len()].to_vec())
     }
 
-    /// `bound` gives the error that a row may have.
     fn compare(&self, y: &[f64], bound: impl Fn(usize) -> f64 + Sync) -> Result<()> {
-        let Case { matrix, alpha, beta, .. } = &self.case;
-        let right = expected(matrix, *alpha, &self.x.values, *beta, &self.y.values);
-        let compare_row = |row: usize| {
-            let (found, right) = (y[row], right[row]);
-            let bound = bound(row);
-            let agrees = found == right
-                || (found - right).abs() <= bound
-                || (found.is_nan() && right.is_nan());
-            ensure!(agrees, "y[{row}] is {found:?}, but should be {right:?} within {bound:e}");
-            Ok(())
-        };
-        let rows = (0..y.len()).into_par_iter().with_min_len(1 << 12);
-        rows.map(compare_row).reduce(|| Ok(()), Result::and)
+        self.case.compare([&self.x.values, &self.y.values], y, bound)
     }
 }
 

@@ -2,9 +2,11 @@
 
 mod battery;
 mod bench;
+mod cpu;
 mod fixture;
 mod trials;
 mod tune;
+mod vectors;
 
 use anyhow::Result;
 use tilebake::{KernelSet, Spmv};
@@ -16,8 +18,10 @@ pub use self::fixture::run;
 pub use self::trials::tall_identity;
 use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
+use crate::harness::cpu::{Battery, CpuBenchmark};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
+use crate::kernels::Kernels;
 use crate::sparse::MatrixSource;
 
 pub struct SpmvOperation;
@@ -33,6 +37,14 @@ impl Operation for SpmvOperation {
 
     fn benchmarks(&self) -> Vec<Box<dyn Benchmark>> {
         bench::all()
+    }
+
+    fn cpu_batteries(&self, kernels: &Kernels) -> Vec<Battery> {
+        cpu::batteries(kernels)
+    }
+
+    fn cpu_benchmarks(&self) -> Vec<Box<dyn CpuBenchmark>> {
+        cpu::benchmarks()
     }
 
     fn results_file(&self) -> &'static ResultsFile {

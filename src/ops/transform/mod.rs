@@ -3,6 +3,7 @@
 mod battery;
 mod bench;
 mod compare;
+mod cpu;
 mod fixture;
 mod items;
 mod trials;
@@ -16,8 +17,10 @@ pub use self::battery::{Case, battery};
 pub use self::trials::run;
 use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
+use crate::harness::cpu::{Battery, CpuBenchmark};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
+use crate::kernels::Kernels;
 use crate::sparse::MatrixSource;
 
 pub struct TransformOperation;
@@ -33,6 +36,14 @@ impl Operation for TransformOperation {
 
     fn benchmarks(&self) -> Vec<Box<dyn Benchmark>> {
         bench::all()
+    }
+
+    fn cpu_batteries(&self, kernels: &Kernels) -> Vec<Battery> {
+        cpu::batteries(kernels)
+    }
+
+    fn cpu_benchmarks(&self) -> Vec<Box<dyn CpuBenchmark>> {
+        cpu::benchmarks()
     }
 
     fn results_file(&self) -> &'static ResultsFile {

@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use anyhow::Result;
-use tilebake::cpu::__private::Machine;
 use tilebake::cpu::{Cpu, Error};
 
 use super::limits::Limits;
@@ -67,7 +66,7 @@ pub fn bench(
         Err(reason) => writeln!(out, "Without ggml: {reason}")?,
     }
 
-    let cold_bytes = (8 * Machine::detect().caches[2]).clamp(64 << 20, 1 << 30);
+    let cold_bytes = crate::harness::cpu::cold_bytes();
     let mut table = Table::new(&RESULTS, file);
     for threads in counts {
         let cpu = all.clone().with_threads(threads);

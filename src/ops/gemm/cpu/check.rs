@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use tilebake::cpu::{Cpu, Element, Inputs, Isa, Packed, Plan, RowIndices, Weights};
 use tilebake::{DType, Gemm, Math, Operand, bf16, f16};
 
+use crate::harness::cpu::Battery;
 use crate::harness::verify::Tally;
 use crate::kernels::Kernels;
 use crate::ops::gemm::{Case, Fill, Verdict};
@@ -116,12 +117,16 @@ fn battery(product: impl Fn([usize; 3]) -> Gemm) -> Vec<Case> {
 /// each instruction set and each candidate schedule.
 pub fn verify(
     kernels: &Kernels,
+    others: &[Battery],
     shapes: Option<&[Shape]>,
     filter: Option<&str>,
     out: &mut impl Write,
 ) -> Result<()> {
     let (best, signatures) = (stock::CPU_SET.load(), kernels.cpu_signatures());
-    ensure!(!signatures.is_empty(), "{kernels} has no kernels for the CPU; add \"cpu\" to `arch`");
+    ensure!(
+        signatures.len() + others.len() > 0,
+        "{kernels} has no kernels for the CPU; add \"cpu\" to `arch`"
+    );
     writeln!(out, "Verifying on {}", super::describe(&best))?;
     let mut work: Vec<(String, Cpu, Vec<Case>)> = Vec::new();
     for shape in shapes.unwrap_or_default() {
@@ -147,7 +152,11 @@ pub fn verify(
             }
         }
     }
-    ensure!(!work.is_empty(), kernels.none_named(filter.unwrap_or_default()));
+    let others = cpus.iter().flat_map(|cpu| others.iter().map(move |battery| (cpu, battery)));
+    let others = Vec::from_iter(others.filter(|(cpu, battery)| {
+        shapes.is_none() && battery.name_on(cpu).contains(filter.unwrap_or_default())
+    }));
+    ensure!(work.len() + others.len() > 0, kernels.none_named(filter.unwrap_or_default()));
 
     let mut tally = Tally::new(out);
     let outcome = tally.out.counting(&work).try_for_each(|(name, cpu, cases)| {
@@ -156,6 +165,9 @@ pub fn verify(
             // A row of a list gets only the schedule that a program would.
             None => check(&mut tally, name, cpu, cases, shapes.map_or(usize::MAX, |_| 1)),
         }
+    });
+    let outcome = outcome.and_then(|()| {
+        tally.out.counting(&others).try_for_each(|(cpu, battery)| battery.run(cpu, &mut tally))
     });
     tally.finish(outcome)
 }

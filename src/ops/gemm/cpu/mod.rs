@@ -11,21 +11,11 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::json;
 use tilebake::Gemm;
-use tilebake::cpu::__private::Machine;
-use tilebake::cpu::Cpu;
 
 pub use self::bench::bench;
 pub use self::check::{run, verify};
+use crate::harness::cpu::describe;
 use crate::stock;
-
-/// The processor's name, instructions and caches.
-fn describe(cpu: &Cpu) -> String {
-    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
-    let [l1, l2, l3] = Machine::detect().caches.map(|bytes| bytes >> 10);
-    let name = name.map_or("the CPU", |(_, name)| name.trim());
-    format!("{name} ({}; caches of {l1}, {l2} and {l3} KiB)", cpu.isa())
-}
 
 /// Shows the schedule that a product gets here, and those that a tuner would try.
 pub fn explain(gemm: Gemm, as_json: bool, out: &mut impl Write) -> Result<()> {

@@ -7,7 +7,8 @@ use tilebake::cpu::{Element, Packed};
 use tilebake::{DType, Operand, bf16, f16};
 
 use super::check::elements;
-use super::timing::{Timer, burst, compare};
+use super::timing::{Timer, compare};
+use crate::harness::cpu::burst;
 use crate::harness::timing::{Timing, race};
 use crate::memory::ensure_room;
 use crate::ops::gemm::{Case, Fill};

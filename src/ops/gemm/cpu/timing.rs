@@ -8,6 +8,7 @@ use tilebake::cpu::{Cpu, Element, Plan};
 use tilebake::{DType, Gemm, Operand, bf16, f16};
 
 use super::check::elements;
+use crate::harness::cpu::burst;
 use crate::harness::timing::{Timing, cold_copies, race};
 use crate::memory::ensure_room;
 use crate::ops::gemm::{Case, Fill};
@@ -121,16 +122,6 @@ impl Timer<'_> {
             Ok(latest_us[index])
         })
     }
-}
-
-/// The microseconds that a call takes.
-pub(super) fn burst(length: Duration, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
-    let (start, mut calls) = (Instant::now(), 0.0);
-    while calls == 0.0 || start.elapsed() < length {
-        call()?;
-        calls += 1.0;
-    }
-    Ok(1e6 * start.elapsed().as_secs_f64() / calls)
 }
 
 /// One side's operands, in buffers such as a program would have.
