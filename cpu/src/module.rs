@@ -12,7 +12,12 @@ macro_rules! __module {
         /// The table of the kernels that were baked for the CPU.
         pub static CPU_SET: $crate::KernelSet = {
             use $crate::__private::*;
-            static TABLES: Tables = Tables { $($field: $crate::$table! $contents,)* ..Tables::EMPTY };
+            static TABLES: Tables = {
+                // Clippy objects to `..Tables::EMPTY` in a set that has every operation.
+                let mut tables = Tables::EMPTY;
+                $(tables.$field = $crate::$table! $contents;)*
+                tables
+            };
             // SAFETY: the generator wrote these routines for their types and arguments.
             unsafe { kernel_set(&TABLES) }
         };
