@@ -159,9 +159,10 @@ impl Kernels {
     /// Those kernels are Rust, which cannot be baked now, but equal signatures get equal code.
     pub fn lacks_on_cpu(&self, gemm: Gemm) -> Option<String> {
         let kind = |gemm: Gemm| {
-            let (layout, is_indexed) = (gemm.row_major().layout(), gemm.indexed_rows().is_some());
+            let layout = gemm.row_major().layout();
+            let tables = [gemm.indexed_rows(), gemm.groups()].map(|own| own.is_some());
             let weights = gemm.weights().map(|weights| (weights, gemm.math()));
-            (gemm.dtype(), weights, gemm.output(), layout, gemm.epilogue(), is_indexed)
+            (gemm.dtype(), weights, gemm.output(), layout, gemm.epilogue(), tables)
         };
         let suits = |own: Signature| kind(own.product([1; 3])) == kind(gemm);
         self.manifest.as_ref()?;
