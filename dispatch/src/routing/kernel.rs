@@ -116,7 +116,8 @@ impl RoutingKernel {
     }
 
     /// A launch, and its bytes at the speed of DRAM.
-    pub(crate) const fn estimate(
+    #[doc(hidden)]
+    pub const fn estimate(
         &self,
         device: &Device,
         routing: &Routing,

@@ -165,6 +165,17 @@ impl KernelTable<RoutingKernel> {
         )
     }
 }
+
+impl Selection<RoutingKernel> {
+    /// The same kernel, checked and estimated for a GPU and a routing.
+    pub const fn moved_to(self, device: &Device, routing: &Routing) -> Result<Self, SelectError> {
+        match self.kernel.estimate(device, routing, self.kernel.step()) {
+            Ok(estimate) => Ok(Self { estimate, ..self }),
+            Err(mismatch) => Err(SelectError::new(device, Failure::Routing(*routing, mismatch))),
+        }
+    }
+}
+
 impl KernelTable<AttentionKernel> {
     /// The tuned kernel, or else the model's fastest. Of equals it takes that for the newest arch.
     pub const fn select(

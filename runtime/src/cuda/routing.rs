@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaContext, CudaStream};
-use tilebake_dispatch::internal::{RoutingArgs, RoutingStep, named};
+use tilebake_dispatch::internal::{RoutingArgs, RoutingStep, Selection, named};
 
 use super::gemm::groups::Layout;
 use super::memory::order::{self, Use};
@@ -33,11 +33,22 @@ impl Gpu {
     ///
     /// If its sizes are unset or too large, the set has no kernels for it here, or the driver refuses one.
     pub fn plan_routing(&self, routing: Routing) -> Result<RoutingPlan, Error> {
+        self.plan_routing_with(None, routing)
+    }
+
+    /// The same, but that `kernel` takes its own step.
+    #[doc(hidden)]
+    pub fn plan_routing_with(
+        &self,
+        kernel: Option<&'static RoutingKernel>,
+        routing: Routing,
+    ) -> Result<RoutingPlan, Error> {
         let load = |step| {
-            LoadedKernel::new(
-                self.context(),
-                self.tables.routings.select(&self.device(), &routing, step)?,
-            )
+            let selection = match kernel.filter(|kernel| kernel.step() == step) {
+                Some(kernel) => Selection::unchecked(kernel).moved_to(&self.device(), &routing),
+                None => self.tables.routings.select(&self.device(), &routing, step),
+            };
+            LoadedKernel::new(self.context(), selection?)
         };
         let steps =
             [load(RoutingStep::Choose)?, load(RoutingStep::Sort)?, load(RoutingStep::Combine)?];

@@ -1,5 +1,6 @@
 //! Whole mixture-of-experts layers, captured once and replayed as their routing changes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tilebake::cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
@@ -12,6 +13,7 @@ use crate::routing::top;
 
 // Qwen3-30B-A3B at a sixteenth of its widths, and gpt-oss-20b at a thirtieth.
 #[tilebake::routing_kernels(name = "qwen", arch = ["sm80", "sm90"], dtype = "bf16", logits = "f32", experts = 128, top_k = 8)]
+#[tilebake::routing_kernels(name = "spread", arch = ["sm80", "sm90"], dtype = "bf16", logits = "f32", experts = 256, top_k = 8)]
 #[tilebake::gemm_kernels(name = "qwen_up", arch = ["sm80", "sm90a"], dtype = "bf16", groups = 128, epilogue = "swiglu", shapes = [{ m = 8..=128, n = 48, k = 128 }])]
 #[tilebake::gemm_kernels(name = "qwen_down", arch = ["sm80", "sm90a"], dtype = "bf16", groups = 128, shapes = [{ m = 8..=128, n = 128, k = 48 }])]
 #[tilebake::routing_kernels(name = "oss", arch = ["sm80", "sm90"], dtype = "bf16", logits = "f32", experts = 32, top_k = 4)]
@@ -170,12 +172,18 @@ fn check_layer(
         let found = stream.clone_dtoh(&y).unwrap_or_else(|_| panic!("{:?}", device.fault()));
         let counters = device.take_counters();
         assert_eq!(counters.launches(), if tokens == 1 { 4 } else { 5 });
-        for linear in
-            [&gate_weights, &up_weights, &down_weights].into_iter().filter(|_| tokens == 1)
+        let group_of = |id: usize| {
+            id.checked_sub(routing.first_expert()).filter(|&own| own < routing.groups())
+        };
+        let ids = logits.chunks(experts).flat_map(|logits| top(logits, top_k));
+        let hit = ids.filter_map(group_of).collect::<HashSet<_>>().len();
+        // In a decode no expert has more rows than a tile. The results need every byte of the experts that
+        // are hit, so that leaves none of any other.
+        let is_decode = tokens == 1 || (tokens <= 16 && bonus == 0.0);
+        for linear in [&gate_weights, &up_weights, &down_weights].into_iter().filter(|_| is_decode)
         {
-            let hit = (linear.bytes() / experts * top_k) as f64;
-            let read = counters.bytes_read_from(linear.address()) as f64;
-            assert!(hit <= read && read <= 1.05 * hit, "{model}: {read} bytes were read of {hit}");
+            let read = counters.bytes_read_from(linear.address()) as usize;
+            assert_eq!(read, linear.bytes() / routing.groups() * hit, "{model}, {tokens} tokens");
         }
 
         for (token, logits) in logits.chunks(experts).enumerate() {
@@ -183,10 +191,11 @@ fn check_layer(
             let chosen = top(logits, top_k);
             let total: f64 = chosen.iter().map(|&id| f64::from(logits[id]).exp()).sum();
             let mut expected = vec![[0.0; 2]; width];
-            for id in chosen {
-                let pairs = gate_weights.apply(id, &x).into_iter().zip(up_weights.apply(id, &x));
+            for (id, group) in chosen.into_iter().filter_map(|id| Some((id, group_of(id)?))) {
+                let pairs =
+                    gate_weights.apply(group, &x).into_iter().zip(up_weights.apply(group, &x));
                 let hidden: Vec<_> = pairs.map(|([gate, _], [up, _])| gated(gate, up)).collect();
-                for (sum, term) in expected.iter_mut().zip(down_weights.apply(id, &hidden)) {
+                for (sum, term) in expected.iter_mut().zip(down_weights.apply(group, &hidden)) {
                     *sum = [0, 1]
                         .map(|part| sum[part] + term[part] * f64::from(logits[id]).exp() / total);
                 }
@@ -204,11 +213,26 @@ fn check_layer(
     assert_eq!(groups.check(&stream), Ok(()));
 }
 
+fn swiglu(gate: f64, up: f64) -> f64 {
+    gate / (1.0 + (-gate).exp()) * up
+}
+
 #[test]
 fn a_layer_of_qwen3() {
     let layer = (kernels::QWEN, kernels::QWEN_UP, kernels::QWEN_DOWN);
     for (model, tokens) in [(Model::A100, 1), (Model::H100, 1), (Model::H100, 11)] {
-        check_layer(model, layer, tokens, |gate, up| gate / (1.0 + (-gate).exp()) * up);
+        check_layer(model, layer, tokens, swiglu);
+    }
+}
+
+/// The rows that no product writes hold NaN, which must reach no token's sum. In the second routing
+/// every token has chosen only the other GPU's experts.
+#[test]
+fn a_layer_with_half_of_its_experts_on_another_gpu() {
+    let layer =
+        (kernels::SPREAD.with_local_experts(100, 128), kernels::QWEN_UP, kernels::QWEN_DOWN);
+    for (model, tokens) in [(Model::H100, 1), (Model::A100, 3)] {
+        check_layer(model, layer, tokens, swiglu);
     }
 }
 

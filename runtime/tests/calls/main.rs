@@ -1,5 +1,6 @@
 //! What a program can get wrong or do unusually, end to end on the emulator.
 
+mod adapters;
 mod experts;
 mod groups;
 mod modules;

@@ -63,6 +63,9 @@ impl Layout {
 }
 
 impl Groups {
+    /// For [`Self::from_ids`], the id of a slot that has no group here, such as a request with no adapter.
+    pub const NONE: u32 = u32::MAX;
+
     /// For rows that are sorted already: group `g` has those from `offsets[g]` up to `offsets[g + 1]`.
     /// Rows that no group has are left as they are in D.
     ///
@@ -77,12 +80,13 @@ impl Groups {
     }
 
     /// For tokens that have each chosen `top_k` of `groups` groups, such as requests their adapters. Slot
-    /// `token * top_k + j` has a token's `j`-th choice, and a weight of 1.
+    /// `token * top_k + j` has a token's `j`-th choice, and a weight of 1. One with [`Self::NONE`] is not
+    /// multiplied.
     ///
     /// # Errors
     ///
-    /// As for [`Self::from_offsets`], or if `top_k` does not divide the ids, or one of them is `groups`
-    /// or more.
+    /// As for [`Self::from_offsets`], or if `top_k` does not divide the ids, or another of them is
+    /// `groups` or more.
     pub fn from_ids(
         stream: &Arc<CudaStream>,
         groups: usize,
@@ -91,14 +95,17 @@ impl Groups {
     ) -> Result<Self, Error> {
         let product = Gemm::new(ids.len(), 0, 0, DType::F32, crate::Layout::NT);
         product.with_groups(groups).with_gather(top_k).validate().map_err(Error::Routing)?;
-        if ids.iter().any(|&id| id as usize >= groups) {
+        if ids.iter().any(|&id| id != Self::NONE && id as usize >= groups) {
             return Err(Error::BadGroups);
         }
+        // To a kernel, such a slot has chosen one more group, which is on another device.
+        let all = groups as u32 + u32::from(ids.contains(&Self::NONE));
+        let ids = &Vec::from_iter(ids.iter().map(|&id| id.min(groups as u32)))[..];
         let mut order: Vec<u32> = (0..ids.len() as u32).collect();
         order.sort_by_key(|&slot| ids[slot as usize]);
         let offset = |group| order.partition_point(|&slot| ids[slot as usize] < group) as u32;
         let offsets: Vec<_> = (0..=groups as u32).map(offset).collect();
-        let routing = RoutedRows { tokens: ids.len() / top_k, top_k, first: 0, all: groups as u32 };
+        let routing = RoutedRows { tokens: ids.len() / top_k, top_k, first: 0, all };
         let table = GroupTable { groups, capacity: ids.len(), routing: Some(routing) };
         Self::upload(
             stream,
@@ -130,6 +137,12 @@ impl Groups {
     /// The same, for a router of the caller's own to write before [`RoutingPlan::sort`](crate::RoutingPlan::sort).
     pub fn ids_mut(&mut self) -> CudaViewMut<'_, u32> {
         self.memory.slice_mut(Layout::of(&self.table).ids)
+    }
+
+    /// The slots in the order of their groups, up to the last offset. A few slots are not sorted, and
+    /// have neither.
+    pub fn order(&self) -> CudaView<'_, u32> {
+        self.memory.slice(Layout::of(&self.table).order)
     }
 
     /// The weight of each slot.
