@@ -78,6 +78,9 @@ impl<'a> GemmEntry<'a> {
         {
             return Err(Diagnostic::new(place, "a grouped product has no batch; leave it out"));
         }
+        if signatures[0].groups.is_some() && fields.flag("split")? {
+            return Err(fields.error("split", super::forms::GROUPS_DO_NOT_SPLIT));
+        }
         weights::check_shapes(&signatures, &shapes)?;
         let only_with_shapes = |key| {
             fields.parse(key, |node| match node.flag(key)? {

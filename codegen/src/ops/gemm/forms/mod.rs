@@ -16,6 +16,9 @@ use super::operands;
 use crate::ptx::{Builder, Entry, Module};
 use crate::tiles::ring::wgmma::WGMMA_M;
 
+pub(super) const GROUPS_DO_NOT_SPLIT: &str =
+    "a grouped product does not split K; leave `split` out";
+
 /// The rows and columns that one TMA copy moves, for each operand that has a tensor map.
 type Boxes = [Option<[u32; 2]>; MAPPED_OPERANDS.len()];
 
@@ -67,9 +70,7 @@ pub(crate) fn fit(
     }
     if signature.groups.is_some() {
         if overrides.splits == Some(true) {
-            return Err(Misfit::Form(
-                "a grouped product does not split K; leave `split` out".to_owned(),
-            ));
+            return Err(Misfit::Form(GROUPS_DO_NOT_SPLIT.to_owned()));
         } else if overrides.cluster.is_some_and(|cluster| cluster != [1, 1]) {
             return Err(Misfit::Cluster(
                 "neighbouring tiles may be of different groups, so they have no clusters"
