@@ -306,6 +306,30 @@ fn spmv_and_transforms_agree_with_the_reference_on_both_sides_and_nothing_is_tim
 }
 
 #[test]
+fn a_layer_of_experts_and_its_products_agree_with_the_reference() {
+    for (only, names) in
+        [("t1", &["layer-t1"][..]), ("t4096", &["layer-t4096", "gate-up-t4096", "down-t4096"])]
+    {
+        let rows = rehearse_suite("routing", only, ["TILEBAKE_PYTHON", "./absent"]);
+        assert_eq!(Vec::from_iter(rows.iter().map(|row| &row.name)), names);
+        let note = "baked on the spot; with dependent launch too; rehearsed on our side";
+        assert!(rows.iter().all(|row| row.note == note && row.read_share.is_none()), "{rows:?}");
+    }
+}
+
+#[test]
+fn a_grouped_row_is_timed_on_our_side() {
+    let manifest = "gemm = { arch = 'sm80', groups = 5, weights = 'q8_0', tiles = '16x32x64', shapes = '16x32x32' }";
+    let row = Bench::of(&[("--manifest", "own.toml", manifest)]).rehearse().remove(0);
+    assert_eq!(
+        (row.groups, &*row.note),
+        (Some(5), "the peer has no groups; rehearsed on our side")
+    );
+    let row = Bench::new("m,n,k,dtype,groups\n16,32,48,f64,3").rehearse().remove(0);
+    assert!(row.kernel.starts_with("spot_") && row.note.ends_with("on our side"), "{row:?}");
+}
+
+#[test]
 fn their_peers_are_left_out_with_the_reason() {
     let told = |behaviour| ["CUBLASLT_STAND_IN", behaviour];
     for (suite, setting, reason, sides) in [

@@ -114,6 +114,7 @@ def summarise(jobs: list[Job], sweeps: list[sweep.Sweep], run: Run) -> None:
         peer = row["peer"].partition(" ")[0]
         versus = f"{row['speedup']:5.2f} x {peer}" if row["speedup"] else row["note"][:60]
         versus += f", {row['copy_share']:.2f} of a copy" if row.get("copy_share") else ""
+        versus += f", {row['read_share']:.2f} of a bare read" if row.get("read_share") else ""
         print(f"{row['name']:36}{row['time_us']:10.1f} us  {versus}")
 
     failures = [outcome for status in ("failed", CUT_OFF) for outcome in outcomes if outcome.status == status]

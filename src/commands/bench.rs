@@ -18,7 +18,7 @@ use crate::target::{DeviceName, Scale, Target};
 /// Times kernels against their peers: GEMM on a list of shapes or a manifest's, or another operation
 #[derive(Args)]
 pub(super) struct Bench {
-    /// Time the stock benchmarks of this operation, instead of GEMMs: attention, spmv or transform
+    /// Time the stock benchmarks of this operation, instead of GEMMs: attention, routing, spmv or transform
     #[arg(value_parser = ops::named, conflicts_with_all = ["kernel", "ptx", "once"])]
     operation: Option<&'static dyn Operation>,
     /// The shapes to time [default: the manifest's]

@@ -50,6 +50,9 @@ pub(super) struct Explain {
     /// How many such products there are
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     batch: usize,
+    /// Divide the rows among this many matrices of weights
+    #[arg(long, value_name = "COUNT")]
+    groups: Option<usize>,
     /// Give each row the same bits whatever m and the batch are
     #[arg(long)]
     batch_invariant: bool,
@@ -86,6 +89,7 @@ impl Explain {
             .with_workspace_limit(self.workspace_limit.unwrap_or(u64::MAX));
         let gemm = with_weights(gemm, self.weights.as_deref())?;
         let gemm = self.output.map_or(gemm, |output| gemm.with_output(output));
+        let gemm = self.groups.map_or(gemm, |groups| gemm.with_groups(groups));
         let gemm = if self.indexed_rows { gemm.with_indexed_rows(m) } else { gemm };
         if let Some(DeviceName::Cpu) = device {
             ensure!(self.manifest.is_none(), "for the CPU, only the stock set can be explained");
@@ -119,6 +123,7 @@ impl Ranking {
             match mismatch {
                 Mismatch::DType | Mismatch::Output | Mismatch::Layout | Mismatch::Scaling => {}
                 Mismatch::Weights | Mismatch::Epilogue | Mismatch::IndexedRows => {}
+                Mismatch::Groups => {}
                 Mismatch::Shape => other_shapes += 1,
                 _ => passed_over.push((kernel, mismatch)),
             }

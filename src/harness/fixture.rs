@@ -41,6 +41,11 @@ pub trait Fixture {
     /// As for [`Self::ours`].
     unsafe fn peers<'a>(&self, peers: &'a Peers) -> Result<Vec<PeerVariant<'a>>>;
 
+    /// If its yardstick is a bare read, of how many bytes.
+    fn bare_read_bytes(&self) -> Option<usize> {
+        None
+    }
+
     /// Resets the output of the first copy, has `run` compute every copy, and compares that output
     /// with the reference.
     fn check(&mut self, side: Side, run: impl FnOnce() -> Result<()>) -> Result<()>;

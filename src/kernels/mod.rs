@@ -14,6 +14,7 @@ use tilebake::{Choice, Device, Gemm, KernelSet, Mismatch, SelectError, Spmv, Tra
 use tilebake_build::internal as build;
 use tilebake_dispatch::internal::{Signature, Workload};
 
+pub use self::spot::arch_for;
 use crate::harness::cpu::NOT_IN_STOCK;
 use crate::shapes::{Epilogues, Shape};
 use crate::stock;
@@ -186,6 +187,11 @@ impl fmt::Display for Kernels {
 /// Whether the product itself is at fault.
 fn is_hopeless(error: &SelectError) -> bool {
     matches!(error.mismatch(), Mismatch::Invalid(_) | Mismatch::Grid)
+}
+
+/// The kernels of a manifest's text, which this process keeps for good.
+pub fn bake(manifest: &str) -> Result<KernelSet> {
+    Ok(leak(&build::KernelSet::from_toml(manifest, "")?))
 }
 
 /// Generates every kernel for a GPU, as if it had been baked into this process.

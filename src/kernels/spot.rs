@@ -10,7 +10,7 @@ use tilebake_build::internal::{self as build, Attribute};
 const NAME: &str = "spot";
 
 /// The keys of a `[[gemm]]` table, with their values.
-type Entry = Vec<(&'static str, &'static str)>;
+type Entry = Vec<(&'static str, String)>;
 
 /// What a user would get by declaring this product's types for the device's own arch, with no
 /// `shapes`. Nothing, if the device cannot multiply such types.
@@ -24,7 +24,8 @@ pub(super) fn bake(device: Device, gemm: Gemm) -> Result<Option<KernelSet>> {
     if let Some(&(_, set)) = baked.iter().find(|(earlier, _)| *earlier == entry) {
         return Ok(Some(set));
     }
-    let plans = build::KernelSet::from_attributes(&[Attribute::of_texts("gemm", &entry)])
+    let texts = Vec::from_iter(entry.iter().map(|(key, value)| (*key, value.as_str())));
+    let plans = build::KernelSet::from_attributes(&[Attribute::of_texts("gemm", &texts)])
         .map_err(|mistake| anyhow!("no kernel can be baked for {gemm}: {}", mistake.message))?;
     let set = super::leak(&plans);
     baked.push((entry, set));
@@ -32,7 +33,7 @@ pub(super) fn bake(device: Device, gemm: Gemm) -> Result<Option<KernelSet>> {
 }
 
 /// The newest that the device runs. `sm90` brings the kernels of `sm90a` with it.
-fn arch_for(device: Device, gemm: Gemm) -> Option<Arch> {
+pub fn arch_for(device: Device, gemm: Gemm) -> Option<Arch> {
     let runs = |arch: &Arch| *arch != Arch::Sm90a && arch.runs_on(device.capability());
     let has_inputs = |arch: &Arch| {
         gemm.dtype().is_factor() && arch.is_at_least(Arch::oldest_with(gemm.dtype(), gemm.math()))
@@ -46,7 +47,7 @@ fn entry(arch: Arch, gemm: Gemm) -> Entry {
     let math = if gemm.scaling() == Scaling::Block { Math::Full } else { gemm.math() };
     let weights = gemm.weights().map(|weights| ("weights", weights.name()));
     let group = gemm.weights().and_then(Weights::group).map(|group| ("group", group.name()));
-    let mut entry = vec![
+    let words = [
         ("name", NAME),
         ("arch", arch.name()),
         ("dtype", gemm.dtype().name()),
@@ -58,6 +59,7 @@ fn entry(arch: Arch, gemm: Gemm) -> Entry {
         ("column_major", flag(gemm.is_column_major())),
         ("indexed_rows", flag(gemm.indexed_rows().is_some())),
     ];
-    entry.extend(weights.into_iter().chain(group));
-    entry
+    let words = words.into_iter().chain(weights).chain(group);
+    let groups = gemm.groups().map(|groups| ("groups", groups.to_string()));
+    words.map(|(key, word)| (key, word.to_owned())).chain(groups).collect()
 }

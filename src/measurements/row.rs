@@ -24,6 +24,7 @@ pub struct Row {
     pub math: String,
     pub layout: String,
     pub weights: String,
+    pub groups: Option<usize>,
     pub output: String,
     pub scales: String,
     pub epilogue: String,
@@ -68,6 +69,9 @@ pub struct Row {
     /// Our time on an even problem of the same size, and that over `time_us`.
     pub even_us: Option<f64>,
     pub even_share: Option<f64>,
+    /// The time of a bare read of the weights that are used, and that over `time_us`.
+    pub read_us: Option<f64>,
+    pub read_share: Option<f64>,
 
     // On the CPU.
     pub threads: usize,
@@ -116,6 +120,7 @@ impl Row {
         let weights = |row: &Self| parse_weights(&row.weights).ok();
         sizes(self) == sizes(other)
             && weights(self) == weights(other)
+            && self.groups == other.groups
             && words(self) == words(other)
             && output(self) == output(other)
     }

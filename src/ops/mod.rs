@@ -3,6 +3,7 @@
 pub mod attention;
 pub mod gemm;
 mod lookup;
+mod routing;
 pub mod spmv;
 pub mod transform;
 
@@ -13,11 +14,12 @@ use crate::harness::Operation;
 use crate::harness::verify::AnyKernel;
 
 /// Every operation that a manifest can declare, but for lookups, which are only verified.
-pub const ALL: [&dyn Operation; 4] = [
+pub const ALL: [&dyn Operation; 5] = [
     &gemm::GemmOperation,
     &spmv::SpmvOperation,
     &transform::TransformOperation,
     &attention::AttentionOperation,
+    &routing::RoutingOperation,
 ];
 
 pub fn named(name: &str) -> Result<&'static dyn Operation> {

@@ -9,6 +9,7 @@ pub mod interval;
 pub mod number;
 pub mod pages;
 pub mod quantised;
+pub mod routing;
 pub mod spmv;
 
 pub use self::fill::Fill;

@@ -114,7 +114,7 @@ impl Results {
         };
         let emulated = results.gpus().any(|gpu| gpu == EMULATED);
         ensure!(!emulated, "`{}` holds a rehearsal, which measures nothing", folder.display());
-        let shares = |row: &Row| [row.speedup, row.copy_share, row.even_share];
+        let shares = |row: &Row| [row.speedup, row.copy_share, row.even_share, row.read_share];
         for speedup in results.timings().flat_map(shares).flatten() {
             ensure!(
                 speedup.is_normal() && speedup > 0.0,

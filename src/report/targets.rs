@@ -40,6 +40,7 @@ pub enum Figure {
     Speedup,
     CopyShare,
     EvenShare,
+    ReadShare,
 }
 
 impl Figure {
@@ -48,6 +49,7 @@ impl Figure {
             Self::Speedup => row.speedup,
             Self::CopyShare => row.copy_share,
             Self::EvenShare => row.even_share,
+            Self::ReadShare => row.read_share,
         }
     }
 }

@@ -52,6 +52,7 @@ const OTHERS: &[Column] = &[
     BANDWIDTH,
     ("Of a copy", |row| figure(row.copy_share, 2)),
     ("Of an even matrix", |row| figure(row.even_share, 2)),
+    ("Of a bare read", |row| figure(row.read_share, 2)),
 ];
 
 const UNTIMED: &str = "have no timing of the kernel that runs them now.";

@@ -5,13 +5,14 @@ use csv::StringRecord;
 
 /// Each column that is read, with what other tools call it. Those names only earn a hint: the same
 /// word can mean something else, and a guess would then run the wrong product.
-const COLUMNS: [(&str, &[&str]); 16] = [
+const COLUMNS: [(&str, &[&str]); 17] = [
     ("m", &[]),
     ("n", &[]),
     ("k", &[]),
     ("suite", &[]),
     ("name", &["label", "layer"]),
     ("batch", &["b", "bs", "count"]),
+    ("groups", &["experts"]),
     ("output", &["out", "outdtype", "outtype", "ctype", "dtypec", "dtyped", "dtypeout"]),
     ("dtype", &["type", "datatype", "precision", "input", "atype"]),
     ("weights", &["btype", "format", "quant", "quantisation", "quantization", "wtype"]),

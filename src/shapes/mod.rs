@@ -34,6 +34,7 @@ pub struct Shape {
     pub layout: Layout,
     /// How many such products there are, on separate operands.
     pub batch: usize,
+    pub groups: Option<usize>,
     pub epilogue: Epilogue,
     pub column_major: bool,
     pub indexed_rows: bool,
@@ -58,6 +59,7 @@ impl Shape {
             scales: gemm.scaling(),
             layout: gemm.layout(),
             batch: gemm.batches().iter().product(),
+            groups: gemm.groups(),
             epilogue: gemm.epilogue(),
             column_major: gemm.is_column_major(),
             indexed_rows: gemm.indexed_rows().is_some(),
@@ -77,6 +79,7 @@ impl Shape {
             .with_column_major(self.column_major)
             .with_batch_invariance(self.batch_invariant);
         let gemm = self.weights.map_or(gemm, |weights| gemm.with_weights(weights));
+        let gemm = self.groups.map_or(gemm, |groups| gemm.with_groups(groups));
         if self.indexed_rows { gemm.with_indexed_rows(m) } else { gemm }
     }
 
@@ -180,6 +183,8 @@ fn shape(header: &Header<'_>, record: &StringRecord, epilogues: &Epilogues) -> R
         .with_column_major(column_major)
         .with_batch_invariance(flag("batch_invariant")?);
     let gemm = with_weights(gemm, field("weights")?)?;
+    let groups = field("groups")?.map(|text| parse_count("groups", text)).transpose()?;
+    let gemm = groups.map_or(gemm, |groups| gemm.with_groups(groups));
     let gemm = if flag("indexed_rows")? { gemm.with_indexed_rows(m) } else { gemm };
     let name = field("name")?.map_or_else(|| format!("{m}x{n}x{k}"), from_cell);
     Ok(Shape::new(field("suite")?.map(from_cell).unwrap_or_default(), name, gemm))

@@ -67,6 +67,7 @@ fn emit_writes_the_text_that_was_baked() {
     );
     let spmvs = stock::SET.spmv_kernels().iter().map(|kernel| kernel.code());
     let spmvs = spmvs.chain(stock::SET.lookup_kernels().iter().map(|kernel| kernel.code()));
+    let spmvs = spmvs.chain(stock::SET.routing_kernels().iter().map(|kernel| kernel.code()));
     let attentions = stock::SET.attention_kernels().iter().map(|kernel| kernel.code());
     let others: Vec<_> = spmvs
         .chain(attentions)

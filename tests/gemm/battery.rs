@@ -159,6 +159,8 @@ fn random_shapes_strides_offsets_and_splits_are_exact() {
             )| {
                 let (separate_c, margins, early, seed) = flags;
                 let (device, gpu) = &gpus[usize::from(kernel.arch() > Arch::Sm90a)];
+                let is_grouped = kernel.smallest_product().groups().is_some();
+                let batches = if is_grouped { [1, 1] } else { batches };
                 let gemm = Case::sized(kernel, "random", [m, n, k], Fill::Integers)
                     .gemm
                     .with_batches(batches)

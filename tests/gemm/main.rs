@@ -12,6 +12,7 @@ mod epilogues;
 mod expressions;
 mod functions;
 mod generic;
+mod groups;
 mod hopper;
 mod inputs;
 mod quantised;

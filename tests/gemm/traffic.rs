@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cudarc::driver::DevicePtr;
 use tilebake::{DType, Form, Gemm, Kernel, Layout, Operand, Pointers, Split};
-use tilebake_cli::ops::gemm::{self, Case, Fill};
+use tilebake_cli::ops::gemm::{self, Case, Division, Fill};
 use tilebake_cli::stock;
 use tilebake_emulator::{Counters, Model};
 
@@ -20,7 +20,12 @@ fn count(kernel: &'static Kernel, adjust: impl FnOnce(Case) -> Case) -> Counters
     let (device, gpu) = emulate(&stock::SET, model_for(kernel.arch()));
     let [m, n, k] = [kernel.tile().m, kernel.tile().n, kernel.tile().k].map(|side| side as usize);
     let gemm = kernel.product([m, n, steps(kernel) * k]).with_split(Split::Parts(1));
-    gemm::run(&gpu, kernel, &adjust(Case::new("one tile", gemm, Fill::Integers))).unwrap();
+    gemm::run(
+        &gpu,
+        kernel,
+        &adjust(Case::new("one tile", gemm, Fill::Integers).divided(Division::One)),
+    )
+    .unwrap();
     device.take_counters()
 }
 
@@ -62,6 +67,8 @@ fn the_swizzle_is_what_removes_them() {
 #[test]
 fn each_sector_is_read_once_and_written_once_by_a_warp() {
     let stock = stock::SET.kernels().iter().filter(|kernel| !kernel.is_specialised());
+    // A grouped kernel also reads its table.
+    let stock = stock.filter(|kernel| kernel.smallest_product().groups().is_none());
     let kernels: Vec<_> = stock.filter(|kernel| kernel.form() == Form::Multistage).collect();
     assert!(!kernels.is_empty());
     for &kernel in kernels {

@@ -4,19 +4,20 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use tilebake::__private::Lookup;
-use tilebake::{Attention, Gemm, Spmv, Transform};
+use tilebake::{Attention, Gemm, Routing, Spmv, Transform};
 use tilebake_build::internal::KernelSet;
 
 pub const STOCK: &str = include_str!("../../kernels.toml");
 
 /// What the stock set does not have.
-pub const VARIANTS: [&str; 11] = [
+pub const VARIANTS: [&str; 12] = [
     include_str!("../gemm/variants.toml"),
     include_str!("../gemm/hopper.toml"),
     include_str!("../gemm/types.toml"),
     include_str!("../gemm/epilogues.toml"),
     include_str!("../gemm/forms.toml"),
     include_str!("../gemm/inputs.toml"),
+    include_str!("../gemm/groups.toml"),
     include_str!("../gemm/quantised.toml"),
     include_str!("../operations/variants.toml"),
     include_str!("../operations/attention.toml"),
@@ -50,10 +51,13 @@ pub fn bake(manifest: &str) -> Vec<Module> {
     });
     let lookups = set.leak::<Lookup>().kernels.iter();
     let lookups = lookups.map(|kernel| module(kernel.name(), kernel.ptx(), "lookup".to_owned()));
+    let routings = set.leak::<Routing>().kernels.iter();
+    let routings =
+        routings.map(|own| module(own.name(), own.ptx(), format!("routing {}", own.step())));
     let attentions = set.leak::<Attention>().kernels.iter().map(|kernel| {
         module(kernel.name(), kernel.ptx(), format!("attention {}", kernel.algorithm()))
     });
-    gemms.chain(attentions).chain(spmvs).chain(transforms).chain(lookups).collect()
+    gemms.chain(attentions).chain(spmvs).chain(transforms).chain(lookups).chain(routings).collect()
 }
 
 pub static EVERYTHING: LazyLock<Vec<Module>> =

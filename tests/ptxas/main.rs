@@ -5,6 +5,7 @@
 mod broken;
 mod corpus;
 mod faults;
+mod groups;
 mod integers;
 mod quantised;
 mod targets;

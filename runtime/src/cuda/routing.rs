@@ -186,8 +186,8 @@ impl RoutingPlan {
     /// As for [`Self::route_raw`].
     pub unsafe fn sort_raw(&self, stream: &CudaStream, groups: RawGroups) -> Result<(), Error> {
         let args = self.arguments(groups)?;
-        // SAFETY: the caller vouches for the address.
         if groups.table.is_sorted() {
+            // SAFETY: the caller vouches for the address.
             unsafe { self.launch(stream, RoutingStep::Sort, args) }
         } else {
             Ok(())

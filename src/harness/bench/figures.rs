@@ -33,6 +33,7 @@ pub(super) struct Times {
     pub dependent: Option<Timing>,
     pub peer: PeerTimes,
     pub even: Option<Timing>,
+    pub read: Option<Timing>,
     pub copy_bytes_per_us: Option<f64>,
 }
 
@@ -62,6 +63,10 @@ impl Times {
         if let Some(even) = self.even {
             row.even_us = rounded(even.microseconds);
             row.even_share = rounded(even.microseconds / time);
+        }
+        if let Some(read) = self.read {
+            row.read_us = rounded(read.microseconds);
+            row.read_share = rounded(read.microseconds / time);
         }
         if let Some(bytes_per_us) = self.copy_bytes_per_us {
             row.copy_gb_per_s = rounded(bytes_per_us / 1e3);
@@ -96,6 +101,7 @@ mod tests {
             dependent: Some(timing(10.0)),
             peer: PeerTimes::of(peers.into_iter()),
             even: None,
+            read: None,
             copy_bytes_per_us: None,
         };
         let row_of = |times: &Times| {
@@ -129,12 +135,14 @@ mod tests {
             dependent: None,
             peer: PeerTimes::of(peers.into_iter()),
             even: Some(timing(90.0)),
+            read: Some(timing(70.0)),
             copy_bytes_per_us: Some(2.5e6),
         };
         let mut row = Row::default();
         times.record(&mut row, Work { flops: Some(5e7), bytes: 2e8 }, None);
         assert_eq!((row.peer_us, row.peer_variant.as_str()), (Some(125.0), "fast"));
         assert_eq!([row.speedup, row.even_share, row.copy_share], [1.25, 0.9, 0.8].map(Some));
+        assert_eq!([row.read_us, row.read_share], [70.0, 0.7].map(Some));
         assert_eq!([row.gflops, row.gb_per_s, row.copy_gb_per_s], [500., 2000., 2500.].map(Some));
     }
 }

@@ -4,6 +4,7 @@ mod benchmark;
 mod contest;
 mod copy;
 mod figures;
+mod read;
 mod table;
 
 use std::cell::RefCell;
@@ -126,6 +127,9 @@ impl Bench {
         if rotation.copies == MOST_COPIES {
             row.add_note("the operands are too small to keep out of L2");
         }
+        let read =
+            fixture.bare_read_bytes().map(|bytes| read::bare_read(&self.stream, bytes, rotation));
+        let read = read.transpose()?.map(|graph| move || graph.launch());
         let mut contest = Contest::new(self, fixture, rotation);
         let kernel = &row.kernel;
         let mut ours = vec![contest.enter_checked(&plain).context(format!("{kernel} fails"))?];
@@ -146,6 +150,7 @@ impl Bench {
         let run_copy = copy.as_ref().map(|copy| move || copy.enqueue());
         let mut yardsticks: Vec<&dyn Fn() -> Result<()>> = Vec::new();
         yardsticks.extend(even.as_ref().map(|run| run as &dyn Fn() -> _));
+        yardsticks.extend(read.as_ref().map(|run| run as &dyn Fn() -> _));
         yardsticks.extend(run_copy.as_ref().map(|run| run as &dyn Fn() -> _));
         let (timings, peer) = contest.decide(&ours, &yardsticks)?;
 
@@ -164,6 +169,7 @@ impl Bench {
             dependent: own.get(1).copied(),
             peer,
             even: even.is_some().then(|| others[0]),
+            read: read.is_some().then(|| others[usize::from(even.is_some())]),
             copy_bytes_per_us: copy.map(|(copy, time)| copy.traffic_bytes() / time.microseconds),
         };
         times.record(row, work, roofline);

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use cudarc::driver::CudaStream;
-use tilebake::{DType, Gemm, Gpu, Kernel, Math, Operand, Plan, Pointers, Scaling, Split};
+use tilebake::{DType, Error, Gemm, Gpu, Kernel, Math, Operand, Plan, Pointers, Scaling, Split};
 
 use super::inputs::Inputs;
 use super::uploaded::Uploaded;
@@ -16,7 +16,7 @@ use crate::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH};
 use crate::stock;
 
 /// The multiplies that the check of a timed graph spends on the host.
-const CHECK_BUDGET: usize = 1 << 25;
+pub const CHECK_BUDGET: usize = 1 << 25;
 
 pub struct GemmFixture {
     pub case: Case,
@@ -143,6 +143,20 @@ impl GemmFixture {
         Ok(())
     }
 
+    /// Checks that a bad table of groups has been reported, and no other.
+    pub fn check_report(&mut self) -> Result<()> {
+        let stream = self.stream();
+        let Some(((groups, _), host)) = self.inputs.groups.as_mut().zip(self.host.groups.as_ref())
+        else {
+            return Ok(());
+        };
+        match groups.check(&stream) {
+            Err(Error::BadGroups) if host.is_bad => Ok(()),
+            Ok(()) if host.is_bad => bail!("the bad offset was not reported"),
+            outcome => Ok(outcome?),
+        }
+    }
+
     pub fn reference(&self, budget: usize) -> Reference<'_> {
         Reference { case: &self.case, operands: &self.host, budget }
     }
@@ -161,6 +175,9 @@ impl Fixture for GemmFixture {
     }
 
     unsafe fn peers<'a>(&self, peers: &'a Peers) -> Result<Vec<PeerVariant<'a>>> {
+        if self.host.groups.is_some() {
+            return Ok(Vec::new());
+        }
         // SAFETY: the caller vouches for it.
         unsafe {
             peer::variants(peers.cublaslt()?, self.case.gemm, &self.host, &self.inputs, &self.d)

@@ -13,7 +13,7 @@ use tilebake::{Gemm, Gpu, Kernel, Operand, Split};
 use super::fixture::GemmFixture;
 use super::sample::{self, cluster_tile};
 use super::uploaded::Uploaded;
-use super::{Case, Fill};
+use super::{Case, Division, Fill};
 use crate::harness::Buffer;
 use crate::reference::gemm::{HostMatrix, HostOperands, Placement, span_bytes};
 use crate::reference::number;
@@ -34,21 +34,48 @@ pub fn far_apart(gpu: &Gpu, kernel: &'static Kernel) -> Result<()> {
         case.scaled(1.0, 1.0).split(Split::Parts(1)).without_margins()
     };
     let rows = case([m + 8, n + 8, (kernel.stages() as usize + 2) * k]);
+    if let Some(groups) = rows.gemm.groups() {
+        return groups_far_apart(gpu, kernel, rows, groups);
+    }
     // With beta at 0, D can go through TMA.
     let matrices = case([8, 8, k]).batches([1, 2]).scaled(1.0, 0.0);
     for operand in rows.matrices() {
-        // The later half of the rows lie past 2^31 elements, and the last past 2^32.
-        let count = rows.gemm.storage(operand).rows;
-        let pitch = (1usize << 32).div_ceil(count - 1).next_multiple_of(16);
-        for pitch in [pitch, pitch + 1] {
-            run_spread(gpu, kernel, &rows, rows.gemm.with_pitch(operand, pitch))
-                .with_context(|| format!("{operand} with a pitch of {pitch}"))?;
-        }
+        rows_far_apart(gpu, kernel, &rows, operand)?;
         let stride = (1 << 32) + (1 << 20);
         run_spread(gpu, kernel, &matrices, matrices.gemm.with_stride(operand, stride))
             .with_context(|| format!("{operand} with a stride of {stride}"))?;
     }
     Ok(())
+}
+
+/// The rows that all groups share, by offsets and through a routing, and then each group's matrices.
+fn groups_far_apart(gpu: &Gpu, kernel: &'static Kernel, case: Case, groups: usize) -> Result<()> {
+    let routed = case.clone().with(|gemm| gemm.with_gather(2).with_scatter(true));
+    let last = case.clone().divided(Division::One);
+    for operand in case.matrices() {
+        if operand.is_per_group() {
+            let stride = far_step(groups);
+            run_spread(gpu, kernel, &last, last.gemm.with_stride(operand, stride))
+                .with_context(|| format!("{operand} with a stride of {stride}"))?;
+        } else {
+            rows_far_apart(gpu, kernel, &case, operand)?;
+            rows_far_apart(gpu, kernel, &routed, operand).context("through a routing")?;
+        }
+    }
+    Ok(())
+}
+
+fn rows_far_apart(gpu: &Gpu, kernel: &'static Kernel, case: &Case, operand: Operand) -> Result<()> {
+    let pitch = far_step(case.gemm.storage(operand).rows);
+    [pitch, pitch + 1].into_iter().try_for_each(|pitch| {
+        run_spread(gpu, kernel, case, case.gemm.with_pitch(operand, pitch))
+            .with_context(|| format!("{operand} with a pitch of {pitch}"))
+    })
+}
+
+/// With it, the later half of so many rows or matrices lie past 2^31 elements, and the last past 2^32.
+fn far_step(count: usize) -> usize {
+    (1usize << 32).div_ceil(count.max(2) - 1).next_multiple_of(16)
 }
 
 /// Runs a small case with its operands laid out as `wide` has them.

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use cudarc::driver::CudaStream;
-use tilebake::{Element, Error, Operand, Plan, Pointers, RowIndices, Scaled, Workspace};
+use tilebake::{
+    Element, Error, Groups, Operand, Plan, Pointers, RawGroups, RowIndices, Scaled, Workspace,
+};
 
 use super::uploaded::Uploaded;
 use super::weights::UploadedWeights;
-use crate::reference::gemm::{HostMatrix, HostOperands};
+use crate::reference::gemm::{HostGroups, HostMatrix, HostOperands, Table};
 use crate::reference::number::for_type;
 
 /// All that a kernel may only read.
@@ -21,6 +23,8 @@ pub struct Inputs {
     pub table: Option<RowIndices>,
     /// Taken once: asking again would break a capture.
     table_address: Option<u64>,
+    /// With its address, likewise.
+    pub groups: Option<(Groups, RawGroups)>,
 }
 
 impl Inputs {
@@ -34,7 +38,9 @@ impl Inputs {
         let buffers = host.inputs.iter().map(|(own, matrix)| Ok((*own, upload(*own, matrix)?)));
         let buffers: Vec<_> = buffers.collect::<Result<_>>()?;
         let copies = buffers[0].1.buffer.copies();
-        let weights = host.weights.iter().map(|(_, own)| UploadedWeights::new(stream, own, copies));
+        let factors = [Operand::B, Operand::SecondB].into_iter();
+        let quantised = factors.filter(|&own| host.checkpoint(own).is_some());
+        let weights = quantised.map(|own| UploadedWeights::new(stream, host, own, copies));
         let scalars = host.scalars.iter().filter_map(|&(operand, value)| {
             if let Operand::Extra(parameter) = operand {
                 Some((parameter.name(), value))
@@ -50,6 +56,7 @@ impl Inputs {
             scalars: scalars.collect(),
             table_address: table.as_ref().map(|table| table.address(stream)),
             table,
+            groups: host.groups.as_ref().map(|own| upload_groups(stream, own)).transpose()?,
         })
     }
 
@@ -89,14 +96,14 @@ impl Inputs {
                 Operand::SecondB => pointers.with_second(own),
                 Operand::SecondScaleB => pointers.with_second_scales(own),
                 Operand::Extra(parameter) => pointers.with(parameter.name(), own),
-                Operand::A | Operand::B | Operand::ScaleB | Operand::D | Operand::RowIndices => {
-                    pointers
-                }
+                Operand::A | Operand::B | Operand::ScaleB | Operand::D => pointers,
+                Operand::RowIndices | Operand::Groups => pointers,
                 other => unreachable!("{other} is missing from the fixture"),
             };
         }
         let pointers =
             self.scalars.iter().fold(pointers, |all, &(name, x)| all.with_scalar(name, x));
+        let pointers = self.groups.iter().fold(pointers, |all, &(_, raw)| all.with_groups(raw));
         self.table_address.map_or(pointers, |address| pointers.with_rows(address))
     }
 
@@ -113,9 +120,19 @@ impl Inputs {
             let inputs =
                 self.scalars.iter().fold(inputs, |all, &(name, x)| all.with_scalar(name, x));
             let inputs = self.table.as_ref().map_or(inputs, |table| inputs.with_rows(table));
+            let inputs = self.groups.iter().fold(inputs, |all, (own, _)| all.with_groups(own));
             with_others(&self.buffers, inputs, &mut |inputs| run(plan, scratch, inputs, d))
         })
     }
+}
+
+fn upload_groups(stream: &Arc<CudaStream>, host: &HostGroups) -> Result<(Groups, RawGroups)> {
+    let mut groups = match &host.table {
+        Table::Offsets(offsets) => Groups::from_offsets(stream, offsets)?,
+        Table::Routing { top_k, ids } => Groups::from_ids(stream, host.count(), *top_k, ids)?,
+    };
+    let raw = groups.raw(stream);
+    Ok((groups, raw))
 }
 
 /// The rest of a call. A typed view lives in the frame that made it, so each goes on from there.

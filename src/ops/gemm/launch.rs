@@ -185,7 +185,8 @@ impl<'a> Launcher<'a> {
     fn can_rewrite(&self) -> bool {
         let kernel = self.plan.kernel();
         let keeps_bytes = kernel.dtype() != DType::I8 || kernel.output() == DType::I32;
-        keeps_bytes && !kernel.is_specialised() && !kernel.has_indexed_rows()
+        let has_table = kernel.has_indexed_rows() || self.plan.gemm().groups().is_some();
+        keeps_bytes && !kernel.is_specialised() && !has_table
     }
 
     /// Two launches with nothing to sum, which take an input's rows for those of their D. The

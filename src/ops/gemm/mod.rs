@@ -3,7 +3,7 @@
 mod battery;
 pub mod bench;
 pub mod cpu;
-mod fixture;
+pub mod fixture;
 mod gate;
 mod huge;
 mod inputs;
@@ -31,7 +31,7 @@ use crate::harness::bench::{Benchmark, ResultsFile};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
 pub use crate::reference::Fill;
-pub use crate::reference::gemm::{Case, Elements, Launch, Verdict};
+pub use crate::reference::gemm::{Case, Division, Elements, Launch, Verdict};
 use crate::sparse::MatrixSource;
 
 pub struct GemmOperation;
@@ -57,7 +57,8 @@ impl Operation for GemmOperation {
         let mut seen = HashSet::new();
         kernels.retain(|kernel| {
             let sizes = [Operand::A, Operand::B].map(|factor| trials::bits(kernel, factor));
-            seen.insert((!kernel.is_specialised()).then(|| (kernel.form(), sizes)))
+            let is_grouped = kernel.smallest_product().groups().is_some();
+            seen.insert((!kernel.is_specialised()).then(|| (kernel.form(), sizes, is_grouped)))
         });
         kernels.into_iter().map(|kernel| kernel as _).collect()
     }

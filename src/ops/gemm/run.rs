@@ -6,7 +6,7 @@ use anyhow::Result;
 use tilebake::{Gpu, Kernel, Operand, Plan};
 
 use super::launch::Launcher;
-use super::{Case, Fill, Launch, Verdict, sample};
+use super::{Case, Division, Fill, Launch, Verdict, sample};
 use crate::harness::verify::Verifier;
 use crate::kernels::{Kernels, ON_THE_SPOT};
 use crate::reference::gemm::{HostMatrix, Sample, THOROUGH};
@@ -28,6 +28,13 @@ pub fn output_bits(gpu: &Gpu, kernel: &'static Kernel, case: &Case) -> Result<Ve
 /// As [`run`], except that of a single large launch the emulator runs a sample of the blocks.
 pub fn run_on(target: &Target, gpu: &Gpu, kernel: &'static Kernel, case: &Case) -> Result<Verdict> {
     let plan = gpu.plan_with(kernel, case.gemm)?;
+    if case.gemm.groups().is_some() {
+        // Blocks whose rows have no group end at once, so the table itself can choose the sample.
+        let blocks = target.emulated.as_ref().and_then(|_| sample::of_last_rows(kernel, case));
+        let sampled = blocks.map(|_| case.clone().divided(Division::Last(sample::LAST_ROWS)));
+        let (verdict, _) = execute(gpu, &plan, sampled.as_ref().unwrap_or(case), None)?;
+        return Ok(Verdict { sampled_blocks: blocks, ..verdict });
+    }
     // A sample can leave a tile half summed in the workspace, which would spoil a second launch.
     let sample = (target.emulated.is_some() && case.launch == Launch::Direct)
         .then(|| sample::choose(kernel, &plan.estimate()))
@@ -51,6 +58,7 @@ fn execute(
     launcher.check_short_buffers()?;
     launcher.run(case.launch)?;
     launcher.fixture.check_inputs_unchanged()?;
+    launcher.fixture.check_report()?;
     let d = launcher.fixture.output()?;
 
     let reference = launcher.fixture.reference(THOROUGH);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tilebake::__private::Partition;
 use tilebake::{Estimate, Kernel};
 
-use crate::reference::gemm::Sample;
+use crate::reference::gemm::{Case, HostGroups, Sample};
 
 /// Beyond these, more tiles show nothing new.
 const MOST_CHOSEN: u64 = 32;
@@ -15,6 +15,8 @@ const LOAD_WORK: usize = 16;
 /// The work up to which a launch runs whole, about a second's worth, and that of a sample.
 const WHOLE_WORK: u64 = 1 << 29;
 const SAMPLE_WORK: u64 = 1 << 27;
+/// The rows that a sample of a grouped product has.
+pub const LAST_ROWS: usize = 3;
 
 /// The multiply-adds and loads of a whole launch, counting those that a tile wastes outside D.
 pub fn work(kernel: &Kernel, estimate: &Estimate) -> u64 {
@@ -52,6 +54,17 @@ pub fn choose(kernel: &Kernel, estimate: &Estimate) -> Option<Sample> {
         tile: cluster_tile(kernel),
         products: products.collect(),
     })
+}
+
+/// The tiles of a grouped product's last rows. Nothing, if the case is small enough to run whole.
+pub fn of_last_rows(kernel: &Kernel, case: &Case) -> Option<usize> {
+    let [height, width] = cluster_tile(kernel);
+    let runs = HostGroups::new(case.gemm, &case.division)?.runs;
+    let down: usize = runs.iter().map(|(_, rows)| rows.len().div_ceil(height)).sum();
+    let across = case.gemm.n().div_ceil(width);
+    let steps = case.gemm.k().div_ceil(kernel.tile().k as usize).max(1);
+    (((down * across * steps) as u64).saturating_mul(step_work(kernel)) > WHOLE_WORK)
+        .then_some(across)
 }
 
 /// Who does what under a partition.

@@ -4,7 +4,7 @@ use tilebake::__private::{Code, Cubin};
 use tilebake::{Arch, DType, Device, Form, Kernel, Mismatch, Operand, Split, Weights};
 
 use super::battery::{self, Extent};
-use super::{Case, Fill, Launch, battery_on, huge, run_on, streams};
+use super::{Case, Division, Fill, Launch, battery_on, huge, run_on, streams};
 use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
 use crate::target::{Scale, Target};
 
@@ -19,6 +19,7 @@ impl AnyKernel for Kernel {
             format!("split {}", self.can_split()),
             format!("epilogue {}", self.epilogue()),
             format!("table {}", self.has_indexed_rows()),
+            format!("groups {}", self.smallest_product().groups().is_some()),
             // An sm75 kernel loads through registers, and f64 takes FMAs or tensor cores by its arch.
             format!("async {}", self.arch() >= Arch::Sm80),
             format!("mma {}", self.uses_tensor_cores()),
@@ -74,7 +75,9 @@ impl AnyKernel for Kernel {
             (Trial::Wrap, _) => {
                 let mut checks = Check::only(move |_, gpu| huge::far_apart(gpu, self));
                 // One block of a persistent kernel has hundreds of the square's tiles.
-                let is_plain = self.epilogue().is_none() && !self.has_indexed_rows();
+                let has_table =
+                    self.has_indexed_rows() || self.smallest_product().groups().is_some();
+                let is_plain = self.epilogue().is_none() && !has_table;
                 if is_plain && (scale == Scale::Full || !self.form().facts().is_persistent) {
                     checks.extend(Check::only(move |target, gpu| {
                         huge::square_of_ones(target, gpu, self)
@@ -82,6 +85,13 @@ impl AnyKernel for Kernel {
                 }
                 return checks;
             }
+        };
+        let cases = match trial {
+            Trial::RealSize | Trial::Races | Trial::Tall => {
+                let skewed = cases.into_iter().map(|case| case.divided(Division::Skewed));
+                battery::groups::adapted(self, skewed.collect())
+            }
+            Trial::Battery | Trial::Cubin | Trial::Streams | Trial::Wrap => cases,
         };
         let check = |case: Case| {
             Check::new(format!("{} ({})", case.name, case.gemm), move |target, gpu| {
@@ -103,7 +113,7 @@ pub fn bits(kernel: &Kernel, operand: Operand) -> u64 {
     kernel.config().signature.format(operand).bytes(8)
 }
 
-/// A rehearsal's sides keep their alignment.
+/// Many groups, and a rehearsal, have shorter sides, which keep their alignment.
 fn scaled_case(
     scale: Scale,
     kernel: &Kernel,
@@ -111,8 +121,11 @@ fn scaled_case(
     size: [usize; 3],
     fill: Fill,
 ) -> Case {
-    let small = size.map(|side| side.min(64 + side % 16));
-    Case::sized(kernel, name, scale.pick(size, small), fill)
+    let shorten = |side: usize, most: usize| side.min(most + side % 16);
+    let [m, n, k] = size;
+    let most_n = (1usize << 16) / kernel.smallest_product().groups().unwrap_or(1);
+    let full = [m, shorten(n, most_n.next_multiple_of(16)), k];
+    Case::sized(kernel, name, scale.pick(full, size.map(|side| shorten(side, 64))), fill)
 }
 
 fn real_size(kernel: &Kernel, scale: Scale) -> Vec<Case> {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use cudarc::driver::CudaStream;
-use tilebake::{Packed, Pointers};
+use tilebake::{Operand, Packed, Pointers};
 
+use crate::reference::gemm::{HostGroups, HostOperands};
 use crate::reference::quantised::Checkpoint;
 
 /// Each copy has an allocation of its own, so the emulator sees any access past it.
@@ -15,8 +16,19 @@ pub struct UploadedWeights {
 }
 
 impl UploadedWeights {
-    pub fn new(stream: &Arc<CudaStream>, host: &Checkpoint, count: usize) -> Result<Self> {
-        let mut copies = vec![Packed::new(stream, &host.quantised()?)?];
+    pub fn new(
+        stream: &Arc<CudaStream>,
+        host: &HostOperands,
+        operand: Operand,
+        count: usize,
+    ) -> Result<Self> {
+        let each =
+            host.checkpoints(operand).take(host.groups.as_ref().map_or(1, HostGroups::count));
+        let each = each.map(Checkpoint::quantised).collect::<Result<Vec<_>>>()?;
+        let mut copies = vec![match host.groups {
+            Some(_) => Packed::of_groups(stream, &each)?,
+            None => Packed::new(stream, &each[0])?,
+        }];
         for _ in 1..count {
             copies.push(copies[0].try_clone()?);
         }

@@ -2,6 +2,7 @@
 
 use tilebake::{Gemm, Kernel, Operand, Role, Split};
 
+use super::Division;
 use super::host::{in_whole_blocks, is_quantised};
 use crate::reference::Fill;
 
@@ -55,6 +56,8 @@ pub struct Case {
     pub unfused: bool,
     /// Whether the groups of int4 weights are scattered along k.
     pub has_act_order: bool,
+    /// How a grouped product's rows are divided.
+    pub division: Division,
     pub launch: Launch,
 }
 
@@ -72,15 +75,17 @@ impl Case {
             skips_rows: false,
             unfused: false,
             has_act_order: false,
+            division: Division::Skewed,
             launch: Launch::Direct,
         }
     }
 
     /// A dense product of the types and layout that `kernel` takes, with k rounded up to whole blocks.
+    /// If it has groups, few of them have rows.
     pub fn sized(kernel: &Kernel, name: &'static str, size: [usize; 3], fill: Fill) -> Self {
         let gemm = in_whole_blocks(kernel.product(size));
         let spare = gemm.indexed_rows().map(|rows| gemm.with_indexed_rows(rows + SPARE_ROWS));
-        Self::new(name, spare.unwrap_or(gemm), fill)
+        Self::new(name, spare.unwrap_or(gemm), fill).divided(Division::Few)
     }
 
     /// Changes the product in a way that has no method here.
@@ -175,6 +180,10 @@ impl Case {
     pub fn offset(mut self, operand: Operand, elements: usize) -> Self {
         self.offsets[operand.index()] = elements;
         self
+    }
+
+    pub fn divided(self, division: Division) -> Self {
+        Self { division, ..self }
     }
 
     pub fn launched(self, launch: Launch) -> Self {

@@ -71,7 +71,7 @@ pub struct Reference<'a> {
     pub budget: usize,
 }
 
-/// A rectangle of one product, by the rows and columns that D is stored in, before any table of rows.
+/// A rectangle of one product or group, by the rows and columns that D is stored in, before any table of rows.
 struct Part {
     product: usize,
     rows: Range<usize>,
@@ -81,16 +81,24 @@ struct Part {
 impl Reference<'_> {
     /// Compares all of D.
     pub fn compare(&self, d: &HostMatrix) -> Result<Verdict> {
-        let [height, width] = self.sides();
-        let whole = |product| Part { product, rows: 0..height, columns: 0..width };
-        self.compare_parts(d, (0..products(&self.case.gemm)).map(whole))
+        let [_, width] = self.sides();
+        let whole = |(product, rows)| Part { product, rows, columns: 0..width };
+        self.compare_parts(d, self.runs().into_iter().map(whole))
+    }
+
+    /// Each product or group, with its rows.
+    fn runs(&self) -> Vec<(usize, Range<usize>)> {
+        match &self.operands.groups {
+            Some(groups) => groups.runs.clone(),
+            None => (0..products(&self.case.gemm)).map(|own| (own, 0..self.sides()[0])).collect(),
+        }
     }
 
     /// Compares the elements of `d` that `other` has another value for, as far as the budget goes.
     pub fn compare_differences(&self, d: &HostMatrix, other: &HostMatrix) -> Result<Verdict> {
-        let ([height, width], gemm) = (self.sides(), &self.case.gemm);
-        let rows =
-            (0..products(gemm)).flat_map(|product| (0..height).map(move |row| (product, row)));
+        let ([_, width], gemm) = (self.sides(), &self.case.gemm);
+        let runs = self.runs().into_iter();
+        let rows = runs.flat_map(|(product, rows)| rows.map(move |row| (product, row)));
         let rows = rows.filter(|&(product, row)| {
             let bytes = d.placement.bytes(product, self.operands.output_row(row), 0..width);
             width > 0 && d.buffer[bytes.clone()] != other.buffer[bytes]
@@ -257,6 +265,9 @@ impl Reference<'_> {
 
     fn name(&self, product: usize, i: usize, j: usize) -> String {
         match products(&self.case.gemm) {
+            1 if self.operands.groups.is_some() => {
+                format!("D[{}, {j}] of group {product}", self.operands.output_row(i))
+            }
             1 => format!("D[{i}, {j}]"),
             _ => format!("D[{i}, {j}] of product {product}"),
         }

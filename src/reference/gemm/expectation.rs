@@ -37,19 +37,21 @@ impl<'a> Expectation<'a> {
     }
 
     pub fn row(&self, product: usize, i: usize) -> Row {
-        let mut values = self.operands.matrix(Operand::A).row(product, i);
+        let stored = self.operands.groups.as_ref().map_or(i, |groups| groups.input_row(i));
+        let mut values = self.operands.matrix(Operand::A).row(product, stored);
         let gemm = &self.case.gemm;
         if gemm.math() == Math::Int8 && !matches!(gemm.weights(), Some(Weights::E4m3(_))) {
             values.chunks_mut(32).for_each(round_to_int8);
         }
-        Row { i, line: self.line(values, Operand::ScaleA, product, i) }
+        Row { i, line: self.line(values, Operand::ScaleA, product, stored) }
     }
 
     pub fn column(&self, product: usize, j: usize) -> Column {
         let is_blocked = self.case.gemm.scaling() == Scaling::Block;
         let scale_row = if is_blocked { j / Scaling::BLOCK as usize } else { j };
         let line = |values, scales| {
-            if let Some(weights) = self.operands.checkpoint(values) {
+            let group = self.case.gemm.groups().map_or(0, |_| product);
+            if let Some(weights) = self.operands.checkpoints(values).nth(group) {
                 return Some(Line::of_weights(self.case, weights, j));
             }
             Some(self.line(
@@ -81,6 +83,7 @@ impl<'a> Expectation<'a> {
         let sum = |b| element::expected(self.case, &a.line, b, c);
         let Some(epilogue) = &self.epilogue else { return Ok(sum(&b.first)) };
 
+        let i = operands.groups.as_ref().map_or(i, |groups| groups.slot(i));
         let element = |operand, i, j| Interval::point(operands.matrix(operand).get(product, i, j));
         epilogue.evaluate(|input| match input {
             Input::Product(operand) => {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use tilebake::{DType, Gemm, Operand, Role};
 
-use super::Case;
+use super::{Case, HostGroups};
 use crate::reference::{number, pages};
 
 /// A multiple of 16, so that it leaves alignment to the case.
@@ -22,7 +22,8 @@ pub fn products(gemm: &Gemm) -> usize {
 
 /// The bytes that an operand spans.
 pub fn span_bytes(gemm: &Gemm, operand: Operand) -> u64 {
-    gemm.format(operand).bytes(gemm.elements(operand) as u64)
+    let matrices = gemm.groups().filter(|_| is_quantised(gemm, operand)).unwrap_or(1);
+    gemm.format(operand).bytes(gemm.elements(operand) as u64).saturating_mul(matrices as u64)
 }
 
 pub fn is_quantised(gemm: &Gemm, operand: Operand) -> bool {
@@ -41,6 +42,15 @@ pub fn operand_bytes(gemm: &Gemm) -> u64 {
     operands.map(|operand| span_bytes(gemm, operand)).fold(0, u64::saturating_add)
 }
 
+/// The same, without the matrices of the groups that a case leaves empty.
+pub fn traffic_bytes(case: &Case) -> u64 {
+    let gemm = &case.gemm;
+    let Some(groups) = HostGroups::new(*gemm, &case.division) else { return operand_bytes(gemm) };
+    let per_group = gemm.operands().filter(|operand| operand.is_per_group());
+    let bytes: u64 = per_group.map(|own| span_bytes(gemm, own) / groups.count() as u64).sum();
+    operand_bytes(gemm) - bytes * (groups.count() - groups.busy()) as u64
+}
+
 pub fn ensure_checkable(gemm: &Gemm, operand: Operand) -> Result<()> {
     ensure!(
         span_bytes(gemm, operand) <= MAX_BUFFER_BYTES,
@@ -50,14 +60,15 @@ pub fn ensure_checkable(gemm: &Gemm, operand: Operand) -> Result<()> {
     Ok(())
 }
 
-/// Where an operand's elements lie in a buffer. Its matrices are numbered product by product.
+/// Where an operand's elements lie in a buffer. Its matrices are numbered product by product, or
+/// group by group. An operand that has only one gives it to every group.
 #[derive(Clone, Copy)]
 pub struct Placement {
     pub dtype: DType,
     /// Whether the rows that are stored are the columns of the matrix as the product has it.
     pub transposed: bool,
     rows: usize,
-    columns: usize,
+    pub columns: usize,
     batches: [usize; 2],
     start_bytes: usize,
     /// In elements.
@@ -73,9 +84,8 @@ impl Placement {
             Operand::B | Operand::SecondB => gemm.layout().transposes_b() != gemm.is_column_major(),
             Operand::C | Operand::D => gemm.is_column_major(),
             Operand::Extra(extra) => extra.role() == Role::Matrix && gemm.is_column_major(),
-            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB | Operand::RowIndices => {
-                false
-            }
+            Operand::ScaleA | Operand::ScaleB | Operand::SecondScaleB => false,
+            Operand::RowIndices | Operand::Groups => false,
             other => unreachable!("{other} is missing from the reference"),
         };
         Self {
@@ -86,7 +96,7 @@ impl Placement {
             batches: storage.batches,
             start_bytes,
             pitch: storage.pitch,
-            strides: storage.strides.map(|stride| stride as usize),
+            strides: storage.effective_strides().map(|stride| stride as usize),
         }
     }
 
@@ -177,7 +187,8 @@ impl HostMatrix {
                 canvas.compute(|place| case.fill.scale(operand, place))
             }
             (None, _) => {
-                let count = (placement.rows * placement.columns).saturating_mul(products(gemm));
+                let matrices = placement.batches.iter().product();
+                let count = (placement.rows * placement.columns).saturating_mul(matrices);
                 canvas.repeat(&case.fill.pool(gemm, operand, count))
             }
         };

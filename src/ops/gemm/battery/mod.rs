@@ -6,6 +6,7 @@
 mod batches;
 mod epilogue;
 mod general;
+pub mod groups;
 mod persistent;
 mod precision;
 mod specialised;
@@ -26,7 +27,7 @@ pub fn battery(kernel: &Kernel) -> Vec<Case> {
         return extent.cases();
     }
     let sizes = Sizes::of(kernel);
-    let groups = [
+    let families = [
         general::cases,
         precision::cases,
         batches::cases,
@@ -35,7 +36,8 @@ pub fn battery(kernel: &Kernel) -> Vec<Case> {
         epilogue::cases,
         weights::cases,
     ];
-    groups.iter().flat_map(|cases| cases(&sizes)).collect()
+    let cases = families.iter().flat_map(|cases| cases(&sizes)).collect();
+    [groups::adapted(kernel, cases), groups::cases(&sizes)].concat()
 }
 
 /// The same, except that the emulator gets only a few cases for a kernel whose shape is large.

@@ -4,7 +4,7 @@ use std::array;
 
 use tilebake::{Kernel, Operand, Split};
 
-use super::{batches, can_chain, chained, epilogue, estimate, precision, scalars, weights};
+use super::{batches, can_chain, chained, epilogue, estimate, groups, precision, scalars, weights};
 use crate::ops::gemm::Fill::{self, Integers, Random, Signs};
 use crate::ops::gemm::sample::{self, cluster_tile};
 use crate::ops::gemm::{Case, Launch};
@@ -142,6 +142,10 @@ impl<'a> Extent<'a> {
             cases.push(chained(self.case("a chain of dependent launches", near, Signs)));
         }
         cases.extend(self.batch_cases(near));
+        let mut cases = groups::adapted(kernel, cases);
+        cases.extend(groups::of_any_size(kernel, cluster_tile(kernel)[0], |name, rows| {
+            picked(name, self.clamp([rows, near[1], near[2], 1])).aligned()
+        }));
         // A product can have more tiles than the workspace has counters.
         cases.retain(|case| estimate(kernel, case.gemm).is_some());
         cases

@@ -25,7 +25,7 @@ use crate::target::Scale;
 pub static RESULTS: ResultsFile = ResultsFile {
     name: "gemm",
     keys: "suite name m n k batch dtype math layout",
-    others: "weights output scales epilogue column_major indexed_rows batch_invariant time_us spread peer_us \
+    others: "weights groups output scales epilogue column_major indexed_rows batch_invariant time_us spread peer_us \
              peer_spread speedup peer_first_us speedup_first plain_us speedup_plain tflops gb_per_s \
              roofline_share peak_tflops peak_gb_per_s note peer_variant kernel ptx_hash gpu driver peer",
     shown: &[
@@ -63,6 +63,7 @@ impl Benchmark for Shape {
             math: self.math.name().to_owned(),
             layout: self.layout.name().to_owned(),
             weights: self.weights.map(|weights| weights.to_string()).unwrap_or_default(),
+            groups: self.groups,
             output: self.output.name().to_owned(),
             scales: self.scales.name().to_owned(),
             epilogue: self.epilogue.name().to_owned(),
@@ -93,6 +94,9 @@ impl Benchmark for Shape {
         row.set_kernel(kernel.name(), kernel.ptx());
         if pick.is_on_the_spot {
             row.add_note(ON_THE_SPOT);
+        }
+        if self.groups.is_some() {
+            row.add_note("the peer has no groups");
         }
 
         let roofline = roofline(bench, &self.gemm()).context("cannot measure the roofline")?;

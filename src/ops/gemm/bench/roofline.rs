@@ -7,10 +7,10 @@ use super::stock_variant;
 use crate::harness::bench::{Bench, Contest, Roofline, Work};
 use crate::harness::timing::Rotation;
 use crate::ops::gemm::fixture::{GemmFixture, timed_case};
-use crate::reference::gemm::{operand_bytes, products};
+use crate::reference::gemm::{products, traffic_bytes};
 
 pub fn work(gemm: &Gemm) -> Work {
-    Work { flops: Some(flops(gemm)), bytes: operand_bytes(gemm) as f64 }
+    Work { flops: Some(flops(gemm)), bytes: traffic_bytes(&timed_case(*gemm)) as f64 }
 }
 
 fn flops(gemm: &Gemm) -> f64 {

@@ -20,7 +20,7 @@ use super::{Case, Fill, planted, run_on};
 use crate::harness::Fixture;
 use crate::harness::timing::Enqueue;
 use crate::harness::tune::{Contenders, Entrant, Loader, Problem, Tunable, Worker};
-use crate::reference::gemm::{HostOperands, operand_bytes, products, span_bytes};
+use crate::reference::gemm::{HostOperands, operand_bytes, products, span_bytes, traffic_bytes};
 use crate::shapes::Shape;
 use crate::sparse::MatrixSource;
 
@@ -64,7 +64,8 @@ impl Tunable for Gemm {
         let gemm = workload.largest();
         // Quantised weights have only one layout.
         let b = gemm.weights().map_or(gemm.layout().name(), Weights::name);
-        format!("{}x{}x{}-{}-{b}", gemm.m(), gemm.n(), gemm.k(), gemm.dtype())
+        let groups = gemm.groups().map(|groups| format!("-{groups}groups")).unwrap_or_default();
+        format!("{}x{}x{}-{}-{b}{groups}", gemm.m(), gemm.n(), gemm.k(), gemm.dtype())
     }
 
     fn prepare(
@@ -125,7 +126,7 @@ struct Fixtures {
 
 impl Fixtures {
     fn new(worker: &Worker, gemm: Gemm, [exact, timed]: [HostOperands; 2]) -> Result<Self> {
-        let copies = worker.cold_copies(operand_bytes(&gemm) as f64);
+        let copies = worker.cold_copies(traffic_bytes(&timed_case(gemm)) as f64);
         Ok(Self {
             timed: GemmFixture::of_host(&worker.stream, &timed_case(gemm), timed, copies)?,
             checker: Checker::new(&worker.stream, &exact_case(gemm), exact)?,
