@@ -14,6 +14,7 @@ use tilebake::{Choice, Device, Gemm, KernelSet, Mismatch, SelectError, Spmv, Tra
 use tilebake_build::internal as build;
 use tilebake_dispatch::internal::{Signature, Workload};
 
+pub use self::spot::arch_for;
 use crate::harness::cpu::NOT_IN_STOCK;
 use crate::shapes::{Epilogues, Shape};
 use crate::stock;
@@ -159,9 +160,10 @@ impl Kernels {
     /// Those kernels are Rust, which cannot be baked now, but equal signatures get equal code.
     pub fn lacks_on_cpu(&self, gemm: Gemm) -> Option<String> {
         let kind = |gemm: Gemm| {
-            let (layout, is_indexed) = (gemm.row_major().layout(), gemm.indexed_rows().is_some());
+            let layout = gemm.row_major().layout();
+            let tables = [gemm.indexed_rows(), gemm.groups()].map(|own| own.is_some());
             let weights = gemm.weights().map(|weights| (weights, gemm.math()));
-            (gemm.dtype(), weights, gemm.output(), layout, gemm.epilogue(), is_indexed)
+            (gemm.dtype(), weights, gemm.output(), layout, gemm.epilogue(), tables)
         };
         let suits = |own: Signature| kind(own.product([1; 3])) == kind(gemm);
         self.manifest.as_ref()?;
@@ -185,6 +187,11 @@ impl fmt::Display for Kernels {
 /// Whether the product itself is at fault.
 fn is_hopeless(error: &SelectError) -> bool {
     matches!(error.mismatch(), Mismatch::Invalid(_) | Mismatch::Grid)
+}
+
+/// The kernels of a manifest's text, which this process keeps for good.
+pub fn bake(manifest: &str) -> Result<KernelSet> {
+    Ok(leak(&build::KernelSet::from_toml(manifest, "")?))
 }
 
 /// Generates every kernel for a GPU, as if it had been baked into this process.
