@@ -8,7 +8,7 @@ use tilebake::{DType, InPlace, InvalidTransform, bf16, f16};
 use super::buffer::{Buffer, with_element};
 use super::cpus;
 use crate::kernels::{
-    self, AXPY, COUNT, EMBED, ROTATE, ROUND, SCATTER, SOFTMAX, SUMMARY, TALLY, UNSIGNED,
+    self, AXPY, COUNT, DOUBLED, EMBED, ROTATE, ROUND, SCATTER, SOFTMAX, SUMMARY, TALLY,
 };
 
 /// Three pieces, which threads share.
@@ -84,7 +84,7 @@ fn unsigned_elements_are_read_whole_and_saturate_at_both_ends() {
 fn unsigned_outputs_saturate() {
     for cpu in cpus() {
         let (mut bytes, mut words) = ([1u8; 3], [1u32; 3]);
-        let plan = cpu.plan_transform(UNSIGNED.with_len(3)).unwrap();
+        let plan = cpu.plan_transform(DOUBLED.with_len(3)).unwrap();
         plan.run((&[0u8, 100, 200], &[0u32, 1 << 31, u32::MAX]), (&mut bytes, &mut words)).unwrap();
         assert_eq!((bytes, words), ([0, 190, 255], [0, u32::MAX - 4, u32::MAX]));
     }
