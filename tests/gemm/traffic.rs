@@ -67,7 +67,8 @@ fn the_swizzle_is_what_removes_them() {
 #[test]
 fn each_sector_is_read_once_and_written_once_by_a_warp() {
     let stock = stock::SET.kernels().iter().filter(|kernel| !kernel.is_specialised());
-    // A grouped kernel also reads its table.
+    // These also read a table.
+    let stock = stock.filter(|kernel| !kernel.has_indexed_rows());
     let stock = stock.filter(|kernel| kernel.smallest_product().groups().is_none());
     let kernels: Vec<_> = stock.filter(|kernel| kernel.form() == Form::Multistage).collect();
     assert!(!kernels.is_empty());

@@ -42,11 +42,14 @@ impl Timer<'_> {
     /// Ours and then each peer's. In a rehearsal, nothing.
     pub fn run(&self) -> Result<Vec<Timing>> {
         let dtype = self.plan.gemm().dtype();
+        let is_widened = self.plan.gemm().output() == DType::F32;
         match dtype {
-            DType::F32 => self.of::<f32, f32>(),
-            DType::F64 => self.of::<f64, f64>(),
-            DType::Bf16 => self.of::<bf16, f32>(),
-            DType::F16 => self.of::<f16, f32>(),
+            DType::F32 => self.of::<f32, f32, f32>(),
+            DType::F64 => self.of::<f64, f64, f64>(),
+            DType::Bf16 if is_widened => self.of::<bf16, f32, f32>(),
+            DType::Bf16 => self.of::<bf16, bf16, f32>(),
+            DType::F16 if is_widened => self.of::<f16, f32, f32>(),
+            DType::F16 => self.of::<f16, f16, f32>(),
             DType::E4m3
             | DType::E5m2
             | DType::I8
@@ -68,18 +71,18 @@ impl Timer<'_> {
         if is_cold { copies.min(MOST_COPIES) } else { 1 }
     }
 
-    /// We multiply `T`, and the peers `P`, which is the type of the sums.
-    fn of<T: Element, P: Float>(&self) -> Result<Vec<Timing>> {
+    /// We multiply `T` into `U`, and the peers `P`, which is the type of the sums.
+    fn of<T: Element, U: Element, P: Float>(&self) -> Result<Vec<Timing>> {
         let gemm = self.plan.gemm();
         let wide = Gemm::new(gemm.m(), gemm.n(), gemm.k(), gemm.dtype().sum_type(), gemm.layout());
         let wide = wide.with_batches(gemm.batches());
         let copies = self.copies();
-        let mut ours = CpuFixture::<T>::new(gemm, copies)?;
-        let mut theirs = CpuFixture::<P>::new(wide, copies)?;
+        let mut ours = CpuFixture::<T, U>::new(gemm, copies)?;
+        let mut theirs = CpuFixture::<P, P>::new(wide, copies)?;
 
         let mut scratch = self.cpu.workspace();
         let mut run_ours =
-            |[a, b]: [&[T]; 2], d: &mut [T]| Ok(self.plan.run(&mut scratch, a, b, d)?);
+            |[a, b]: [&[T]; 2], d: &mut [U]| Ok(self.plan.run(&mut scratch, a, b, d)?);
         let run_peer = |peer: Peer| {
             move |factors: [&[P]; 2], d: &mut [P]| {
                 peer.multiply(&wide, self.cpu.threads(), factors, d);
@@ -125,17 +128,17 @@ impl Timer<'_> {
 }
 
 /// One side's operands, in buffers such as a program would have.
-struct CpuFixture<T> {
+struct CpuFixture<T, U> {
     case: Case,
     host: HostOperands,
     a: Vec<T>,
     /// The copies of B, which calls take in turn.
     weights: Vec<Vec<T>>,
-    d: Vec<T>,
+    d: Vec<U>,
     calls: usize,
 }
 
-impl<T: Element> CpuFixture<T> {
+impl<T: Element, U: Element> CpuFixture<T, U> {
     fn new(gemm: Gemm, copies: usize) -> Result<Self> {
         let case = Case::new("timed", gemm, Fill::Random).without_margins();
         let host = HostOperands::new(&case)?;
@@ -147,12 +150,12 @@ impl<T: Element> CpuFixture<T> {
         Ok(Self { case, host, a, weights, d: Vec::new(), calls: 0 })
     }
 
-    fn call(&mut self, run: impl FnOnce([&[T]; 2], &mut [T]) -> Result<()>) -> Result<()> {
+    fn call(&mut self, run: impl FnOnce([&[T]; 2], &mut [U]) -> Result<()>) -> Result<()> {
         self.calls += 1;
         run([&self.a, &self.weights[self.calls % self.weights.len()]], &mut self.d)
     }
 
-    fn check(&mut self, run: impl FnOnce([&[T]; 2], &mut [T]) -> Result<()>) -> Result<()> {
+    fn check(&mut self, run: impl FnOnce([&[T]; 2], &mut [U]) -> Result<()>) -> Result<()> {
         self.d = elements(&self.host.d)?.to_vec();
         self.call(run)?;
         compare(&self.case, &self.host, &self.d)
