@@ -45,7 +45,8 @@ impl Operation for GemmOperation {
         set.kernels().iter().map(|&kernel| kernel as _).collect()
     }
 
-    /// The smallest general kernel of each form and input size, and the smallest with a shape.
+    /// The smallest general kernel of each form and input size, the smallest with a shape, and the
+    /// smallest with groups.
     fn rehearsed_kernels(&self, set: KernelSet, device: Device) -> Vec<&'static dyn AnyKernel> {
         let mut kernels = set.kernels().to_vec();
         kernels.retain(|&kernel| AnyKernel::runs_on(kernel, device).is_ok());
@@ -58,7 +59,8 @@ impl Operation for GemmOperation {
         kernels.retain(|kernel| {
             let sizes = [Operand::A, Operand::B].map(|factor| trials::bits(kernel, factor));
             let is_grouped = kernel.smallest_product().groups().is_some();
-            seen.insert((!kernel.is_specialised()).then(|| (kernel.form(), sizes, is_grouped)))
+            let kind = (!is_grouped).then(|| (kernel.form(), sizes));
+            seen.insert((!kernel.is_specialised()).then_some(kind))
         });
         kernels.into_iter().map(|kernel| kernel as _).collect()
     }
