@@ -185,6 +185,7 @@ fn the_commands_take_the_cpu() {
         ("verify --device cpu --kernel spmv_f16_f32", true, "passed, 0 failed"),
         ("bench attention --device cpu --threads 2 --rehearse", true, "rehearsed"),
         ("bench transform --device cpu --threads 2 --rehearse", true, "rehearsed"),
+        ("bench routing --device cpu --threads 2 --only mxfp4-t64 --rehearse", true, "rehearsed"),
         ("bench spmv --device cpu --threads 2 --rehearse", true, "rehearsed"),
         ("verify --device cpu --shapes shapes.csv", true, "1 skipped\n2 passed, 0 failed"),
         ("verify --device cpu --shapes huge.csv", false, "0 passed, 2 failed"),

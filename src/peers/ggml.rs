@@ -1,6 +1,7 @@
 //! ggml, the library under llama.cpp, loaded at run time.
 
 mod attention;
+mod experts;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
@@ -11,6 +12,7 @@ use libloading::Library;
 use tilebake::Weights;
 
 pub use self::attention::{AttentionForm, AttentionWork};
+pub use self::experts::ExpertsWork;
 
 /// The path of its CPU backend, `libggml-cpu.so`, which brings the rest.
 const VARIABLE: &str = "TILEBAKE_GGML";
@@ -55,6 +57,16 @@ functions! {
     ggml_view_3d(Handle, Handle, i64, i64, i64, usize, usize, usize) -> Handle;
     ggml_soft_max_ext(Handle, Handle, Handle, f32, f32) -> Handle;
     ggml_flash_attn_ext(Handle, Handle, Handle, Handle, Handle, f32, f32, f32) -> Handle;
+    ggml_reshape_3d(Handle, Handle, i64, i64, i64) -> Handle;
+    ggml_top_k(Handle, Handle, c_int) -> Handle;
+    ggml_get_rows(Handle, Handle, Handle) -> Handle;
+    ggml_soft_max(Handle, Handle) -> Handle;
+    ggml_mul_mat_id(Handle, Handle, Handle, Handle) -> Handle;
+    ggml_add_id(Handle, Handle, Handle, Handle) -> Handle;
+    ggml_swiglu_split(Handle, Handle, Handle) -> Handle;
+    ggml_swiglu_oai(Handle, Handle, Handle, f32, f32) -> Handle;
+    ggml_mul(Handle, Handle, Handle) -> Handle;
+    ggml_add(Handle, Handle, Handle) -> Handle;
     ggml_set_output(Handle);
     ggml_gallocr_new(Handle) -> Handle;
     ggml_gallocr_alloc_graph(Handle, Handle) -> bool;

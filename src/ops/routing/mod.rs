@@ -2,6 +2,7 @@
 
 mod battery;
 mod bench;
+mod cpu;
 mod layer;
 mod table;
 mod trials;
@@ -12,6 +13,7 @@ use tilebake_build::internal::KernelSet as Manifest;
 
 use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
+use crate::harness::cpu::CpuBenchmark;
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker};
 use crate::harness::verify::AnyKernel;
 use crate::sparse::MatrixSource;
@@ -29,6 +31,10 @@ impl Operation for RoutingOperation {
 
     fn benchmarks(&self) -> Vec<Box<dyn Benchmark>> {
         bench::all()
+    }
+
+    fn cpu_benchmarks(&self) -> Vec<Box<dyn CpuBenchmark>> {
+        cpu::benchmarks()
     }
 
     fn results_file(&self) -> &'static ResultsFile {
