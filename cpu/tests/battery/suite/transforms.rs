@@ -74,7 +74,7 @@ fn unsigned_elements_are_read_whole_and_saturate_at_both_ends() {
     for cpu in cpus() {
         let (mut bytes, mut words) = ([1u8; 4], [1u32; 4]);
         let inputs = (&[0u8, 3, 131, 255], &[4, 5, 1 << 31, u32::MAX]);
-        let plan = cpu.plan_transform(kernels::UNSIGNED.with_len(4)).unwrap();
+        let plan = cpu.plan_transform(UNSIGNED.with_len(4)).unwrap();
         plan.run(inputs, (&mut bytes, &mut words)).unwrap();
         assert_eq!((bytes, words), ([0, 2, 194, 255], [0, 1, u32::MAX - 8, u32::MAX]));
     }
@@ -84,7 +84,7 @@ fn unsigned_elements_are_read_whole_and_saturate_at_both_ends() {
 fn unsigned_outputs_saturate() {
     for cpu in cpus() {
         let (mut bytes, mut words) = ([1u8; 3], [1u32; 3]);
-        let plan = cpu.plan_transform(UNSIGNED.with_len(3)).unwrap();
+        let plan = cpu.plan_transform(kernels::SATURATED.with_len(3)).unwrap();
         plan.run((&[0u8, 100, 200], &[0u32, 1 << 31, u32::MAX]), (&mut bytes, &mut words)).unwrap();
         assert_eq!((bytes, words), ([0, 190, 255], [0, u32::MAX - 4, u32::MAX]));
     }
