@@ -46,6 +46,7 @@ mod isa;
 #[allow(missing_docs)]
 mod math;
 mod module;
+mod raw;
 mod routing;
 mod set;
 mod spmv;

@@ -9,7 +9,7 @@ pub(crate) const CACHE_LINE_BYTES: usize = 64;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Zeroed or used bytes that start on a cache line.
-pub(crate) struct Memory {
+pub struct Memory {
     /// An allocation of its own, unless the layout is empty.
     start: *mut u8,
     layout: Layout,
@@ -38,7 +38,7 @@ impl Memory {
     }
 
     /// Makes it at least this large. If it grows, it forgets what it held.
-    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<*mut u8, Error> {
+    pub fn reserve(&mut self, bytes: usize) -> Result<*mut u8, Error> {
         if bytes > self.bytes() {
             *self = Self::default();
             *self = Self::zeroed(bytes).ok_or(Error::OutOfMemory { bytes })?;

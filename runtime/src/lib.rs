@@ -33,12 +33,15 @@
 //! The same set can hold fused attention, elementwise transforms and sparse products: see
 //! [`AttentionPlan`], [`TransformPlan`] and [`SpmvPlan`].
 //! With the `cpu` feature, `arch = "cpu"` bakes products for the `cpu` module.
+//!
+//! A whole model is best written on a [`target::Target`], which is either of the two and records graphs.
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
 #[cfg(feature = "cuda")]
 mod cuda;
 mod features;
+pub mod target;
 
 #[cfg(feature = "cuda")]
 pub use cuda::*;

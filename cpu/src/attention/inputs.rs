@@ -10,13 +10,13 @@ use crate::element::Slice;
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct AttentionInputs<'a> {
-    pub(super) q: Slice<'a>,
-    pub(super) k: Slice<'a>,
-    pub(super) v: Slice<'a>,
-    pub(super) query_starts: Option<&'a [i32]>,
-    pub(super) key_lengths: Option<&'a [i32]>,
-    pub(super) page_table: Option<&'a [i32]>,
-    pub(super) sinks: Option<&'a [f32]>,
+    pub(crate) q: Slice<'a>,
+    pub(crate) k: Slice<'a>,
+    pub(crate) v: Slice<'a>,
+    pub(crate) query_starts: Option<&'a [i32]>,
+    pub(crate) key_lengths: Option<&'a [i32]>,
+    pub(crate) page_table: Option<&'a [i32]>,
+    pub(crate) sinks: Option<&'a [f32]>,
 }
 
 impl<'a> AttentionInputs<'a> {

@@ -97,7 +97,7 @@ impl AttentionPlan {
         self.execute(scratch, inputs, Slice::writable(out), Some(Slice::writable(lse)))
     }
 
-    fn execute(
+    pub(crate) fn execute(
         &self,
         scratch: &mut Workspace,
         inputs: AttentionInputs<'_>,

@@ -60,7 +60,7 @@ impl<W: AsBuffer + ?Sized> AsBuffer for &W {
 /// All that a call reads, for [`Plan::run_with`](crate::Plan::run_with). It is checked at the call.
 #[derive(Clone, Copy)]
 #[must_use]
-pub struct Inputs<'a>(pub(super) Bindings<Buffer<'a>>);
+pub struct Inputs<'a>(pub(crate) Bindings<Buffer<'a>>);
 
 impl<'a> Inputs<'a> {
     /// For D = alpha A B + beta D. B has the product's type. So has A, or with a 16-bit B it may be

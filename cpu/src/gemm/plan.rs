@@ -140,7 +140,7 @@ impl Plan {
         self.execute(scratch, &inputs, Slice::writable(d), Some(&then))
     }
 
-    fn execute(
+    pub(crate) fn execute(
         &self,
         scratch: &mut Workspace,
         inputs: &Inputs<'_>,

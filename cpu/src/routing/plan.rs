@@ -85,7 +85,7 @@ impl RoutingPlan {
         self.route_slice(Slice::new(logits), groups)
     }
 
-    fn route_slice(&self, logits: Slice<'_>, groups: &mut Groups) -> Result<(), Error> {
+    pub(crate) fn route_slice(&self, logits: Slice<'_>, groups: &mut Groups) -> Result<(), Error> {
         let routing = &self.routing;
         let (experts, top_k) = (routing.experts(), routing.top_k());
         check(&LOGITS, routing.logits_dtype(), [routing.tokens(), experts], logits)?;
@@ -150,7 +150,7 @@ impl RoutingPlan {
     }
 
     /// `sums` is from [`Slice::writable`].
-    fn combine_slices(
+    pub(crate) fn combine_slices(
         &self,
         groups: &Groups,
         results: Slice<'_>,

@@ -123,7 +123,12 @@ impl SpmvPlan {
         self.execute(scratch, Slice::new(x), Slice::writable(y))
     }
 
-    fn execute(&self, scratch: &mut Workspace, x: Slice<'_>, y: Slice<'_>) -> Result<(), Error> {
+    pub(crate) fn execute(
+        &self,
+        scratch: &mut Workspace,
+        x: Slice<'_>,
+        y: Slice<'_>,
+    ) -> Result<(), Error> {
         let [_, compute] = self.entry.types;
         let needed = [self.pattern.columns(), self.pattern.rows()];
         for ((name, given), len) in VECTORS.iter().zip([x, y]).zip(needed) {

@@ -44,8 +44,16 @@ impl Gpu {
     ///
     /// If no `[[lookup]]` declares that format and type for this GPU, or the driver refuses its kernel.
     pub fn plan_lookup(&self, weights: &Packed, dtype: DType) -> Result<LookupPlan, Error> {
-        let lookup = Lookup { weights: weights.weights(), dtype };
-        self.load_lookup(self.tables.lookups.select(&self.device(), lookup)?, weights)
+        self.plan_lookup_in(weights.packing, dtype)
+    }
+
+    pub(super) fn plan_lookup_in(
+        &self,
+        packing: Packing,
+        dtype: DType,
+    ) -> Result<LookupPlan, Error> {
+        let lookup = Lookup { weights: packing.weights, dtype };
+        self.load_lookup(self.tables.lookups.select(&self.device(), lookup)?, packing)
     }
 
     /// The same on a kernel of the caller's choice.
@@ -56,27 +64,26 @@ impl Gpu {
         weights: &Packed,
     ) -> Result<LookupPlan, Error> {
         let selection = Selection::unchecked(kernel).moved_to(&self.device(), weights.weights())?;
-        self.load_lookup(selection, weights)
+        self.load_lookup(selection, weights.packing)
     }
 
     fn load_lookup(
         &self,
         selection: Selection<LookupKernel>,
-        weights: &Packed,
+        packing @ Packing { weights, sides: [n, k], .. }: Packing,
     ) -> Result<LookupPlan, Error> {
-        check_one_matrix(weights)?;
-        let (n, k) = (weights.n(), weights.k());
-        let band_bytes = Record::of(weights.weights()).band_bytes(k as u64);
+        check_one_matrix(packing)?;
+        let band_bytes = Record::of(weights).band_bytes(k as u64);
         if [n as u64, k as u64, band_bytes].iter().any(|&size| size > Gemm::MAX_EXTENT as u64) {
             return Err(Error::LookupTooLarge);
         }
         let loaded = LoadedKernel::new(self.context(), selection)?;
-        Ok(LookupPlan { context: Arc::clone(self.context()), loaded, packing: weights.packing })
+        Ok(LookupPlan { context: Arc::clone(self.context()), loaded, packing })
     }
 }
 
-fn check_one_matrix(weights: &Packed) -> Result<(), Error> {
-    match weights.packing.matrices {
+fn check_one_matrix(packing: Packing) -> Result<(), Error> {
+    match packing.matrices {
         1 => Ok(()),
         found => Err(CallError::WrongGroups { expected: 1, found }.into()),
     }
@@ -174,7 +181,7 @@ impl LookupPlan {
 
     fn check_weights(&self, weights: &Packed) -> Result<(), Error> {
         let operand = Operand::Extra(&WEIGHTS);
-        check_one_matrix(weights)?;
+        check_one_matrix(weights.packing)?;
         let [planned, given] = [self.packing, weights.packing];
         if planned.weights != given.weights {
             let [expected, found] = [planned.weights, given.weights].map(Some);

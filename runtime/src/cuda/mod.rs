@@ -1,7 +1,7 @@
 //! All that needs cudarc.
 //!
 //! Each module uses only those before it: `error`, `driver`, `memory`, `set`, `gpu`, a folder for each
-//! operation, and `tuner`. An operation adds its own methods to [`KernelSet`] and [`Gpu`].
+//! operation, `tuner` and `queue`. An operation adds its own methods to [`KernelSet`] and [`Gpu`].
 
 #[macro_use]
 mod accessors;
@@ -14,6 +14,7 @@ pub(crate) mod hooks;
 mod items;
 mod lookup;
 mod memory;
+mod queue;
 mod routing;
 mod set;
 mod spmv;

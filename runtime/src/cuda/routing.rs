@@ -221,12 +221,12 @@ impl RoutingPlan {
         unsafe { self.launch(stream, RoutingStep::Combine, args) }
     }
 
-    fn logits(&self) -> BufferSpec {
+    pub(super) fn logits(&self) -> BufferSpec {
         let len = self.routing.tokens() * self.routing.experts();
         BufferSpec { parameter: &LOGITS, dtype: self.routing.logits_dtype(), len }
     }
 
-    fn results(&self) -> BufferSpec {
+    pub(super) fn results(&self) -> BufferSpec {
         BufferSpec {
             parameter: &RESULTS,
             dtype: self.routing.dtype(),
@@ -234,7 +234,7 @@ impl RoutingPlan {
         }
     }
 
-    fn sums(&self) -> BufferSpec {
+    pub(super) fn sums(&self) -> BufferSpec {
         BufferSpec {
             parameter: &SUMS,
             len: self.routing.tokens() * self.routing.width(),

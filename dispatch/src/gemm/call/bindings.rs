@@ -11,6 +11,15 @@ pub enum Binding<B> {
     Scalar(f64),
 }
 
+impl<B> Binding<B> {
+    fn map<C>(self, convert: impl FnOnce(B) -> C) -> Binding<C> {
+        match self {
+            Self::Buffer(buffer) => Binding::Buffer(convert(buffer)),
+            Self::Scalar(value) => Binding::Scalar(value),
+        }
+    }
+}
+
 /// What a call gives, before it has been checked.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bindings<B> {
@@ -81,6 +90,18 @@ impl<B: Copy> Bindings<B> {
     pub const fn with_groups(mut self, buffer: B, table: GroupTable) -> Self {
         self.fixed.groups = Some(table);
         self.with(Operand::Groups, buffer)
+    }
+
+    /// Replaces each buffer.
+    pub fn map<C>(&self, mut convert: impl FnMut(B) -> C) -> Bindings<C> {
+        let fixed = self.fixed.map(|_, buffer| convert(buffer));
+        let named = self.named.map(|own| own.map(|(name, given)| (name, given.map(&mut convert))));
+        Bindings { fixed, named }
+    }
+
+    /// What was given for an operand that is not one of the epilogue's parameters.
+    pub const fn buffer(&self, operand: Operand) -> Option<B> {
+        self.fixed.buffer(operand)
     }
 
     /// For addresses, which say nothing of what they hold.
@@ -171,10 +192,7 @@ impl<B: Copy> Operands<B> {
     /// Replaces each buffer, such as by its address. `convert` also takes the operand's index.
     pub fn map<C>(&self, mut convert: impl FnMut(usize, B) -> C) -> Operands<C> {
         let bindings = core::array::from_fn(|index| {
-            self.bindings[index].map(|binding| match binding {
-                Binding::Buffer(buffer) => Binding::Buffer(convert(index, buffer)),
-                Binding::Scalar(value) => Binding::Scalar(value),
-            })
+            self.bindings[index].map(|binding| binding.map(|buffer| convert(index, buffer)))
         });
         Operands { bindings, has_sorted_weights: self.has_sorted_weights, groups: self.groups }
     }

@@ -22,6 +22,26 @@ pub enum Contents {
     RowIndices { len: usize, rows: usize },
 }
 
+/// Some memory of a target that owns it, and what it holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// On the CPU, that of the first element, or of the `Packed` or the `Groups`.
+    pub address: u64,
+    #[allow(missing_docs)]
+    pub contents: Contents,
+}
+
+impl Place {
+    /// Their type and number. Weights and tables have none that a call could take.
+    pub const fn elements(self) -> (DType, usize) {
+        if let Contents::Elements { dtype, len } = self.contents {
+            (dtype, len)
+        } else {
+            (DType::U8, 0)
+        }
+    }
+}
+
 /// What a matrix of quantised weights was packed from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]

@@ -38,6 +38,17 @@ macro_rules! __call_errors {
                 }
             }
         }
+
+        impl $name {
+            /// The same, if it is among those that all targets have.
+            #[doc(hidden)]
+            pub fn to_call_error(&self) -> Option<$crate::internal::CallError> {
+                $(if let Self::$variant { $($field),* } = *self {
+                    return Some($crate::internal::CallError::$variant { $($field),* });
+                })*
+                None
+            }
+        }
     };
     ($($request:tt)*) => {
         $crate::__call_errors! {

@@ -9,7 +9,9 @@ mod error;
 mod groups;
 
 pub use self::bindings::{Binding, Bindings, Operands};
-pub use self::contents::{Contents, Packing, SKIPPED_ROW, check_elements, check_row_indices};
+pub use self::contents::{
+    Contents, Packing, Place, SKIPPED_ROW, check_elements, check_row_indices,
+};
 pub use self::error::CallError;
 pub use self::groups::{GroupTable, RoutedRows};
 use crate::{Gemm, Operand, Role, Scaling};

@@ -9,7 +9,7 @@ use crate::cuda::memory::buffer::sealed::Buffer;
 use crate::{Element, Input};
 
 /// Something for each operand that a call gives.
-pub(super) type Given<T> = [Option<T>; AttentionOperand::ALL.len()];
+pub(crate) type Given<T> = [Option<T>; AttentionOperand::ALL.len()];
 
 /// The buffers that an attention reads.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ impl fmt::Debug for AttentionInputs<'_> {
 /// The addresses of an attention's operands, for [`AttentionPlan::run_raw`](crate::AttentionPlan::run_raw).
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct AttentionPointers(pub(super) Given<CUdeviceptr>);
+pub struct AttentionPointers(pub(crate) Given<CUdeviceptr>);
 
 impl AttentionPointers {
     /// The queries, the two halves of the cache, and the output.

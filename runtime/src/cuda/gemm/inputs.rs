@@ -108,7 +108,7 @@ impl fmt::Debug for Inputs<'_> {
 /// The device addresses of a product's operands, for [`Plan::run_raw`](crate::Plan::run_raw).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
-pub struct Pointers(pub(super) Bindings<CUdeviceptr>);
+pub struct Pointers(pub(crate) Bindings<CUdeviceptr>);
 
 impl Pointers {
     /// For D = alpha A B + beta D.

@@ -21,10 +21,13 @@ impl BufferSpec {
     }
 
     pub(crate) fn check(self, context: &CudaContext, buffer: &dyn Buffer) -> Result<(), Error> {
-        let operand = Operand::Extra(self.parameter);
-        let format = Format::Plain(self.dtype);
-        check_elements(operand, format, self.len as u64, buffer.dtype(), buffer.elements())?;
+        self.check_elements((buffer.dtype(), buffer.elements()))?;
         self.check_context(context, buffer)
+    }
+
+    pub(crate) fn check_elements(self, (dtype, len): (DType, usize)) -> Result<(), Error> {
+        let operand = Operand::Extra(self.parameter);
+        Ok(check_elements(operand, Format::Plain(self.dtype), self.len as u64, dtype, len)?)
     }
 
     pub(crate) fn check_context(

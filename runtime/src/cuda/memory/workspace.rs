@@ -99,6 +99,11 @@ impl Workspace {
         &self.stream
     }
 
+    /// Has it serve another stream, and returns the one that it served. No work is ordered by this.
+    pub(crate) fn replace_stream(&mut self, stream: Arc<CudaStream>) -> Arc<CudaStream> {
+        std::mem::replace(&mut self.stream, stream)
+    }
+
     /// The device memory that it holds.
     pub fn bytes(&self) -> u64 {
         self.memory.as_ref().map_or(0, |(memory, _)| memory.len() as u64)

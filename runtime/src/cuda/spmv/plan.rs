@@ -187,7 +187,7 @@ impl SpmvPlan {
         unsafe { self.loaded.enqueue(stream, blocks, &mut [(&raw mut args).cast()]) }
     }
 
-    fn specs(&self) -> [BufferSpec; 2] {
+    pub(in crate::cuda) fn specs(&self) -> [BufferSpec; 2] {
         static VECTORS: [Parameter; 2] = [named("x"), named("y")];
         let dtype = self.kernel().compute();
         let spec = |parameter, len| BufferSpec { parameter, dtype, len };
