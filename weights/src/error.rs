@@ -31,6 +31,8 @@ pub enum InvalidWeights {
     NotFinite { row: usize, column: usize },
     /// Matrices that differ in format, k or `g_idx` were to be stacked.
     Stack { part: usize, differs_in: &'static str },
+    /// q8_0 cannot hold every value of this format.
+    NotQ8_0(Weights),
     /// Weights were to be packed for no groups at all.
     NoGroups,
     /// A row does not exist.
@@ -76,6 +78,9 @@ impl fmt::Display for InvalidWeights {
                     f,
                     "matrix {part} cannot be stacked on the first: they differ in {differs_in}"
                 )
+            }
+            Self::NotQ8_0(weights) => {
+                write!(f, "{weights} weights cannot become q8_0 without loss; q4_0 and q5_0 can")
             }
             Self::NoGroups => f.write_str("a grouped product needs at least one matrix of weights"),
             Self::NoSuchRow { row, rows } => write!(f, "there is no row {row} among {rows}"),

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use tilebake_dispatch::Weights;
-use tilebake_dispatch::internal::Packing;
+use tilebake_dispatch::internal::{Packing, WeightScales};
 
 use crate::InvalidWeights;
 use crate::block::{BLOCK, Block};
@@ -115,6 +115,15 @@ impl<'a> Quantised<'a> {
             .of_rows(parts.iter().map(|part| Arc::clone(&part.source)).collect(), rows.collect()))
     }
 
+    /// The very same values as q8_0, so that matrices of q4_0, q5_0 and q8_0 can be [stacked](Self::stack).
+    pub fn to_q8_0(&self) -> Result<Self, InvalidWeights> {
+        let WeightScales::Half { zero } = self.weights.encoding().scales else {
+            return Err(InvalidWeights::NotQ8_0(self.weights));
+        };
+        let source = Arc::new(Signed { source: Arc::clone(&self.source), zero });
+        Ok(Self { weights: Weights::Q8_0, source, ..self.clone() })
+    }
+
     fn of_rows(&self, sources: Vec<Arc<dyn Source + 'a>>, rows: Vec<(usize, usize)>) -> Self {
         Self { n: rows.len(), source: Arc::new(Rows { sources, rows }), ..self.clone() }
     }
@@ -187,5 +196,18 @@ impl Source for Rows<'_> {
     fn row_scale(&self, row: usize) -> f32 {
         let (source, row) = self.rows[row];
         self.sources[source].row_scale(row)
+    }
+}
+
+/// Another matrix, with its zero point taken from each code.
+struct Signed<'a> {
+    source: Arc<dyn Source + 'a>,
+    zero: u8,
+}
+
+impl Source for Signed<'_> {
+    fn block(&self, row: usize, column: usize) -> Block {
+        let block = self.source.block(row, column);
+        Block { codes: block.codes.map(|code| code.wrapping_sub(self.zero)), ..block }
     }
 }

@@ -105,7 +105,13 @@ impl<O: Operation> AnyTable for TableBuilder<O> {
     }
 
     fn declare(&mut self, entry: &Entry<'_>) -> Result<()> {
-        O::declare(entry, &mut self.declared)
+        O::declare(entry, &mut self.declared)?;
+        let Some(variant) = entry.cpu_variant() else { return Ok(()) };
+        // The entry's constant is the one that it has without its `cpu` table.
+        let constants = self.declared.constants.len();
+        O::declare(&variant, &mut self.declared)?;
+        self.declared.constants.truncate(constants);
+        Ok(())
     }
 
     fn tune(&mut self, record: &dyn AnyRecord) -> Option<Result<(), String>> {

@@ -79,7 +79,7 @@ impl<'a> Document<'a> {
         let mut names = Names::default();
         let entry = |(schema, node): (Schema, &'a Node)| {
             let fields = table_fields(schema, node)?;
-            names.claim(Entry::parse(schema.name, fields, defaults.as_ref())?)
+            names.claim(Entry::parse(schema, fields, defaults.as_ref())?)
         };
         Ok(Self { tuning_file, settings, entries: tables.into_iter().map(entry).collect() })
     }
@@ -114,7 +114,7 @@ impl<'a> Document<'a> {
                 return Err(node.error("a module has one `tuning` file; give it in one attribute"));
             }
         }
-        Entry::parse(operation, fields, None)
+        Entry::parse(*schema, fields, None)
     }
 }
 

@@ -2,7 +2,10 @@
 
 use tilebake_dispatch::{Arch, DType, Math};
 
-use super::{Diagnostic, Fields, MAX_KERNELS, Node, Result, values};
+use super::{Diagnostic, Fields, MAX_KERNELS, Node, Result, Schema, values};
+
+/// The keys that an entry's `cpu` table can have, if its operation has them.
+const CPU_KEYS: [&str; 3] = ["dtype", "output", "math"];
 
 /// An entry whose keys are all its operation's, with the two that every operation has read.
 pub struct Entry<'a> {
@@ -11,12 +14,16 @@ pub struct Entry<'a> {
     pub(crate) name: String,
     pub(crate) gpus: Vec<Arch>,
     pub(crate) cpu: bool,
+    /// What its `cpu` table has.
+    cpu_fields: Option<Fields<'a>>,
+    /// Whether it stands for another entry's `cpu` table, and so may have that entry's keys for GPUs.
+    is_variant: bool,
 }
 
 impl<'a> Entry<'a> {
     /// `defaults` are the manifest's, for an entry that has no `arch` of its own.
     pub(super) fn parse(
-        operation: &'static str,
+        Schema { name: operation, keys }: Schema,
         fields: Fields<'a>,
         defaults: Option<&Targets>,
     ) -> Result<Self> {
@@ -27,7 +34,25 @@ impl<'a> Entry<'a> {
             let message = "`arch` is missing; add `arch = \"sm80\"` for A100 and later GPUs";
             return Err(fields.error("arch", message));
         };
-        Ok(Self { operation, fields, name, gpus, cpu })
+        let keys = Vec::from_iter(CPU_KEYS.into_iter().filter(|key| keys.contains(key)));
+        let cpu_fields = fields.get("cpu").map(|node| match cpu {
+            true => Fields::of(node, &keys),
+            false => Err(node.error("`cpu` is for an entry that has \"cpu\" in its `arch`")),
+        });
+        let cpu_fields = cpu_fields.transpose()?;
+        Ok(Self { operation, fields, name, gpus, cpu, cpu_fields, is_variant: false })
+    }
+
+    /// The same entry for the CPU alone, with the values of its `cpu` table, if it has one.
+    pub(crate) fn cpu_variant(&self) -> Option<Self> {
+        Some(Self {
+            fields: self.fields.replaced_by(self.cpu_fields?),
+            name: self.name.clone(),
+            gpus: Vec::new(),
+            cpu_fields: None,
+            is_variant: true,
+            ..*self
+        })
     }
 
     /// For an operation that has no kernels for the CPU.
@@ -39,7 +64,8 @@ impl<'a> Entry<'a> {
 
     /// Refuses these keys in an entry that is for the CPU alone. `reason` says what it does instead.
     pub(crate) fn require_a_gpu_for(&self, keys: &[&str], reason: &str) -> Result<()> {
-        match keys.iter().find(|key| self.gpus.is_empty() && self.fields.get(key).is_some()) {
+        let is_cpu_alone = self.gpus.is_empty() && !self.is_variant;
+        match keys.iter().find(|key| is_cpu_alone && self.fields.get(key).is_some()) {
             Some(key) => Err(self.fields.error(key, format!("`{key}` is for GPUs; {reason}"))),
             None => Ok(()),
         }

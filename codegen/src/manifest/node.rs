@@ -138,6 +138,8 @@ impl Node {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Fields<'a> {
     all: &'a [Field],
+    /// These stand in for any of `all` that have their keys.
+    replacements: &'a [Field],
     pub(crate) place: Place,
 }
 
@@ -151,7 +153,7 @@ impl<'a> Fields<'a> {
                 return Err(Diagnostic::new(*place, format!("`{key}` is set twice; remove one")));
             }
         }
-        Ok(Self { all: fields, place })
+        Ok(Self { all: fields, replacements: &[], place })
     }
 
     pub(crate) fn of(node: &'a Node, keys: &[&str]) -> Result<Self> {
@@ -171,7 +173,13 @@ impl<'a> Fields<'a> {
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&'a Node> {
-        self.all.iter().find(|field| field.key == key).map(|field| &field.node)
+        let mut fields = self.replacements.iter().chain(self.all);
+        fields.find(|field| field.key == key).map(|field| &field.node)
+    }
+
+    /// With the values of `others` in place of its own.
+    pub(super) fn replaced_by(self, others: Self) -> Self {
+        Self { replacements: others.all, ..self }
     }
 
     /// The items of a list, or none if it is left out.

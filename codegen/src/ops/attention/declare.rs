@@ -22,6 +22,7 @@ pub(super) const KEYS: &[&str] = &[
     "scale",
     "algorithm",
     "shapes",
+    "cpu",
 ];
 
 /// Those that make a [`Variant`].

@@ -7,7 +7,7 @@ use crate::manifest::{Entry, Node, Result, lacking, values};
 use crate::operation::{Declared, source};
 
 pub(super) const KEYS: &[&str] =
-    &["name", "arch", "experts", "top_k", "dtype", "logits", "normalise"];
+    &["name", "arch", "experts", "top_k", "dtype", "logits", "normalise", "cpu"];
 
 pub(super) fn declare(entry: &Entry<'_>, declared: &mut Declared<Routing>) -> Result<()> {
     let fields = entry.fields;

@@ -14,6 +14,7 @@ pub(super) const KEYS: &[&str] = &[
     "arch",
     "expression",
     "dtype",
+    "cpu",
     "len",
     "algorithm",
     "threads",
@@ -25,7 +26,7 @@ pub(super) const KEYS: &[&str] = &[
 ];
 
 /// Those that shape a kernel for a GPU.
-const GPU_KEYS: &[&str] = KEYS.split_at(5).1;
+const GPU_KEYS: &[&str] = KEYS.split_at(6).1;
 
 /// What the tuner times if no `len` is given. It stands for every length that is far past L2.
 const TUNED_LEN: usize = 1 << 26;

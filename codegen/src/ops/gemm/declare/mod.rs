@@ -38,6 +38,7 @@ pub(super) const KEYS: &[&str] = &[
     "split",
     "order",
     "band",
+    "cpu",
 ];
 
 const CPU_TYPES: [DType; 4] = [DType::F32, DType::F64, DType::Bf16, DType::F16];

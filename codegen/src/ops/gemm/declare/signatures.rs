@@ -106,7 +106,8 @@ fn math(node: &Node, (input, usual): (DType, Math), archs: &[Arch]) -> Result<Ma
     } else if math == Math::FastAccumulation && !input.is_fp8() {
         format!("fast accumulation is for e4m3 and e5m2 inputs, not {input}")
     } else if math == Math::Int8 && !archs.is_empty() {
-        "int8 math is for the CPU; give it an entry with `arch = \"cpu\"`".to_owned()
+        "int8 math is for the CPU; give it an entry with `arch = \"cpu\"`, or write `cpu = { math = \"int8\" }`"
+            .to_owned()
     } else if math == Math::Full && usual == Math::Tf32 {
         "tf32 is f32 with tf32 math; for full math, use `dtype = \"f32\"`".to_owned()
     } else {

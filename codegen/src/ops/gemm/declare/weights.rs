@@ -31,10 +31,18 @@ pub(in crate::ops::gemm) fn apply(
             }
         };
         let formats = fields.list("weights", &[None], parse)?;
-        signatures.extend(formats.into_iter().map(|weights| Signature { weights, ..signature }));
-    }
-    if signatures.iter().any(|own| own.math == Math::Int8 && own.weights.is_none()) {
-        return Err(fields.error("math", "int8 math is for quantised weights; set `weights`"));
+        let is_int8 = signature.math == Math::Int8;
+        if is_int8 && formats == [None] {
+            return Err(fields.error("math", "int8 math is for quantised weights; set `weights`"));
+        }
+        for weights in formats {
+            // Beside quantised weights, floats have the only math that they can.
+            let math = if is_int8 && weights.is_none() { Math::Full } else { signature.math };
+            let signature = Signature { weights, math, ..signature };
+            if !signatures.contains(&signature) {
+                signatures.push(signature);
+            }
+        }
     }
     weights::check_group(fields, signatures.iter().filter_map(|own| own.weights))?;
     Ok(signatures)
