@@ -16,6 +16,7 @@ pub use crate::attention::{AttentionRoutines, AttentionTable, Steps, StoredRouti
 pub use crate::element::Number;
 pub use crate::gemm::{DecodeTile, Decoder, Entry, GemmTable, Routines, Row, ScheduleExt};
 pub use crate::math::{Integer, Real};
+pub use crate::memory::Memory;
 pub use crate::raw::{attend, combine, multiply, multiply_sparse, route};
 pub use crate::set::Tables;
 pub use crate::spmv::SpmvEntry;
@@ -24,7 +25,6 @@ pub use crate::transform::{
     Extreme, GROUP, Pass, Position, Reducer, Span, Sum, TransformEntry, run_raw,
 };
 pub use crate::vector::{Kernel, Unit, launch};
-pub use crate::workspace::Memory;
 use crate::{AttentionPlan, Cpu, Error, KernelSet, OnlineTuner, Schedule};
 
 pub mod math {

@@ -45,6 +45,7 @@ mod gemm;
 mod isa;
 #[allow(missing_docs)]
 mod math;
+mod memory;
 mod module;
 mod raw;
 mod routing;

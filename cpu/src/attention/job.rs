@@ -11,8 +11,8 @@ use super::quads::Partials;
 use super::rows::Call;
 use super::sequence::Sequence;
 use super::{panels, quads};
+use crate::memory::CACHE_LINE_BYTES;
 use crate::threads::Executor;
-use crate::workspace::CACHE_LINE_BYTES;
 use crate::{Error, Workspace};
 
 /// The rows times keys times head that repay a thread: about 5 microseconds.

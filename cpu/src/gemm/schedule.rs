@@ -206,4 +206,9 @@ impl Problem {
         self.decoder
             .map_or_else(|| self.routines.usual_vectors() * self.routines.lanes, |_| PANEL_ROWS)
     }
+
+    /// Whether it has quantised weights, and reads each once in tiles of so many rows.
+    pub(crate) fn streams_weights(&self, lines: usize) -> bool {
+        self.decoder.is_some() && self.m <= lines
+    }
 }

@@ -19,7 +19,8 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// Each cluster has a run of neighbouring tasks, which its threads take `grain` at a time.
+    /// Each cluster has a run of neighbouring tasks, which its threads take `grain` at a time. A caller
+    /// may count each thread as a cluster.
     pub(crate) fn new(tasks: usize, grain: usize, clusters: usize) -> Self {
         Self { taken: Default::default(), clusters: clusters.clamp(1, MAX_CLUSTERS), tasks, grain }
     }

@@ -12,7 +12,7 @@ use super::arguments::sealed::Value;
 use super::span::{GROUP, Source, Span, Target};
 use crate::Error;
 use crate::element::Slice;
-use crate::workspace::CACHE_LINE_BYTES;
+use crate::memory::CACHE_LINE_BYTES;
 
 /// How far past its loads a loop prefetches, if it reads each item once.
 const AHEAD_BYTES: usize = 4096;

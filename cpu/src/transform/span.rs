@@ -10,8 +10,8 @@ use tilebake_dispatch::Transform;
 use tilebake_dispatch::internal::MAX_CPU_REDUCTIONS;
 
 use super::reduce::{Partial, Reducer};
+use crate::memory::CACHE_LINE_BYTES;
 use crate::vector::{Item, Unit, lanes};
-use crate::workspace::CACHE_LINE_BYTES;
 
 /// The items that a loop takes at a time: a cache line of a 16-bit type, and two of the longest vectors.
 pub const GROUP: usize = 32;

@@ -62,8 +62,8 @@ impl Queue for CpuQueue {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<(u64, Memory), Error> {
-        let mut memory = raw::Memory::default();
-        Ok((memory.reserve(bytes)?.expose_provenance() as u64, Arc::new(memory)))
+        let memory = raw::Memory::lasting(bytes)?;
+        Ok((memory.start().expose_provenance() as u64, Arc::new(memory)))
     }
 
     fn pack(&mut self, matrices: &[Quantised<'_>]) -> Result<(u64, Packing, Memory), Error> {

@@ -80,6 +80,14 @@ impl Job<'_> {
         unsafe { with_float!(a.matrices.dtype, T => gather::<T>(row.cast(), &order[k], to)) };
     }
 
+    /// The weights that a thread is likely to read once it has finished with these.
+    fn after(&self, Task { band, columns, .. }: &Task, b: &Factor) -> *const u8 {
+        match &self.call.second {
+            Some(second) if !ptr::eq(b, second) => second.at(band.product, columns.start, 0),
+            Some(_) | None => self.call.b.at(band.product, columns.end, 0),
+        }
+    }
+
     /// The sums must have room for whole tiles.
     pub(super) unsafe fn decode(&self, task: &Task, b: &Factor, sums: Grid) {
         let decoder = self.problem.decoder();
@@ -99,7 +107,7 @@ impl Job<'_> {
                 let after_strip = match rows.end < band.rows.len() {
                     true => at(columns.start, k.start),
                     false if k.end < all_blocks => at(columns.start, k.end),
-                    false => at(columns.end, 0),
+                    false => self.after(task, b),
                 };
                 for own in blocks(columns.clone(), tile.width()) {
                     let stretch = Stretch {

@@ -122,8 +122,11 @@ impl<'a> Job<'a> {
         let clusters = if threads > 1 { machine.cluster_count() } else { 1 };
         let cluster = || if clusters > 1 { machine.cluster() } else { 0 };
         let home = (spread == Spread::Cluster).then(cluster);
-        let queue =
-            Queue::new(bands.len() * across, grain, if home.is_some() { 1 } else { clusters });
+        // A task that streams its weights prefetches those of the next, which must then be the same
+        // thread's.
+        let streams = self.problem.streams_weights(self.schedule.lines);
+        let runs = if home.is_some() { 1 } else { clusters };
+        let queue = Queue::new(bands.len() * across, grain, if streams { threads } else { runs });
         let [seats, claimed, packed] = [0; 3].map(AtomicUsize::new);
 
         let work = |seat: usize| {
@@ -137,7 +140,7 @@ impl<'a> Job<'a> {
             }
             // Every piece has been claimed by a thread that is running.
             wait_until(|| packed.load(Acquire) == bands.len() * pieces);
-            for task in queue.tasks(cluster()) {
+            for task in queue.tasks(if streams { seat } else { cluster() }) {
                 let band = self.band(bands.start, task / across);
                 let first = task % across * width;
                 let columns = first..n.min(first + width);
@@ -191,9 +194,8 @@ impl<'a> Job<'a> {
         let direct = self.direct(task);
         let sums =
             [0, 1].map(|factor| direct.unwrap_or_else(|| self.scratch.sums(task.own, factor)));
-        for (b, sums) in
-            [Some(&self.call.b), self.call.second.as_ref()].into_iter().flatten().zip(sums)
-        {
+        let (first, second) = (&self.call.b, self.call.second.as_ref());
+        for (b, sums) in [Some(first), second].into_iter().flatten().zip(sums) {
             // SAFETY: as the caller promises. The sums are the task's part of D, or scratch for a block.
             unsafe {
                 match self.schedule.form {

@@ -8,7 +8,7 @@ use super::moves::Source;
 use super::tiles::{PANEL_AHEAD_BYTES, Panels};
 use super::{Grid, Group, Job, Task, blocks, groups};
 use crate::gemm::{Factor, FactorLayout, Form};
-use crate::workspace::CACHE_LINE_BYTES;
+use crate::memory::CACHE_LINE_BYTES;
 
 /// How far prefetches run ahead in each of several streams from memory.
 const NEAR_BYTES: usize = 512;

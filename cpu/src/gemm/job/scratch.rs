@@ -5,8 +5,8 @@ use tilebake_weights::internal::BLOCK;
 
 use super::Grid;
 use crate::gemm::{Factor, Form, Problem};
+use crate::memory::CACHE_LINE_BYTES;
 use crate::threads::Machine;
-use crate::workspace::CACHE_LINE_BYTES;
 use crate::{Error, Schedule, Workspace};
 
 /// So many rows, so many bytes apart. Sizes saturate, and then cannot be allocated.

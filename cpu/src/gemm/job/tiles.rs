@@ -7,7 +7,7 @@ use tilebake_dispatch::internal::{Prefetch, TILE_TURN_BYTES, TileArgs};
 
 use super::{Grid, Job};
 use crate::gemm::Routines;
-use crate::workspace::CACHE_LINE_BYTES;
+use crate::memory::CACHE_LINE_BYTES;
 
 /// How far prefetches run ahead in a panel, which may come from as far as memory.
 pub(super) const PANEL_AHEAD_BYTES: usize = 2048;

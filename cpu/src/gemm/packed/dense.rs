@@ -5,7 +5,7 @@ use tilebake_dispatch::internal::{CallError, DType, Gemm, Operand};
 use crate::Error;
 use crate::element::{Slice, with_float};
 use crate::gemm::{Factor, FactorLayout, Matrices};
-use crate::workspace::Memory;
+use crate::memory::Memory;
 
 /// It keeps B's type.
 #[derive(Clone)]
@@ -59,8 +59,8 @@ impl DensePanels {
         let batch @ Batch { counts: batches, .. } = Batch::of(gemm, operand);
         let sides = [n.next_multiple_of(width), k, batches[0], batches[1]];
         let bytes = sides.into_iter().fold(dtype.bytes(), usize::saturating_mul);
-        let mut memory = Memory::default();
-        let mut panel = memory.reserve(bytes)?;
+        let memory = Memory::lasting(bytes)?;
+        let mut panel = memory.start();
         for matrix in 0..if bytes == 0 { 0 } else { batches[0] * batches[1] } {
             for first in (0..n).step_by(width) {
                 let from = source.at([matrix / batches[1], matrix % batches[1]], first, 0);

@@ -10,8 +10,8 @@ use tilebake_weights::internal::{BLOCK, PanelBlock, pack_panel};
 
 use crate::Error;
 use crate::gemm::{Factor, FactorLayout, Matrices};
+use crate::memory::Memory;
 use crate::threads::{Executor, StandardMode};
-use crate::workspace::Memory;
 
 /// Packing so many bytes takes a thread far longer than waking it does.
 const BYTES_FOR_A_THREAD: usize = 64 << 10;
@@ -38,9 +38,9 @@ impl QuantisedPanels {
         let pitch = Panel::of(weights).bytes(blocks);
         let each = n.div_ceil(PANEL_ROWS);
         let bytes = pitch.saturating_mul(each).saturating_mul(matrices.len());
-        let mut memory = Memory::default();
-        // SAFETY: it has reserved so many bytes, which are zeros.
-        let all = unsafe { slice::from_raw_parts_mut(memory.reserve(bytes)?, bytes) };
+        let memory = Memory::lasting(bytes)?;
+        // SAFETY: it has so many bytes, which are zeros.
+        let all = unsafe { slice::from_raw_parts_mut(memory.start(), bytes) };
         let panels = Mutex::new(all.chunks_mut(pitch.max(1)).enumerate());
         let work = || {
             let _mode = StandardMode::enter();
