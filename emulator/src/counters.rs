@@ -25,6 +25,8 @@ pub struct Counters {
     pub(crate) allocations: u64,
     pub(crate) synchronizations: u64,
     pub(crate) driver_calls: u64,
+    pub(crate) graph_launches: u64,
+    pub(crate) bytes_to_host: u64,
     pub(crate) bank_conflicts_by_line: BTreeMap<u32, u64>,
 }
 
@@ -100,6 +102,16 @@ impl Counters {
         self.driver_calls
     }
 
+    /// Replays of graphs.
+    pub fn graph_launches(&self) -> u64 {
+        self.graph_launches
+    }
+
+    /// The bytes that the host has copied from the device, outside any graph.
+    pub fn bytes_to_host(&self) -> u64 {
+        self.bytes_to_host
+    }
+
     /// Shared-memory wavefronts beyond the fewest that accesses of their width could take.
     pub fn bank_conflicts(&self) -> u64 {
         self.bank_conflicts_by_line.values().sum()
@@ -131,6 +143,8 @@ impl Counters {
         self.allocations += other.allocations;
         self.synchronizations += other.synchronizations;
         self.driver_calls += other.driver_calls;
+        self.graph_launches += other.graph_launches;
+        self.bytes_to_host += other.bytes_to_host;
         for (&line, &count) in &other.bank_conflicts_by_line {
             *self.bank_conflicts_by_line.entry(line).or_default() += count;
         }

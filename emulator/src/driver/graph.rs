@@ -56,6 +56,7 @@ pub(super) fn upload(executable: Handle, stream: Handle) -> Result {
 
 pub(super) fn launch(executable: Handle, stream: Handle) -> Result {
     let (context, work) = find(executable, stream)?;
+    context.device.state().counters.graph_launches += 1;
     // A programmatic launch overlaps only a launch of the same graph.
     timeline::separate(&context, stream);
     for work in work.iter() {

@@ -171,6 +171,7 @@ pub(super) fn download_async(to: Out<u8>, from: u64, len: usize, stream: Handle)
         } else if len > 0 {
             let (allocation, offset) = context.find(from, len)?;
             allocation.read(offset, len, |at, bytes| outcome = to.set_at(at, bytes));
+            context.device.state().counters.bytes_to_host += len as u64;
             record_transfer(&context, stream, "a copy", Ranges::of(from, len), Ranges::default());
             // A copy to pageable memory returns only when it is over.
             if context.find(host, 1).is_err() {
