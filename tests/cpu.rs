@@ -7,6 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use tilebake::cpu::Isa;
+use tilebake::{DType, Gemm, Math};
 use tilebake_build::internal::KernelSet;
 use tilebake_cli::ops::gemm::{Case, Elements, Fill, cpu};
 
@@ -98,6 +99,23 @@ fn one_manifest_serves_both_kinds_of_target() {
 }
 
 #[test]
+fn a_cpu_table_adds_to_the_cpus_kernels_alone() {
+    let entry = "[[gemm]]\nname = 'a'\ndtype = 'bf16'\nlayouts = 'nt'\nweights = ['bf16', 'q4_0']\ntiles = '64x64x64'";
+    let bake = |table: &str| {
+        let manifest = format!("arch = ['sm80', 'cpu']\n{entry}\n{table}\n");
+        KernelSet::from_toml(&manifest, "").unwrap()
+    };
+    let [plain, both] = ["", "cpu = { output = 'f32', math = 'int8' }"].map(bake);
+    assert!(plain.ptx(false).eq(both.ptx(false)));
+    let kinds = |set: &KernelSet| {
+        let all = set.declared::<Gemm>().cpu_configs().iter();
+        Vec::from_iter(all.map(|own| (own.output, own.math, own.weights.is_some())))
+    };
+    let added = [(DType::F32, Math::Full, false), (DType::F32, Math::Int8, true)];
+    assert_eq!(kinds(&both), [&kinds(&plain)[..], &added].concat());
+}
+
+#[test]
 fn what_the_cpu_lacks_is_a_mistake_in_the_manifest() {
     for (entry, cause) in [
         ("[[gemm]]\ndtype = 'i8'", "3:9: cpu has no i8"),
@@ -112,6 +130,10 @@ fn what_the_cpu_lacks_is_a_mistake_in_the_manifest() {
             "[[gemm]]\narch = ['sm80', 'cpu']\nweights = 'q4_0'\nmath = 'int8'",
             "5:8: int8 math is for the CPU",
         ),
+        ("[[gemm]]\narch = 'sm80'\ncpu = { dtype = 'f32' }", "4:7: `cpu` is for an entry that has"),
+        ("[[gemm]]\ncpu = 'f32'", "3:7: expected a table with keys such as `dtype`"),
+        ("[[gemm]]\ncpu = { dtype = 'i8' }", "3:17: cpu has no i8"),
+        ("[[transform]]\ncpu = { math = 'int8' }", "3:9: unknown key `math`"),
         ("[[gemm]]\nname = 'cpu_set'", "is taken by the table, `CPU_SET`"),
         ("[[spmv]]\nlanes = 4", "3:9: `lanes` is for GPUs"),
         ("[[transform]]\nexpression = '|x| x'\nthreads = 64", "4:11: `threads` is for GPUs"),

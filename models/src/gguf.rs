@@ -56,6 +56,15 @@ pub(crate) fn read(file: File) -> Result<Model> {
     Gguf { architecture: Architecture::named(&name, GGUF_NAMES)?, name, reader }.model()
 }
 
+/// The quantised formats that GGUF has and that have kernels.
+pub(crate) fn formats() -> impl Iterator<Item = Weights> {
+    Weights::ALL.iter().copied().filter(|own| own.group().is_none())
+}
+
+pub(crate) fn format(name: &str) -> Option<Weights> {
+    formats().find(|own| own.name().eq_ignore_ascii_case(name))
+}
+
 fn describe(error: GGUFError) -> anyhow::Error {
     let is_cut = matches!(&error, GGUFError::Io(cause) if cause.kind() == ErrorKind::UnexpectedEof)
         || matches!(error, GGUFError::UnexpectedEof);
@@ -147,10 +156,7 @@ impl Gguf {
             return Ok(None);
         };
         let format = tensor.tensor_type().name();
-        let weights = Weights::ALL
-            .iter()
-            .copied()
-            .find(|own| own.group().is_none() && own.name().eq_ignore_ascii_case(format));
+        let weights = self::format(format);
         ensure!(
             weights.is_some() || ["F32", "F16", "BF16"].contains(&format),
             "`{name}.weight` is in {format}, which has no kernels; take a file such as Q4_0, Q4_K_M or Q8_0"

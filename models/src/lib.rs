@@ -22,6 +22,7 @@ use std::{env, fmt, fs};
 
 use anyhow::{Context, bail, ensure};
 use tilebake_build::internal::KernelSet;
+use tilebake_dispatch::Weights;
 
 use self::entries::{Manifest, Settings};
 use self::model::Model;
@@ -69,6 +70,14 @@ impl Declaration {
         self
     }
 
+    /// Also declares these GGUF formats, such as `"q4_k"`, for every matrix whose rows their blocks divide.
+    /// One program can then read the model from several files.
+    #[must_use]
+    pub fn with_weights(mut self, formats: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.settings.weights = formats.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// The manifest, which has been checked.
     ///
     /// # Errors
@@ -96,7 +105,15 @@ impl Declaration {
     fn checked_manifest(&self) -> anyhow::Result<String> {
         ensure!(self.settings.tokens > 0, "a step must have at least 1 token");
         let model = read(&self.path)?;
-        let manifest = Manifest::new(&model, &self.settings);
+        let format = |name: &String| {
+            gguf::format(name).with_context(|| {
+                let known = Vec::from_iter(gguf::formats().map(Weights::name)).join(", ");
+                format!("{name:.40?} is not among the GGUF formats, which are {known}")
+            })
+        };
+        let formats =
+            self.settings.weights.iter().map(format).collect::<anyhow::Result<Vec<_>>>()?;
+        let manifest = Manifest::new(&model, &self.settings, &formats);
         check(&manifest)?;
         Ok(manifest.to_toml())
     }

@@ -24,11 +24,14 @@ pub(super) struct Declare {
     /// The keys in a page of the cache [default: a contiguous cache]
     #[arg(long, value_name = "N")]
     page_size: Option<u32>,
+    /// GGUF formats to declare beside the file's own, such as q8_0,q4_k
+    #[arg(long, value_delimiter = ',')]
+    weights: Vec<String>,
 }
 
 impl Declare {
     pub(super) fn run(self, out: &mut impl Write) -> Result<()> {
-        let declaration = Declaration::new(self.model);
+        let declaration = Declaration::new(self.model).with_weights(self.weights);
         let declaration = self.arch.into_iter().fold(declaration, Declaration::with_arch);
         let declaration = self.dtype.into_iter().fold(declaration, Declaration::with_dtype);
         let declaration =

@@ -1,25 +1,10 @@
 //! Greedy generation with SmolLM2-135M-Instruct, on a GPU or the CPU.
 //!
-//! [`Model`] is the network, written once over a [`Backend`]. `kernels.toml` declares what it runs.
+//! [`network`] goes from tokens to the next token, and [`Chat`] from text to tokens and back.
 
-mod attention;
-mod backend;
 mod chat;
-mod checkpoint;
-pub mod config;
-mod greedy;
-mod model;
-mod rotary;
+pub mod network;
 mod source;
-mod weights;
 
-mod kernels {
-    tilebake::include_kernels!();
-}
-
-pub use backend::{Backend, Cpu, Gpu};
 pub use chat::Chat;
-pub use checkpoint::Checkpoint;
-pub use greedy::{Greedy, Pick};
-pub use model::Model;
-pub use source::Source;
+pub use source::download;

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use llm::config::{self, CONTEXT};
-use llm::{Backend, Chat, Checkpoint, Cpu, Gpu, Greedy, Model, Source};
+use llm::Chat;
+use llm::network::{Checkpoint, Model, config, kernels};
+use tilebake::Math;
+use tilebake::target::Backend;
 
 /// Answers a prompt with SmolLM2-135M-Instruct, on the first GPU or else the CPU.
 #[derive(Parser)]
@@ -22,8 +24,8 @@ struct Arguments {
     /// The most tokens in the reply.
     #[arg(long, default_value = "256")]
     max_tokens: NonZeroUsize,
-    /// A folder with config.json, tokenizer.json and model.safetensors, instead of the hub.
-    #[arg(long, value_name = "FOLDER", env = "LLM_MODEL")]
+    /// A GGUF file, or a folder with config.json, tokenizer.json and model.safetensors, instead of the hub.
+    #[arg(long, value_name = "FOLDER_OR_GGUF", env = "LLM_MODEL")]
     model: Option<PathBuf>,
     /// Runs on the CPU even if there is a GPU.
     #[arg(long)]
@@ -31,70 +33,60 @@ struct Arguments {
     /// The threads of a run on the CPU [default: one for each core].
     #[arg(long)]
     threads: Option<NonZeroUsize>,
+    /// Keeps the CPU from rounding activations to 8 bits before they meet quantised weights.
+    #[arg(long)]
+    exact: bool,
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
 }
 
-fn run(arguments: Arguments) -> Result<()> {
-    let source = arguments.model.map_or(Source::Hub, Source::Folder);
-    config::check(&source)?;
-    let chat = Chat::load(&source)?;
+fn run(arguments: &Arguments) -> Result<()> {
+    let file = Checkpoint::read(&arguments.model.clone().map_or_else(llm::download, Ok)?)?;
+    match (!arguments.cpu).then(|| tilebake::context(0).and_then(|gpu| kernels::SET.load(&gpu))) {
+        Some(gpu) if !gpu.as_ref().is_err_and(tilebake::Error::is_no_driver) => {
+            answer(gpu.context("cannot use the GPU; `--cpu` does without it")?, file, arguments)
+        }
+        _ => {
+            let threads = arguments.threads.map(NonZeroUsize::get);
+            let cpu =
+                threads.into_iter().fold(kernels::CPU_SET.load(), |cpu, n| cpu.with_threads(n));
+            answer(cpu, file, arguments)
+        }
+    }
+}
+
+/// Writes the reply to stdout as it comes, and all else to stderr.
+fn answer(kernels: impl Backend, file: Checkpoint, arguments: &Arguments) -> Result<()> {
+    let chat = Chat::load(&file)?;
     let prompt = chat.prompt(&arguments.system, &arguments.prompt)?;
-    let max_tokens = arguments.max_tokens.get().min(CONTEXT - prompt.len());
-    let request = Request { source, chat, prompt, max_tokens };
+    let max_tokens = arguments.max_tokens.get().min(config::context() - prompt.len());
+    let math = if arguments.exact { Math::Full } else { Math::Int8 };
+    let mut model = Model::new(kernels, &file, prompt.len() + max_tokens)?.with_math(math);
+    eprintln!("{} on {}", file.path.display(), model.device());
+    drop(file);
 
-    let gpu = if arguments.cpu { Ok(None) } else { first_gpu() };
-    match gpu.context("cannot use the GPU; `--cpu` does without it")? {
-        Some(gpu) => request.answer(gpu),
-        None => request.answer(Cpu::new(arguments.threads.map(NonZeroUsize::get))),
+    let (mut out, mut decode) = (io::stdout().lock(), chat.decoder());
+    let (mut times, mut reply) = (Vec::new(), None);
+    while times.len() < max_tokens && reply != Some(chat.stop_token()) {
+        let start = Instant::now();
+        let token = model.feed(if reply.is_some() { reply.as_slice() } else { &prompt })?;
+        times.push(start.elapsed());
+        reply = Some(token);
+        out.write_all(decode(token)?.as_bytes())?;
+        out.flush()?;
     }
-}
+    writeln!(out)?;
 
-fn first_gpu() -> Result<Option<Gpu>> {
-    match tilebake::context(0) {
-        Err(error) if error.is_no_driver() => Ok(None),
-        context => Gpu::new(&context?).map(Some),
+    if reply != Some(chat.stop_token()) {
+        eprintln!("cut off at token {max_tokens}");
     }
-}
-
-struct Request {
-    source: Source,
-    chat: Chat,
-    prompt: Vec<u32>,
-    max_tokens: usize,
-}
-
-impl Request {
-    /// Writes the reply to stdout as it comes, and all else to stderr.
-    fn answer(&self, backend: impl Backend) -> Result<()> {
-        let Self { source, chat, prompt, max_tokens } = self;
-        let device = backend.to_string();
-        let model = Model::new(backend, &Checkpoint::read(source)?, prompt.len() + max_tokens)?;
-        eprintln!("{} on {device}", config::NAME);
-
-        let (mut out, mut decode) = (io::stdout().lock(), chat.decoder());
-        let (mut times, mut has_stopped, mut start) = (Vec::new(), false, Instant::now());
-        for pick in Greedy::new(model, prompt, chat.stop_token()).take(*max_tokens) {
-            let token = pick?.token;
-            times.push(start.elapsed());
-            has_stopped = token == chat.stop_token();
-            out.write_all(decode(token)?.as_bytes())?;
-            out.flush()?;
-            start = Instant::now();
-        }
-        writeln!(out)?;
-
-        if !has_stopped {
-            eprintln!("cut off at token {max_tokens}");
-        }
-        report("prefill", prompt.len(), times[0]);
-        report("decode", times.len() - 1, times[1..].iter().sum());
-        Ok(())
-    }
+    report("prefill", prompt.len(), times[0]);
+    report("decode", times.len() - 1, times[1..].iter().sum());
+    Ok(())
 }
 
 fn report(phase: &str, tokens: usize, time: Duration) {

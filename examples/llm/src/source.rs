@@ -1,39 +1,26 @@
-//! Where the model's files come from.
+//! The model's files, from the Hugging Face hub.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::config::NAME;
+const NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// A place that has `config.json`, `tokenizer.json` and `model.safetensors`.
-#[derive(Clone, Debug)]
-pub enum Source {
-    /// The Hugging Face hub, through the cache that its other clients use.
-    Hub,
-    /// A folder.
-    Folder(PathBuf),
-}
-
-impl Source {
-    /// The path of one of the model's files, which is downloaded first if need be.
-    pub fn file(&self, name: &str) -> Result<PathBuf> {
-        match self {
-            Self::Hub => download(name).with_context(|| {
-                format!("cannot download {name} of {NAME}; `--model` takes a folder instead")
-            }),
-            Self::Folder(folder) => {
-                ensure!(folder.is_dir(), "{} is not a folder", folder.display());
-                let path = folder.join(name);
-                ensure!(path.is_file(), "{} has no {name}", folder.display());
-                Ok(path)
-            }
-        }
+/// The folder that has them, in the cache that the hub's other clients use. What it lacks is downloaded.
+pub fn download() -> Result<PathBuf> {
+    let mut path = PathBuf::new();
+    for name in ["config.json", "tokenizer.json", "model.safetensors"] {
+        path = file(name).with_context(|| {
+            format!(
+                "cannot download {name} of {NAME}; `--model` takes a folder or a GGUF file instead"
+            )
+        })?;
     }
+    Ok(path.with_file_name(""))
 }
 
 #[cfg(feature = "hub")]
-fn download(name: &str) -> Result<PathBuf> {
+fn file(name: &str) -> Result<PathBuf> {
     /// The commit that `reference.py` ran. With one named, a cached file needs no network.
     const REVISION: &str = "12fd25f77366fa6b3b4b768ec3050bf629380bac";
 
@@ -47,6 +34,6 @@ fn download(name: &str) -> Result<PathBuf> {
 }
 
 #[cfg(not(feature = "hub"))]
-fn download(_: &str) -> Result<PathBuf> {
+fn file(_: &str) -> Result<PathBuf> {
     anyhow::bail!("this was built without the `hub` feature")
 }

@@ -5,6 +5,8 @@ mod products;
 
 use std::fmt::Display;
 
+use tilebake_dispatch::Weights;
+
 use self::products::Product;
 use crate::model::{Attention, Mixture, Model, Network, Part};
 
@@ -15,12 +17,14 @@ pub(crate) struct Settings {
     pub(crate) dtype: Option<String>,
     pub(crate) tokens: u32,
     pub(crate) page_size: Option<u32>,
+    /// Formats that its matrices may have in other files.
+    pub(crate) weights: Vec<String>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let arch = vec!["sm80".to_owned(), "sm90".to_owned()];
-        Self { arch, dtype: None, tokens: 8192, page_size: None }
+        Self { arch, dtype: None, tokens: 8192, page_size: None, weights: Vec::new() }
     }
 }
 
@@ -28,21 +32,29 @@ pub(crate) struct Manifest<'a> {
     model: &'a Model,
     settings: &'a Settings,
     dtype: &'a str,
+    /// Those of the settings.
+    other_formats: &'a [Weights],
     pub(crate) header: String,
     /// Each one's name and text.
     pub(crate) entries: Vec<(String, String)>,
 }
 
 impl<'a> Manifest<'a> {
-    pub(crate) fn new(model: &'a Model, settings: &'a Settings) -> Self {
+    pub(crate) fn new(
+        model: &'a Model,
+        settings: &'a Settings,
+        other_formats: &'a [Weights],
+    ) -> Self {
         let dtype = settings.dtype.as_deref().unwrap_or(if model.is_f16 { "f16" } else { "bf16" });
         let header = format!(
             "# The kernels of a {:?} model. m is the tokens of one step.\n\
              # Matrices that are not quantised have the type of the activations, `dtype`.\n\
+             # The residual stream is f32.\n\
              arch = {:?}\n",
             model.architecture, settings.arch
         );
-        let mut manifest = Self { model, settings, dtype, header, entries: Vec::new() };
+        let mut manifest =
+            Self { model, settings, dtype, other_formats, header, entries: Vec::new() };
         manifest.embedding();
         manifest.norms();
         manifest.queries_keys_and_values();
@@ -88,6 +100,17 @@ impl<'a> Manifest<'a> {
         }
     }
 
+    /// Adds a `cpu` table with these keys, if there are any and the manifest is for the CPU.
+    fn for_cpu(&mut self, keys: &[&str]) -> &mut Self {
+        let applies = !keys.is_empty() && self.settings.arch.iter().any(|arch| is_cpu(arch));
+        self.optional_key("cpu", applies.then(|| format!("{{ {} }}", keys.join(", "))))
+    }
+
+    /// Lets the CPU keep the last entry's activations in f32.
+    fn also_in_f32(&mut self) -> &mut Self {
+        self.for_cpu(&["dtype = \"f32\""])
+    }
+
     fn attention(&mut self) {
         let Attention { heads, kv_heads, head_dim, scale, soft_cap, window, .. } =
             self.model.attention;
@@ -103,19 +126,28 @@ impl<'a> Manifest<'a> {
                 .optional_key("page_size", page_size)
                 .optional_key("window", window)
                 .optional_key("scale", scale)
-                .optional_key("soft_cap", soft_cap);
+                .optional_key("soft_cap", soft_cap)
+                .also_in_f32();
         }
         let comment = "Attention's output. With beta = 1 it is added to the residual stream.";
-        self.product(Product::of(self.model, "out", Part::Out), comment);
+        self.product(
+            Product { is_f32: true, ..Product::of(self.model, "out", Part::Out) },
+            comment,
+        );
     }
 
     fn routing(&mut self, Mixture { experts, top_k, normalises }: Mixture) {
         let router = Product { is_f32: true, ..Product::of(self.model, "router", Part::Router) };
         self.product(router, "Each token's logit for each expert.");
-        self.entry("routing", "routing", "Picks each token's experts, and adds up their results.")
-            .key("logits", "\"f32\"")
+        let comment = "Picks each token's experts, and adds up their results.";
+        self.untyped_entry("routing", "routing", comment)
+            .key("dtype", "\"f32\"")
             .key("experts", experts)
             .key("top_k", top_k)
             .key("normalise", normalises);
     }
+}
+
+fn is_cpu(arch: &str) -> bool {
+    arch.eq_ignore_ascii_case("cpu")
 }

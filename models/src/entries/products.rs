@@ -1,5 +1,7 @@
 //! The entries for a model's matrices.
 
+use tilebake_dispatch::Weights;
+
 use super::Manifest;
 use crate::model::{Matrix, Model, Network, Part};
 
@@ -40,19 +42,33 @@ impl Manifest<'_> {
             u64::from(self.settings.tokens).min(most_rows) * mixture.map_or(1, |own| own.top_k);
         let shape =
             |Matrix { n, k, .. }: &Matrix| format!("{{ m = \"1..={rows}\", n = {n}, k = {k} }}");
-        self.entry("gemm", &name, comment).formats(&matrices);
+        let formats = self.formats_of(&matrices);
+        let is_quantised = formats.iter().any(Option::is_some);
+        let for_cpu =
+            [(!is_f32, "output = \"f32\""), (is_quantised, "math = [\"full\", \"int8\"]")];
+        let for_cpu = for_cpu.into_iter().filter_map(|(applies, key)| applies.then_some(key));
+        self.entry("gemm", &name, comment).formats(&formats);
         self.optional_key("groups", mixture.map(|own| own.experts))
             .optional_key("output", is_f32.then_some("\"f32\""))
             .optional_key("epilogue", epilogue.map(|epilogue| format!("{epilogue:?}")))
-            .key("shapes", format!("[{}]", distinct(matrices.iter().map(shape)).join(", ")));
+            .key("shapes", format!("[{}]", distinct(matrices.iter().map(shape)).join(", ")))
+            .for_cpu(&Vec::from_iter(for_cpu));
     }
 
-    /// The keys `weights` and `group`, if any matrix is quantised.
-    pub(super) fn formats(&mut self, matrices: &[Matrix]) {
-        let Some(quantised) = matrices.iter().find_map(|matrix| matrix.weights) else { return };
-        let dtype = self.dtype;
+    /// Their own, and then the others whose blocks divide their rows. Nothing stands for floats.
+    pub(super) fn formats_of(&self, matrices: &[Matrix]) -> Vec<Option<Weights>> {
+        let fits = |other: &&Weights| {
+            matrices.iter().all(|matrix| matrix.k.is_multiple_of(other.block().into()))
+        };
+        let others = self.other_formats.iter().filter(fits).copied().map(Some);
+        distinct(matrices.iter().map(|matrix| matrix.weights).chain(others))
+    }
+
+    /// The keys `weights` and `group`, if any format is a quantised one.
+    pub(super) fn formats(&mut self, formats: &[Option<Weights>]) {
+        let Some(quantised) = formats.iter().flatten().next() else { return };
         let names =
-            distinct(matrices.iter().map(|own| own.weights.map_or(dtype, |own| own.name())));
+            Vec::from_iter(formats.iter().map(|own| own.map_or(self.dtype, |own| own.name())));
         self.key("weights", format!("{names:?}"))
             .optional_key("group", quantised.group().map(|group| format!("{:?}", group.name())));
     }
@@ -75,7 +91,7 @@ impl Manifest<'_> {
         } else {
             self.product(
                 query,
-                "Queries. The formats of these three differ, so they cannot be stacked.",
+                "Queries. The formats of these three differ, so each writes its own columns of one matrix.",
             );
             self.product(key, "Keys.");
             self.product(value, "Values.");
@@ -123,7 +139,7 @@ impl Manifest<'_> {
                 &format!("{whose} up matrix, which takes the gate's result."),
             );
         }
-        self.product(down, &format!("{whose} down matrix."));
+        self.product(Product { is_f32: true, ..down }, &format!("{whose} down matrix."));
         if network == Network::Shared {
             let weight = Product::of(self.model, "shared_weight", Part::SharedWeight);
             let epilogue = Some("|logit| sigmoid(logit)".to_owned());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tilebake::__private::Tables;
 use tilebake::cudarc::driver::{CudaSlice, CudaStream};
 use tilebake::{Gpu, Transform, bf16};
@@ -11,6 +11,9 @@ use tilebake_build::internal::KernelSet;
 use crate::{Manifest, Type, declare, declare_file, gguf, llama_3_8b, with};
 
 const HEAD: usize = 16;
+
+/// From a head and its weights.
+type Norm = fn(&[f32], &[f32]) -> Vec<f32>;
 
 struct Kernels {
     gpu: Gpu,
@@ -21,7 +24,7 @@ struct Kernels {
 impl Kernels {
     fn new(Manifest(mut manifest): Manifest) -> Self {
         manifest.retain(|key, _| key == "transform");
-        let set = KernelSet::from_toml(&format!("arch = 'sm80'\n{manifest}"), "").unwrap();
+        let set = KernelSet::from_toml(&format!("arch = ['sm80', 'cpu']\n{manifest}"), "").unwrap();
         let tables = Tables { transforms: set.leak::<Transform>(), ..Tables::EMPTY };
         tilebake_emulator::install(tilebake_emulator::Model::A100).unwrap();
         let context = tilebake::context(0).unwrap();
@@ -58,66 +61,93 @@ impl Kernels {
     }
 }
 
-/// Two tokens of two heads, from a wider matrix into rows 2 and 0 of a cache.
-fn check_rotation(kernels: Kernels, pair: fn(usize) -> [usize; 2]) {
-    let (pitch, positions, slots) = (5 * HEAD, [3, 1], [2, 0]);
-    let (x, device_x) = kernels.random(2 * pitch);
-    let angles: Vec<_> = (0..4 * HEAD / 2).map(|nth| nth as f32 * 0.37).collect();
-    let mut expected = vec![0.0; 3 * 2 * HEAD];
-    for (token, head, nth) in
-        (0..2 * 2 * HEAD / 2).map(|all| (all / HEAD, all % 2, all / 2 % (HEAD / 2)))
-    {
-        let (sine, cosine) = angles[positions[token] as usize * HEAD / 2 + nth].sin_cos();
-        let [real, imaginary] = pair(nth).map(|place| x[token * pitch + head * HEAD + place]);
-        let [first, second] =
-            pair(nth).map(|place| (slots[token] as usize * 2 + head) * HEAD + place);
-        expected[first] = real * cosine - imaginary * sine;
-        expected[second] = real * sine + imaginary * cosine;
+/// Two tokens at positions 3 and 1, each with 4 heads of queries, 2 of keys and 2 of values. `normalise`
+/// takes the heads that rotate, with their weights.
+fn check_rotation(kernels: Kernels, pair: fn(usize) -> [usize; 2], normalise: Option<Norm>) {
+    let (positions, cache_rows) = ([3, 1], 9);
+    let slots = [-1, -1, -1, -1, 8, 0, 2, 6, -1, -1, -1, -1, 1, 7, 5, 3];
+    let (x, device_x) = kernels.random(slots.len() * HEAD);
+    let weights = Vec::from_iter((0..2 * HEAD).map(|nth| nth as f32 / 8.0));
+    let turn = |position: usize, nth: usize| ((position * HEAD + nth) as f32 * 0.37).sin_cos();
+
+    let (mut rotated, mut cached) = (x.clone(), vec![0.0; cache_rows * HEAD]);
+    for (row, head) in rotated.chunks_mut(HEAD).enumerate() {
+        if row % 8 < 6 {
+            let weights = &weights[row % 8 / 4 * HEAD..][..HEAD];
+            let own = normalise.map_or(head.to_vec(), |normalise| normalise(head, weights));
+            for nth in 0..HEAD / 2 {
+                let ((sine, cosine), [first, second]) = (turn(positions[row / 8], nth), pair(nth));
+                head[first] = own[first] * cosine - own[second] * sine;
+                head[second] = own[first] * sine + own[second] * cosine;
+            }
+        }
+        if let Ok(slot) = usize::try_from(slots[row]) {
+            cached[slot * HEAD..][..HEAD].copy_from_slice(head);
+        }
     }
 
+    let mut turns = vec![0.0; 4 * 2 * HEAD];
+    for (position, row) in turns.chunks_mut(2 * HEAD).enumerate() {
+        for nth in 0..HEAD / 2 {
+            let ((sine, cosine), [first, second]) = (turn(position, nth), pair(nth));
+            (row[first], row[second]) = (cosine, cosine);
+            (row[HEAD + first], row[HEAD + second]) = (-sine, sine);
+        }
+    }
     let stream = &kernels.stream;
-    let [cosines, sines] = [f32::cos, f32::sin].map(|function| {
-        stream.clone_htod(&Vec::from_iter(angles.iter().copied().map(function))).unwrap()
-    });
-    let [positions, slots] =
-        [positions, slots].map(|table: [i32; 2]| stream.clone_htod(&table).unwrap());
-    let mut cache = stream.alloc_zeros::<bf16>(expected.len()).unwrap();
-    let append = kernels.transform("append_keys").with_shape(2, 2 * HEAD).with_indexed_rows(3);
-    let arguments = (&device_x, pitch, &cosines, &sines, &positions, &slots);
-    kernels.gpu.plan_transform(append).unwrap().run(stream, arguments, &mut cache).unwrap();
-    kernels.assert_close(&cache, &expected);
+    let [turns, weights] = [turns, weights].map(|table| stream.clone_htod(&table).unwrap());
+    let positions = stream.clone_htod(&positions.map(|position| position as i32)).unwrap();
+    let rotate = kernels.transform("rotate").with_shape(slots.len(), HEAD);
+    let plan = kernels.gpu.plan_transform(rotate.with_indexed_rows(cache_rows)).unwrap();
+    let slots: CudaSlice<i32> = stream.clone_htod(&slots).unwrap();
+    let [mut all, mut cache] =
+        [&rotated, &cached].map(|own| stream.alloc_zeros(own.len()).unwrap());
+    let outputs = (&mut all, &mut cache);
+    match normalise {
+        Some(_) => plan.run(stream, (&device_x, &weights, &turns, &positions, &slots), outputs),
+        None => plan.run(stream, (&device_x, &turns, &positions, &slots), outputs),
+    }
+    .unwrap();
+    kernels.assert_close(&all, &rotated);
+    kernels.assert_close(&cache, &cached);
+}
+
+fn halves(nth: usize) -> [usize; 2] {
+    [nth, nth + HEAD / 2]
+}
+
+fn small_llama() -> Value {
+    with(
+        llama_3_8b(),
+        json!({ "head_dim": HEAD, "num_attention_heads": 4, "num_key_value_heads": 2 }),
+    )
 }
 
 #[test]
 fn a_rotation_pairs_the_elements_as_the_file_has_them() {
-    let halves = declare(&with(llama_3_8b(), json!({ "head_dim": HEAD }))).unwrap();
-    check_rotation(Kernels::new(halves), |nth| [nth, nth + HEAD / 2]);
+    check_rotation(Kernels::new(declare(&small_llama()).unwrap()), halves, None);
     let neighbours = declare_file("model.gguf", &gguf("llama", Type::Q4_0), &["cpu"]).unwrap();
-    check_rotation(Kernels::new(neighbours), |nth| [2 * nth, 2 * nth + 1]);
+    check_rotation(Kernels::new(neighbours), |nth| [2 * nth, 2 * nth + 1], None);
 }
 
 #[test]
-fn gemma_normalises_each_head_of_a_slice_with_one_more_than_its_weights() {
-    let changes = json!({ "model_type": "gemma3_text", "head_dim": HEAD, "rms_norm_eps": 0.5 });
-    let kernels = Kernels::new(declare(&with(llama_3_8b(), changes)).unwrap());
-    let (heads, pitch) = (3, 5 * HEAD);
-    let (x, device_x) = kernels.random(2 * pitch);
-    let weights: Vec<_> = (0..HEAD).map(|nth| nth as f32 / 4.0).collect();
-    let rows = x.chunks(pitch).flat_map(|token| token.chunks(HEAD).take(heads));
-    let expected: Vec<_> = rows
-        .flat_map(|row| {
-            let root = (row.iter().map(|x| x * x).sum::<f32>() / HEAD as f32 + 0.5).sqrt();
-            row.iter().zip(&weights).map(move |(x, weight)| x / root * (1.0 + weight))
-        })
-        .collect();
+fn gemma_first_normalises_each_head_with_one_more_than_its_weights() {
+    let changes = json!({ "model_type": "gemma3_text", "rms_norm_eps": 0.5 });
+    let kernels = Kernels::new(declare(&with(small_llama(), changes)).unwrap());
+    let normalise = |head: &[f32], weights: &[f32]| {
+        let root = (head.iter().map(|x| x * x).sum::<f32>() / HEAD as f32 + 0.5).sqrt();
+        head.iter().zip(weights).map(|(x, weight)| x / root * (1.0 + weight)).collect()
+    };
+    check_rotation(kernels, halves, Some(normalise));
+}
 
+#[test]
+fn a_row_of_logits_with_a_nan_has_no_likeliest_token() {
+    let kernels = Kernels::new(declare(&small_llama()).unwrap());
     let stream = &kernels.stream;
-    let mut normed = stream.alloc_zeros::<bf16>(expected.len()).unwrap();
-    let plan = kernels
-        .gpu
-        .plan_transform(kernels.transform("head_norm").with_shape(2 * heads, HEAD))
-        .unwrap();
-    let arguments = (&device_x, pitch, heads, &stream.clone_htod(&weights).unwrap());
-    plan.run(stream, arguments, &mut normed).unwrap();
-    kernels.assert_close(&normed, &expected);
+    let logits = stream.clone_htod(&[f32::NEG_INFINITY, 1.0, 2.0, 3.0, f32::NAN, 0.0]).unwrap();
+    let mut tokens = stream.alloc_zeros::<i32>(2).unwrap();
+    let argmax = kernels.gpu.plan_transform(kernels.transform("argmax").with_shape(2, 3)).unwrap();
+    argmax.run(stream, &logits, &mut tokens).unwrap();
+    assert_eq!(stream.clone_dtoh(&tokens).unwrap(), [2, -1]);
 }

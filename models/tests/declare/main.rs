@@ -86,7 +86,8 @@ fn gemma_takes_the_defaults_that_its_file_leaves_out() {
     assert_eq!(gemma_3.sides("logits"), [262208, 2560]);
     assert_eq!(gemma_3.key("windowed_attention", "window"), 1024);
     assert_eq!(gemma_3.key("gate_up", "epilogue"), "geglu_tanh");
-    assert!(gemma_3.find("head_norm").is_some() && gemma_3.find("add_norm").is_some());
+    assert!(gemma_3.find("add_norm").is_some());
+    assert!(gemma_3.key("rotate", "expression").as_str().unwrap().contains("weights: Table"));
 
     let changes = json!({ "model_type": "gemma2", "head_dim": 128, "query_pre_attn_scalar": 144 });
     let gemma_2 = declare(&with(llama_3_8b(), changes)).unwrap();
@@ -153,6 +154,24 @@ fn a_quantised_checkpoint_gives_its_layers_a_format() {
         assert_eq!(manifest.key("down", "group"), group);
         assert_eq!(manifest.key("logits", "weights"), Value::Null);
     }
+}
+
+#[test]
+fn other_formats_go_to_the_matrices_that_their_blocks_divide() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = with(
+        llama_3_8b(),
+        json!({ "hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3 }),
+    );
+    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let declare = |formats: [&str; 2]| {
+        Declaration::new(folder.path()).with_arch(["cpu"]).with_weights(formats).to_toml()
+    };
+    let manifest = Manifest(declare(["Q8_0", "q4_k"]).unwrap().parse().unwrap());
+    assert_eq!(manifest.key("qkv", "weights"), json!(["bf16", "q8_0"]));
+    assert_eq!(manifest.key("down", "weights"), json!(["bf16", "q8_0", "q4_k"]));
+    let error = declare(["q8_0", "q4_k_m"]).unwrap_err().to_string();
+    assert!(error.contains("\"q4_k_m\" is not among the GGUF formats, which are q8_0,"), "{error}");
 }
 
 #[test]
@@ -224,7 +243,7 @@ fn a_gguf_file_gives_each_product_the_formats_of_its_layers() {
     assert_eq!(mixed.key("key", "weights"), json!(["q4_0"]));
     assert_eq!(mixed.key("value", "weights"), json!(["q4_0", "q5_1"]));
     assert_eq!(mixed.sides("down"), [64, 96]);
-    assert_eq!(mixed.key("embed", "weights"), json!(["q8_0"]));
+    assert_eq!(mixed.key("embed_quantised", "weights"), json!(["q8_0"]));
 }
 
 #[test]

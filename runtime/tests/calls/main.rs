@@ -8,6 +8,7 @@ mod order;
 mod routing;
 mod rows;
 mod sizes;
+mod target;
 mod windows;
 
 use std::sync::Arc;

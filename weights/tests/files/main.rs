@@ -113,6 +113,24 @@ fn stacked_nvfp4_matrices_keep_their_own_global_scales_the_right_way_round() {
 }
 
 #[test]
+fn q4_0_and_q5_0_become_q8_0_with_the_same_values() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (weights, row_bytes) in GGUF {
+        // No such byte makes a scale NaN or infinite.
+        let bytes = Vec::from_iter((0..3 * row_bytes).map(|_| random.u8(..) & !4));
+        let matrix = Quantised::gguf(weights, [3, 256], &bytes).unwrap();
+        if ![Weights::Q4_0, Weights::Q5_0, Weights::Q8_0].contains(&weights) {
+            assert_eq!(matrix.to_q8_0().unwrap_err(), InvalidWeights::NotQ8_0(weights));
+            continue;
+        }
+        let wide = matrix.to_q8_0().unwrap();
+        assert_eq!(wide.weights(), Weights::Q8_0);
+        assert!((0..3).all(|row| wide.row(row) == matrix.row(row)), "{weights}");
+        assert_panels_hold(&wide);
+    }
+}
+
+#[test]
 fn bytes_take_scales_by_row_by_tensor_and_by_block() {
     let scales: Vec<u8> = [1.0, 2.0, 3.0, 4.0]
         .into_iter()

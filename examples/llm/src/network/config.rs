@@ -1,69 +1,64 @@
-//! The one architecture that the kernels are baked for.
+//! The one network that the kernels are baked for.
 
-use std::fs;
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value, json};
 
-use crate::{Source, kernels};
+use super::kernels::{ATTENTION, GATE_UP, LOGITS};
 
-/// The model's name on the Hugging Face hub.
-pub const NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-/// Its layers.
-pub const LAYERS: usize = 30;
-/// The width of the residual stream, and of all query heads together.
-pub const HIDDEN: usize = kernels::SQUARE.k();
-/// The width of all key heads together, and of all value heads.
-pub const KV_WIDTH: usize = kernels::KEYS.n();
+/// The width of the residual stream.
+pub const HIDDEN: usize = LOGITS.k();
 /// The width of one head.
-pub const HEAD: usize = kernels::SCORES.k();
+pub const HEAD: usize = ATTENTION.head_dim();
 /// The query heads.
-pub const HEADS: usize = HIDDEN / HEAD;
-/// The key and value heads, each of which serves a group of query heads.
-pub const KV_HEADS: usize = KV_WIDTH / HEAD;
+pub const HEADS: usize = ATTENTION.heads();
+/// The key heads, each of which serves a group of query heads. There are as many value heads.
+pub const KV_HEADS: usize = ATTENTION.kv_heads();
 /// The width of the feed-forward network.
-pub const INTERMEDIATE: usize = kernels::GATED.n();
+pub const INTERMEDIATE: usize = GATE_UP.n();
 /// The tokens that there are.
-pub const VOCABULARY: usize = kernels::LOGITS.n();
-/// The most tokens in a prompt and its reply.
-pub const CONTEXT: usize = 8192;
-/// The most tokens in one step, which is the greatest m in `kernels.toml`.
-pub const CHUNK: usize = 256;
-/// What RMSNorm adds to the mean square.
-pub const NORM_EPSILON: f64 = 1e-5;
-/// The base of the rotary embedding's frequencies.
-pub const ROPE_THETA: f64 = 100_000.0;
+pub const VOCABULARY: usize = LOGITS.n();
+/// The most tokens in one step, as build.rs declares.
+pub const CHUNK: usize = 512;
 
-/// Refuses a model whose `config.json` describes any other network.
-pub fn check(source: &Source) -> Result<()> {
-    let path = source.file("config.json")?;
-    let read = || Ok::<Value, anyhow::Error>(serde_json::from_slice(&fs::read(&path)?)?);
-    let config = read().with_context(|| format!("cannot read {}", path.display()))?;
-    for (key, expected) in [
-        ("model_type", json!("llama")),
-        ("num_hidden_layers", json!(LAYERS)),
-        ("hidden_size", json!(HIDDEN)),
-        ("num_attention_heads", json!(HEADS)),
-        ("num_key_value_heads", json!(KV_HEADS)),
-        ("intermediate_size", json!(INTERMEDIATE)),
-        ("vocab_size", json!(VOCABULARY)),
-        ("max_position_embeddings", json!(CONTEXT)),
-        ("rms_norm_eps", json!(NORM_EPSILON)),
-        ("rope_theta", json!(ROPE_THETA)),
-        ("rope_scaling", Value::Null),
-        ("hidden_act", json!("silu")),
-        ("attention_bias", json!(false)),
-        ("mlp_bias", json!(false)),
-        ("tie_word_embeddings", json!(true)),
-    ] {
-        let found = &config[key];
-        let is_same_number = found.is_number() && found.as_f64() == expected.as_f64();
-        if *found != expected && !is_same_number {
-            bail!(
-                "{} has {key} = {found}, but the kernels are baked for {NAME}, which has {expected}",
-                path.display()
-            );
-        }
+static BAKED: LazyLock<Map<String, Value>> = LazyLock::new(|| {
+    let text = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/config.json"));
+    serde_json::from_str(text).expect("build.rs has read it")
+});
+
+fn number(key: &str) -> f64 {
+    BAKED.get(key).and_then(Value::as_f64).unwrap_or_else(|| panic!("config.json lacks {key}"))
+}
+
+/// The layers.
+pub fn layers() -> usize {
+    number("num_hidden_layers") as usize
+}
+
+/// The most tokens in a prompt and its reply.
+pub fn context() -> usize {
+    number("max_position_embeddings") as usize
+}
+
+/// The base of the rotary embedding's frequencies.
+pub fn rope_theta() -> f32 {
+    number("rope_theta") as f32
+}
+
+/// Refuses any other network. `found` has a checkpoint's values under the keys of a `config.json`.
+pub(super) fn check(found: &Value) -> Result<()> {
+    let plain = json!({ "rope_scaling": null, "hidden_act": "silu", "attention_bias": false, "mlp_bias": false });
+    let given = plain.as_object().into_iter().flatten().filter(|(key, _)| !found[key].is_null());
+    let model_type = BAKED.get_key_value("model_type");
+    for (key, expected) in model_type.into_iter().chain(&*BAKED).chain(given) {
+        // A GGUF file has rounded its numbers to f32.
+        let [own, baked] = [&found[key], expected].map(|value| value.as_f64().map(|x| x as f32));
+        ensure!(
+            found[key] == *expected || (own.is_some() && own == baked),
+            "it has {key} = {}, but the kernels are baked for {expected}",
+            found[key]
+        );
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::FOLDER;
 
 /// Whether it succeeded, its stdout and its stderr.
-fn llm(arguments: &[&str]) -> (bool, String, String) {
+pub fn llm(arguments: &[&str]) -> (bool, String, String) {
     LazyLock::force(&FOLDER);
     let output = Command::new(env!("CARGO_BIN_EXE_llm")).args(arguments).output().unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -61,7 +61,10 @@ fn each_flaw_of_a_folder_is_named() {
     let [config, tokenizer] = ["config.json", "tokenizer.json"]
         .map(|name| fs::read_to_string(FOLDER.join(name)).unwrap());
 
-    refuses(&["Hi", "--model", "Cargo.toml"], "Cargo.toml is not a folder");
+    refuses(
+        &["Hi", "--model", "Cargo.toml"],
+        "Cargo.toml: it is neither a folder nor a whole GGUF file",
+    );
     refused("has no config.json");
     for (text, expected) in [
         ("{", "config.json: EOF while parsing"),
@@ -74,22 +77,25 @@ fn each_flaw_of_a_folder_is_named() {
     }
     write("config.json", config.as_bytes());
 
-    refused("has no tokenizer.json");
+    refused("has no model.safetensors");
+    let file = |name| {
+        let tensor = TensorView::new(Dtype::F32, vec![2], &[0; 8]).unwrap();
+        safetensors::serialize([(name, tensor)], None).unwrap()
+    };
+    write("model.safetensors", &file("other")[..20]);
+    refused("is not a whole safetensors file");
+    write("model.safetensors", &file("other"));
+
+    refused("tokenizer.json: No such file");
     write("tokenizer.json", b"{}");
     refused("tokenizer.json: ");
     write("tokenizer.json", tokenizer.replace("<|im_end|>", "<|end|>").as_bytes());
     refused("has no token <|im_end|>");
     write("tokenizer.json", tokenizer.as_bytes());
 
-    refused("has no model.safetensors");
-    let file = |name| {
-        let tensor = TensorView::new(Dtype::F32, vec![2], &[0; 8]).unwrap();
-        safetensors::serialize([(name, tensor)], None).unwrap()
-    };
     for (bytes, expected) in [
-        (&file("other")[..20], "is not a whole safetensors file"),
         (&file("other"), "has no model.embed_tokens.weight"),
-        (&file("model.embed_tokens.weight"), "is F32 [2], but should be BF16 [49152, 576]"),
+        (&file("model.embed_tokens.weight"), "is [2], but should be [49152, 576]"),
     ] {
         write("model.safetensors", bytes);
         refused(expected);

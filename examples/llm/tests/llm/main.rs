@@ -2,22 +2,20 @@
 
 mod command;
 mod emulated;
+mod gguf;
 mod plain;
+mod steps;
 mod transformers;
 
 use std::env;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use llm::{Checkpoint, Source};
+use llm::network::Checkpoint;
 
 /// One thread fetches the files, and the others wait for it.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let source = env::var_os("LLM_MODEL").map(PathBuf::from).map_or(Source::Hub, Source::Folder);
-    let names = ["config.json", "tokenizer.json", "model.safetensors"];
-    names.map(|name| source.file(name).unwrap())[0].with_file_name("")
+    env::var_os("LLM_MODEL").map_or_else(|| llm::download().unwrap(), PathBuf::from)
 });
 
-static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::Folder(FOLDER.clone()));
-
-static CHECKPOINT: LazyLock<Checkpoint> = LazyLock::new(|| Checkpoint::read(&SOURCE).unwrap());
+static CHECKPOINT: LazyLock<Checkpoint> = LazyLock::new(|| Checkpoint::read(&FOLDER).unwrap());

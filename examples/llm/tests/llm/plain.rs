@@ -1,92 +1,141 @@
-//! The model's first layer in f64, a token at a time and without tilebake's kernels.
+//! The network in f64, a token at a time and without tilebake's kernels.
 
 use std::iter::zip;
 
-use crate::CHECKPOINT;
+use llm::network::Checkpoint;
+use llm::network::config::{self, HEAD, HEADS, HIDDEN, INTERMEDIATE, KV_HEADS, VOCABULARY};
+use tilebake::{Quantised, Weights, bf16};
 
 type Vector = Vec<f64>;
 
-/// The embedding, the first layer and the logits.
-pub struct Plain {
-    /// Applied wherever a GPU stores an activation.
-    round: fn(f64) -> f64,
+/// Both models have it.
+const EPSILON: f64 = 1e-5;
+
+pub struct Plain<'a> {
+    pub file: &'a Checkpoint,
+    /// Applied wherever a GPU stores an activation, and to the weights that it widens.
+    pub round: fn(f64) -> f64,
+    /// Applied to each 32 activations that meet weights.
+    pub quantise: fn(&[f64]) -> Vector,
 }
 
-impl Plain {
-    pub const EXACT: Self = Self { round: |x| x };
-    pub const IN_BF16: Self = Self { round: |x| tilebake::bf16::from_f64(x).to_f64() };
+impl<'a> Plain<'a> {
+    pub fn exact(file: &'a Checkpoint) -> Self {
+        Self { file, round: |x| x, quantise: <[f64]>::to_vec }
+    }
 
-    /// The layer's output for each token.
-    pub fn layer(&self, tokens: &[u32]) -> Vec<Vector> {
-        let own = |name, shape: &[usize]| weight(&format!("layers.0.{name}"), shape);
-        let [attention_norm, mlp_norm] =
-            ["input_layernorm", "post_attention_layernorm"].map(|name| own(name, &[576]));
-        let [wq, wo] = ["self_attn.q_proj", "self_attn.o_proj"].map(|name| own(name, &[576, 576]));
-        let [wk, wv] = ["self_attn.k_proj", "self_attn.v_proj"].map(|name| own(name, &[192, 576]));
-        let [gate, up] = ["mlp.gate_proj", "mlp.up_proj"].map(|name| own(name, &[1536, 576]));
-        let down = own("mlp.down_proj", &[576, 1536]);
-        let embedding = CHECKPOINT.tensor("model.embed_tokens.weight", &[49152, 576]).unwrap();
+    pub fn in_bf16(file: &'a Checkpoint) -> Self {
+        Self { round: |x| bf16::from_f64(x).to_f64(), ..Self::exact(file) }
+    }
+
+    /// Each token's state after so many layers.
+    pub fn states(&self, tokens: &[u32], layers: usize) -> Vec<Vector> {
+        let table = self.weight(["token_embd", "model.embed_tokens"], &[VOCABULARY, HIDDEN]);
+        let embed =
+            |&token: &u32| table[token as usize * HIDDEN..][..HIDDEN].iter().map(|&x| x.into());
+        let embedded = tokens.iter().map(|token| embed(token).collect()).collect();
+        (0..layers).fold(embedded, |states, nth| self.layer(nth, &states))
+    }
+
+    fn layer(&self, nth: usize, states: &[Vector]) -> Vec<Vector> {
+        let own = |gguf, other, shape: &[usize]| {
+            self.weight(
+                [&format!("blk.{nth}.{gguf}"), &format!("model.layers.{nth}.{other}")],
+                shape,
+            )
+        };
+        let attention_norm = own("attn_norm", "input_layernorm", &[HIDDEN]);
+        let mlp_norm = own("ffn_norm", "post_attention_layernorm", &[HIDDEN]);
+        let wq = own("attn_q", "self_attn.q_proj", &[HEADS * HEAD, HIDDEN]);
+        let wk = own("attn_k", "self_attn.k_proj", &[KV_HEADS * HEAD, HIDDEN]);
+        let wv = own("attn_v", "self_attn.v_proj", &[KV_HEADS * HEAD, HIDDEN]);
+        let wo = own("attn_output", "self_attn.o_proj", &[HIDDEN, HEADS * HEAD]);
+        let gate = own("ffn_gate", "mlp.gate_proj", &[INTERMEDIATE, HIDDEN]);
+        let up = own("ffn_up", "mlp.up_proj", &[INTERMEDIATE, HIDDEN]);
+        let down = own("ffn_down", "mlp.down_proj", &[HIDDEN, INTERMEDIATE]);
 
         let (mut keys, mut values, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
-        for (position, &token) in tokens.iter().enumerate() {
-            let row = &embedding[token as usize * 576..][..576];
-            let x = Vec::from_iter(row.iter().map(|x| x.to_f64()));
-            let normed = self.rms_norm(&x, &attention_norm);
-            let query = self.rotate(&times(&wq, &normed), position);
-            keys.push(self.rotate(&times(&wk, &normed), position));
-            values.push(self.stored(times(&wv, &normed)));
-            let mixed = (0..9).flat_map(|head| self.attend(head, &query, &keys, &values));
-            let x = plus(&x, &times(&wo, &Vec::from_iter(mixed)));
+        for (position, x) in states.iter().enumerate() {
+            let normed = self.rms_norm(x, &attention_norm);
+            let project = |matrix| self.stored(self.times(matrix, &normed));
+            let query = self.rotate(&project(&wq), position);
+            keys.push(self.rotate(&project(&wk), position));
+            values.push(project(&wv));
+            let mixed = (0..HEADS).flat_map(|head| self.attend(head, &query, &keys, &values));
+            let x = plus(x, &self.times(&wo, &Vec::from_iter(mixed)));
 
             let normed = self.rms_norm(&x, &mlp_norm);
-            let pairs = zip(times(&gate, &normed), times(&up, &normed));
+            let pairs = zip(self.times(&gate, &normed), self.times(&up, &normed));
             let gated = self.stored(pairs.map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up));
-            outputs.push(plus(&x, &times(&down, &gated)));
+            outputs.push(plus(&x, &self.times(&down, &gated)));
         }
         outputs
     }
 
-    pub fn logits(&self, x: &[f64]) -> Vector {
-        times(&weight("embed_tokens", &[49152, 576]), &self.rms_norm(x, &weight("norm", &[576])))
+    /// Those after each of these states.
+    pub fn logits(&self, states: &[&Vector]) -> Vec<Vector> {
+        let own = Some(["output", "lm_head"]).filter(|&names| self.file.has(names));
+        let matrix =
+            self.weight(own.unwrap_or(["token_embd", "model.embed_tokens"]), &[VOCABULARY, HIDDEN]);
+        let norm = self.weight(["output_norm", "model.norm"], &[HIDDEN]);
+        states.iter().map(|x| self.times(&matrix, &self.rms_norm(x, &norm))).collect()
+    }
+
+    fn weight(&self, names: [&str; 2], shape: &[usize]) -> Vec<f32> {
+        match self.file.tensor(names, shape).unwrap() {
+            ("F32", bytes) => bytes.as_chunks().0.iter().map(|&x| f32::from_le_bytes(x)).collect(),
+            ("BF16", bytes) => {
+                bytes.as_chunks().0.iter().map(|&x| bf16::from_le_bytes(x).into()).collect()
+            }
+            (name, bytes) => {
+                let format = Weights::ALL.iter().find(|own| own.name().eq_ignore_ascii_case(name));
+                let matrix =
+                    Quantised::gguf(*format.unwrap(), [shape[0], shape[1]], bytes).unwrap();
+                let values = (0..shape[0]).flat_map(|row| matrix.row(row).unwrap());
+                values.map(|x| (self.round)(x.into()) as f32).collect()
+            }
+        }
     }
 
     fn stored(&self, values: impl IntoIterator<Item = f64>) -> Vector {
         values.into_iter().map(self.round).collect()
     }
 
+    fn times(&self, matrix: &[f32], x: &[f64]) -> Vector {
+        let x = Vec::from_iter(x.chunks(32).flat_map(self.quantise));
+        matrix.chunks(x.len()).map(|row| dot(row, &x)).collect()
+    }
+
     fn rms_norm(&self, x: &[f64], weight: &[f32]) -> Vector {
-        let rms = (dot(x, x) / 576.0 + 1e-5).sqrt();
+        let rms = (dot(x, x) / HIDDEN as f64 + EPSILON).sqrt();
         self.stored(zip(x, weight).map(|(x, &weight)| x / rms * f64::from(weight)))
     }
 
+    /// In a GGUF file neighbours turn together, and otherwise elements that are half a head apart.
     fn rotate(&self, x: &[f64], position: usize) -> Vector {
+        let apart = if self.file.metadata.is_some() { 1 } else { HEAD / 2 };
         self.stored((0..x.len()).map(|at| {
-            let (sin, cos) = (position as f64 / 1e5f64.powf((at % 32) as f64 / 32.0)).sin_cos();
-            x[at] * cos + if at % 64 < 32 { -x[at + 32] * sin } else { x[at - 32] * sin }
+            let pair = if apart == 1 { at % HEAD / 2 } else { at % apart };
+            let period = f64::from(config::rope_theta()).powf(2.0 * pair as f64 / HEAD as f64);
+            let (sin, cos) = (position as f64 / period).sin_cos();
+            x[at] * cos
+                + if at % (2 * apart) < apart { -x[at + apart] } else { x[at - apart] } * sin
         }))
     }
 
     fn attend(&self, head: usize, query: &[f64], keys: &[Vector], values: &[Vector]) -> Vector {
-        let (query, start) = (&query[head * 64..][..64], head / 3 * 64);
-        let shares = Vec::from_iter(keys.iter().map(|key| (dot(query, &key[start..]) / 8.0).exp()));
+        let (query, start) = (&query[head * HEAD..][..HEAD], head / (HEADS / KV_HEADS) * HEAD);
+        let share = |key: &Vector| (dot(query, &key[start..]) / (HEAD as f64).sqrt()).exp();
+        let shares = Vec::from_iter(keys.iter().map(share));
         let total: f64 = shares.iter().sum();
         let shares = self.stored(shares.iter().map(|share| share / total));
         let mean = |at: usize| zip(&shares, values).map(|(share, value)| share * value[at]).sum();
-        self.stored((start..start + 64).map(mean))
+        self.stored((start..start + HEAD).map(mean))
     }
-}
-
-fn weight(name: &str, shape: &[usize]) -> Vec<f32> {
-    let tensor = CHECKPOINT.tensor(&format!("model.{name}.weight"), shape).unwrap();
-    tensor.into_iter().map(f32::from).collect()
 }
 
 fn dot<T: Copy + Into<f64>>(a: &[T], b: &[f64]) -> f64 {
     zip(a, b).map(|(&a, b)| a.into() * b).sum()
-}
-
-fn times(matrix: &[f32], x: &[f64]) -> Vector {
-    matrix.chunks(x.len()).map(|row| dot(row, x)).collect()
 }
 
 fn plus(a: &[f64], b: &[f64]) -> Vector {

@@ -3,11 +3,13 @@
 use std::iter::zip;
 use std::sync::LazyLock;
 
-use llm::config::{CHUNK, VOCABULARY};
-use llm::{Chat, Cpu, Greedy, Model};
+use llm::Chat;
+use llm::network::config::VOCABULARY;
+use llm::network::kernels::CPU_SET;
+use llm::network::{Checkpoint, Model};
 use serde::Deserialize;
 
-use crate::{CHECKPOINT, SOURCE};
+use crate::CHECKPOINT;
 
 /// How much further from the f64 logits ours may be than transformers' own f32 logits are.
 ///
@@ -38,7 +40,11 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
 
 #[test]
 fn prompts_and_replies_are_tokenized_alike() {
-    let chat = Chat::load(&SOURCE).unwrap();
+    check_tokenizer(&CHECKPOINT);
+}
+
+pub fn check_tokenizer(file: &Checkpoint) {
+    let chat = Chat::load(file).unwrap();
     for case in CASES.iter() {
         let system = case.system.as_deref().unwrap_or(Chat::SYSTEM);
         assert_eq!(chat.prompt(system, &case.message).unwrap(), case.prompt);
@@ -55,20 +61,18 @@ fn prompts_and_replies_are_tokenized_alike() {
 
 #[test]
 fn tokens_and_logits_agree() {
-    let stop_token = Chat::load(&SOURCE).unwrap().stop_token();
-    assert!(CASES.iter().any(|case| case.prompt.len() > CHUNK));
-    for case in CASES.iter() {
-        // A reply that stops has room to go on. Any other fills the model.
-        let spare = if case.reply.last() == Some(&stop_token) { 4 } else { 0 };
-        let capacity = case.prompt.len() + case.reply.len() - 1 + spare;
-        let model = Model::new(Cpu::new(None), &CHECKPOINT, capacity).unwrap();
-        let picks: Vec<_> =
-            Greedy::new(model, &case.prompt, stop_token).map(Result::unwrap).collect();
-        assert_eq!(Vec::from_iter(picks.iter().map(|pick| pick.token)), case.reply);
+    check_logits(&CHECKPOINT);
+}
 
+pub fn check_logits(file: &Checkpoint) {
+    for case in CASES.iter() {
+        let capacity = case.prompt.len() + case.reply.len() - 1;
+        let mut model = Model::new(CPU_SET.load(), file, capacity).unwrap();
+        let steps = [&case.prompt[..]].into_iter().chain(case.reply.chunks(1));
         let mut worst = 0.0f64;
-        for (step, pick) in picks.iter().enumerate() {
-            let logits = Vec::from_iter(pick.logits.iter().copied().map(f64::from));
+        for (step, (tokens, &next)) in zip(steps, &case.reply).enumerate() {
+            assert_eq!(model.feed(tokens).unwrap(), next);
+            let logits = Vec::from_iter(model.logits().unwrap().into_iter().map(f64::from));
             for (&token, expected) in zip(&case.top_tokens[step], &case.top_logits[step]) {
                 worst = worst.max((logits[token] - expected).abs());
             }
@@ -76,14 +80,17 @@ fn tokens_and_logits_agree() {
             worst = worst.max((mean_square.sqrt() - case.rms_logit[step]).abs());
         }
         let tolerance = ALLOWANCE * case.f32_error;
-        println!("{} tokens: logits within {worst:.1e}, of {tolerance:.1e} allowed", picks.len());
+        println!(
+            "{} tokens: logits within {worst:.1e}, of {tolerance:.1e} allowed",
+            case.reply.len()
+        );
         assert!(worst <= tolerance, "{}", case.message);
     }
 }
 
 #[test]
 fn a_refused_call_leaves_the_model_as_it_was() {
-    let model = || Model::with_layers(Cpu::new(None), &CHECKPOINT, 3, 1).unwrap();
+    let model = || Model::with_layers(CPU_SET.load(), &CHECKPOINT, 3, 1).unwrap();
     let mut refusing = model();
     for (tokens, expected) in [
         (&[][..], "there are no tokens to feed"),
@@ -92,5 +99,9 @@ fn a_refused_call_leaves_the_model_as_it_was() {
     ] {
         assert_eq!(refusing.feed(tokens).unwrap_err().to_string(), expected);
     }
-    assert!(refusing.feed(&[1, 2, 3]).unwrap() == model().feed(&[1, 2, 3]).unwrap());
+    let [after, fresh] = [refusing, model()].map(|mut model| {
+        model.feed(&[1, 2, 3]).unwrap();
+        model.logits().unwrap()
+    });
+    assert!(after == fresh);
 }
