@@ -10,7 +10,7 @@ use tilebake_cli::commands::Cli;
 use tilebake_cli::files::{from_cell, to_cell};
 use tilebake_cli::harness::bench::Benchmark;
 use tilebake_cli::measurements::{Origin, Row, folder_name, hash};
-use tilebake_cli::report::Report;
+use tilebake_cli::report::{Report, overview};
 use tilebake_cli::{ops, shapes, stock};
 
 const SHAPES: &str = "suite,name,m,n,k\nthin,a,8,64,64\nthin,b,16,64,64\nthick,=<c>&|,512,64,64\nthick,d,900,64,64\n";
@@ -202,7 +202,7 @@ fn spmv_and_transforms_are_judged_by_their_own_figures_and_kernels() {
 }
 
 #[test]
-fn each_kernel_is_confirmed_changed_failed_or_never_run() {
+fn kernels_are_counted_by_state_and_only_failures_are_named() {
     let checkout = Checkout::new([None; 4], |_| {});
     let (mut kernels, specialised): (Vec<&Kernel>, Vec<_>) =
         stock::SET.kernels().iter().partition(|kernel| !kernel.is_specialised());
@@ -222,19 +222,39 @@ fn each_kernel_is_confirmed_changed_failed_or_never_run() {
     checkout.write("measurements/h100/checks.csv", &checks);
 
     let report = checkout.report().unwrap();
-    let states = [
-        "confirmed",
-        "confirmed; not yet real-size, races, streams, tall, wrap, cubin",
-        "FAILED racecheck",
-        "changed since",
-        "never run",
-        "never run",
-    ];
-    for (kernel, state) in kernels.iter().zip(states) {
-        assert!(
-            report.contains(&format!("| {} | {state} |\n", kernel.name())),
-            "{state}: {report}"
-        );
+    let never_run = ops::kernels(stock::SET).len() - 4;
+    let pending = "cubin: 1, races: 1, real-size: 1, streams: 1, tall: 1, wrap: 1";
+    let counts = format!("| h100 | 2 | 1 | 1 | {never_run} | {pending} |\n");
+    let failure = format!("\n- {} FAILED racecheck on h100.\n", kernels[2].name());
+    assert!(report.ends_with(&(counts + &failure)), "{report}");
+}
+
+#[test]
+fn the_overview_is_drawn_from_the_marked_tables_of_the_page() {
+    let table =
+        "| Case | Time | Gain |\n|---|---|---|\n| a & b | 9 | 4.00 (1.1) |\n| c | 7 | 2 |\n";
+    let page = format!("{table}\n<!-- Chart \"Gain\" as: Ours -->\n\n{table}\n{table}{PAGE}");
+    let checkout = Checkout::new([None; 4], |_| {});
+    checkout.write("docs/performance.md", &page);
+    checkout.report().unwrap();
+
+    let svg = checkout.read("docs/overview.svg");
+    let chart = roxmltree::Document::parse(&svg).unwrap();
+    let texts = chart.descendants().filter(|node| node.has_tag_name("text"));
+    let texts: Vec<_> = texts.skip(1).map(|node| node.text().unwrap()).collect();
+    assert_eq!(texts, ["1", "2", "4", "Ours", "a & b", "4.00", "c", "2.00"]);
+    assert!(svg.contains("M330.0 68H710.0") && svg.contains("M330.0 84H520.0"), "{svg}");
+
+    for (right, wrong, error) in [
+        ("\"Gain\"", "\"Loss\"", "line 6: no table with the column `Loss`"),
+        (" as: ", " ", "line 6: expected <!-- Chart"),
+        ("| 2 |", "| fast |", "line 6: the row `c` has no speedup"),
+        ("| 2 |", "| -2 |", "line 6: the row `c` has no speedup"),
+    ] {
+        checkout.write("docs/performance.md", &page.replace(right, wrong));
+        let refusal = checkout.report().unwrap_err();
+        assert!(refusal.contains(error), "{refusal}");
+        assert_eq!(checkout.read("docs/overview.svg"), svg);
     }
 }
 
@@ -324,6 +344,8 @@ fn our_own_page_is_up_to_date() {
     let report = Report::read(Path::new(".")).unwrap().to_string();
     let page = fs::read_to_string("docs/performance.md").unwrap();
     assert!(page.contains(&report), "run `cargo run -- report --write`");
+    let is_drawn = overview::chart(&page).unwrap() == fs::read_to_string("docs/overview.svg").ok();
+    assert!(is_drawn, "run `cargo run -- report --write`");
     let unmeasured = |text: &str| text.contains("No kernel has run on a GPU");
     assert_eq!(unmeasured(&fs::read_to_string("README.md").unwrap()), unmeasured(&report));
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -21,7 +21,7 @@ pub(super) struct Report {
     /// The folder that has benchmarks/, measurements/ and docs/
     #[arg(long, value_name = "DIR", default_value = ".")]
     root: PathBuf,
-    /// Also update docs/performance.md and its chart
+    /// Also update docs/performance.md and its charts
     #[arg(long)]
     write: bool,
     /// Instead, fit the cost model's constants to half of the sweeps' shapes, and judge them on the rest
@@ -54,7 +54,7 @@ impl Report {
     }
 }
 
-fn update(path: &std::path::Path, report: &report::Report) -> Result<()> {
+fn update(path: &Path, report: &report::Report) -> Result<()> {
     let page = files::read_text(path)?;
     let ending = if page.contains("\r\n") { "\r\n" } else { "\n" };
     let page = page.replace(ending, "\n");
@@ -62,18 +62,24 @@ fn update(path: &std::path::Path, report: &report::Report) -> Result<()> {
         page.split_once(START).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
     let (before, after) =
         marked.with_context(|| format!("it lacks the lines {} and {END}", START.trim()))?;
+    let (overview, chart) = (report::overview::chart(&page)?, report.chart());
 
     files::ensure_writable(path)?;
-    let (chart, chart_path) = (report.chart(), path.with_extension("svg"));
-    match &chart {
-        Some(svg) => files::write(&chart_path, svg)?,
-        None if chart_path.exists() => fs::remove_file(chart_path)?,
-        None => {}
-    }
+    replace_chart(&path.with_file_name("overview.svg"), overview.as_deref())?;
+    replace_chart(&path.with_extension("svg"), chart.as_deref())?;
     let picture =
         chart.map_or("", |_| "![Speedup over cuBLASLt for each shape](performance.svg)\n\n");
     files::write(
         path,
         format!("{before}{START}\n{picture}{report}\n{END}{after}").replace('\n', ending),
     )
+}
+
+/// With nothing to draw, an old chart is removed.
+fn replace_chart(path: &Path, svg: Option<&str>) -> Result<()> {
+    match svg {
+        Some(svg) => files::write(path, svg),
+        None if path.exists() => Ok(fs::remove_file(path)?),
+        None => Ok(()),
+    }
 }

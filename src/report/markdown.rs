@@ -2,14 +2,20 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::Report;
 use super::targets::{Standing, State};
-use super::{Evidence, Report};
 use crate::{ops, stock};
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if self.devices.is_empty() {
-            writeln!(f, "No kernel has run on a GPU, so there are no speed figures.\n")?;
+            let (kernels, targets) = (ops::kernels(stock::SET).len(), self.targets.len());
+            writeln!(f, "No kernel has run on a GPU, so there are no GPU speed figures.")?;
+            writeln!(
+                f,
+                "The stock set has {kernels} GPU kernels to check, and `benchmarks/targets.toml` has {targets} speed targets to measure."
+            )?;
+            return self.regret.fmt(f);
         }
         writeln!(f, "## Speed targets\n")?;
         writeln!(
@@ -27,38 +33,7 @@ impl Display for Report {
             self.others(f, results)?;
         }
         self.regret.fmt(f)?;
-        self.kernels(f)
-    }
-}
-
-impl Report {
-    fn kernels(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n## Kernels on hardware\n")?;
-        let mut columns = vec!["Kernel"];
-        columns.extend(self.devices.iter().map(|results| results.name.as_str()));
-        if self.devices.is_empty() {
-            columns.push("State");
-        }
-        header(f, &columns)?;
-        for kernel in ops::kernels(stock::SET) {
-            let mut cells = vec![kernel.facts().name.to_owned()];
-            cells.extend(self.devices.iter().map(|results| results.evidence(kernel).to_string()));
-            cells.resize(columns.len(), Evidence::NeverRun.to_string());
-            row(f, &cells)?;
-        }
-        Ok(())
-    }
-}
-
-impl Display for Evidence<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NeverRun => f.write_str("never run"),
-            Self::Changed => f.write_str("changed since"),
-            Self::Confirmed(missing) if missing.is_empty() => f.write_str("confirmed"),
-            Self::Confirmed(missing) => write!(f, "confirmed; not yet {}", missing.join(", ")),
-            Self::Failed(checks) => write!(f, "FAILED {}", checks.join(", ")),
-        }
+        self.hardware(f)
     }
 }
 

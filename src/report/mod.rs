@@ -3,7 +3,9 @@
 pub mod against;
 mod chart;
 mod fit;
+mod hardware;
 mod markdown;
+pub mod overview;
 mod regret;
 mod targets;
 mod timings;
