@@ -1,6 +1,6 @@
 //! The signs that ptxas has turned legal PTX into wrong or slow machine code.
 //!
-//! docs/machine-code.md says what provokes each.
+//! docs/maintainers/machine-code.md says what provokes each.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;

@@ -166,7 +166,7 @@ impl<'k> Number<'k> {
     /// The same number, of which ptxas knows nothing if it is an i32: it does not see through a `prmt`
     /// that moves no byte.
     ///
-    /// Several of its rewrites of i32 arithmetic are wrong (docs/machine-code.md). It finds a negation
+    /// Several of its rewrites of i32 arithmetic are wrong (docs/maintainers/machine-code.md). It finds a negation
     /// in any arithmetic that comes to one, so the guard is on the instructions that would absorb it.
     #[track_caller]
     pub(super) fn opaque(self) -> Self {
