@@ -22,13 +22,25 @@ pub fn root() -> PathBuf {
 
 /// The README and all that `docs` holds, so a new page is checked from the start.
 pub fn all() -> Vec<Page> {
-    let names = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().file_name());
-    let mut paths: Vec<_> = names.map(|name| Path::new("docs").join(name)).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "md"));
-    paths.push("README.md".into());
-    paths.sort();
+    let mut paths = files("docs", "md");
+    paths.insert(0, "README.md".into());
     let read = |path| Page { text: fs::read_to_string(root().join(&path)).unwrap(), path };
     paths.into_iter().map(read).collect()
+}
+
+/// The files under `folder` that have this extension, in order. All paths are from the root.
+pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(root().join(&folder)).unwrap().map(Result::unwrap) {
+        let path = folder.as_ref().join(entry.file_name());
+        if entry.path().is_dir() {
+            found.extend(files(path, extension));
+        } else if path.extension().is_some_and(|own| own == extension) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    found
 }
 
 impl Page {

@@ -1,8 +1,11 @@
-//! The README and the manual: their Rust compiles, their TOML is accepted, and their links lead somewhere.
+//! The README and the manual: their Rust compiles, their programs run, their TOML is accepted, their
+//! links lead somewhere, and they list every error.
 
+mod errors;
 mod links;
 #[path = "../../page.rs"]
 mod page;
+mod programs;
 mod tables;
 
 /// That this builds is the test. Lints would only expand its attributes once more.
@@ -14,6 +17,11 @@ mod pages {
     }
 
     include!(concat!(env!("OUT_DIR"), "/pages.rs"));
+}
+
+#[cfg(clippy)]
+mod pages {
+    pub const PROGRAMS: &[(&str, crate::programs::Main)] = &[];
 }
 
 /// So that no tag, and no lack of one, hides a snippet from the checks.
