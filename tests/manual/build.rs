@@ -43,7 +43,7 @@ fn whole_file(page: &Page, block: &Block<'_>) -> String {
     let text = "\n".repeat(block.line) + &block.lines.join("\n");
     let path = write(&page.path.with_extension(format!("{}.md", block.line)), &text);
     let export = match block.lines[0] {
-        PROGRAM => "pub const MAIN: crate::programs::Main = main;",
+        PROGRAM => "pub const MAIN: crate::programs::Main = || main().map_err(Into::into);",
         _ => "",
     };
     format!("mod cudarc {{}}\ninclude!({path:?});\n{export}")

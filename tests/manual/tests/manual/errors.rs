@@ -50,6 +50,8 @@ fn error_types() -> Vec<(String, BTreeSet<String>)> {
     let mut types = Vec::new();
     for (folder, prefix) in LIBRARIES {
         for path in page::files(Path::new(folder).join("src"), "rs") {
+            let prefix =
+                if path.starts_with("runtime/src/target") { "tilebake::target::" } else { prefix };
             let source = fs::read_to_string(page::root().join(path)).unwrap();
             let lines = Vec::from_iter(source.lines());
             for (index, line) in lines.iter().enumerate() {
