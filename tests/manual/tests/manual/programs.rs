@@ -45,8 +45,8 @@ fn every_program_runs_on_the_emulator() {
 #[test]
 fn the_readme_program_runs_with_a_gpu_and_without() {
     let index = PROGRAMS.iter().position(|&(page, _)| page == "README.md").unwrap();
-    assert!(run(index, None).contains("On the CPU, y[0] = 64\n"));
-    assert!(run(index, Some("t4")).contains("On the GPU, y[0] = 64\n"));
+    assert!(run(index, None).contains("y[0] = 64 on the CPU ("));
+    assert!(run(index, Some("t4")).contains("y[0] = 64 on NVIDIA "));
 }
 
 /// The tests build that program with the `cpu` feature, and with more of our crates in reach.
