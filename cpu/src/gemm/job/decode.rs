@@ -13,13 +13,16 @@ use tilebake_weights::internal::BLOCK;
 
 use super::moves::Source;
 use super::{Band, Grid, Job, Task, blocks};
+use crate::Isa;
 use crate::element::{Number, with_float};
 use crate::gemm::{DecodeTile, Decoder, Factor};
 
 /// The activations that are widened or gathered at once. They take 4 KiB of the stack.
 const WIDENED: usize = 1024;
-/// How far prefetches run ahead, over all of a tile's panels.
-const AHEAD_BYTES: usize = 10 << 10;
+/// How far prefetches run ahead, over all of a tile's panels. The first is from a Zen 3, where the
+/// second is a tenth slower, and the second from a Zen 5.
+const AHEAD_BYTES: usize = 2560;
+const AVX512_AHEAD_BYTES: usize = 10 << 10;
 
 /// One tile's panels, and the blocks of them that it is to multiply.
 #[derive(Clone, Copy)]
@@ -149,7 +152,8 @@ impl Stretch {
         sums: Grid,
     ) {
         let record_bytes = panel.bytes(panel.blocks);
-        let records_ahead = (AHEAD_BYTES / (tile.panels * record_bytes)).max(1);
+        let ahead = if decoder.isa == Isa::Avx512 { AVX512_AHEAD_BYTES } else { AHEAD_BYTES };
+        let records_ahead = (ahead / (tile.panels * record_bytes)).max(1);
         let end = self.blocks.div_ceil(panel.blocks).saturating_sub(records_ahead) * panel.blocks;
         let to_next = self.next.addr().wrapping_sub(self.start.addr() + panel.bytes(end));
         for (part, ahead) in [(0..end, records_ahead * record_bytes), (end..self.blocks, to_next)] {
