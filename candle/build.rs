@@ -1,0 +1,5 @@
+//! Bakes the general kernels for the CPU.
+
+fn main() {
+    tilebake_build::bake("general.toml");
+}
