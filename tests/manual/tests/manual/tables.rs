@@ -9,11 +9,12 @@ use toml::{Table, Value};
 use crate::page;
 
 const DEPENDENCIES: [&str; 3] = ["dependencies", "dev-dependencies", "build-dependencies"];
-const PACKAGES: [(&str, &str); 4] = [
+const PACKAGES: [(&str, &str); 5] = [
     ("tilebake", "runtime"),
     ("tilebake-models", "models"),
     ("tilebake-build", "codegen"),
     ("tilebake-emulator", "emulator"),
+    ("tilebake-candle", "candle"),
 ];
 
 #[test]
