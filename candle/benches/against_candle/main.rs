@@ -14,10 +14,11 @@ use candle_core::{Device, Result, bail};
 
 type Part = (&'static str, fn() -> Result<()>);
 
+// Inside `with_context`, candle's operations need not hand their work to another thread first.
 const PARTS: [Part; 4] = [
-    ("linear", products::linear),
-    ("quantised", products::quantised),
-    ("attention", attention::run),
+    ("linear", || Device::Cpu.with_context(products::linear)),
+    ("quantised", || Device::Cpu.with_context(products::quantised)),
+    ("attention", || Device::Cpu.with_context(attention::run)),
     ("block", block::run),
 ];
 
@@ -29,6 +30,5 @@ fn main() -> Result<()> {
     println!("{} threads; median microseconds for a call", candle_core::utils::get_num_threads());
     let mut parts =
         PARTS.iter().filter(|(own, _)| names.is_empty() || names.iter().any(|name| name == own));
-    // Inside its pool, candle's operations need not hand their work to another thread first.
-    Device::Cpu.with_context(move || parts.try_for_each(|(_, run)| run()))
+    parts.try_for_each(|(_, run)| run())
 }

@@ -10,6 +10,8 @@ const ROUNDS: usize = 9;
 const TURN: Duration = Duration::from_millis(15);
 /// Long enough for the last contender's threads to stop spinning.
 const REST: Duration = Duration::from_millis(2);
+/// Of the norm of a result. It catches another operation, and allows for a softmax in f16.
+const TOLERANCE: f32 = 0.1;
 
 /// It is given the number of its call, by which it can step through several layers.
 pub type Contender<'a> = &'a dyn Fn(usize) -> Result<Tensor>;
@@ -33,7 +35,7 @@ pub fn race(label: &str, warm_up: usize, contenders: &[Contender<'_>]) -> Result
     let norm = |x: &Tensor| x.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>();
     for contender in contenders {
         let difference = norm(&(contender(0)?.to_dtype(DType::F32)? - &first)?)? / norm(&first)?;
-        if difference.is_nan() || difference > 0.03 {
+        if difference.is_nan() || difference > TOLERANCE {
             bail!("{label}: the results differ by {difference}");
         }
         (1..warm_up).try_for_each(|call| contender(call).map(drop))?;

@@ -1,19 +1,27 @@
 //! tilebake's tasks on candle's threads.
 
-use candle_core::utils::barrier_pool;
+use std::sync::LazyLock;
+
 use tilebake::cpu::Pool;
 
-/// The pool of candle's own elementwise operations, quantised products and attention. Its workers spin
-/// between operations, so a second pool would compete with them for the cores.
+/// Asked once, since candle reads the processor's description each time.
+static CANDLES_COUNT: LazyLock<usize> = LazyLock::new(candle_core::utils::get_num_threads);
+
+/// The caller's rayon pool, where candle runs its own matmul, norms and softmax.
+///
+/// candle also has a pool that spins at a barrier. That one needs every worker in every call, so it
+/// stalls whenever other work has one of the cores.
 pub(crate) struct CandleThreads;
 
 impl Pool for CandleThreads {
     fn threads(&self) -> usize {
-        barrier_pool().n_workers() + 1
+        rayon::current_num_threads().min(*CANDLES_COUNT)
     }
 
     fn run(&self, threads: usize, work: &(dyn Fn() + Sync)) {
-        // Unlike `execute`, this does not deadlock when one of the pool's workers calls it.
-        barrier_pool().execute_chunked(threads, |_| work());
+        rayon::in_place_scope(|scope| {
+            (1..threads).for_each(|_| scope.spawn(|_| work()));
+            work();
+        });
     }
 }
