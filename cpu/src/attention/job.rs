@@ -114,7 +114,9 @@ impl<'a> Job<'a> {
         // A task's panels should stay in L2 beside its block, also if two threads share that cache.
         let most_panels = executor.machine.caches[1] / 3 / (layout.panel() * size_of::<f32>());
         let panels = (demand.panels * kv_heads / wanted).min(most_panels).max(1);
-        let head_groups = wanted.div_ceil(demand.splits.max(1)).min(kv_heads);
+        // A key's heads are usually neighbours in memory, which comes fastest when it is read straight
+        // through. So they are divided only to give every thread a task.
+        let head_groups = threads.div_ceil(demand.splits.max(1)).min(kv_heads);
         let grain = Grain { rows: panels * layout.width, kv_heads: kv_heads.div_ceil(head_groups) };
 
         let panel_floats = if demand.panels > 0 { layout.floats(panels) } else { 0 };

@@ -16,8 +16,9 @@ use super::sequence::{MOST_SPLITS, Sequence};
 
 /// Enough to repay a softmax's fixed cost.
 const BLOCK_KEYS: usize = 128;
-/// A run prefetches the next. One of 32 keys was measured to draw half as much from memory.
-const RUN_KEYS: usize = 16;
+/// A run prefetches the next, and has a key for each lane of a vector, or at least so many. Longer runs
+/// were measured to draw less from memory.
+const LEAST_RUN_KEYS: usize = 8;
 /// With room for a whole last turn.
 const PADDED_KEYS: usize = BLOCK_KEYS + KEYS_IN_TURN;
 /// Three of the longest vectors.
@@ -118,6 +119,7 @@ impl Task<'_> {
         let steps = &call.kernels.stored.quad;
         let [k, v] = call.cache(0);
         let keys = sequence.split(self.split);
+        let run_keys = call.kernels.common.lanes.max(LEAST_RUN_KEYS);
         let mut offsets = [0; PADDED_KEYS];
         // SAFETY: as the caller promises.
         let quads = unsafe { self.begin() };
@@ -127,7 +129,7 @@ impl Task<'_> {
             if block.end < keys.end {
                 call.locate(sequence, &(block.end..block.end + 1), &mut next_block);
             }
-            let runs = |start, then| runs(&block, &offsets, start, then);
+            let runs = |start, then| runs(&block, run_keys, &offsets, start, then);
             // SAFETY: each offset is that of a live key, and each step leaves what the next one needs.
             unsafe {
                 for run in runs(k, v.wrapping_add(offsets[0])) {
@@ -213,11 +215,12 @@ impl Task<'_> {
 /// Those of a block of K or V. Each prefetches the next, and the last what is at `then`.
 fn runs(
     block: &Range<usize>,
+    run_keys: usize,
     offsets: &[usize],
     start: *const u8,
     then: *const u8,
 ) -> impl Iterator<Item = Run> {
-    blocks(block.clone(), RUN_KEYS).map(move |run| {
+    blocks(block.clone(), run_keys).map(move |run| {
         let keys = run.start - block.start..run.end - block.start;
         let next = if run.end < block.end { start.wrapping_add(offsets[keys.end]) } else { then };
         let ahead = next.addr().wrapping_sub(start.wrapping_add(offsets[keys.start]).addr());

@@ -10,8 +10,8 @@ use super::AttentionInputs;
 
 /// Up to so many rows go in quads. More fill enough of a panel's lanes to repay widening K and V.
 const MOST_ROWS_IN_QUADS: usize = 16;
-/// The least keys of a split. They outweigh its partial sums, which must be merged, a hundred times.
-const SPLIT_KEYS: usize = 512;
+/// The least keys of a split. They outweigh its partial sums, which must be merged, fifty times.
+const SPLIT_KEYS: usize = 256;
 pub(super) const MOST_SPLITS: usize = 64;
 
 #[derive(Clone, Copy)]
