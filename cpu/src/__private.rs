@@ -20,13 +20,13 @@ pub use crate::set::Tables;
 pub use crate::spmv::SpmvEntry;
 pub use crate::threads::Machine;
 pub use crate::transform::{
-    Extreme, GROUP, Pass, Position, Reducer, Span, Sum, TransformEntry, run_raw,
+    Extreme, GROUP, Pass, Position, Reducer, Span, Sum, TransformEntry, run_loop, run_raw,
 };
-pub use crate::vector::{Kernel, Unit, launch};
+pub use crate::vector::{Kernel, Unit};
 use crate::{AttentionPlan, Cpu, Error, KernelSet, OnlineTuner, Schedule};
 
 pub mod math {
-    pub use crate::math::{clamp, relu};
+    pub use crate::math::{Exp, GeluTanh, Sigmoid, Silu, clamp, relu};
 }
 
 pub mod portable {

@@ -11,10 +11,14 @@
 mod closure;
 mod function;
 mod inference;
+#[cfg(feature = "cpu")]
+mod kept;
 mod lower;
 mod names;
 mod nesting;
 mod passes;
+#[cfg(feature = "cpu")]
+mod pattern;
 mod ptx;
 mod results;
 #[cfg(feature = "cpu")]
@@ -28,20 +32,25 @@ use tilebake_dispatch::DType;
 
 use crate::ptx::Comparison;
 pub(crate) use closure::{Closure, fnv1a};
+#[cfg(feature = "cpu")]
+pub(crate) use kept::Kept;
 pub(crate) use names::{element_type, kind_of};
 pub(crate) use passes::{Pass, Reduction};
+#[cfg(feature = "cpu")]
+pub(crate) use pattern::{Pattern, Window};
 pub(crate) use variation::{Gather, Variation};
 
 use self::function::Function;
 
 /// A checked expression, as steps that each use only earlier ones. Nothing in it has an effect, so
 /// both sides of an `if` are computed.
+#[derive(Clone)]
 pub(crate) struct Program {
     steps: Vec<Step>,
     results: Vec<usize>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Step {
     operation: Operation,
     operands: Vec<usize>,
@@ -49,7 +58,7 @@ struct Step {
     dtype: Option<DType>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Operation {
     /// The closure's parameter at this position.
     Parameter(usize),
@@ -84,6 +93,14 @@ enum Operator {
     Xor,
     ShiftLeft,
     ShiftRight,
+}
+
+impl Step {
+    /// Its value then comes from outside.
+    fn become_parameter(&mut self, position: usize) {
+        self.operation = Operation::Parameter(position);
+        self.operands.clear();
+    }
 }
 
 impl Program {

@@ -82,8 +82,7 @@ impl Program {
                 ready.iter().map(|&(_, term, reduction)| (term, reduction)).unzip();
             passes.push(Pass { program: self.giving(&terms), reductions });
             for (value, ..) in ready {
-                (self.steps[value].operation, self.steps[value].operands) =
-                    (Operation::Parameter(parameters), Vec::new());
+                self.steps[value].become_parameter(parameters);
                 parameters += 1;
             }
         }
@@ -95,8 +94,8 @@ impl Program {
         self.giving(&kept.map(|result| self.results[result]).collect::<Vec<_>>())
     }
 
-    /// Only the steps that lead to these values.
-    pub(super) fn giving(&self, results: &[usize]) -> Self {
+    /// For each step, whether it leads to these values.
+    pub(super) fn needs(&self, results: &[usize]) -> Vec<bool> {
         let mut is_needed = vec![false; self.steps.len()];
         results.iter().for_each(|&result| is_needed[result] = true);
         for (value, step) in self.steps.iter().enumerate().rev() {
@@ -104,6 +103,12 @@ impl Program {
                 step.operands.iter().for_each(|&operand| is_needed[operand] = true);
             }
         }
+        is_needed
+    }
+
+    /// Only the steps that lead to these values.
+    pub(super) fn giving(&self, results: &[usize]) -> Self {
+        let is_needed = self.needs(results);
         let renumber = |values: &[usize]| {
             values
                 .iter()

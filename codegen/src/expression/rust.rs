@@ -5,7 +5,7 @@
 use tilebake_dispatch::DType;
 
 use super::function::FUNCTIONS;
-use super::{Function, Operation, Operator, Program, Step};
+use super::{Function, Operation, Operator, Program, Step, Variation};
 use crate::ptx::Comparison;
 
 impl Program {
@@ -26,6 +26,33 @@ impl Program {
         self.steps
             .iter()
             .any(|step| matches!(step.operation, Operation::Read(own) if own == position))
+    }
+
+    /// The calls that the runtime can apply to a whole group, in order, and itself with a further
+    /// parameter for each. They are numbered from `parameters`. Each has the runtime's name for its
+    /// function, and the program that gives its argument.
+    pub(crate) fn without_group_calls(
+        &self,
+        parameters: usize,
+        parameter: impl Fn(usize) -> Variation,
+    ) -> (Vec<(&'static str, Self)>, Self) {
+        let mut rest = self.clone();
+        let mut calls = Vec::new();
+        for (value, (step, variation)) in
+            self.steps.iter().zip(self.variations(parameter)).enumerate()
+        {
+            let name = match step.operation {
+                _ if step.dtype != Some(DType::F32) || variation == Variation::Uniform => continue,
+                Operation::Call(Function::Exp) => "Exp",
+                Operation::Call(Function::Sigmoid) => "Sigmoid",
+                Operation::Call(Function::Silu) => "Silu",
+                Operation::Call(Function::GeluTanh) => "GeluTanh",
+                _ => continue,
+            };
+            rest.steps[value].become_parameter(parameters + calls.len());
+            calls.push((name, rest.giving(&step.operands)));
+        }
+        (calls, rest.giving(&rest.results))
     }
 
     fn statements(&self, parameters: &[String]) -> String {

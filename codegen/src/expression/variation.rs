@@ -45,8 +45,7 @@ impl Program {
                 && let index = whole.giving(&step.operands)
                 && !index.has_reductions()
             {
-                step.operation = Operation::Parameter(parameters + gathers.len());
-                step.operands.clear();
+                step.become_parameter(parameters + gathers.len());
                 gathers.push(Gather { table, index });
             }
         }
@@ -68,13 +67,12 @@ impl Program {
         let mut rest = Self { steps: self.steps.clone(), results: self.results.clone() };
         let hoisted: Vec<_> = (0..self.steps.len()).filter(is_worth_it).collect();
         for (position, &value) in (parameters..).zip(&hoisted) {
-            rest.steps[value].operation = Operation::Parameter(position);
-            rest.steps[value].operands.clear();
+            rest.steps[value].become_parameter(position);
         }
         [self.giving(&hoisted), rest.giving(&rest.results)]
     }
 
-    fn variations(&self, parameter: impl Fn(usize) -> Variation) -> Vec<Variation> {
+    pub(super) fn variations(&self, parameter: impl Fn(usize) -> Variation) -> Vec<Variation> {
         use Variation::{Any, Counting, Uniform};
         let mut all: Vec<Variation> = Vec::new();
         for step in &self.steps {

@@ -9,15 +9,20 @@ use tilebake_dispatch::{DType, Parameter, Transform};
 
 use super::TransformPlan;
 use super::arguments::sealed::Value;
-use super::span::{GROUP, Source, Span, Target};
+use super::kept::Kept;
+use super::span::{GROUP, Reductions, Source, Span, Target};
 use crate::Error;
 use crate::element::Slice;
+use crate::vector::{Answers, prepare_store};
 use crate::workspace::CACHE_LINE_BYTES;
 
 /// How far past its loads a loop prefetches, if it reads each item once.
-const AHEAD_BYTES: usize = 4096;
+const AHEAD_BYTES: usize = 2048;
 /// Shorter rows would leave too many lines partly streamed.
 const LEAST_STREAMED_COLUMNS: usize = 512;
+
+/// Any `GROUP` neighbours of these are ones and then zeros.
+static LIVE: [[i32; GROUP]; 2] = [[1; GROUP], [0; GROUP]];
 
 const COPIES: usize = Transform::MAX_PARAMETERS + Transform::MAX_OUTPUTS;
 
@@ -30,6 +35,8 @@ pub(super) struct Call<'a> {
     targets: [(Target, usize); Transform::MAX_OUTPUTS],
     /// Whether any target streams.
     pub(super) streams: bool,
+    /// As a span has them.
+    answers: Option<(&'a Answers, usize)>,
 }
 
 // SAFETY: it stands for slices of numbers, and a job gives each item of an output to one thread.
@@ -37,6 +44,7 @@ unsafe impl Sync for Call<'_> {}
 
 impl<'a> Call<'a> {
     /// The arguments and outputs must have passed the transform's check, and the outputs be writable.
+    #[inline(always)]
     pub(super) unsafe fn new(
         plan: &'a TransformPlan,
         arguments: &[Option<Value<'a>>; Transform::MAX_PARAMETERS],
@@ -48,8 +56,8 @@ impl<'a> Call<'a> {
             false => [1, transform.len()],
         };
         // What outgrows the last cache would only push other data out of it.
-        let streams = transform.traffic_bytes() > plan.executor.machine.caches[2] as u64
-            && columns >= LEAST_STREAMED_COLUMNS;
+        let streams = columns >= LEAST_STREAMED_COLUMNS
+            && transform.traffic_bytes() > plan.executor.machine.caches[2] as u64;
         let mut targets = [(Target { start: ptr::null_mut(), streams: false }, 0); _];
         for (number, output) in outputs.iter().flatten().enumerate() {
             let pitch = transform.output_pitch(number) * output.dtype.bytes();
@@ -73,27 +81,35 @@ impl<'a> Call<'a> {
             };
             let pitch = pitch(transform, parameter) * transform.parameter_dtype(parameter).bytes();
             let is_reread = transform.expression().rereads >> number & 1 == 1;
-            // The last pass finds its row in cache, and fetches the next while it writes.
+            // A later pass finds its row in cache, and fetches the next while it computes.
             let fits = 4 * pitch <= plan.executor.machine.caches[1];
             let is_early = is_reread && fits && transform.expression().writes_items();
             let ahead = if is_early { [0, pitch.max(AHEAD_BYTES)] } else { [AHEAD_BYTES; 2] };
             sources[number] = (Source { start, word, ahead }, pitch);
         }
         let streams = targets.iter().any(|(target, _)| target.streams);
-        Ok(Self { transform, rows, columns, sources, targets, streams })
+        Ok(Self { transform, rows, columns, sources, targets, streams, answers: None })
+    }
+
+    /// The same call, with an answer for each value of this input.
+    pub(super) fn answered_by(&self, answers: &'a Answers, input: usize) -> Self {
+        Self { answers: Some((answers, input)), ..*self }
     }
 
     /// One that is at no row yet.
-    pub(super) fn span(&self) -> Span {
+    #[inline(always)]
+    pub(super) fn span(&self, reductions: &'a Reductions, kept: Option<Kept<'a>>) -> Span<'a> {
         Span {
             sources: self.sources.map(|(source, _)| source),
             targets: self.targets.map(|(target, _)| Target { streams: false, ..target }),
             row: 0,
             row_len: self.columns,
             columns: 0..0,
-            live: [1; GROUP],
+            live: None,
             resumes: false,
-            reductions: Default::default(),
+            reductions,
+            kept,
+            answers: self.answers,
         }
     }
 
@@ -151,6 +167,11 @@ impl<'a> Call<'a> {
             let is_aligned = !span.targets[number].start.is_null()
                 && self.address(span, number).0.is_multiple_of(CACHE_LINE_BYTES);
             span.targets[number].streams = self.targets[number].0.streams && is_aligned;
+            if span.targets[number].streams {
+                // Any columns that follow are stored plainly.
+                let bytes = self.address(span, number).1;
+                prepare_store(span.targets[number].start.wrapping_add(span.columns.end * bytes));
+            }
         }
     }
 
@@ -197,14 +218,14 @@ impl<'a> Call<'a> {
             span.targets[number].start = copy.wrapping_sub(first);
         }
         span.columns = columns.start..columns.start + GROUP;
-        span.live[columns.len()..].fill(0);
+        span.live = LIVE.as_flattened()[GROUP - columns.len()..].first_chunk();
         run(span);
         for number in (0..transform.outputs()).filter(has_items) {
             let (copy, first, len) = of_output(number);
             // SAFETY: the loop has written the whole copy, and the caller has these columns.
             unsafe { copy.copy_to_nonoverlapping(targets[number].start.add(first), len) };
         }
-        (span.sources, span.targets, span.live) = (sources, targets, [1; GROUP]);
+        (span.sources, span.targets, span.live) = (sources, targets, None);
     }
 
     /// That of the span's first item in an output, and the bytes of an item.

@@ -10,7 +10,9 @@ use std::sync::OnceLock;
 use tilebake_dispatch::internal::MAX_CPU_REDUCTIONS;
 
 use super::call::Call;
+use super::kept::Kept;
 use super::reduce::Partial;
+use super::span::Reductions;
 use super::table::Loop;
 use super::{GROUP, Pass, Span, TransformPlan};
 use crate::vector::end_streams;
@@ -20,18 +22,27 @@ const PIECE_ITEMS: usize = 1 << 14;
 const MOST_PIECES: usize = 64;
 /// The tasks that a thread should have, so that all finish at about the same time.
 const TASKS_TO_A_THREAD: usize = 8;
-/// From so many columns on, aligned stores repay a short first group.
-const LEAST_ALIGNED_COLUMNS: usize = 16 * GROUP;
+/// From so many columns on, aligned stores repay a short first and last group. Streams need them.
+const LEAST_ALIGNED_COLUMNS: usize = 128 * GROUP;
 
 type Partials = [Partial; MAX_CPU_REDUCTIONS];
 
 pub(super) struct Job<'a> {
     pub(super) plan: &'a TransformPlan,
     pub(super) call: &'a Call<'a>,
+    /// Writes the outputs that have a value for each item.
+    pub(super) items: Option<Loop>,
 }
 
 impl Job<'_> {
     pub(super) fn run(&self) {
+        match self.items.zip(self.plan.entry.tabulated_input) {
+            Some((items, input)) if self.repays_tabulating() => self.run_tabulated(items, input),
+            _ => self.run_loops(),
+        }
+    }
+
+    pub(super) fn run_loops(&self) {
         let Call { rows, columns, .. } = *self.call;
         let executor = &self.plan.executor;
         let threads = executor.threads_for(rows * columns, PIECE_ITEMS);
@@ -73,18 +84,21 @@ impl Job<'_> {
 
     fn whole_rows(&self, rows: impl Iterator<Item = usize>) {
         let pieces = self.pieces();
-        let mut span = self.call.span();
-        for row in rows {
-            self.call.move_to(&mut span, row);
-            for pass in self.plan.entry.passes {
-                for piece in pieces.clone() {
-                    span.resumes = piece.start > 0;
-                    self.take(pass.run, &mut span, piece, false);
+        let reductions = Reductions::default();
+        Kept::with(self.plan.entry.kept_bytes, self.call.columns, |kept| {
+            let mut span = self.call.span(&reductions, kept);
+            for row in rows {
+                self.call.move_to(&mut span, row);
+                for pass in self.plan.entry.passes {
+                    for piece in pieces.clone() {
+                        span.resumes = piece.start > 0;
+                        self.take(pass.run, &mut span, piece, false);
+                    }
                 }
+                self.write_items(&mut span, 0..self.call.columns);
+                self.write_row(&span);
             }
-            self.write_items(&mut span, 0..self.call.columns);
-            self.write_row(&span);
-        }
+        });
         self.end_task();
     }
 
@@ -92,17 +106,13 @@ impl Job<'_> {
         let columns = self.call.columns;
         let executor = &self.plan.executor;
         let mut reduced = Partials::default();
-        let span_after = |reduced: &Partials| {
-            let mut span = Span { reductions: reduced.map(Cell::new), ..self.call.span() };
-            self.call.move_to(&mut span, row);
-            span
-        };
         for (pass, numbers) in self.passes() {
             let results = [const { OnceLock::new() }; MOST_PIECES];
             executor.share(self.pieces().count(), threads, &|_, nth| {
-                let mut span = span_after(&reduced);
+                let reductions = reduced.map(Cell::new);
+                let mut span = self.span_of_shared(row, &reductions);
                 self.take(pass.run, &mut span, self.pieces().nth(nth).unwrap_or_default(), false);
-                results[nth].get_or_init(|| span.reductions.map(Cell::into_inner));
+                results[nth].get_or_init(|| reductions.map(Cell::into_inner));
             });
             let all =
                 results.iter().map_while(OnceLock::get).copied().reduce(|mut earlier, later| {
@@ -111,15 +121,25 @@ impl Job<'_> {
                 });
             reduced = all.unwrap_or(reduced);
         }
-        if self.plan.entry.items.is_some() {
+        if self.items.is_some() {
             let size =
                 columns.div_ceil(threads * TASKS_TO_A_THREAD).next_multiple_of(PIECE_ITEMS / 2);
             executor.share(columns.div_ceil(size), threads, &|_, task| {
-                self.write_items(&mut span_after(&reduced), part(columns, size, task));
+                let reductions = reduced.map(Cell::new);
+                self.write_items(
+                    &mut self.span_of_shared(row, &reductions),
+                    part(columns, size, task),
+                );
                 self.end_task();
             });
         }
-        self.write_row(&span_after(&reduced));
+        self.write_row(&self.span_of_shared(row, &reduced.map(Cell::new)));
+    }
+
+    fn span_of_shared<'a>(&'a self, row: usize, reductions: &'a Reductions) -> Span<'a> {
+        let mut span = self.call.span(reductions, None);
+        self.call.move_to(&mut span, row);
+        span
     }
 
     /// Runs a loop on whole groups, or on less than one. If it `writes`, only this thread may have
@@ -140,10 +160,11 @@ impl Job<'_> {
     }
 
     fn write_items(&self, span: &mut Span, columns: Range<usize>) {
-        let Some(items) = self.plan.entry.items else { return };
+        let Some(items) = self.items else { return };
         span.columns = columns.clone();
-        let aligned = match columns.len() >= LEAST_ALIGNED_COLUMNS {
-            true => self.call.aligned_column(span),
+        let repays = self.call.streams || columns.len() >= LEAST_ALIGNED_COLUMNS;
+        let aligned = match repays && !self.plan.entry.has_fixed_groups {
+            true => self.call.aligned_column(span).min(columns.end),
             false => columns.start,
         };
         let rest = columns.end - (columns.end - aligned) % GROUP;

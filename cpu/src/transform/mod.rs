@@ -2,11 +2,16 @@
 //!
 //! The generator writes one loop for each pass over a row. It sees a `span` of the row, and gives its
 //! terms to a `reduce`r or its results to the outputs. A `job` cuts rows into spans and shares them
-//! among the threads.
+//! among the threads. Costly values are `kept` from one pass to the next, and a closure that has few
+//! possible inputs can be `tabulated`.
 
 mod arguments;
 mod call;
+#[allow(missing_docs)]
+mod gather;
 mod job;
+#[allow(missing_docs)]
+mod kept;
 mod plan;
 #[allow(missing_docs)]
 mod reduce;
@@ -14,9 +19,10 @@ mod reduce;
 mod span;
 #[allow(missing_docs)]
 mod table;
+mod tabulated;
 
 pub use self::arguments::{Argument, Arguments, Outputs};
 pub use self::plan::{TransformPlan, run_raw};
 pub use self::reduce::{Extreme, Position, Reducer, Sum};
 pub use self::span::{GROUP, Span};
-pub use self::table::{Pass, TransformEntry};
+pub use self::table::{Pass, TransformEntry, run_loop};

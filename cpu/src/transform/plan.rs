@@ -73,29 +73,42 @@ impl TransformPlan {
     /// If the arguments or outputs are not those of the closure, or a slice is too short or of
     /// another type.
     pub fn run(&self, arguments: impl Arguments, mut outputs: impl Outputs) -> Result<(), Error> {
-        self.execute(arguments.all(), outputs.all())
+        self.execute(&arguments.all(), &outputs.all())
     }
 
     /// It has no type parameters, so a program has one copy of it. The outputs are writable.
     fn execute(
         &self,
-        arguments: [Option<Value<'_>>; Transform::MAX_PARAMETERS],
-        outputs: [Option<Slice<'_>>; Transform::MAX_OUTPUTS],
+        arguments: &[Option<Value<'_>>; Transform::MAX_PARAMETERS],
+        outputs: &[Option<Slice<'_>>; Transform::MAX_OUTPUTS],
     ) -> Result<(), Error> {
-        let given = arguments.map(|value| value.map_or(Given::Integer(0), Value::given));
-        let written =
-            outputs.map(|own| own.map_or(Elements { dtype: DType::F32, len: 0 }, elements));
+        let mut given = [Given::Integer(0); Transform::MAX_PARAMETERS];
+        let mut written = [Elements { dtype: DType::F32, len: 0 }; Transform::MAX_OUTPUTS];
         self.transform.check_call(
-            &given[..arguments.iter().flatten().count()],
-            &written[..outputs.iter().flatten().count()],
+            fill(&mut given, arguments, Value::given),
+            fill(&mut written, outputs, elements),
         )?;
         if self.transform.len() > 0 {
             // SAFETY: the call has been checked, and the outputs are borrowed exclusively.
-            let call = unsafe { Call::new(self, &arguments, &outputs) }?;
-            Job { plan: self, call: &call }.run();
+            let call = unsafe { Call::new(self, arguments, outputs) }?;
+            Job { plan: self, call: &call, items: self.entry.items }.run();
         }
         Ok(())
     }
+}
+
+/// The start of `room`, with what `describe` says of each item that is there.
+fn fill<'a, T: Copy, U>(
+    room: &'a mut [U],
+    items: &[Option<T>],
+    describe: impl Fn(T) -> U,
+) -> &'a [U] {
+    let mut len = 0;
+    for &item in items.iter().map_while(Option::as_ref) {
+        room[len] = describe(item);
+        len += 1;
+    }
+    &room[..len]
 }
 
 /// [`TransformPlan::run`] on buffers whose types are known only at run time.
@@ -117,8 +130,8 @@ pub unsafe fn run_raw(
         Given::InPlace(_) | Given::Float(_) | Given::Integer(_) => Value::Other(given),
     };
     plan.execute(
-        std::array::from_fn(|nth| arguments.get(nth).map(value)),
-        std::array::from_fn(|nth| {
+        &std::array::from_fn(|nth| arguments.get(nth).map(value)),
+        &std::array::from_fn(|nth| {
             outputs.get(nth).map(|&(own, start)| slice(own, start.cast_const()))
         }),
     )

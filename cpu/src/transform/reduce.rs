@@ -6,7 +6,7 @@
 use std::hint::{black_box, select_unpredictable as select};
 
 use super::span::{GROUP, Span};
-use crate::vector::{Compensated, fold, lanes};
+use crate::vector::{Compensated, fold, fold_to_eight, lanes, seldom};
 
 /// The groups that a sum adds plainly, before it adds them to its total without loss.
 const BATCH_GROUPS: usize = 8;
@@ -24,6 +24,8 @@ pub struct Partial {
 pub trait Term: Copy + Default + PartialOrd {
     /// What any term replaces as the least, and as the greatest.
     const WORST: [Self; 2];
+    /// No number is less than the first, or greater than the second.
+    const LIMITS: [Self; 2];
 
     fn plus(self, other: Self) -> Self;
     fn is_nan(self) -> bool;
@@ -38,6 +40,7 @@ macro_rules! terms {
     ($($float:ty, $integer:ty;)*) => {$(
         impl Term for $float {
             const WORST: [Self; 2] = [Self::NAN; 2];
+            const LIMITS: [Self; 2] = [Self::NEG_INFINITY, Self::INFINITY];
 
             #[inline(always)]
             fn plus(self, other: Self) -> Self { self + other }
@@ -57,6 +60,7 @@ macro_rules! terms {
 
         impl Term for $integer {
             const WORST: [Self; 2] = [Self::MAX, Self::MIN];
+            const LIMITS: [Self; 2] = [Self::MIN, Self::MAX];
 
             #[inline(always)]
             fn plus(self, other: Self) -> Self { self.wrapping_add(other) }
@@ -93,15 +97,17 @@ pub trait Reducer {
 /// With `neutral` in the lanes that are padding.
 #[inline(always)]
 fn padded<T: Term>(span: &Span, terms: [T; GROUP], neutral: T) -> [T; GROUP] {
-    lanes(|lane| select(span.live[lane] != 0, terms[lane], neutral))
+    let Some(live) = span.live else { return terms };
+    seldom();
+    lanes(|lane| select(live[lane] != 0, terms[lane], neutral))
 }
 
 /// A term meets 7 roundings in its batch and 5 across the lanes, and the totals add 3 more.
 pub struct Sum<T, const IS_MEAN: bool> {
     batch: [T; GROUP],
     groups: usize,
-    totals: [f64; GROUP],
-    lost: [f64; GROUP],
+    totals: [f64; 8],
+    lost: [f64; 8],
 }
 
 impl<T: Term, const IS_MEAN: bool> Sum<T, IS_MEAN> {
@@ -110,7 +116,7 @@ impl<T: Term, const IS_MEAN: bool> Sum<T, IS_MEAN> {
         if T::default().float().is_none() {
             return;
         }
-        let batch = black_box(self.batch);
+        let batch = fold_to_eight(self.batch, T::plus);
         for (lane, term) in batch.into_iter().enumerate() {
             let term = term.float().unwrap_or_default();
             if size_of::<T>() < size_of::<f64>() {
@@ -131,7 +137,7 @@ impl<T: Term, const IS_MEAN: bool> Reducer for Sum<T, IS_MEAN> {
 
     #[inline(always)]
     fn new() -> Self {
-        Self { batch: [T::default(); GROUP], groups: 0, totals: [0.0; GROUP], lost: [0.0; GROUP] }
+        Self { batch: [T::default(); GROUP], groups: 0, totals: [0.0; _], lost: [0.0; _] }
     }
 
     #[inline(always)]
@@ -150,7 +156,7 @@ impl<T: Term, const IS_MEAN: bool> Reducer for Sum<T, IS_MEAN> {
             return fold(self.batch, T::plus).into_partial();
         }
         self.end_batch();
-        let totals: [f64; GROUP] =
+        let totals: [f64; 8] =
             lanes(|lane| Compensated { sum: self.totals[lane], lost: self.lost[lane] }.value());
         fold(totals, f64::plus).into_partial()
     }
@@ -174,16 +180,24 @@ fn beats<T: Term, const IS_MAX: bool>(term: T, best: T) -> bool {
     !is_no_better & !term.is_nan()
 }
 
+#[inline(always)]
+fn better<T: Term, const IS_MAX: bool>(best: T, term: T) -> T {
+    select(beats::<T, IS_MAX>(term, best), term, best)
+}
+
+/// The same in one instruction, for a best that is a number.
+#[inline(always)]
+fn further<T: Term, const IS_MAX: bool>(best: T, term: T) -> T {
+    select(if IS_MAX { term > best } else { term < best }, term, best)
+}
+
 /// The least or the greatest term.
-pub struct Extreme<T, const IS_MAX: bool>([T; GROUP]);
-
-impl<T: Term, const IS_MAX: bool> Extreme<T, IS_MAX> {
-    const WORST: T = T::WORST[IS_MAX as usize];
-
-    #[inline(always)]
-    fn better(best: T, term: T) -> T {
-        select(beats::<T, IS_MAX>(term, best), term, best)
-    }
+///
+/// It follows both, each from the opposite limit. They cross only if there is nothing but NaN, and
+/// that takes fewer instructions than looking for it in each term.
+pub struct Extreme<T, const IS_MAX: bool> {
+    least: [T; GROUP],
+    greatest: [T; GROUP],
 }
 
 impl<T: Term, const IS_MAX: bool> Reducer for Extreme<T, IS_MAX> {
@@ -192,18 +206,20 @@ impl<T: Term, const IS_MAX: bool> Reducer for Extreme<T, IS_MAX> {
 
     #[inline(always)]
     fn new() -> Self {
-        Self([Self::WORST; GROUP])
+        Self { least: [T::LIMITS[1]; GROUP], greatest: [T::LIMITS[0]; GROUP] }
     }
 
     #[inline(always)]
     fn add(&mut self, span: &Span, _group: usize, terms: [T; GROUP]) {
-        let terms = padded(span, terms, Self::WORST);
-        self.0 = lanes(|lane| Self::better(self.0[lane], terms[lane]));
+        let terms = padded(span, terms, T::WORST[IS_MAX as usize]);
+        self.least = lanes(|lane| further::<T, false>(self.least[lane], terms[lane]));
+        self.greatest = lanes(|lane| further::<T, true>(self.greatest[lane], terms[lane]));
     }
 
     #[inline(always)]
     fn finish(self) -> Partial {
-        fold(self.0, Self::better).into_partial()
+        let ends = [fold(self.least, further::<T, false>), fold(self.greatest, further::<T, true>)];
+        (if ends[0] <= ends[1] { ends } else { T::WORST })[IS_MAX as usize].into_partial()
     }
 
     fn join(earlier: Partial, later: Partial) -> Partial {
@@ -222,7 +238,7 @@ impl<T: Term, const IS_MAX: bool> Reducer for Extreme<T, IS_MAX> {
 
 /// The first column that has it, or 0 if all are NaN.
 pub struct Position<T, const IS_MAX: bool> {
-    best: Extreme<T, IS_MAX>,
+    best: [T; GROUP],
     /// The first column of the group in which each lane found its best.
     groups: [i32; GROUP],
 }
@@ -233,24 +249,24 @@ impl<T: Term, const IS_MAX: bool> Reducer for Position<T, IS_MAX> {
 
     #[inline(always)]
     fn new() -> Self {
-        Self { best: Extreme::new(), groups: [0; GROUP] }
+        Self { best: [T::WORST[IS_MAX as usize]; GROUP], groups: [0; GROUP] }
     }
 
     #[inline(always)]
     fn add(&mut self, span: &Span, group: usize, terms: [T; GROUP]) {
-        let terms = padded(span, terms, Extreme::<T, IS_MAX>::WORST);
-        let best = self.best.0;
+        let terms = padded(span, terms, T::WORST[IS_MAX as usize]);
+        let best = self.best;
         self.groups = lanes(|lane| {
             select(beats::<T, IS_MAX>(terms[lane], best[lane]), group as i32, self.groups[lane])
         });
-        self.best.0 = lanes(|lane| Extreme::<T, IS_MAX>::better(best[lane], terms[lane]));
+        self.best = lanes(|lane| better::<T, IS_MAX>(best[lane], terms[lane]));
     }
 
     /// If nothing has beaten the worst it gives 0, and never wins a join with an earlier span.
     #[inline(always)]
     fn finish(self) -> Partial {
-        let (bests, groups) = (black_box(self.best.0), black_box(self.groups));
-        let best = fold(bests, Extreme::<T, IS_MAX>::better);
+        let (bests, groups) = (black_box(self.best), black_box(self.groups));
+        let best = fold(bests, better::<T, IS_MAX>);
         let columns: [i32; GROUP] = lanes(|lane| {
             select(bests[lane] == best, groups[lane].wrapping_add(lane as i32), i32::MAX)
         });

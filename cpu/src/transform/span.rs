@@ -9,8 +9,10 @@ use std::ops::Range;
 use tilebake_dispatch::Transform;
 use tilebake_dispatch::internal::MAX_CPU_REDUCTIONS;
 
+use super::gather::Table;
+use super::kept::Kept;
 use super::reduce::{Partial, Reducer};
-use crate::vector::{Item, Unit, lanes};
+use crate::vector::{Answers, Item, Unit};
 use crate::workspace::CACHE_LINE_BYTES;
 
 /// The items that a loop takes at a time: a cache line of a 16-bit type, and two of the longest vectors.
@@ -23,7 +25,8 @@ pub(super) struct Source {
     pub(super) start: *const u8,
     /// A table's elements, or a scalar's bits.
     pub(super) word: u64,
-    /// How far past each load to prefetch: in a pass that reduces, and in one that writes.
+    /// How far past each load to prefetch: in a pass that brings the row in, and in one that has
+    /// time to fetch the next.
     pub(super) ahead: [usize; 2],
 }
 
@@ -36,47 +39,26 @@ pub(super) struct Target {
     pub(super) streams: bool,
 }
 
-pub struct Span {
+/// Those of earlier passes are for the whole row, and a pass adds each span to its own.
+pub(super) type Reductions = [Cell<Partial>; MAX_CPU_REDUCTIONS];
+
+/// It holds no cell itself, so the compiler knows that a loop's stores leave it as it is.
+pub struct Span<'a> {
     pub(super) sources: [Source; Transform::MAX_PARAMETERS],
     pub(super) targets: [Target; Transform::MAX_OUTPUTS],
     pub(super) row: usize,
     pub(super) row_len: usize,
     /// A multiple of [`GROUP`] of them.
     pub(super) columns: Range<usize>,
-    /// 0 for each lane that is only padding. The compiler would turn a count into a tree of branches.
-    pub(super) live: [i32; GROUP],
+    /// If some lanes are only padding, 0 for each of them. The compiler would turn a count into a tree
+    /// of branches.
+    pub(super) live: Option<&'a [i32; GROUP]>,
     /// Whether this pass has reduced earlier columns of the row.
     pub(super) resumes: bool,
-    /// Those of earlier passes are for the whole row, and this pass adds the span to its own.
-    pub(super) reductions: [Cell<Partial>; MAX_CPU_REDUCTIONS],
-}
-
-#[derive(Clone, Copy)]
-pub struct Table<'a, T>(&'a [T]);
-
-impl<T: Item> Table<'_, T> {
-    /// Past either end it gives 0.
-    #[inline(always)]
-    pub fn read(self, index: impl Into<i64>) -> T::Wide {
-        let found = usize::try_from(index.into()).ok().and_then(|index| self.0.get(index));
-        found.copied().unwrap_or_default().widen()
-    }
-
-    /// The same for a group's indices, given what each of them is, if they count up.
-    #[inline(always)]
-    pub fn gather<I: Into<i64>>(
-        self,
-        unit: impl Unit,
-        index: impl Fn(usize) -> I,
-    ) -> [T::Wide; GROUP] {
-        let [first, last] = [index(0).into(), index(GROUP - 1).into()];
-        let rest = usize::try_from(first).ok().and_then(|first| self.0.get(first..));
-        match rest.and_then(<[T]>::first_chunk) {
-            // The last is less if they have wrapped.
-            Some(&run) if first < last => T::widen_all(unit, run),
-            _ => lanes(|lane| self.read(index(lane))),
-        }
-    }
+    pub(super) reductions: &'a Reductions,
+    pub(super) kept: Option<Kept<'a>>,
+    /// Those of a call that is tabulated, and the parameter to look up.
+    pub(super) answers: Option<(&'a Answers, usize)>,
 }
 
 /// The type of a scalar.
@@ -102,7 +84,7 @@ scalars! {
     i64: |bits| bits as Self;
 }
 
-impl Span {
+impl Span<'_> {
     /// The first column of each.
     #[inline(always)]
     pub fn groups(&self) -> impl Iterator<Item = usize> {
@@ -113,6 +95,13 @@ impl Span {
     #[inline(always)]
     pub fn row(&self) -> i64 {
         self.row as i64
+    }
+
+    /// A group's first column, for an entry whose groups are fixed. The compiler learns that its low
+    /// bits are clear, and can then work out such things as `c % 2` for each lane.
+    #[inline(always)]
+    pub fn fixed_column(&self, group: usize) -> i64 {
+        group as i64 & i64::MAX & -(GROUP as i64)
     }
 
     /// The number of a group's first item among all.
@@ -139,25 +128,41 @@ impl Span {
         Table(unsafe { std::slice::from_raw_parts(start.cast(), len as usize) })
     }
 
+    #[inline(always)]
+    pub fn kept(&self) -> Option<Kept<'_>> {
+        self.kept
+    }
+
     /// A group's items.
     #[inline(always)]
-    pub fn load<T: Item, const WRITES: bool>(
+    pub fn load<T: Item, const FETCHES: bool>(
         &self,
         unit: impl Unit,
         parameter: usize,
         group: usize,
     ) -> [T::Wide; GROUP] {
+        T::widen_all(unit, self.read::<T, FETCHES>(unit, parameter, group))
+    }
+
+    /// The same as they are stored. `T` is a number of their size.
+    #[inline(always)]
+    pub(super) fn read<T, const FETCHES: bool>(
+        &self,
+        unit: impl Unit,
+        parameter: usize,
+        group: usize,
+    ) -> [T; GROUP] {
         let Source { start, ahead, .. } = self.sources[parameter];
         let first = start.cast::<T>().wrapping_add(group);
         for line in 0..size_of::<[T; GROUP]>().div_ceil(CACHE_LINE_BYTES) {
             unit.prefetch(
                 first
                     .cast::<u8>()
-                    .wrapping_add(ahead[usize::from(WRITES)] + line * CACHE_LINE_BYTES),
+                    .wrapping_add(ahead[usize::from(FETCHES)] + line * CACHE_LINE_BYTES),
             );
         }
         // SAFETY: the span has the group's items, and no other thread writes them.
-        T::widen_all(unit, unsafe { first.cast::<[T; GROUP]>().read() })
+        unsafe { first.cast::<[T; GROUP]>().read() }
     }
 
     #[inline(always)]
@@ -168,9 +173,20 @@ impl Span {
         group: usize,
         values: [T::Written; GROUP],
     ) {
+        self.write(unit, output, group, T::round_all(unit, values));
+    }
+
+    /// The same for items as they are stored. `T` is a number of their size.
+    #[inline(always)]
+    pub(super) fn write<T: Copy>(
+        &self,
+        unit: impl Unit,
+        output: usize,
+        group: usize,
+        items: [T; GROUP],
+    ) {
         let Target { start, streams } = self.targets[output];
         let first = start.cast::<T>().wrapping_add(group);
-        let items = T::round_all(unit, values);
         // SAFETY: only this thread has the group's items of the row, and the job ends its streams.
         unsafe {
             if streams && size_of_val(&items) >= CACHE_LINE_BYTES {

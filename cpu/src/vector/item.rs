@@ -6,6 +6,9 @@ use super::{Unit, lanes};
 use crate::element::Number;
 use crate::math::clamp;
 
+/// The bit that makes an f32 NaN a quiet one. It keeps it a NaN when the low half is cut off.
+pub(super) const QUIET: u32 = 1 << 22;
+
 /// An element that a [`Kernel`](super::Kernel) loads and stores.
 pub trait Item: Number<Wide: Default> + Default {
     /// The type that is rounded to it.
@@ -44,10 +47,19 @@ impl Item for bf16 {
 
     #[inline(always)]
     fn round(value: f32) -> Self {
-        const QUIET: u32 = 1 << 22;
         let bits = value.to_bits();
         let nearest = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
         Self::from_bits((if value.is_nan() { bits | QUIET } else { nearest } >> 16) as u16)
+    }
+
+    #[inline(always)]
+    fn widen_all<const N: usize>(unit: impl Unit, items: [Self; N]) -> [f32; N] {
+        unit.widen_bf16(items)
+    }
+
+    #[inline(always)]
+    fn round_all<const N: usize>(unit: impl Unit, values: [f32; N]) -> [Self; N] {
+        unit.narrow_bf16(values)
     }
 }
 

@@ -4,17 +4,26 @@
 //! things that it would not find by itself. Neither changes any result, except that the
 //! functions of `math` use FMA where there is one.
 
+#[cfg(target_arch = "x86_64")]
+mod abreast;
+#[cfg(target_arch = "x86_64")]
+mod avx2_bf16;
 mod compensated;
 mod item;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 pub(crate) use self::compensated::Compensated;
 pub use self::item::Item;
 use crate::Isa;
+use crate::element::Number;
+use crate::math::Function;
+
+/// Something for each value of a 16-bit type.
+pub type Answers = [u16; 1 << 16];
 
 /// Proof that this processor has some instructions. Arrays have a multiple of 16 elements.
 pub trait Unit: Copy {
@@ -38,6 +47,31 @@ pub trait Unit: Copy {
         narrow
     }
 
+    #[inline(always)]
+    fn widen_bf16<const N: usize>(self, narrow: [bf16; N]) -> [f32; N] {
+        lanes(|lane| narrow[lane].widen())
+    }
+
+    #[inline(always)]
+    fn narrow_bf16<const N: usize>(self, wide: [f32; N]) -> [bf16; N] {
+        lanes(|lane| Item::round(wide[lane]))
+    }
+
+    /// A function of each item of a group.
+    #[inline(always)]
+    fn apply<F: Function>(self, values: [f32; 32]) -> [f32; 32] {
+        lanes(
+            #[inline(always)]
+            |lane| F::of(values[lane], self.has_fma()),
+        )
+    }
+
+    /// The answer for each item.
+    #[inline(always)]
+    fn look_up<const N: usize>(self, answers: &Answers, items: [u16; N]) -> [u16; N] {
+        lanes(|lane| answers[usize::from(items[lane])])
+    }
+
     /// Asks for a line that will soon be read. The address need not be valid.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
@@ -46,10 +80,10 @@ pub trait Unit: Copy {
     ///
     /// # Safety
     ///
-    /// `to` must be writable and start a line. The thread must call `end_streams` before anything
+    /// `T` must be a number, and `to` be writable and start a line. The thread must call `end_streams` before anything
     /// else touches that memory.
     #[inline(always)]
-    unsafe fn stream<T: Item, const N: usize>(self, to: *mut [T; N], items: [T; N]) {
+    unsafe fn stream<T: Copy, const N: usize>(self, to: *mut [T; N], items: [T; N]) {
         // SAFETY: as the caller promises.
         unsafe { to.write(items) }
     }
@@ -60,6 +94,18 @@ pub trait Unit: Copy {
 struct Baseline;
 
 impl Unit for Baseline {}
+
+/// Asks for a line that will be written among streams, which would all wait behind a store that misses.
+/// The address need not be valid.
+#[inline]
+pub(crate) fn prepare_store(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has it, and it cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    }
+}
 
 /// Orders this thread's [`Unit::stream`]s before whatever it does next.
 #[inline]
@@ -99,6 +145,11 @@ fn on_baseline<K: Kernel<A>, A>(args: &A) {
     K::run(Baseline, args);
 }
 
+/// Marks a path that is seldom taken, so that the compiler keeps it behind its branch.
+#[cold]
+#[inline]
+pub(crate) fn seldom() {}
+
 /// As `array::from_fn`, which is not always inlined.
 #[inline(always)]
 pub(crate) fn lanes<T: Copy + Default, const N: usize>(mut of: impl FnMut(usize) -> T) -> [T; N] {
@@ -111,15 +162,23 @@ pub(crate) fn lanes<T: Copy + Default, const N: usize>(mut of: impl FnMut(usize)
     all
 }
 
-/// Joins the halves of 16 or 32 lanes, again and again.
+/// Joins the halves of 8, 16 or 32 lanes, again and again.
 #[inline(always)]
 pub(crate) fn fold<T: Copy + Default, const N: usize>(all: [T; N], join: impl Fn(T, T) -> T) -> T {
-    const { assert!(N == 16 || N == 32) };
-    // So that the order of these joins does not shape the loop before them.
-    let all = std::hint::black_box(all);
-    let all: [T; 16] =
-        lanes(|lane| if N == 16 { all[lane] } else { join(all[lane], all[lane + N / 2]) });
-    let all: [T; 8] = lanes(|lane| join(all[lane], all[lane + 8]));
+    let all = fold_to_eight(all, &join);
     let all: [T; 4] = lanes(|lane| join(all[lane], all[lane + 4]));
     join(join(all[0], all[2]), join(all[1], all[3]))
+}
+
+/// The first steps of [`fold`].
+#[inline(always)]
+pub(crate) fn fold_to_eight<T: Copy + Default, const N: usize>(
+    all: [T; N],
+    join: impl Fn(T, T) -> T,
+) -> [T; 8] {
+    const { assert!(matches!(N, 8 | 16 | 32)) };
+    // So that the order of these joins does not shape the loop before them.
+    let all = std::hint::black_box(all);
+    let half = |lane: usize| if N == 32 { join(all[lane], all[lane + N / 2]) } else { all[lane] };
+    lanes(|lane| if N == 8 { all[lane] } else { join(half(lane), half(lane + 8)) })
 }

@@ -1,19 +1,16 @@
 //! The units of x86-64.
 
-use std::arch::x86_64::{
-    __m128i, __m256, __m256i, __m512, __m512i, _MM_FROUND_TO_NEAREST_INT, _MM_HINT_T1,
-    _mm_prefetch, _mm256_cvtph_ps, _mm256_cvtps_ph, _mm256_stream_si256, _mm512_cvtph_ps,
-    _mm512_cvtps_ph, _mm512_stream_si512,
-};
+use std::arch::x86_64::*;
 
-use half::f16;
+use half::{bf16, f16};
 
-use super::{Item, Kernel, Unit};
+use super::{Answers, Kernel, Unit, abreast, avx2_bf16};
+use crate::math::Function;
 
 macro_rules! units {
     ($(
         $unit:ident, $entry:ident, $features:literal: $floats:ty, $halves:ty, $bytes:ty,
-        $widen:ident, $narrow:ident, $stream:ident;
+        $widen:ident, $narrow:ident, $stream:ident { $($own:item)* }
     )*) => {$(
         /// Only the function below makes one.
         #[derive(Clone, Copy)]
@@ -25,6 +22,8 @@ macro_rules! units {
         }
 
         impl Unit for $unit {
+            $($own)*
+
             #[inline(always)]
             fn has_fma(self) -> bool {
                 true
@@ -57,6 +56,21 @@ macro_rules! units {
                 narrow
             }
 
+            /// Two loads to an item. A gather is slower, and so is a store for each.
+            #[inline(always)]
+            fn look_up<const N: usize>(self, answers: &Answers, items: [u16; N]) -> [u16; N] {
+                let mut found = [0; N];
+                for at in 0..N / 8 {
+                    let of = |lane: usize| answers[usize::from(items[8 * at + lane])] as i16;
+                    // SAFETY: every x86-64 has it, and the array has so many vectors.
+                    unsafe {
+                        let eight = _mm_setr_epi16(of(0), of(1), of(2), of(3), of(4), of(5), of(6), of(7));
+                        found.as_mut_ptr().cast::<__m128i>().add(at).write_unaligned(eight);
+                    }
+                }
+                found
+            }
+
             #[inline(always)]
             fn prefetch(self, address: *const u8) {
                 // SAFETY: every x86-64 has it, and it cannot fault.
@@ -64,7 +78,7 @@ macro_rules! units {
             }
 
             #[inline(always)]
-            unsafe fn stream<T: Item, const N: usize>(self, to: *mut [T; N], items: [T; N]) {
+            unsafe fn stream<T: Copy, const N: usize>(self, to: *mut [T; N], items: [T; N]) {
                 for at in 0..size_of_val(&items) / size_of::<$bytes>() {
                     // SAFETY: the processor has it, and the caller vouches for whole, aligned lines.
                     unsafe {
@@ -79,7 +93,25 @@ macro_rules! units {
 
 units! {
     Avx2, on_avx2, "avx2,fma,f16c": __m256, __m128i, __m256i,
-    _mm256_cvtph_ps, _mm256_cvtps_ph, _mm256_stream_si256;
+    _mm256_cvtph_ps, _mm256_cvtps_ph, _mm256_stream_si256 {
+        #[inline(always)]
+        fn widen_bf16<const N: usize>(self, narrow: [bf16; N]) -> [f32; N] {
+            // SAFETY: the processor has AVX2.
+            unsafe { avx2_bf16::widen(narrow) }
+        }
+
+        #[inline(always)]
+        fn narrow_bf16<const N: usize>(self, wide: [f32; N]) -> [bf16; N] {
+            // SAFETY: as above.
+            unsafe { avx2_bf16::narrow(wide) }
+        }
+
+        #[inline(always)]
+        fn apply<F: Function>(self, values: [f32; 32]) -> [f32; 32] {
+            // SAFETY: the processor has AVX2 and FMA.
+            unsafe { abreast::apply::<F>(values) }
+        }
+    }
     Avx512, on_avx512, "avx2,fma,f16c,avx512f,avx512vl": __m512, __m256i, __m512i,
-    _mm512_cvtph_ps, _mm512_cvtps_ph, _mm512_stream_si512;
+    _mm512_cvtph_ps, _mm512_cvtps_ph, _mm512_stream_si512 {}
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tilebake::cpu::__private::{Machine, with_machine};
-use tilebake::cpu::Error;
+use tilebake::cpu::{Cpu, Error};
 use tilebake::{DType, InPlace, InvalidTransform, bf16, f16};
 
 use super::buffer::{Buffer, with_element};
@@ -48,7 +48,8 @@ fn outputs_round_to_nearest_even_also_when_they_stream() {
     let machine = Box::leak(Box::new(machine));
     let edges =
         [1.0 + 1.0 / 256.0, 1.0 + 3.0 / 256.0, 2.5, -3.5, 127.5, -1e9, 65520.0, 1e-7, f32::MAX];
-    let x = [&edges[..], &[f32::from_bits(u32::MAX >> 1)], &random(900)].concat();
+    let nans = [u32::MAX >> 1, u32::MAX, f32::INFINITY.to_bits() + 1].map(f32::from_bits);
+    let x = [&edges[..], &nans, &random(900), &nans].concat();
     for cpu in cpus() {
         let plan = with_machine(cpu, machine).plan_transform(ROUND.with_len(x.len())).unwrap();
         // Over these offsets the second output is sometimes aligned as the first is.
@@ -218,6 +219,107 @@ fn a_table_can_be_read_on_either_side_of_an_item() {
             let partner = bf16::from_f32(if at % 4 < 2 { -read(at + 2) } else { read(at - 2) });
             assert_eq!(y, partner.to_f32() + read(at + 1) + (at / 2).min(9) as f32);
         }
+    }
+}
+
+#[test]
+fn reads_in_a_pattern_are_those_of_each_item() {
+    const COLUMNS: usize = 139;
+    let table = Vec::from_iter(random(300).into_iter().map(f16::from_f32));
+    let t = |at: i64| {
+        usize::try_from(at).ok().and_then(|at| table.get(at)).map_or(0.0, |own| own.to_f32())
+    };
+    let starts = [0, 40, -9, 280, (1 << 32) - 3, i32::MAX.into(), i64::MAX - 7, i64::MIN];
+    for cpu in cpus() {
+        let plan = cpu.plan_transform(kernels::PATTERNS.with_shape(starts.len(), COLUMNS)).unwrap();
+        let mut outputs = [(); 4].map(|()| vec![f32::NAN; starts.len() * COLUMNS]);
+        let [a, b, c, d] = &mut outputs;
+        plan.run((&table, &starts), (a, b, c, d)).unwrap();
+        for at in 0..starts.len() * COLUMNS {
+            let (past, c) = (|by| starts[at / COLUMNS].wrapping_add(by), (at % COLUMNS) as i64);
+            let partner = if c % 2 == 0 { -t(past(c + 1)) } else { t(past(c - 1)) };
+            let right = [
+                t(past(c % 64 / 2)) + partner,
+                t(past((c >> 6) - 3 * (c & 7))) + t(c % 48),
+                t((past(c / 4) as i32).into()) + t(c / 3),
+                t(past(9 * c)) + t((c + 1) % 32),
+            ];
+            assert_eq!(outputs.each_ref().map(|own| own[at]), right, "item {at}");
+        }
+    }
+}
+
+/// `exp`, `sigmoid`, `silu` and `gelu_tanh` of each.
+fn exponentials(cpu: &Cpu, x: &[f32]) -> [Vec<f32>; 4] {
+    let mut outputs = [(); 4].map(|()| vec![0f32; x.len()]);
+    let [a, b, c, d] = &mut outputs;
+    let plan = cpu.plan_transform(kernels::EXPONENTIALS.with_len(x.len())).unwrap();
+    plan.run(x, (a, b, c, d)).unwrap();
+    outputs
+}
+
+#[test]
+fn functions_of_whole_groups_are_within_their_bounds() {
+    let steps = (-12_000..8_800).map(|step| step as f32 / 100.0);
+    let x = Vec::from_iter(steps.chain(random(5000)).chain([1e-30, -1e-30, -1e9, f32::MIN]));
+    let sigmoid = |x: f64| x.min(0.0).exp() / (1.0 + (-x.abs()).exp());
+    let least = f64::from(f32::from_bits(1));
+    for cpu in cpus() {
+        let found = exponentials(&cpu, &x);
+        for (at, x) in x.iter().map(|&x| f64::from(x)).enumerate() {
+            let u = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
+            // Each is a product, with the size of the exponent inside its second factor.
+            let right = [
+                (1.0, x.exp(), x.abs()),
+                (1.0, sigmoid(x), -x),
+                (x, sigmoid(x), -x),
+                (x, sigmoid(2.0 * u), -4.0 * u),
+            ];
+            for (found, (scale, factor, size)) in found.iter().zip(right) {
+                let share = 1e-6 + size.max(0.0) * f64::from(f32::EPSILON);
+                let bound = scale.abs() * (factor * share + least) + least;
+                assert!((f64::from(found[at]) - scale * factor).abs() <= bound, "{x}");
+            }
+        }
+        let [exp, sigmoid, silu, gelu] = exponentials(&cpu, &[0.0, 89.0, f32::INFINITY, f32::NAN]);
+        assert!([&exp, &sigmoid, &silu, &gelu].iter().all(|own| own[3].is_nan()));
+        assert_eq!(exp[..3], [1.0, f32::INFINITY, f32::INFINITY]);
+        assert_eq!(sigmoid[..3], [0.5, 1.0, 1.0]);
+        assert_eq!([&silu[..3], &gelu[..3]], [[0.0, 89.0, f32::INFINITY]; 2]);
+    }
+}
+
+#[test]
+fn kept_values_are_those_that_a_pass_would_compute() {
+    // The last two are the longest row that has room for an f32 and an f64, and the next.
+    for columns in [1, 45, 4100, 5504, 5505] {
+        let x = random(2 * columns);
+        for cpu in cpus() {
+            let mut y = x.clone();
+            let plan = cpu.plan_transform(kernels::KEPT.with_shape(2, columns)).unwrap();
+            plan.run(InPlace(0), &mut y).unwrap();
+            for (x, y) in x.chunks(columns).zip(y.chunks(columns)) {
+                let [e, ..] = exponentials(&cpu, x);
+                let most = f64::from(e.iter().copied().fold(0.0, f32::max));
+                let s = Vec::from_iter(x.iter().map(|&x| (f64::from(x) - most).sin()));
+                let least = s.iter().copied().fold(1.0, f64::min);
+                assert!((0..columns).all(|at| y[at] == e[at] + (s[at] - least) as f32));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_long_call_looks_up_the_bits_that_a_short_one_computes() {
+    let x = Vec::from_iter((0..(1 << 19) + 77).map(|at: u32| f16::from_bits((at * 77) as u16)));
+    for cpu in cpus().into_iter().map(|cpu| cpu.with_threads(1)) {
+        let [short, long] = [1 << 16, x.len()].map(|len| {
+            let mut y = vec![bf16::ONE; len];
+            let plan = cpu.plan_transform(kernels::TABULATED.with_len(len)).unwrap();
+            plan.run((0.3, &x), &mut y).unwrap();
+            Vec::from_iter(y.into_iter().map(bf16::to_bits))
+        });
+        assert!(long.chunks(short.len()).all(|part| short.starts_with(part)));
     }
 }
 

@@ -3,7 +3,22 @@
 //! In f32 they have no branches, so a loop over a row becomes vector code. Those that take `fma`
 //! use `mul_add` if it is set, which without that instruction would be a call.
 
+/// By Horner's rule, from the constant term up.
+macro_rules! polynomial {
+    ($fma:ident, $x:expr; $last:expr) => { Floats::all($last) };
+    ($fma:ident, $x:expr; $first:expr, $($rest:expr),+) => {
+        Floats::multiply_add($x, polynomial!($fma, $x; $($rest),+), Floats::all($first), $fma)
+    };
+}
+
+mod exponential;
+mod floats;
+
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+pub use self::exponential::{Exp, Function, GeluTanh, Sigmoid, Silu};
+use self::exponential::{GELU_CUBIC, GELU_LINEAR};
+pub(crate) use self::floats::Floats;
 
 /// A NaN stays one.
 #[inline(always)]
@@ -17,8 +32,10 @@ pub fn relu<T: PartialOrd + Default>(x: T) -> T {
     if x < T::default() { T::default() } else { x }
 }
 
-/// Division that cannot fail.
-pub trait Integer: Copy {
+/// Arithmetic that cannot fail.
+pub trait Integer: Copy + Into<i64> {
+    /// It wraps.
+    fn offset(self, by: i32) -> Self;
     fn quotient(self, divisor: Self) -> Self;
     fn remainder(self, divisor: Self) -> Self;
 }
@@ -26,6 +43,11 @@ pub trait Integer: Copy {
 macro_rules! integers {
     ($($type:ty)*) => {$(
         impl Integer for $type {
+            #[inline(always)]
+            fn offset(self, by: i32) -> Self {
+                self.wrapping_add(by.into())
+            }
+
             #[inline(always)]
             fn quotient(self, divisor: Self) -> Self {
                 if divisor == 0 { 0 } else { self.wrapping_div(divisor) }
@@ -74,13 +96,6 @@ macro_rules! derived_functions {
             if exponent < 0 { 1.0 / power } else { power }
         }
 
-        /// The exponential is at most 1, so that the negative tail does not overflow it.
-        #[inline(always)]
-        fn sigmoid(self, fma: bool) -> Self {
-            let small = Real::exp(-self.abs(), fma);
-            (if self < 0.0 { small } else { 1.0 }) / (1.0 + small)
-        }
-
         #[inline(always)]
         fn silu(self, fma: bool) -> Self {
             self * self.sigmoid(fma)
@@ -91,14 +106,6 @@ macro_rules! derived_functions {
         fn gelu(self, fma: bool) -> Self {
             let tail = 0.5 * Real::erfc(self.abs() * FRAC_1_SQRT_2 as Self, fma);
             self * if self < 0.0 { tail } else { 1.0 - tail }
-        }
-
-        /// (1 + tanh u) / 2 is the sigmoid of 2u, which neither cancels nor overflows.
-        #[inline(always)]
-        fn gelu_tanh(self, fma: bool) -> Self {
-            const LINEAR: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-            self * (self * (self * self * (0.044715 * LINEAR) as Self + LINEAR as Self))
-                .sigmoid(fma)
         }
     };
 }
@@ -123,19 +130,18 @@ impl Real for f64 {
     fn erfc(self, _fma: bool) -> Self {
         libm::erfc(self)
     }
-}
 
-#[inline(always)]
-fn multiply_add(fma: bool, a: f32, b: f32, addend: f32) -> f32 {
-    if fma { a.mul_add(b, addend) } else { a * b + addend }
-}
+    /// The exponential is at most 1, so that the negative tail does not overflow it.
+    #[inline]
+    fn sigmoid(self, _fma: bool) -> Self {
+        let small = f64::exp(-self.abs());
+        (if self < 0.0 { small } else { 1.0 }) / (1.0 + small)
+    }
 
-/// By Horner's rule, from the constant term up.
-macro_rules! polynomial {
-    ($fma:ident, $x:expr; $last:expr) => { $last };
-    ($fma:ident, $x:expr; $first:expr, $($rest:expr),+) => {
-        multiply_add($fma, $x, polynomial!($fma, $x; $($rest),+), $first)
-    };
+    #[inline]
+    fn gelu_tanh(self, fma: bool) -> Self {
+        self * (self * (self * self * GELU_CUBIC + GELU_LINEAR)).sigmoid(fma)
+    }
 }
 
 impl Real for f32 {
@@ -143,24 +149,7 @@ impl Real for f32 {
 
     #[inline(always)]
     fn exp(self, fma: bool) -> Self {
-        // Adding it rounds to a whole number, which with two biases is then in the low bits.
-        const SHIFT: f32 = ((3 << 22) + 2 * 127) as f32;
-        // ln 2 in two parts, the first so short that its multiples are exact.
-        const HEAD: f32 = 355.0 / 512.0;
-        const TAIL: f32 = (std::f64::consts::LN_2 - HEAD as f64) as f32;
-        let x = if self < -105.0 { -105.0 } else { self };
-        let x = if x > 89.0 { 89.0 } else { x };
-        let shifted = multiply_add(fma, x, std::f32::consts::LOG2_E, SHIFT);
-        let whole = shifted - SHIFT;
-        let rest = multiply_add(fma, whole, -TAIL, multiply_add(fma, whole, -HEAD, x));
-        // In pairs of terms, which shortens the chain that the processor must wait for.
-        let pair = |first: f32, second: f32| multiply_add(fma, rest, 1.0 / second, 1.0 / first);
-        let excess = polynomial!(fma, rest * rest; rest, pair(2.0, 6.0), pair(24.0, 120.0), pair(720.0, 5040.0));
-        // The power goes in as two, neither of them out of range.
-        let half = shifted.to_bits() >> 1 << 23;
-        let [half, other] = [half, (shifted.to_bits() << 23).wrapping_sub(half)];
-        multiply_add(fma, excess, f32::from_bits(half), f32::from_bits(half))
-            * f32::from_bits(other)
+        Exp::of(self, fma)
     }
 
     /// From exp(2x) - 1, which near zero needs a series of its own.
@@ -187,5 +176,15 @@ impl Real for f32 {
         let t = 1.0 / (1.0 + 0.375 * self);
         let fit = polynomial!(fma, t; 0.21161948, 0.21054444, 0.20608272, 0.1184364, 0.28104776, -0.24015313, 0.44188265, -0.2919561, 0.062495793);
         fit * t * Real::exp(-self * self, fma)
+    }
+
+    #[inline(always)]
+    fn sigmoid(self, fma: bool) -> Self {
+        Sigmoid::of(self, fma)
+    }
+
+    #[inline(always)]
+    fn gelu_tanh(self, fma: bool) -> Self {
+        GeluTanh::of(self, fma)
     }
 }
