@@ -255,11 +255,12 @@ impl<T: Term, const IS_MAX: bool> Reducer for Position<T, IS_MAX> {
     #[inline(always)]
     fn add(&mut self, span: &Span, group: usize, terms: [T; GROUP]) {
         let terms = padded(span, terms, T::WORST[IS_MAX as usize]);
-        let best = self.best;
-        self.groups = lanes(|lane| {
-            select(beats::<T, IS_MAX>(terms[lane], best[lane]), group as i32, self.groups[lane])
-        });
-        self.best = lanes(|lane| better::<T, IS_MAX>(best[lane], terms[lane]));
+        for (lane, &term) in terms.iter().enumerate() {
+            let wins = beats::<T, IS_MAX>(term, self.best[lane]);
+            // Groups come in order, so a maximum serves, and it is cheaper than a blend.
+            self.groups[lane] = self.groups[lane].max(group as i32 & -i32::from(wins));
+            self.best[lane] = select(wins, term, self.best[lane]);
+        }
     }
 
     /// If nothing has beaten the worst it gives 0, and never wins a join with an earlier span.
