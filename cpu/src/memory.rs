@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use crate::Error;
 
 pub(crate) const CACHE_LINE_BYTES: usize = 64;
+pub(crate) const PAGE_BYTES: usize = 4096;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// What matrices that are smaller than a huge page share. It is freed with the last of them.
 const SLAB_BYTES: usize = 4 * HUGE_PAGE_BYTES;

@@ -5,6 +5,7 @@ use tilebake_dispatch::internal::DOT_COLUMNS;
 use super::quantised::blocking;
 use super::{Form, Problem, Spread};
 use crate::Schedule;
+use crate::memory::PAGE_BYTES;
 use crate::threads::Executor;
 
 /// The multiply-adds that repay waking a thread: about 10 microseconds of a core.
@@ -19,7 +20,6 @@ const COLUMNS_FOR_A_COPY: usize = 1024;
 const STREAMS: usize = 8;
 /// A block of B gains nothing from being larger.
 const MOST_BLOCK_BYTES: usize = 2 << 20;
-const PAGE_BYTES: usize = 4096;
 
 /// The heuristic's choice.
 pub(crate) fn first(problem: &Problem, executor: &Executor) -> Schedule {

@@ -13,7 +13,7 @@ use super::kept::Kept;
 use super::span::{GROUP, Reductions, Source, Span, Target};
 use crate::Error;
 use crate::element::Slice;
-use crate::memory::CACHE_LINE_BYTES;
+use crate::memory::{CACHE_LINE_BYTES, PAGE_BYTES};
 use crate::vector::{Answers, prepare_store};
 
 /// How far past its loads a loop prefetches, if it reads each item once.
@@ -168,9 +168,13 @@ impl<'a> Call<'a> {
                 && self.address(span, number).0.is_multiple_of(CACHE_LINE_BYTES);
             span.targets[number].streams = self.targets[number].0.streams && is_aligned;
             if span.targets[number].streams {
-                // Any columns that follow are stored plainly.
+                // Any columns that follow may be stored plainly. And a stream that misses the TLB stalls
+                // the loop, so this also touches each page of as many columns again.
                 let bytes = self.address(span, number).1;
-                prepare_store(span.targets[number].start.wrapping_add(span.columns.end * bytes));
+                let after = span.targets[number].start.wrapping_add(span.columns.end * bytes);
+                for offset in (0..span.columns.len() * bytes).step_by(PAGE_BYTES) {
+                    prepare_store(after.wrapping_add(offset));
+                }
             }
         }
     }

@@ -24,6 +24,8 @@ const MOST_PIECES: usize = 64;
 const TASKS_TO_A_THREAD: usize = 8;
 /// From so many columns on, aligned stores repay a short first and last group. Streams need them.
 const LEAST_ALIGNED_COLUMNS: usize = 128 * GROUP;
+/// What is streamed at once, while the pages of the next part are being translated.
+const STREAMED_PART_ITEMS: usize = 128 * GROUP;
 
 type Partials = [Partial; MAX_CPU_REDUCTIONS];
 
@@ -168,9 +170,12 @@ impl Job<'_> {
             false => columns.start,
         };
         let rest = columns.end - (columns.end - aligned) % GROUP;
-        for part in [columns.start..aligned, aligned..rest, rest..columns.end] {
-            self.take(items, span, part, true);
+        self.take(items, span, columns.start..aligned, true);
+        let size = if self.call.streams { STREAMED_PART_ITEMS } else { usize::MAX };
+        for first in (aligned..rest).step_by(size) {
+            self.take(items, span, first..rest.min(first.saturating_add(size)), true);
         }
+        self.take(items, span, rest..columns.end, true);
     }
 
     fn write_row(&self, span: &Span) {
