@@ -4,8 +4,8 @@
 //! - `call`: whether a call's operands suit it;
 //! - `config`: all that decides a kernel;
 //! - `partition`: how a kernel's blocks share a problem;
-//! - `args` and `kernel`: a kernel's parameters, and its row in the table;
 //! - `cost`: how long a kernel takes on a problem;
+//! - `args` and `kernel`: a kernel's parameters, and its row in the table;
 //! - `select`: which kernel of a table runs it.
 
 mod args;

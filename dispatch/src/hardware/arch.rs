@@ -31,6 +31,7 @@ named_enum! {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Facts {
     capability: Capability,
     /// The PTX version that introduced the target.
@@ -42,12 +43,45 @@ struct Facts {
 }
 
 /// The multiply-adds that one SM sustains in one cycle.
+#[derive(Clone, Copy)]
 pub(crate) struct Rates {
     /// Of 16-bit inputs into f32, by `mma.sync`.
     pub(crate) mma: u32,
     pub(crate) f32: u32,
     pub(crate) f64: u32,
 }
+
+impl Facts {
+    const fn of(arch: Arch) -> Self {
+        // The GeForce parts, sm86 and sm120, accumulate in f32 at half rate. Hopper's `mma.sync` has
+        // about 60% of the rate of its `wgmma`.
+        let (capability, ptx, shared_kib, threads_per_sm, [mma, f32, f64]) = match arch {
+            Arch::Sm75 => (75, (6, 3), 64, 1024, [512, 64, 2]),
+            Arch::Sm80 => (80, (7, 0), 163, 2048, [1024, 64, 64]),
+            Arch::Sm86 => (86, (7, 1), 99, 1536, [256, 128, 2]),
+            Arch::Sm87 => (87, (7, 4), 163, 1536, [1024, 128, 2]),
+            Arch::Sm89 => (89, (7, 8), 99, 1536, [512, 128, 2]),
+            Arch::Sm90 => (90, (7, 8), 227, 2048, [1280, 128, 128]),
+            Arch::Sm90a => (90, (8, 0), 227, 2048, [1280, 128, 128]),
+            Arch::Sm100 => (100, (8, 6), 227, 2048, [1024, 128, 64]),
+            Arch::Sm120 => (120, (8, 7), 99, 1536, [256, 128, 2]),
+            Arch::Sm121 => (121, (8, 8), 99, 1536, [256, 128, 2]),
+        };
+        let capability = Capability(capability);
+        let ptx = PtxVersion::new(ptx.0, ptx.1);
+        Self { capability, ptx, shared_kib, threads_per_sm, rates: Rates { mma, f32, f64 } }
+    }
+}
+
+/// For each architecture, so that asking for a fact takes one load.
+static FACTS: [Facts; Arch::ALL.len()] = {
+    let (mut facts, mut index) = ([Facts::of(Arch::Sm75); _], 0);
+    while index < Arch::ALL.len() {
+        facts[index] = Facts::of(Arch::ALL[index]);
+        index += 1;
+    }
+    facts
+};
 
 impl Arch {
     /// The capability of the GPUs that have this architecture.
@@ -58,24 +92,8 @@ impl Arch {
 
 #[doc(hidden)]
 impl Arch {
-    const fn facts(self) -> Facts {
-        // The GeForce parts, sm86 and sm120, accumulate in f32 at half rate. Hopper's `mma.sync` has
-        // about 60% of the rate of its `wgmma`.
-        let (capability, ptx, shared_kib, threads_per_sm, [mma, f32, f64]) = match self {
-            Self::Sm75 => (75, (6, 3), 64, 1024, [512, 64, 2]),
-            Self::Sm80 => (80, (7, 0), 163, 2048, [1024, 64, 64]),
-            Self::Sm86 => (86, (7, 1), 99, 1536, [256, 128, 2]),
-            Self::Sm87 => (87, (7, 4), 163, 1536, [1024, 128, 2]),
-            Self::Sm89 => (89, (7, 8), 99, 1536, [512, 128, 2]),
-            Self::Sm90 => (90, (7, 8), 227, 2048, [1280, 128, 128]),
-            Self::Sm90a => (90, (8, 0), 227, 2048, [1280, 128, 128]),
-            Self::Sm100 => (100, (8, 6), 227, 2048, [1024, 128, 64]),
-            Self::Sm120 => (120, (8, 7), 99, 1536, [256, 128, 2]),
-            Self::Sm121 => (121, (8, 8), 99, 1536, [256, 128, 2]),
-        };
-        let capability = Capability(capability);
-        let ptx = PtxVersion::new(ptx.0, ptx.1);
-        Facts { capability, ptx, shared_kib, threads_per_sm, rates: Rates { mma, f32, f64 } }
+    const fn facts(self) -> &'static Facts {
+        &FACTS[self as usize]
     }
 
     /// The oldest architecture that multiplies this type. Every later one does too.

@@ -27,7 +27,7 @@ impl Code {
     }
 
     /// Whether a GPU and its driver, if that is known, can load it in one form or another.
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn loads_on(
         &self,
         gpu: &Hardware,
@@ -40,14 +40,25 @@ impl Code {
             return Err(Mismatch::SharedMemory { needed, limit });
         }
         let ptx = OlderPtx::lowest_version(self.arch, self.ptx_version);
-        let mut mismatch = match driver {
+        let mismatch = match driver {
             _ if self.ptx.is_empty() => Mismatch::NoCubin,
             Some(found) if found.is_older_than(ptx.oldest_driver()) => {
                 Mismatch::Driver { ptx, found }
             }
             _ => return Ok(()),
         };
-        const_for!(cubin, self.cubins, {
+        Self::any_fits(self.cubins, gpu, driver, mismatch)
+    }
+
+    /// `mismatch` is what keeps the PTX from loading.
+    #[inline(never)]
+    const fn any_fits(
+        cubins: &[Cubin],
+        gpu: &Hardware,
+        driver: Option<CudaVersion>,
+        mut mismatch: Mismatch,
+    ) -> Result<(), Mismatch> {
+        const_for!(cubin, cubins, {
             if cubin.fits(gpu.capability, driver) {
                 return Ok(());
             } else if let (Mismatch::NoCubin, Some(found)) = (mismatch, driver)

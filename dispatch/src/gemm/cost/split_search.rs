@@ -1,9 +1,11 @@
 //! The best partition of one product for one kernel.
 
-use super::{Model, wave};
+use super::formula::Formula;
+use super::lower_bound::balanced_ns;
+use super::{Model, Profile, wave};
 use crate::compare::{lesser, max, min};
-use crate::estimate::{Constants, Estimate, Partition, Split};
-use crate::gemm::{Gemm, GemmConfig, Problem, slots_in, workspace_bytes};
+use crate::estimate::{Constants, Estimate, Split};
+use crate::gemm::{Gemm, GemmConfig, Problem, Sharing, slots_in, workspace_bytes};
 use crate::hardware::{Device, Hardware};
 use crate::mismatch::Mismatch;
 
@@ -17,25 +19,26 @@ pub const fn split_search(
     gemm: &Gemm,
 ) -> Result<Estimate, Mismatch> {
     let problem = &Problem::new(&Constants::CURRENT, device, gemm);
-    search_below(config, problem, gemm.split, f64::INFINITY)
+    search_below(&Profile::new(*config, problem.constants), problem, gemm.split, f64::INFINITY)
 }
 
 /// The best partition that `split` allows. It may be missed if it takes longer than `ceiling_ns`.
+#[inline(never)]
 pub(crate) const fn search_below(
-    config: &GemmConfig,
+    profile: &Profile,
     problem: &Problem<'_>,
     split: Split,
     ceiling_ns: f64,
 ) -> Result<Estimate, Mismatch> {
-    let Some(model) = &Model::new(config, problem) else { return Err(Mismatch::Grid) };
-    let tiling = &model.tiling;
+    let Some(model) = &Model::new(profile, problem) else { return Err(Mismatch::Grid) };
+    let (config, tiling) = (&profile.config, &model.tiling);
     let forced = match split {
         Split::Auto if config.schedule.splits && !problem.batch_invariant => {
             return Ok(best_split(model, ceiling_ns));
         }
         Split::Auto => Some(tiling.whole()),
-        Split::Parts(parts) => tiling.split(tiling.tiles, parts as u64),
-        Split::Stream => tiling.stream(1),
+        Split::Parts(parts) => tiling.share(tiling.tiles, Sharing::Parts(parts as u64)),
+        Split::Stream => tiling.share(tiling.tail(), Sharing::Stream { least_steps: 1 }),
     };
     let Some(partition) = forced else { return Err(Mismatch::Split) };
     let (needed, limit) = (partition.workspace_bytes(config), problem.workspace_limit);
@@ -47,37 +50,41 @@ pub(crate) const fn search_below(
 
 /// Shares out the last wave, never to more workers than the GPU holds. That bounds the workspace.
 const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
-    let tiling = &model.tiling;
-    let limit = model.problem.workspace_limit;
+    let Model { formula: formula @ Formula { profile, problem, .. }, tiling, .. } = model;
+    let (config, limit) = (&profile.config, problem.workspace_limit);
     let mut best = model.estimate(tiling.whole());
-    let tail = tiling.tail();
-    if tail == 0 {
+    let (tail, balanced_ns) = (tiling.tail(), balanced_ns(formula));
+    let penalty = formula.penalty(true, model.resident);
+    let least_ns = (balanced_ns + formula.least_reduction_ns()) * penalty;
+    if tail == 0 || least_ns > lesser(ceiling_ns, best.ranked_ns()) {
         return best;
     }
     // All that fit; the most and the fewest that give each SM about one; and half of that.
+    let (wave, sm_groups) = (tiling.wave as u64, model.sm_groups as u64);
     let affordable = match limit {
-        u64::MAX => tiling.wave,
-        _ => slots_in(model.config, limit).saturating_sub(tail - 1),
+        u64::MAX => wave,
+        _ => slots_in(config, limit).saturating_sub(tail - 1),
     };
-    let most = max(min(min(tiling.wave, affordable) / tail, tiling.steps), 1);
-    let under = max(model.sm_groups / tail, 1);
-    let over = min(model.sm_groups.div_ceil(tail), most);
+    let most = max(min(min(wave, affordable) / tail, tiling.steps), 1);
+    let under = max(sm_groups / tail, 1);
+    let over = min(sm_groups.div_ceil(tail), most);
     let least_steps = min(LEAST_STREAM_STEPS, max(tiling.steps / 8, 1));
-    let candidates: [Option<Partition>; _] = [
-        if most > 1 { tiling.split(tail, most) } else { None },
-        if 1 < over && over < most { tiling.split(tail, over) } else { None },
-        if 1 < under && under < over { tiling.split(tail, under) } else { None },
-        if under > 3 && under / 2 < most { tiling.split(tail, under / 2) } else { None },
+    let candidates = [
+        (most > 1, Sharing::Parts(most)),
+        (1 < over && over < most, Sharing::Parts(over)),
+        (1 < under && under < over, Sharing::Parts(under)),
+        (under > 3 && under / 2 < most, Sharing::Parts(under / 2)),
         // With one step to a worker, it would be the first again.
-        if least_steps > 1 || most < tiling.steps { tiling.stream(least_steps) } else { None },
+        (least_steps > 1 || most < tiling.steps, Sharing::Stream { least_steps }),
     ];
-    let balanced_ns = model.balanced_ns();
-    const_for!(candidate, &candidates, {
-        if let Some(partition) = candidate
+    const_for!(&(is_new, sharing), &candidates, {
+        if is_new
+            && let Some(partition) = tiling.share(tail, sharing)
             && partition.shared_tiles > 0
-            && balanced_ns + model.sharing_ns(partition) <= lesser(ceiling_ns, best.ranked_ns())
-            && partition.workspace_bytes(model.config) <= limit
-            && let estimate = model.estimate(*partition)
+            && (balanced_ns + model.sharing_ns(&partition)) * penalty
+                <= lesser(ceiling_ns, best.ranked_ns())
+            && partition.workspace_bytes(config) <= limit
+            && let estimate = model.estimate(partition)
             && estimate.beats(&best)
         {
             best = estimate;
@@ -92,5 +99,5 @@ pub(crate) const fn reserved_workspace_bytes(config: &GemmConfig, gpu: &Hardware
     if !config.schedule.splits {
         return 0;
     }
-    workspace_bytes(config, 2 * wave(&config.schedule, gpu))
+    workspace_bytes(config, 2 * wave(&config.schedule, gpu) as u64)
 }

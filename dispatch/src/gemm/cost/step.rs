@@ -1,252 +1,214 @@
-//! What one block's K step costs each unit of an SM, in cycles.
+//! What one block's K step costs each unit of an SM.
 //!
 //! A *line* is a step's part of one row of A or one column of B. Pairs are for A and for the Bs.
 
-use crate::compare::{greater, min};
+use crate::compare::{greater, lesser};
 use crate::estimate::Constants;
 use crate::gemm::{
-    BEST_ALIGNMENT, GemmConfig, Loader, Multiplier, Pipeline, Problem, Schedule, Tiling,
-    WGMMA_RATE, tensor_rate,
+    GemmConfig, Loader, Multiplier, Pipeline, Problem, Schedule, WGMMA_RATE, mma_peak_arch,
+    tensor_rate,
 };
-use crate::hardware::Arch;
-use crate::types::{DType, WeightCode};
+use crate::types::WeightCode;
 
+/// A step on one product and GPU.
 #[derive(Clone, Copy)]
-pub(crate) struct StepCycles {
+pub(super) struct StepCycles {
     /// The rows of A that the block loads: those of its tile that lie inside D.
-    pub(crate) rows: f64,
+    pub(super) rows: f64,
     /// The same for the columns of one B.
-    pub(crate) columns: f64,
+    pub(super) columns: f64,
     /// On the units that multiply, if all of them are in use.
-    pub(crate) multiply: f64,
+    pub(super) multiply: f64,
     /// On shared memory, which L1 is part of.
-    pub(crate) shared: f64,
-    pub(crate) l2: f64,
+    pub(super) shared: f64,
+    pub(super) l2: f64,
     /// From one step to the next, if the block had the SM and the memory to itself.
-    pub(crate) latency: f64,
+    pub(super) latency: f64,
 }
 
-impl StepCycles {
-    #[inline(always)]
-    pub(crate) const fn new(config: &GemmConfig, problem: &Problem<'_>) -> Self {
-        let Schedule { form, tile, warps: [down, across], cluster, .. } = config.schedule;
-        let facts = form.facts();
-        let products = problem.signature.products();
-        let group_rows = if problem.busy_groups > 0 {
-            problem.m.div_ceil(problem.busy_groups)
-        } else {
-            problem.m
-        };
-        let rows = min(tile.m as u64, group_rows) as u32 as f64;
-        let columns = min(tile.n as u64, problem.n) as u32 as f64;
-        let weights = columns * products as f64;
+/// A step on any product and GPU.
+#[derive(Clone, Copy)]
+pub(super) struct StepWork {
+    /// The rows and columns of the tile.
+    sides: [f64; 2],
+    line_bytes: [f64; 2],
+    pub(super) unit: Unit,
+    multiplies: f64,
+    /// In cycles, as is `latency`.
+    widening: f64,
+    latency: f64,
+    shared: Traffic,
+    l2: Traffic,
+}
 
-        let (m, n) = (tile.m, products * tile.n);
-        let shared_lines = match facts.pipeline {
-            Pipeline::Skinny => [2.0 * rows, 2.0 * weights],
-            // A line is written once, and read by each warp that multiplies it.
-            Pipeline::Multistage if config.uses_tensor_cores() => {
-                [(m * (across + 1)) as f64, (n * (down + 1)) as f64]
-            }
-            // For FMAs, a value of A goes to four lanes and one of B to eight, and a read serves only two.
-            Pipeline::Multistage => [(m * (2 * across + 1)) as f64, (n * (4 * down + 1)) as f64],
-            // Each `wgmma` reads 64 lines of one factor and all of the other. TMA's writes mostly fit
-            // between reads.
-            Pipeline::Sm90 => {
-                let [a, b] = if facts.swaps_factors {
-                    [n / 64 * m, n / 64 * 64]
-                } else {
-                    [m.div_ceil(64) * 64, m.div_ceil(64) * n]
-                };
-                [a as f64 + m as f64 / 2.0, b as f64 + n as f64 / 2.0]
-            }
-        };
-        // A cluster's blocks each load a part of what they share.
-        let l2_lines = match cluster {
-            [1, 1] => [rows, weights],
-            [down, across] => [rows / across as f64, weights / down as f64],
-        };
+impl StepWork {
+    pub(super) const fn new(config: &GemmConfig, constants: &Constants) -> Self {
+        let Schedule { form, tile, cluster: [down, across], .. } = config.schedule;
+        let (facts, products) = (form.facts(), config.signature.products());
+        let line_bytes @ [a_bytes, b_bytes] = config.signature.line_bytes(tile.k);
         let multiplied_rows = match facts.multiplier {
-            Multiplier::Warpgroup if !facts.swaps_factors => m.next_multiple_of(64),
-            Multiplier::Warpgroup | Multiplier::Warp => m,
+            Multiplier::Warpgroup if !facts.swaps_factors => tile.m.next_multiple_of(64),
+            Multiplier::Warpgroup | Multiplier::Warp => tile.m,
         };
         Self {
+            sides: [tile.m as f64, tile.n as f64],
+            line_bytes,
+            unit: Unit::of(config),
+            multiplies: (multiplied_rows * products * tile.n * tile.k) as f64,
+            widening: widening(config, constants),
+            latency: latency(config, a_bytes, constants),
+            shared: shared_traffic(config, line_bytes),
+            // A cluster's blocks each load a part of what they share.
+            l2: Traffic {
+                fixed: 0.0,
+                per_row: a_bytes / across as f64,
+                per_column: products as f64 * b_bytes / down as f64,
+            },
+        }
+    }
+
+    /// With aligned operands.
+    #[inline(always)]
+    pub(super) const fn cycles(&self, problem: &Problem<'_>) -> StepCycles {
+        let rows = lesser(self.sides[0], problem.sides[0]);
+        let columns = lesser(self.sides[1], problem.sides[1]);
+        StepCycles {
             rows,
             columns,
-            multiply: greater(
-                (multiplied_rows * n * tile.k) as f64 / rate(config, problem),
-                widening(config, problem),
-            ) + narrow_copies(config, problem),
-            shared: bytes_of(shared_lines, config) * problem.shared_cycles_per_byte,
-            l2: bytes_of(l2_lines, config) * problem.l2_cycles_per_byte,
-            latency: latency(config, problem),
+            multiply: greater(self.multiplies / self.unit.rate(problem), self.widening),
+            shared: self.shared.bytes(rows, columns) * problem.shared_cycles_per_byte,
+            l2: self.l2.bytes(rows, columns) * problem.l2_cycles_per_byte,
+            latency: self.latency,
         }
+    }
+
+    pub(super) const fn bytes_of(&self, [a_lines, b_lines]: [f64; 2]) -> f64 {
+        a_lines * self.line_bytes[0] + b_lines * self.line_bytes[1]
     }
 }
 
-#[inline(always)]
-const fn bytes_of([a_lines, b_lines]: [f64; 2], config: &GemmConfig) -> f64 {
-    let [a_bytes, b_bytes] = config.signature.line_bytes(config.schedule.tile.k);
-    a_lines * a_bytes + b_lines * b_bytes
+/// The bytes that a step moves. Rows and columns count only if they lie inside D.
+#[derive(Clone, Copy)]
+struct Traffic {
+    fixed: f64,
+    per_row: f64,
+    per_column: f64,
+}
+
+impl Traffic {
+    #[inline(always)]
+    const fn bytes(&self, rows: f64, columns: f64) -> f64 {
+        self.fixed + rows * self.per_row + columns * self.per_column
+    }
+}
+
+const fn shared_traffic(config: &GemmConfig, [a_bytes, b_bytes]: [f64; 2]) -> Traffic {
+    let Schedule { form, tile, warps: [down, across], .. } = config.schedule;
+    let (facts, products) = (form.facts(), config.signature.products());
+    let (m, n) = (tile.m, products * tile.n);
+    let [a_lines, b_lines] = match facts.pipeline {
+        Pipeline::Skinny => {
+            let per_column = 2.0 * products as f64 * b_bytes;
+            return Traffic { fixed: 0.0, per_row: 2.0 * a_bytes, per_column };
+        }
+        // A line is written once, and read by each warp that multiplies it.
+        Pipeline::Multistage if config.uses_tensor_cores() => {
+            [(m * (across + 1)) as f64, (n * (down + 1)) as f64]
+        }
+        // For FMAs, a value of A goes to four lanes and one of B to eight, and a read serves only two.
+        Pipeline::Multistage => [(m * (2 * across + 1)) as f64, (n * (4 * down + 1)) as f64],
+        // Each `wgmma` reads 64 lines of one factor and all of the other. TMA's writes mostly fit
+        // between reads.
+        Pipeline::Sm90 => {
+            let [a, b] = if facts.swaps_factors {
+                [n / 64 * m, n / 64 * 64]
+            } else {
+                [m.div_ceil(64) * 64, m.div_ceil(64) * n]
+            };
+            [a as f64 + m as f64 / 2.0, b as f64 + n as f64 / 2.0]
+        }
+    };
+    Traffic { fixed: a_lines * a_bytes + b_lines * b_bytes, per_row: 0.0, per_column: 0.0 }
 }
 
 /// The cycles of issuing what widens a step's quantised weights, which each row of warps does again.
-#[inline(always)]
-const fn widening(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
+const fn widening(config: &GemmConfig, constants: &Constants) -> f64 {
     /// A warp's lanes, on each of four schedulers.
     const LANES_PER_CYCLE: f64 = 128.0;
     let Some(weights) = config.signature.weights else { return 0.0 };
     let Schedule { tile, warps: [down, _], .. } = config.schedule;
     let effort = if matches!(weights.encoding().code, WeightCode::Unsigned(4)) { 1.0 } else { 1.5 };
     let widened = (down * config.signature.products() * tile.n * tile.k) as f64;
-    widened * effort * problem.constants.widening_instructions / LANES_PER_CYCLE
+    widened * effort * constants.widening_instructions / LANES_PER_CYCLE
 }
 
-/// What TMA spends in a step on filling rows with zeros, on average over the busiest block's tiles.
-pub(crate) const fn filling_cycles(
-    config: &GemmConfig,
-    problem: &Problem<'_>,
-    tiling: &Tiling<'_>,
-) -> f64 {
-    let lines = match config.schedule.form.facts().loader {
-        Loader::Threads | Loader::Direct => return 0.0,
-        Loader::Tma => outside_lines(config, problem, tiling),
-    };
-    bytes_of(lines, config) * (problem.constants.outside_row_cycles / 128.0)
-}
-
-const fn outside_lines(
-    config: &GemmConfig,
-    problem: &Problem<'_>,
-    tiling: &Tiling<'_>,
-) -> [f64; 2] {
-    /// In the last block of the last cluster, which may have no line at all.
-    const fn past(extent: u64, side: u32, blocks: u32) -> u32 {
-        let last = (extent as u32).saturating_sub(1) % (side * blocks) + 1;
-        side - last.saturating_sub(side * (blocks - 1))
-    }
-    let Schedule { tile, cluster: [down, across], .. } = config.schedule;
-    let layout = config.signature.layout;
-    let products = problem.signature.products();
-    let of_a = if layout.transposes_a() || config.trims_a() {
-        0
-    } else {
-        past(problem.m, tile.m, down) / across
-    };
-    let of_b = if layout.transposes_b() && config.signature.weights.is_none() {
-        products * past(problem.n, tile.n, across) / down
-    } else {
-        0
-    };
-    if tiling.tiles <= tiling.wave {
-        return [of_a as f64, of_b as f64];
-    }
-    [of_a as f64 / tiling.down as u32 as f64, of_b as f64 / tiling.across as u32 as f64]
-}
-
-/// The cycles of issuing a step's copies, for operands that are aligned to less than 16 bytes.
-const fn narrow_copies(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
-    /// A copy of 4 bytes for each lane, on each of four schedulers.
-    const BYTES_PER_ISSUE: f64 = 4.0 * 32.0 * 4.0;
-    let Schedule { form, tile, .. } = config.schedule;
-    let [a, b] = problem.alignments;
-    let a_lines = if a < BEST_ALIGNMENT { tile.m } else { 0 };
-    let b_lines = if b < BEST_ALIGNMENT { problem.signature.products() * tile.n } else { 0 };
-    match form.facts().loader {
-        Loader::Direct | Loader::Tma => 0.0,
-        Loader::Threads => {
-            bytes_of([a_lines as f64, b_lines as f64], config)
-                * (problem.constants.narrow_copy_instructions / BYTES_PER_ISSUE)
-        }
-    }
-}
-
-/// The multiply-adds that one SM sustains in one cycle.
-const fn rate(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
-    match config.schedule.form.facts().multiplier {
-        Multiplier::Warpgroup => wgmma_rate(config, problem),
-        Multiplier::Warp if config.uses_tensor_cores() => mma_rate(config, problem),
-        Multiplier::Warp => fma_rate(config, problem),
-    }
-}
-
-const fn wgmma_rate(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
-    // While one warpgroup promotes its sums, only another can keep the tensor cores busy.
-    let busy = match (config.signature.promotes(), config.schedule.tile_warps() > 4) {
-        (false, _) => 1.0,
-        (true, true) => 1.0 / 1.1,
-        (true, false) => 1.0 / 1.6,
-    };
-    tensor_rate(WGMMA_RATE, config.signature.dtype) * busy * problem.tensor_share
-}
-
-const fn mma_rate(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
-    let own = problem.arch;
-    let dtype = config.signature.dtype;
-    let (peak, newest) = if matches!(dtype, DType::F64) {
-        (own.rates().f64 as f64, Arch::Sm90)
-    } else {
-        let dtype = if dtype.is_fp8() && own.emulates_fp8_mma() { DType::F16 } else { dtype };
-        (tensor_rate(own.rates().mma, dtype), Arch::Sm80)
-    };
-    let peak = peak * problem.constants.multiply_efficiency * problem.tensor_share;
-    // An older kernel's instructions are half as large as those that reach the peak.
-    if own.is_at_least(newest) && !config.arch.is_at_least(newest) { peak / 2.0 } else { peak }
-}
-
-const fn fma_rate(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
-    let rates = problem.arch.rates();
-    let peak =
-        match (matches!(config.signature.dtype, DType::F64), problem.arch.has_f64_tensor_cores()) {
-            (true, true) => rates.f64 / 2,
-            (true, false) => rates.f64,
-            (false, _) => rates.f32,
-        };
-    // Each load from shared memory takes the turn of an FMA, and brings a lane four values.
-    let [rows, columns] = config.schedule.warp_tile();
-    let fmas = (rows * columns / 32) as f64;
-    let loads = (rows / 8 + columns / 4) as f64 / 4.0;
-    peak as f64 * problem.constants.multiply_efficiency * fmas / (fmas + 2.0 * loads)
-}
-
-#[inline(always)]
-const fn latency(config: &GemmConfig, problem: &Problem<'_>) -> f64 {
-    let Schedule { form, tile, stages, .. } = config.schedule;
+/// With aligned operands.
+const fn latency(config: &GemmConfig, a_line_bytes: f64, constants: &Constants) -> f64 {
     let Constants { memory_latency_cycles: memory, step_overhead_cycles: overhead, .. } =
-        *problem.constants;
-    let loader = form.facts().loader;
-    let pipelined = match loader {
+        *constants;
+    match config.schedule.form.facts().loader {
         Loader::Direct => memory + overhead,
         Loader::Threads | Loader::Tma => {
             // Each multiply takes 32 bytes of a line of A.
-            let multiplies = config.signature.line_bytes(tile.k)[0] / 32.0;
+            let multiplies = a_line_bytes / 32.0;
             greater(
-                memory / (stages - 1) as f64,
-                multiplies * problem.constants.mma_latency_cycles + overhead,
+                memory / (config.schedule.stages - 1) as f64,
+                multiplies * constants.mma_latency_cycles + overhead,
             )
         }
-    };
-    let [a, b] = problem.alignments;
-    let waits = gathers(config, problem, a, tile.m)
-        + gathers(config, problem, b, problem.signature.products() * tile.n);
-    let wait = match loader {
-        Loader::Threads | Loader::Direct => memory,
-        // What the producer gathers, it has prefetched into L2.
-        Loader::Tma => 1.5 * problem.constants.l2_latency_cycles,
-    };
-    pipelined + waits * wait
+    }
 }
 
-/// The waits on memory for an operand that has to go through registers.
-const fn gathers(config: &GemmConfig, problem: &Problem<'_>, alignment: u64, lines: u32) -> f64 {
-    if alignment == BEST_ALIGNMENT {
-        return 0.0;
+/// What a kernel multiplies with.
+#[derive(Clone, Copy)]
+pub(super) enum Unit {
+    /// At this rate, on a GPU that has all of Hopper's.
+    Wgmma {
+        rate: f64,
+    },
+    Mma,
+    /// With instructions half as large as those of later architectures.
+    SmallMma,
+    /// Of so many turns of a lane, so many are FMAs.
+    Fma {
+        turns: f64,
+        fmas: f64,
+    },
+}
+
+impl Unit {
+    const fn of(config: &GemmConfig) -> Self {
+        let GemmConfig { arch, signature, schedule, .. } = config;
+        match schedule.form.facts().multiplier {
+            Multiplier::Warpgroup => {
+                // While one warpgroup promotes its sums, only another can keep the tensor cores busy.
+                let busy = match (signature.promotes(), schedule.tile_warps() > 4) {
+                    (false, _) => 1.0,
+                    (true, true) => 1.0 / 1.1,
+                    (true, false) => 1.0 / 1.6,
+                };
+                Self::Wgmma { rate: tensor_rate(WGMMA_RATE, signature.dtype) * busy }
+            }
+            Multiplier::Warp if !config.uses_tensor_cores() => {
+                // Each load from shared memory takes the turn of an FMA, and brings a lane four values.
+                let [rows, columns] = schedule.warp_tile();
+                let fmas = (rows * columns / 32) as f64;
+                let loads = (rows / 8 + columns / 4) as f64 / 4.0;
+                Self::Fma { turns: fmas + 2.0 * loads, fmas }
+            }
+            Multiplier::Warp if arch.is_at_least(mma_peak_arch(signature.dtype)) => Self::Mma,
+            Multiplier::Warp => Self::SmallMma,
+        }
     }
-    let Schedule { form, tile, threads, .. } = config.schedule;
-    let loaders = match form.facts().loader {
-        Loader::Threads if alignment >= 4 && config.arch.is_at_least(Arch::Sm80) => return 0.0,
-        Loader::Threads | Loader::Direct => threads,
-        Loader::Tma => 128,
-    };
-    ((lines * tile.k) as f64 / loaders as f64 / problem.constants.elements_per_gather).max(1.0)
+
+    /// The multiply-adds that one SM sustains in one cycle.
+    #[inline(always)]
+    const fn rate(&self, problem: &Problem<'_>) -> f64 {
+        match *self {
+            Self::Wgmma { rate } => rate * problem.tensor_share,
+            Self::Mma => problem.rates.mma,
+            Self::SmallMma => problem.rates.small_mma,
+            Self::Fma { turns, fmas } => problem.rates.fma * fmas / turns,
+        }
+    }
 }

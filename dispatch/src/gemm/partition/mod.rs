@@ -12,6 +12,15 @@ pub const SUMS_IN_FLIGHT: usize = 16;
 /// Small tiles take several pieces to come to that, but no more than this.
 pub const MOST_PIECES_IN_FLIGHT: usize = 8;
 
+/// A way to share tiles among workers.
+#[derive(Clone, Copy)]
+pub(crate) enum Sharing {
+    /// Each tile in up to this many parts.
+    Parts(u64),
+    /// Their steps over all workers, though none gets fewer than these.
+    Stream { least_steps: u64 },
+}
+
 /// A product's tiles on one kernel and GPU, before they are shared among workers.
 #[derive(Clone, Copy)]
 pub(crate) struct Tiling<'a> {
@@ -23,7 +32,7 @@ pub(crate) struct Tiling<'a> {
     pub(crate) likely_tiles: u64,
     pub(crate) steps: u64,
     /// The workers that the GPU holds at once.
-    pub(crate) wave: u64,
+    pub(crate) wave: u32,
 }
 
 impl<'a> Tiling<'a> {
@@ -32,35 +41,31 @@ impl<'a> Tiling<'a> {
     pub(crate) const fn new(
         schedule: &'a Schedule,
         problem: &Problem<'_>,
-        wave: u64,
+        wave: u32,
     ) -> Option<Self> {
         let tile = schedule.tile;
         let [cluster_m, cluster_n] = schedule.cluster;
         let height = tile.m * cluster_m;
-        // At worst every group that has a row ends one row into a tile.
-        let ragged = min(problem.signature.group_count(), problem.m) * (height - 1) as u64;
-        let down = if ragged > 0 {
-            (problem.m + ragged) / height as u64
-        } else {
-            (problem.m as u32).div_ceil(height) as u64
+        let (down, likely_down) = match problem.busy_groups {
+            0 => {
+                let down = (problem.m as u32).div_ceil(height) as u64;
+                (down, down)
+            }
+            _ => down_in_groups(problem, height as u64),
         };
         let across = (problem.n as u32).div_ceil(tile.n * cluster_n) as u64;
         let tiles = (down * across).saturating_mul(problem.count);
-        let steps = if problem.multiplies { (problem.k as u32).div_ceil(tile.k) as u64 } else { 0 };
+        let steps = problem.depth.div_ceil(tile.k) as u64;
         if tiles.saturating_mul(schedule.cluster_size() as u64) > MAX_COUNT {
             return None;
         }
-        let likely_tiles = match problem.busy_groups {
-            0 => tiles,
-            // On average a group's last tile is half full.
-            busy => min(max(busy, problem.m / height as u64 + busy / 2), down) * across,
-        };
+        let likely_tiles = likely_down * across * problem.count;
         Some(Self { schedule, down, across, tiles, likely_tiles, steps, wave })
     }
 
     /// The tiles that a last, partial wave would have.
     pub(crate) const fn tail(self) -> u64 {
-        self.tiles % self.wave
+        (self.tiles as u32 % self.wave) as u64
     }
 
     /// Whether a partition from elsewhere is one of these tiles and steps, and safe to compute with.
@@ -80,27 +85,25 @@ impl<'a> Tiling<'a> {
             across: self.across as u32,
             steps: self.steps as u32,
             whole_tiles: self.tiles as u32,
-            workers: if persistent { min(self.tiles, self.wave) } else { self.tiles } as u32,
+            workers: if persistent { min(self.tiles, self.wave as u64) } else { self.tiles } as u32,
             ..Partition::EMPTY
         }
     }
 
-    /// Each of the last `tiles` tiles in up to `parts` parts.
-    #[inline(always)]
-    pub(crate) const fn split(self, tiles: u64, parts: u64) -> Option<Partition> {
-        let share = max(self.steps.div_ceil(parts), 1);
-        let parts = self.steps.div_ceil(share);
-        self.shared(tiles, parts * share, tiles * parts)
-    }
-
-    /// The steps of the last wave over all workers, though none gets fewer than `least`.
-    pub(crate) const fn stream(self, least: u64) -> Option<Partition> {
-        self.shared(self.tail(), self.steps, min(self.tail() * self.steps / least, self.wave))
-    }
-
-    /// Nothing, if the kernel cannot split, or has too few counters or bits for it.
-    #[inline(always)]
-    const fn shared(self, tiles: u64, span: u64, sharers: u64) -> Option<Partition> {
+    /// With the last `tiles` tiles shared. Nothing, if the kernel cannot split, or has too few counters
+    /// or bits for it.
+    #[inline(never)]
+    pub(crate) const fn share(&self, tiles: u64, sharing: Sharing) -> Option<Partition> {
+        let (span, sharers) = match sharing {
+            Sharing::Parts(most) => {
+                let share = max(self.steps.div_ceil(most), 1);
+                let parts = self.steps.div_ceil(share);
+                (parts * share, tiles * parts)
+            }
+            Sharing::Stream { least_steps } => {
+                (self.steps, min(tiles * self.steps / least_steps, self.wave as u64))
+            }
+        };
         if sharers <= tiles {
             return Some(self.whole());
         }
@@ -109,7 +112,7 @@ impl<'a> Tiling<'a> {
         let whole_tiles = self.tiles - tiles;
         let share = (tiles * span).div_ceil(sharers);
         let workers = if self.schedule.form.facts().is_persistent {
-            max(min(whole_tiles, self.wave), sharers)
+            max(min(whole_tiles, self.wave as u64), sharers)
         } else {
             whole_tiles + sharers
         };
@@ -131,6 +134,16 @@ impl<'a> Tiling<'a> {
             ..self.whole()
         })
     }
+}
+
+/// The most tiles along m that rows in groups can take, and the number that they likely do.
+#[inline(never)]
+const fn down_in_groups(problem: &Problem<'_>, height: u64) -> (u64, u64) {
+    let Problem { m, busy_groups: busy, .. } = *problem;
+    // At worst every group that has a row ends one row into a tile.
+    let most = (m + min(problem.signature.group_count(), m) * (height - 1)) / height;
+    // On average a group's last tile is half full.
+    (most, min(max(busy, m / height + busy / 2), most))
 }
 
 impl Partition {

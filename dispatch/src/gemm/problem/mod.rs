@@ -12,7 +12,7 @@ mod validate;
 mod workload;
 
 pub use self::epilogue::{Epilogue, EpilogueSpec};
-pub(crate) use self::on_gpu::{BEST_ALIGNMENT, Problem, WGMMA_RATE, tensor_rate};
+pub(crate) use self::on_gpu::{BEST_ALIGNMENT, Problem, WGMMA_RATE, mma_peak_arch, tensor_rate};
 pub(crate) use self::outline::Outline;
 pub(crate) use self::signature::within;
 pub use self::signature::{Shape, Signature};

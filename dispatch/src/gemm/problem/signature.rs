@@ -83,7 +83,6 @@ impl Signature {
     }
 
     /// The bytes of `depth` values of a row of A, and of a column of B.
-    #[inline(always)]
     pub(crate) const fn line_bytes(&self, depth: u32) -> [f64; 2] {
         let [a, b] = [self.format(Operand::A), self.format(Operand::B)];
         // They fit an i64, which converts in one instruction.
@@ -94,6 +93,23 @@ impl Signature {
     #[inline(always)]
     pub const fn weights_key(&self) -> u8 {
         if let Some(weights) = self.weights { weights.key() } else { 0 }
+    }
+
+    /// The same for signatures that differ in no more than their math and epilogue, and only for those.
+    pub(crate) const fn kind(&self) -> u64 {
+        let [low, high] = (self.group_count() as u16).to_le_bytes();
+        let Self { dtype, output, layout, scaling, indexed_rows, .. } = *self;
+        let (weights, rows) = (self.weights_key(), indexed_rows as u8);
+        u64::from_le_bytes([
+            dtype as u8,
+            weights,
+            output as u8,
+            layout as u8,
+            scaling as u8,
+            rows,
+            low,
+            high,
+        ])
     }
 
     /// The number that k must be a multiple of.

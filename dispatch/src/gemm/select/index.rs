@@ -1,34 +1,24 @@
 //! Finding the few kernels of a large set that could take a product, without visiting the others.
 
-use crate::gemm::{GemmConfig, Problem, Shape, Signature};
+use crate::gemm::{Epilogue, GemmConfig, Problem, Shape, Signature};
 use crate::table::IndexEntry;
 
 /// A hash of a kernel's types, and of its n and k if it takes only one of each.
 pub const fn index_key(config: &GemmConfig) -> u32 {
+    let (kind, epilogue) = (config.signature.kind(), config.signature.epilogue);
     match config.shape {
         Some(Shape { n, k, .. }) if n[0] == n[1] && k[0] == k[1] => {
-            key(&config.signature, n[0] as u64, k[0] as u64)
+            key(kind, epilogue, [n[0] as u64, k[0] as u64])
         }
-        _ => key(&config.signature, 0, 0),
+        _ => key(kind, epilogue, [0; 2]),
     }
 }
 
 /// The math is left out, since a product may take kernels of two.
-const fn key(signature: &Signature, n: u64, k: u64) -> u32 {
+const fn key(kind: u64, epilogue: Epilogue, [n, k]: [u64; 2]) -> u32 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let Signature { dtype, output, layout, scaling, epilogue, indexed_rows, .. } = *signature;
-    let types = [
-        dtype as u8,
-        output as u8,
-        layout as u8,
-        scaling as u8,
-        indexed_rows as u8,
-        signature.weights_key(),
-        0,
-        0,
-    ];
-    let kind = (u64::from_le_bytes(types) ^ epilogue.spec().id).wrapping_mul(ODD);
-    ((kind ^ (n << 32 | k)).wrapping_mul(ODD) >> 32) as u32
+    let types = (kind ^ epilogue.spec().id).wrapping_mul(ODD);
+    ((types ^ (n << 32 | k)).wrapping_mul(ODD) >> 32) as u32
 }
 
 /// The places in a set whose keys match a product's. Keys can collide, so it is only a sieve.
@@ -42,8 +32,8 @@ pub(crate) enum Matches<'a> {
 
 impl<'a> Matches<'a> {
     pub(crate) const fn new(index: &'a [IndexEntry], places: usize, problem: &Problem<'_>) -> Self {
-        let signature = &problem.signature;
-        let [general, exact] = [key(signature, 0, 0), key(signature, problem.n, problem.k)];
+        let Problem { kind, signature: Signature { epilogue, .. }, n, k, .. } = *problem;
+        let [general, exact] = [key(kind, epilogue, [0; 2]), key(kind, epilogue, [n, k])];
         match index {
             [] => Self::Below(places),
             _ if general == exact => Self::Indexed([with_key(index, general), &[]]),
@@ -65,18 +55,20 @@ impl<'a> Matches<'a> {
     }
 }
 
+#[inline(never)]
 const fn with_key(mut entries: &[IndexEntry], key: u32) -> &[IndexEntry] {
-    let mut span = entries.len();
-    while span > 0 {
+    let (mut start, mut span) = (0, entries.len());
+    while span > 1 {
         let half = span / 2;
-        (entries, span) = if entries[half].0 < key {
-            (entries.split_at(half + 1).1, span - half - 1)
-        } else {
-            (entries, half)
-        };
+        if entries[start + half - 1].0 < key {
+            start += half;
+        }
+        span -= half;
     }
-    while span < entries.len() && entries[span].0 == key {
-        span += 1;
+    entries = entries.split_at(start).1;
+    let mut len = 0;
+    while len < entries.len() && entries[len].0 == key {
+        len += 1;
     }
-    entries.split_at(span).0
+    entries.split_at(len).0
 }

@@ -4,6 +4,7 @@ mod advice;
 mod filter;
 mod index;
 mod ranking;
+mod shortlist;
 mod tuned;
 
 pub(crate) use self::advice::NearestMiss;
@@ -13,16 +14,14 @@ use self::filter::{admits, suits};
 use self::index::Matches;
 pub use self::index::index_key;
 pub use self::ranking::Ranking;
+use self::shortlist::Shortlist;
 pub use self::tuned::tuned_workspace_limit;
-use super::{Gemm, Kernel, Model, Outline, Problem, reserved_workspace_bytes, search_below};
+use super::{Gemm, Kernel, Outline, Problem, reserved_workspace_bytes, search_below};
 use crate::compare::max;
 use crate::estimate::{Constants, Estimate, Split};
 use crate::hardware::Device;
 use crate::mismatch::Mismatch;
 use crate::table::{Basis, KernelTable, Selection};
-
-/// How many kernels are weighed by their lower bounds before any is estimated.
-const SHORTLIST: usize = 24;
 
 /// A declared kernel with its estimate.
 #[derive(Clone, Copy)]
@@ -56,10 +55,7 @@ impl KernelTable<Kernel> {
     pub const fn workspace_bytes(&self, device: &Device) -> u64 {
         let mut most = self.tuned_workspace_bytes(device);
         const_for!(kernel, self.kernels, {
-            if kernel.can_split()
-                && let problem =
-                    Problem::new(&Constants::CURRENT, device, &kernel.smallest_product())
-                && suits(kernel, &problem).is_ok()
+            if kernel.can_split() && kernel.code().loads_on(&device.hardware, device.driver).is_ok()
             {
                 most = max(most, reserved_workspace_bytes(kernel.config(), &device.hardware));
             }
@@ -100,7 +96,7 @@ impl KernelTable<Kernel> {
                     Some(shape) if problem.is_mirrored => shape.n[0] as u64,
                     _ => problem.n,
                 }
-                && suits(kernel, &Problem { n, ..*problem }).is_ok()
+                && suits(kernel, problem, n).is_ok()
             {
                 best = class;
             }
@@ -118,37 +114,27 @@ impl KernelTable<Kernel> {
         archs.0 > archs.1 || (archs.0 == archs.1 && a.place < b.place)
     }
 
-    /// The kernel that precedes all others. They are estimated in order of their lower bounds, until the
+    /// The kernel that precedes all others. They are tried in order of their lower bounds, until the
     /// next bound is above the best estimate.
     const fn fastest(&self, problem: &Problem<'_>, class: Option<u8>) -> Option<Ranked> {
-        let mut best = None::<Ranked>;
+        let (mut best, mut ceiling) = (None::<Ranked>, f64::INFINITY);
         let mut matches = self.matches(problem);
-        let mut more = true;
-        while more {
-            let mut shortlist = Shortlist::EMPTY;
-            while shortlist.len < SHORTLIST && more {
-                match matches.next() {
-                    Some(place) if admits(self.kernels[place], problem, class).is_ok() => {
-                        shortlist.push(place, lower_bound_ns(self.kernels[place], problem));
-                    }
-                    Some(_) => {}
-                    None => more = false,
-                }
-            }
-            while let ceiling =
-                if let Some(leader) = &best { leader.estimate.ranked_ns() } else { f64::INFINITY }
-                && let Some(place) = shortlist.pop_below(ceiling)
-            {
+        let mut shortlist = Shortlist::EMPTY;
+        loop {
+            let is_full = shortlist.refill(self.kernels, &mut matches, problem);
+            while let Some(place) = shortlist.pop_below(ceiling) {
                 if let Ok(estimate) =
-                    search_below(self.kernels[place].config(), problem, problem.split, ceiling)
+                    evaluate_below(self.kernels[place], problem, class, problem.split, ceiling)
                     && let ranked = (Ranked { place, estimate })
                     && !matches!(&best, Some(leader) if self.precedes(leader, &ranked))
                 {
-                    best = Some(ranked);
+                    (best, ceiling) = (Some(ranked), estimate.ranked_ns());
                 }
             }
+            if !is_full {
+                return best;
+            }
         }
-        best
     }
 
     const fn nearest_miss(
@@ -182,50 +168,20 @@ pub(crate) const fn evaluate(
     class: Option<u8>,
     split: Split,
 ) -> Result<Estimate, Mismatch> {
+    evaluate_below(kernel, problem, class, split, f64::INFINITY)
+}
+
+/// The same, though the best partition may be missed if it takes longer than `ceiling_ns`.
+#[inline(never)]
+const fn evaluate_below(
+    kernel: &Kernel,
+    problem: &Problem<'_>,
+    class: Option<u8>,
+    split: Split,
+    ceiling_ns: f64,
+) -> Result<Estimate, Mismatch> {
     const_try!(admits(kernel, problem, class));
-    search_below(kernel.config(), problem, split, f64::INFINITY)
-}
-
-/// No estimate of the kernel is below this.
-const fn lower_bound_ns(kernel: &Kernel, problem: &Problem<'_>) -> f64 {
-    match Model::new(kernel.config(), problem) {
-        Some(model) => model.lower_bound_ns(),
-        None => f64::MAX,
-    }
-}
-
-/// Places in a set, with their lower bounds.
-struct Shortlist {
-    entries: [(usize, f64); SHORTLIST],
-    len: usize,
-}
-
-impl Shortlist {
-    const EMPTY: Self = Self { entries: [(0, 0.0); _], len: 0 };
-
-    const fn push(&mut self, place: usize, bound: f64) {
-        self.entries[self.len] = (place, bound);
-        self.len += 1;
-    }
-
-    /// Takes out the one with the lowest bound, unless that is above `ceiling`.
-    const fn pop_below(&mut self, ceiling: f64) -> Option<usize> {
-        let mut lowest = 0;
-        let mut at = 1;
-        while at < self.len {
-            if self.entries[at].1 < self.entries[lowest].1 {
-                lowest = at;
-            }
-            at += 1;
-        }
-        let (place, bound) = self.entries[lowest];
-        if self.len == 0 || bound > ceiling {
-            return None;
-        }
-        self.len -= 1;
-        self.entries[lowest] = self.entries[self.len];
-        Some(place)
-    }
+    search_below(&kernel.profile, problem, split, ceiling_ns)
 }
 
 impl Kernel {

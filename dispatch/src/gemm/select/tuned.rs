@@ -2,8 +2,8 @@
 
 use super::evaluate;
 use crate::compare::{max, min};
-use crate::estimate::Split;
-use crate::gemm::{GemmConfig, Kernel, Problem, Workload, reserved_workspace_bytes, split_search};
+use crate::estimate::{Constants, Split};
+use crate::gemm::{GemmConfig, Kernel, Problem, Workload, reserved_workspace_bytes, search_below};
 use crate::hardware::{Device, GpuKey, Hardware};
 use crate::table::{Basis, KernelTable, Selection, TunedEntry};
 
@@ -29,13 +29,13 @@ impl KernelTable<Kernel> {
         let mut most = 0;
         const_for!(entry @ TunedEntry { workload, kernel, split, .. }, self.tuned, {
             if entry.is_for(&device.hardware) && matches!(split, Split::Parts(2..)) {
-                let config = self.kernels[*kernel].config();
-                let needed =
-                    match split_search(config, device, &workload.largest().with_split(*split)) {
-                        Ok(estimate) => estimate.workspace_bytes,
-                        Err(_) => u64::MAX,
-                    };
-                most = max(most, min(needed, tuned_workspace_limit(config, &device.hardware)));
+                let Kernel { profile, .. } = self.kernels[*kernel];
+                let problem = &Problem::new(&Constants::CURRENT, device, &workload.largest());
+                let needed = match search_below(profile, problem, *split, f64::INFINITY) {
+                    Ok(estimate) => estimate.workspace_bytes,
+                    Err(_) => u64::MAX,
+                };
+                most = max(most, min(needed, tuned_workspace_limit(&profile.config, &device.hardware)));
             }
         });
         most
