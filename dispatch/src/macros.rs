@@ -16,6 +16,8 @@ macro_rules! named_enum {
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// Its name, as manifests and messages spell it.
+            // Each inlined copy would bring its own table, with a relocation for each name.
+            #[inline(never)]
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -91,6 +93,13 @@ macro_rules! const_for {
             let $item = first;
             $body
         }
+    };
+}
+
+/// The same for a slice of known length, where unrolling would cost more in code than it gains in time.
+macro_rules! rolled_for {
+    ($item:pat, $slice:expr, $body:block) => {
+        const_for!($item, core::hint::black_box::<&[_]>($slice), $body);
     };
 }
 

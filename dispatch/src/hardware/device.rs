@@ -35,11 +35,18 @@ impl Hardware {
     /// This is for integrated GPUs, whose drivers report a memory clock and a bus that are not the
     /// memory's. L2 tells the modules apart, since a power mode changes the SMs and the clock.
     pub fn with_described_bandwidth(self) -> Self {
-        let described = Device::DESCRIBED.iter().map(Device::hardware);
-        let nearest = described
-            .filter(|other| other.capability == self.capability)
-            .min_by_key(|other| other.l2_bytes.abs_diff(self.l2_bytes));
-        Self { dram_gb_per_s: nearest.unwrap_or(self).dram_gb_per_s, ..self }
+        /// Without their names, which no other part of a running program needs.
+        const DESCRIBED: [(Capability, u32, u32); Device::DESCRIBED.len()] = {
+            let (mut figures, mut index) = ([(Capability(0), 0, 0); _], 0);
+            const_for!(Device { hardware: gpu, .. }, Device::DESCRIBED, {
+                figures[index] = (gpu.capability, gpu.l2_bytes, gpu.dram_gb_per_s);
+                index += 1;
+            });
+            figures
+        };
+        let nearest = (DESCRIBED.iter().filter(|(capability, ..)| *capability == self.capability))
+            .min_by_key(|(_, l2_bytes, _)| l2_bytes.abs_diff(self.l2_bytes));
+        nearest.map_or(self, |&(.., dram_gb_per_s)| Self { dram_gb_per_s, ..self })
     }
 }
 

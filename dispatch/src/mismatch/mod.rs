@@ -134,19 +134,26 @@ impl Mismatch {
         }
     }
 
+    #[allow(clippy::wildcard_enum_match_arm, reason = "the rest are a kernel's")]
     pub(crate) const fn describe(self, out: &mut Message) -> &mut Message {
         match self {
             Self::Invalid(invalid) => invalid.describe(out),
-            Self::InvalidTransform(invalid) => {
-                invalid.describe(out);
-                out
-            }
+            Self::InvalidTransform(invalid) => invalid.describe(out),
             Self::InvalidAttention(invalid) => invalid.describe(out),
+            Self::NoLength => InvalidTransform::NoLength.describe(out),
+            _ => self.describe_kernel(out),
+        }
+    }
+
+    /// What is wrong with the kernel. An operation describes its own invalid problems, so that no other
+    /// operation links the words for them.
+    const fn describe_kernel(self, out: &mut Message) -> &mut Message {
+        match self {
+            Self::Invalid(_)
+            | Self::InvalidTransform(_)
+            | Self::InvalidAttention(_)
+            | Self::NoLength => out,
             Self::Attention => out.text("is for another attention"),
-            Self::NoLength => {
-                InvalidTransform::NoLength.describe(out);
-                out
-            }
             Self::Expression => out.text("is for another transform"),
             Self::Algorithm => out.text("has another algorithm"),
             Self::DType => out.text("takes another input type"),
@@ -188,7 +195,7 @@ impl Mismatch {
 
     /// Says what stopped the nearest kernel, and then what to do.
     pub(crate) const fn advise<'a>(self, out: &'a mut Message, advice: &str) -> &'a mut Message {
-        self.describe(out.text("the nearest ")).text("; ").text(advice)
+        self.describe_kernel(out.text("the nearest ")).text("; ").text(advice)
     }
 
     /// For a mismatch that is not the problem's, but the GPU's or the driver's.

@@ -1,9 +1,10 @@
 //! Selection as callers see it: each operation's entry points, and the one error that they share.
 
 mod error;
+mod failure;
 
-use self::error::Failure;
 pub use self::error::SelectError;
+use self::failure::Failure;
 use crate::attention::{Attention, AttentionKernel};
 use crate::gemm::{Gemm, Kernel, NearestMiss, Ranking};
 use crate::hardware::Device;
@@ -58,7 +59,7 @@ impl KernelTable<TransformKernel> {
             self: TransformKernel,
             device,
             transform.class(),
-            |nearest = Mismatch::Expression| Failure::Transform(transform.outline(), nearest),
+            |nearest = Mismatch::Expression| Failure::transform(transform.outline(), nearest),
             |kernel| kernel.estimate(*device, transform),
             |own, best| own.kernel.merit(device, &transform) > best.kernel.merit(device, &transform),
         )
@@ -71,7 +72,7 @@ impl Selection<TransformKernel> {
         match self.kernel.estimate(*device, to) {
             Ok(estimate) => Ok(Self { estimate, ..self }),
             Err(mismatch) => {
-                Err(SelectError::new(device, Failure::Transform(to.outline(), mismatch)))
+                Err(SelectError::new(device, Failure::transform(to.outline(), mismatch)))
             }
         }
     }
@@ -86,7 +87,7 @@ impl Transform {
             Err(InvalidTransform::NoLength) => Mismatch::NoLength,
             Err(invalid) => Mismatch::InvalidTransform(invalid),
         };
-        Err(SelectError::new(device, Failure::Transform(self.outline(), mismatch)))
+        Err(SelectError::new(device, Failure::transform(self.outline(), mismatch)))
     }
 }
 
@@ -97,7 +98,7 @@ impl KernelTable<LookupKernel> {
             self: LookupKernel,
             device,
             0,
-            |nearest = Mismatch::DType| Failure::Lookup(lookup, nearest),
+            |nearest = Mismatch::DType| Failure::lookup(lookup, nearest),
             |kernel| kernel.estimate(*device, lookup),
             |own, best| !best.kernel.arch().is_at_least(own.kernel.arch()),
         )
@@ -110,7 +111,7 @@ impl Selection<LookupKernel> {
         let lookup = Lookup { weights, dtype: self.kernel.dtype() };
         match self.kernel.estimate(*device, lookup) {
             Ok(estimate) => Ok(Self { estimate, ..self }),
-            Err(mismatch) => Err(SelectError::new(device, Failure::Lookup(lookup, mismatch))),
+            Err(mismatch) => Err(SelectError::new(device, Failure::lookup(lookup, mismatch))),
         }
     }
 }
@@ -127,7 +128,7 @@ impl KernelTable<SpmvKernel> {
             self: SpmvKernel,
             device,
             pattern.class(),
-            |nearest = Mismatch::DType| Failure::Spmv(spmv, nearest),
+            |nearest = Mismatch::DType| Failure::spmv(spmv, nearest),
             |kernel| kernel.estimate(*device, spmv, pattern),
             |own, best| !best.estimate.beats(&own.estimate)
                 && (own.estimate.beats(&best.estimate)
@@ -142,7 +143,7 @@ impl Selection<SpmvKernel> {
         let spmv = self.kernel.spmv();
         match self.kernel.estimate(*device, spmv, pattern) {
             Ok(estimate) => Ok(Self { estimate, ..self }),
-            Err(mismatch) => Err(SelectError::new(device, Failure::Spmv(spmv, mismatch))),
+            Err(mismatch) => Err(SelectError::new(device, Failure::spmv(spmv, mismatch))),
         }
     }
 }
@@ -159,7 +160,7 @@ impl KernelTable<RoutingKernel> {
             self: RoutingKernel,
             device,
             0,
-            |nearest = Mismatch::Expression| Failure::Routing(*routing, if let Err(invalid) = routing.validate() { invalid } else { nearest }),
+            |nearest = Mismatch::Expression| Failure::routing(*routing, if let Err(invalid) = routing.validate() { invalid } else { nearest }),
             |kernel| kernel.estimate(device, routing, step),
             |own, best| !best.kernel.arch().is_at_least(own.kernel.arch()),
         )
@@ -171,7 +172,7 @@ impl Selection<RoutingKernel> {
     pub const fn moved_to(self, device: &Device, routing: &Routing) -> Result<Self, SelectError> {
         match self.kernel.estimate(device, routing, self.kernel.step()) {
             Ok(estimate) => Ok(Self { estimate, ..self }),
-            Err(mismatch) => Err(SelectError::new(device, Failure::Routing(*routing, mismatch))),
+            Err(mismatch) => Err(SelectError::new(device, Failure::routing(*routing, mismatch))),
         }
     }
 }
@@ -185,14 +186,14 @@ impl KernelTable<AttentionKernel> {
     ) -> Selected<AttentionKernel> {
         if let Err(invalid) = attention.validate() {
             let failure =
-                Failure::Attention(attention.variant(), Mismatch::InvalidAttention(invalid));
+                Failure::attention(attention.variant(), Mismatch::InvalidAttention(invalid));
             return Err(SelectError::new(device, failure));
         }
         select_from!(
             self: AttentionKernel,
             device,
             attention.class(),
-            |nearest = Mismatch::Attention| Failure::Attention(attention.variant(), nearest),
+            |nearest = Mismatch::Attention| Failure::attention(attention.variant(), nearest),
             |kernel| kernel.estimate(*device, attention),
             |own, best| !best.estimate.beats(&own.estimate)
                 && (own.estimate.beats(&best.estimate)
@@ -207,7 +208,7 @@ impl Selection<AttentionKernel> {
         match self.kernel.estimate(*device, to) {
             Ok(estimate) => Ok(Self { estimate, ..self }),
             Err(mismatch) => {
-                Err(SelectError::new(device, Failure::Attention(to.variant(), mismatch)))
+                Err(SelectError::new(device, Failure::attention(to.variant(), mismatch)))
             }
         }
     }

@@ -24,7 +24,7 @@ impl<'a> OlderPtx<'a> {
         if !compiler.is_older_than(BAKED.oldest_driver()) {
             return None;
         }
-        let (before_version, after_target) = ptx.split_once(".version 8.6\n.target sm_90\n")?;
+        let (before_version, after_target) = split_once(ptx, ".version 8.6\n.target sm_90\n")?;
         Some(Self { before_version, after_target })
     }
 
@@ -34,11 +34,18 @@ impl<'a> OlderPtx<'a> {
     }
 }
 
+/// As `str::split_once`, whose faster search would add over a kilobyte to every program.
+fn split_once<'a>(text: &'a str, delimiter: &str) -> Option<(&'a str, &'a str)> {
+    let start =
+        text.as_bytes().windows(delimiter.len()).position(|own| own == delimiter.as_bytes())?;
+    Some((text.get(..start)?, text.get(start + delimiter.len()..)?))
+}
+
 impl fmt::Display for OlderPtx<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.version {OLDER}\n.target sm_90\n", self.before_version)?;
         let mut rest = self.after_target;
-        while let Some((before, after)) = rest.split_once(".shared::cta.global.") {
+        while let Some((before, after)) = split_once(rest, ".shared::cta.global.") {
             write!(f, "{before}.shared::cluster.global.")?;
             rest = after;
         }

@@ -25,7 +25,7 @@ pub enum InvalidTransform {
 }
 
 impl InvalidTransform {
-    pub(crate) const fn describe(self, out: &mut Message) {
+    pub(crate) const fn describe(self, out: &mut Message) -> &mut Message {
         out.text(match self {
             Self::NoLength => "nothing has set the length; call `with_len` or `with_shape`",
             Self::TooLarge => "rows, columns and pitches must each be below 2^31",
@@ -42,7 +42,7 @@ impl InvalidTransform {
                 "nothing has set the rows of its `Indexed` outputs; call `with_indexed_rows`"
             }
             Self::EmptyRows => "a `PerRow` output needs rows of at least one column",
-        });
+        })
     }
 }
 

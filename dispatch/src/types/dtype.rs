@@ -82,6 +82,7 @@ impl DType {
     }
 
     /// The types of C and D for inputs of this type, the default first.
+    #[inline(never)]
     pub const fn outputs(self) -> &'static [Self] {
         match self {
             Self::F16 => &[Self::F16, Self::F32],

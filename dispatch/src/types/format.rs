@@ -31,6 +31,7 @@ impl Format {
     }
 
     /// The bytes that this many values take.
+    #[inline(never)]
     pub const fn bytes(self, values: u64) -> u64 {
         match self {
             Self::Plain(dtype) => values.saturating_mul(dtype.bytes() as u64),

@@ -82,6 +82,7 @@ pub struct Record {
 
 impl Record {
     #[allow(missing_docs)]
+    #[inline(never)]
     pub const fn of(weights: Weights) -> Self {
         let encoding = weights.encoding();
         // A scale that spans more than a record is repeated in each, so those get deeper records.

@@ -56,6 +56,7 @@ impl Group {
         &[Self::Of32, Self::Of64, Self::Of128, Self::Of256, Self::Of512, Self::Of1024, Self::Row];
 
     /// The name in a manifest: its size, or `"row"`.
+    #[inline(never)]
     pub const fn name(self) -> &'static str {
         ["32", "64", "128", "256", "512", "1024", "row"][self as usize]
     }
@@ -144,6 +145,7 @@ impl Weights {
     ];
 
     /// The name in a manifest, such as `"q4_k"`.
+    #[inline(never)]
     pub const fn name(self) -> &'static str {
         match self {
             Self::Q8_0 => "q8_0",
@@ -221,6 +223,7 @@ impl Weights {
 
     /// A number that no other format has, and that is not 0, since a `const fn` has no `==`.
     #[doc(hidden)]
+    #[inline(never)]
     pub const fn key(self) -> u8 {
         match self {
             Self::Q8_0 => 1,

@@ -77,7 +77,7 @@ const fn best_split(model: &Model<'_>, ceiling_ns: f64) -> Estimate {
         // With one step to a worker, it would be the first again.
         (least_steps > 1 || most < tiling.steps, Sharing::Stream { least_steps }),
     ];
-    const_for!(&(is_new, sharing), &candidates, {
+    rolled_for!(&(is_new, sharing), &candidates, {
         if is_new
             && let Some(partition) = tiling.share(tail, sharing)
             && partition.shared_tiles > 0

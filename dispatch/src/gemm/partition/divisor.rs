@@ -19,6 +19,7 @@ pub struct Divisor {
 
 impl Divisor {
     /// For a value below 2^31. Nothing is ever divided by a count that is 0, so 1 stands in for it.
+    #[inline(never)]
     pub const fn new(value: u32) -> Self {
         let value = max(value as u64, 1);
         let shift = value.next_power_of_two().ilog2();

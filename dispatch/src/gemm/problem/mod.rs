@@ -3,6 +3,7 @@
 mod epilogue;
 mod groups;
 mod on_gpu;
+mod operands;
 mod outline;
 mod record;
 mod signature;
@@ -229,15 +230,9 @@ impl Gemm {
         }
     }
 
-    /// Every operand that it has, those that hold nothing included.
-    #[doc(hidden)]
-    pub fn operands(&self) -> impl Iterator<Item = Operand> + Clone + use<> {
-        let outline = self.outline;
-        (0..Operand::COUNT).filter_map(move |index| outline.operand(index))
-    }
-
     /// The same memory, described as the transposed product in the other order of storage.
     #[doc(hidden)]
+    #[inline(never)]
     pub const fn mirrored(mut self) -> Self {
         let Outline { m, n, unset, signature, column_major, .. } = self.outline;
         self.outline = Outline { m: n, n: m, column_major: !column_major, ..self.outline };

@@ -2,7 +2,7 @@
 
 use super::signature::Signature;
 use crate::message::Message;
-use crate::types::{Math, Operand, Scaling, Size, Sizes};
+use crate::types::{Math, Scaling, Size, Sizes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Outline {
@@ -23,22 +23,7 @@ impl Outline {
         [self.m as u64, self.n as u64, self.k as u64, self.count][size as usize]
     }
 
-    /// The operand with this [`Operand::index`], if the product has one.
-    pub(crate) const fn operand(&self, index: usize) -> Option<Operand> {
-        let parameters = self.signature.epilogue.parameters();
-        match index {
-            0..6 => Some(Operand::PLAIN[index]),
-            6 if self.signature.epilogue.products() > 1 => Some(Operand::SecondB),
-            7 if self.signature.epilogue.products() > 1 => Some(Operand::SecondScaleB),
-            8 if self.signature.indexed_rows => Some(Operand::RowIndices),
-            Operand::GROUPS if self.signature.groups.is_some() => Some(Operand::Groups),
-            Operand::FIRST_EXTRA.. if index - Operand::FIRST_EXTRA < parameters.len() => {
-                Some(Operand::Extra(&parameters[index - Operand::FIRST_EXTRA]))
-            }
-            _ => None,
-        }
-    }
-
+    #[inline(never)]
     const fn write_size(&self, out: &mut Message, size: Size, after: &str) {
         if self.unset.has(size) { out.text("?") } else { out.number(self.size(size)) }.text(after);
     }

@@ -127,14 +127,15 @@ pub struct Storage {
 
 impl Storage {
     /// The count and stride of each dimension but the contiguous one, innermost first.
-    pub const fn dimensions(self) -> [(u64, u64); 3] {
+    pub const fn dimensions(&self) -> [(u64, u64); 3] {
         let ([outer, inner], [outer_stride, inner_stride]) = (self.batches, self.strides);
         let rows = (self.rows as u64, self.pitch as u64);
         [rows, (inner as u64, inner_stride), (outer as u64, outer_stride)]
     }
 
     /// The distance from the first element to just past the last.
-    pub const fn span(self) -> u64 {
+    #[inline(never)]
+    pub const fn span(&self) -> u64 {
         let dimensions = self.dimensions();
         let (mut span, mut rest) = (self.columns as u64, dimensions.as_slice());
         while let [(count, stride), others @ ..] = rest {
@@ -147,24 +148,24 @@ impl Storage {
     }
 
     /// The pitch that a kernel is given. A lone row has none, so it never counts as unaligned.
-    pub const fn effective_pitch(self) -> usize {
+    pub const fn effective_pitch(&self) -> usize {
         if self.rows > 1 { self.pitch } else { 0 }
     }
 
     /// The strides that a kernel is given. A dimension of one has none.
-    pub const fn effective_strides(self) -> [u64; 2] {
+    pub const fn effective_strides(&self) -> [u64; 2] {
         let [outer, inner] = self.strides;
         [if self.batches[0] > 1 { outer } else { 0 }, if self.batches[1] > 1 { inner } else { 0 }]
     }
 
     /// The greatest power of two of bytes that all rows of all matrices are a multiple of apart.
-    pub const fn row_alignment(self) -> u64 {
+    pub const fn row_alignment(&self) -> u64 {
         let [outer, inner] = self.effective_strides();
         self.format.alignment(self.effective_pitch() as u64 | outer | inner)
     }
 
     /// Whether the dimensions nest, in some order, so that no two elements share an address.
-    pub(crate) const fn is_nested(self) -> bool {
+    pub(crate) const fn is_nested(&self) -> bool {
         let (mut dimensions, mut span, mut round) = (self.dimensions(), self.columns as u64, 0);
         while round < dimensions.len() {
             let mut other = round + 1;

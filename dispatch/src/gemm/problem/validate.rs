@@ -1,5 +1,6 @@
 //! Finding what is wrong with a product itself.
 
+use super::operands::OperandSet;
 use super::storage::Spacing;
 use super::{Gemm, Storage};
 use crate::estimate::Split;
@@ -92,14 +93,9 @@ impl Gemm {
     const fn check_operands(&self) -> Result<(), InvalidGemm> {
         // D first, so that a bad pitch that C inherits is blamed on it.
         const_try!(self.check_storage(Operand::D));
-        let mut index = 0;
-        while index < Operand::COUNT {
-            if let Some(operand) = self.outline.operand(index)
-                && let Err(invalid) = self.check_storage(operand)
-            {
-                return Err(invalid);
-            }
-            index += 1;
+        let mut operands = OperandSet::of(&self.outline.signature);
+        while let Some(operand) = operands.pop() {
+            const_try!(self.check_storage(operand));
         }
         let d = self.storage(Operand::D);
         if d.span() > 0 && !d.is_nested() { Err(InvalidGemm::Strides) } else { Ok(()) }

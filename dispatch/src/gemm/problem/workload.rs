@@ -37,8 +37,10 @@ impl Workload {
     /// Its dense product with this m and batch.
     pub const fn product(&self, m: u32, batch: u32) -> Gemm {
         let size = [m as usize, self.shape.n[0] as usize, self.shape.k[0] as usize];
-        let gemm = self.signature.product(size).with_batch(batch as usize);
-        gemm.with_batch_invariance(self.batch_invariant)
+        let mut gemm = self.signature.product(size);
+        (gemm.batches[1], gemm.outline.count) = (batch as usize, batch as u64);
+        gemm.batch_invariant = self.batch_invariant;
+        gemm
     }
 
     pub(crate) const fn holds(&self, problem: &Problem<'_>) -> bool {

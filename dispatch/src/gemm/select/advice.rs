@@ -175,7 +175,7 @@ impl ShapeMiss {
     /// then the fewest wrong among those that it fixes, and then the nearest ranges.
     pub(crate) const fn distance(self, gemm: &Outline) -> u128 {
         let mut distance = 0;
-        const_for!(&size, Size::ALL, {
+        rolled_for!(&size, Size::ALL, {
             if let Some([least, most]) = self.missed(gemm, size) {
                 let given = gemm.size(size);
                 let gap = given.abs_diff(if given < least as u64 { least } else { most } as u64);
@@ -189,7 +189,7 @@ impl ShapeMiss {
     pub(crate) const fn describe(self, gemm: &Outline, out: &mut Message) {
         out.text("`").text(self.0.entry()).text("` is declared");
         let mut lead = " for ";
-        const_for!(&size, Size::ALL, {
+        rolled_for!(&size, Size::ALL, {
             if let Some([least, most]) = self.missed(gemm, size) {
                 out.text(lead).text(size.name()).text(" = ").number(least as u64);
                 if least != most {

@@ -99,7 +99,7 @@ fn map(
     };
     // A panel of the kernel's tiles: the greatest power of two that divides a head, up to 128 bytes.
     let columns = 64.min(1 << attention.head_dim().trailing_zeros());
-    workspace.tensor_maps.get(Region { address, storage }, [keys, columns])
+    workspace.tensor_maps.get(&Region { address, storage }, [keys, columns])
 }
 
 /// Refuses the addresses that can be seen to be wrong without knowing their allocations.

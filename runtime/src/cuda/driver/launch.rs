@@ -2,13 +2,13 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use cudarc::driver::result::launch_kernel;
 use cudarc::driver::{CudaContext, CudaStream, sys};
 use tilebake_dispatch::internal::{BakedKernel, Code, Selection};
 
-use super::{Function, library, module};
+use super::{Function, Symbol, module};
 use crate::Error;
 use crate::cuda::error::Doing;
 
@@ -95,9 +95,9 @@ impl<K: BakedKernel> LoadedKernel<K> {
         let function = self.function.handle;
         let stream = stream.cu_stream();
         let status = if self.selection.estimate.starts_early() {
-            static LAUNCH: OnceLock<LaunchKernelEx> = OnceLock::new();
             // SAFETY: that is its signature since CUDA 11.8, which PTX for sm90 needs too.
-            let launch = unsafe { library::function(&LAUNCH, c"cuLaunchKernelEx") }?;
+            static LAUNCH: Symbol<LaunchKernelEx> = unsafe { Symbol::new(c"cuLaunchKernelEx") };
+            let launch = LAUNCH.get()?;
             let mut attribute = Attribute { id: DEPENDENT_LAUNCH, padding: 0, value: [0; _] };
             attribute.value[0] = 1;
             let config = LaunchConfig {

@@ -1,7 +1,10 @@
 //! Finding the driver without a panic, and asking it about a GPU.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::{fmt, mem, ptr};
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
@@ -50,39 +53,73 @@ fn probe() -> Result<&'static Library, Error> {
         return Ok(library);
     }
     let library = open_library()?;
-    let no_driver = |cause: &str| Error::NoDriver { cause: cause.to_owned() };
+    let address = address_of(&library, c"cuDriverGetVersion")?;
     // SAFETY: this is the function's signature in every version of the driver API.
-    let get_version =
-        unsafe { library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(c"cuDriverGetVersion") }
-            .map_err(|_| no_driver("the library that was found has no `cuDriverGetVersion`"))?;
+    let get_version: unsafe extern "C" fn(*mut c_int) -> c_int = unsafe { mem::transmute(address) };
     let mut version = 0;
     // SAFETY: the pointer is to a live integer, and the call needs no initialisation before it.
     let status = unsafe { get_version(&raw mut version) };
     if status == CUresult::CUDA_ERROR_STUB_LIBRARY as c_int {
-        return Err(no_driver("the library that was found is the CUDA toolkit's stub"));
+        return Err(no_driver(format_args!(
+            "the library that was found is the CUDA toolkit's stub"
+        )));
     }
     if status != 0 || version == 0 {
-        return Err(no_driver(&format!("it does not report its version (status {status})")));
+        return Err(no_driver(format_args!("it does not report its version (status {status})")));
     }
     check_version(version)?;
     Ok(FOUND.get_or_init(|| library))
 }
 
 /// A function that cudarc's bindings lack when another crate pins them to CUDA 11.
-///
-/// # Safety
-///
-/// `F` is the function's signature.
-pub(crate) unsafe fn function<F: Copy>(cache: &OnceLock<F>, name: &CStr) -> Result<F, Error> {
-    if let Some(&function) = cache.get() {
-        return Ok(function);
+pub(crate) struct Symbol<F> {
+    name: &'static CStr,
+    /// Null until it has been looked up.
+    address: AtomicPtr<c_void>,
+    signature: PhantomData<F>,
+}
+
+impl<F: Copy> Symbol<F> {
+    /// # Safety
+    ///
+    /// `F` is the function's signature.
+    pub(crate) const unsafe fn new(name: &'static CStr) -> Self {
+        assert!(size_of::<F>() == size_of::<*mut c_void>());
+        Self { name, address: AtomicPtr::new(ptr::null_mut()), signature: PhantomData }
     }
-    // SAFETY: the caller vouches for the type, and the library is never unloaded.
-    let found = unsafe { probe()?.get::<F>(name) };
-    let cause = || format!("the library that was found has no `{}`", name.to_string_lossy());
-    found
-        .map(|function| *cache.get_or_init(|| *function))
-        .map_err(|_| Error::NoDriver { cause: cause() })
+
+    pub(crate) fn get(&self) -> Result<F, Error> {
+        let address = look_up_once(self.name, &self.address)?;
+        // SAFETY: whoever made it vouched for the type, and the library is never unloaded.
+        Ok(unsafe { mem::transmute_copy(&address) })
+    }
+}
+
+#[inline(never)]
+fn look_up_once(name: &CStr, cache: &AtomicPtr<c_void>) -> Result<*mut c_void, Error> {
+    let mut address = cache.load(Ordering::Acquire);
+    if address.is_null() {
+        address = address_of(probe()?, name)?;
+        cache.store(address, Ordering::Release);
+    }
+    Ok(address)
+}
+
+#[inline(never)]
+fn address_of(library: &Library, name: &CStr) -> Result<*mut c_void, Error> {
+    // SAFETY: a symbol is an address, and this one is not followed.
+    match unsafe { library.get::<*mut c_void>(name) } {
+        Ok(address) if !address.is_null() => Ok(*address),
+        _ => Err(no_driver(format_args!(
+            "the library that was found has no `{}`",
+            name.to_string_lossy()
+        ))),
+    }
+}
+
+#[inline(never)]
+fn no_driver(cause: fmt::Arguments<'_>) -> Error {
+    Error::NoDriver { cause: fmt::format(cause) }
 }
 
 fn open_library() -> Result<Library, Error> {
@@ -92,7 +129,10 @@ fn open_library() -> Result<Library, Error> {
         match unsafe { Library::new(*name) } {
             Ok(library) => return Ok(library),
             Err(error) => {
-                cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
+                cause = match std::error::Error::source(&error) {
+                    Some(source) => format!("{source}"),
+                    None => format!("{error}"),
+                };
             }
         }
     }
@@ -120,13 +160,14 @@ fn version(_: &CudaContext) -> Result<CudaVersion, Error> {
 /// A number that no other context of the process has had or will have, if the driver has such.
 pub(super) fn context_id(context: &CudaContext) -> Result<Option<u64>, Error> {
     type GetId = unsafe extern "C" fn(sys::CUcontext, *mut u64) -> CUresult;
-    static GET_ID: OnceLock<GetId> = OnceLock::new();
+    // SAFETY: that is its signature.
+    static GET_ID: Symbol<GetId> = unsafe { Symbol::new(c"cuCtxGetId") };
     if version(context)? < CudaVersion::new(12, 0) {
         return Ok(None);
     }
     let mut id = 0;
-    // SAFETY: that is the function's signature, the context is alive, and the output is a live number.
-    let status = unsafe { function(&GET_ID, c"cuCtxGetId")?(context.cu_ctx(), &raw mut id) };
+    // SAFETY: the context is alive, and the output is a live number.
+    let status = unsafe { GET_ID.get()?(context.cu_ctx(), &raw mut id) };
     status.result().doing("identify the context").map(|()| Some(id))
 }
 

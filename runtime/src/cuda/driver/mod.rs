@@ -5,7 +5,7 @@ mod library;
 mod module;
 
 pub(super) use self::launch::LoadedKernel;
+pub(super) use self::library::{Symbol, make_current};
 pub use self::library::{context, describe};
-pub(super) use self::library::{function, make_current};
 pub(super) use self::module::Function;
 pub use self::module::Image;

@@ -154,7 +154,7 @@ fn best_module(context: &CudaContext, code: Code) -> Result<(sys::CUmodule, Imag
 fn compile(code: Code, driver: Option<CudaVersion>) -> Result<sys::CUmodule, Error> {
     let refused = |cause, log| Error::Compile { kernel: code.name, cause, log };
     let older =
-        driver.and_then(|driver| OlderPtx::new(code.ptx, driver)).map(|ptx| ptx.to_string());
+        driver.and_then(|driver| OlderPtx::new(code.ptx, driver)).map(|ptx| format!("{ptx}"));
     let Ok(ptx) = CStr::from_bytes_with_nul(older.as_deref().unwrap_or(code.ptx).as_bytes()) else {
         let cause = DriverError(sys::CUresult::CUDA_ERROR_INVALID_PTX);
         return Err(refused(cause, "the text does not end at its first NUL".to_owned()));
@@ -173,7 +173,7 @@ fn compile(code: Code, driver: Option<CudaVersion>) -> Result<sys::CUmodule, Err
     };
     status.result().map_err(|cause| {
         let written = log.split(|&byte| byte == 0).next().unwrap_or_default();
-        refused(cause, String::from_utf8_lossy(written).trim_end().to_owned())
+        refused(cause, String::from_utf8_lossy(written.trim_ascii_end()).into_owned())
     })?;
     Ok(module)
 }

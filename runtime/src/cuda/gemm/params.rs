@@ -52,7 +52,7 @@ impl Params {
             (&[Operand::A], partition.across)
         };
         for operand in larger {
-            if tiles == 1 && regions[operand.index()].is_some_and(|region| !region.repeats()) {
+            if tiles == 1 && regions[operand.index()].as_ref().is_some_and(|own| !own.repeats()) {
                 matrices[operand.index()].flags |= MatrixArgs::READ_ONCE;
             }
         }
@@ -77,14 +77,14 @@ impl Params {
         }
 
         let mut maps = [TensorMap::UNUSED; _];
-        for (place, (operand, slot)) in MAPPED_OPERANDS.into_iter().zip(&mut maps).enumerate() {
+        for (place, (&operand, slot)) in MAPPED_OPERANDS.iter().zip(&mut maps).enumerate() {
             let sides = match kernel.boxes()[place] {
                 Some([rows, columns]) if place == LAST_ROWS_MAP => {
                     Some([gemm.m() as u32 % rows, columns]).filter(|&[rows, _]| rows > 0)
                 }
                 sides => sides,
             };
-            if let Some((region, sides)) = regions[operand.index()].zip(sides)
+            if let (Some(region), Some(sides)) = (&regions[operand.index()], sides)
                 && (operand != Operand::D || tma_can_store(gemm))
                 && let Some(map) = workspace.tensor_maps.get(region, sides)?
             {
@@ -133,15 +133,16 @@ fn locate(
     operand: Operand,
     addresses: &Operands<CUdeviceptr>,
 ) -> Result<Option<Region>, Error> {
-    let region = |operand: Operand| {
-        Some(Region { address: addresses.buffer(operand)?, storage: gemm.storage(operand) })
+    let Some(address) = addresses.buffer(Operand::D).filter(|_| gemm.uses(operand)) else {
+        return Ok(None);
     };
-    let Some(d) = region(Operand::D).filter(|_| gemm.uses(operand)) else { return Ok(None) };
+    let d = Region { address, storage: gemm.storage(Operand::D) };
     // Only C is ever left out.
-    let Some(input) = region(operand) else { return Ok(Some(d)) };
+    let Some(address) = addresses.buffer(operand) else { return Ok(Some(d)) };
+    let input = Region { address, storage: gemm.storage(operand) };
     input.check_address(operand)?;
 
-    if !(gemm.may_be_d(operand) && input.coincides(d)) && input.overlaps(d) {
+    if !(gemm.may_be_d(operand) && input.coincides(&d)) && input.overlaps(&d) {
         return Err(Error::Overlap { operand });
     }
     Ok(Some(input))

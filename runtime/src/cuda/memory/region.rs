@@ -6,23 +6,24 @@ use tilebake_dispatch::internal::{MatrixArgs, Storage};
 use crate::{Error, Operand};
 
 /// An operand at its address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Region {
     pub(crate) address: CUdeviceptr,
     pub(crate) storage: Storage,
 }
 
 impl Region {
-    fn bytes(self, elements: u64) -> u128 {
+    fn bytes(&self, elements: u64) -> u128 {
         u128::from(self.storage.format.bytes(elements))
     }
 
-    fn end(self) -> u128 {
+    #[inline(never)]
+    fn end(&self) -> u128 {
         u128::from(self.address) + self.bytes(self.storage.span())
     }
 
     /// Selection has checked that the pitch and the span, and so the strides, fit.
-    pub(crate) fn arguments(self) -> MatrixArgs {
+    pub(crate) fn arguments(&self) -> MatrixArgs {
         MatrixArgs {
             address: self.address,
             stride_bytes: self.storage.effective_strides().map(|stride| self.bytes(stride) as u64),
@@ -32,21 +33,21 @@ impl Region {
     }
 
     /// Whether its rows share elements with the next row, or with those of the next matrix.
-    pub(crate) fn repeats(self) -> bool {
+    pub(crate) fn repeats(&self) -> bool {
         let columns = self.storage.columns as u64;
         self.storage.dimensions().iter().any(|&(count, stride)| count > 1 && stride < columns)
     }
 
     /// Whether each element of the one is the same element of the other.
-    pub(crate) fn coincides(self, other: Self) -> bool {
-        let place = |Self { address, storage }| {
-            (address, storage.format, storage.effective_pitch(), storage.effective_strides())
+    pub(crate) fn coincides(&self, other: &Self) -> bool {
+        let place = |Self { address, storage }: &Self| {
+            (*address, storage.format, storage.effective_pitch(), storage.effective_strides())
         };
         place(self) == place(other)
     }
 
     /// Refuses the addresses that can be seen to be wrong without knowing the allocation.
-    pub(crate) fn check_address(self, operand: Operand) -> Result<(), Error> {
+    pub(crate) fn check_address(&self, operand: Operand) -> Result<(), Error> {
         let aligned = self.address.is_multiple_of(self.storage.format.alignment(1));
         if self.address == 0 || !aligned || self.end() > u128::from(u64::MAX) {
             return Err(Error::BadPointer { operand, address: self.address });
@@ -57,14 +58,14 @@ impl Region {
     /// Whether two regions, neither of them empty, may share a byte.
     ///
     /// The answer is exact for two matrices of equal pitch, such as blocks side by side in a third.
-    pub(crate) fn overlaps(self, other: Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let (first, second) =
             if self.address <= other.address { (self, other) } else { (other, self) };
         if first.end() <= u128::from(second.address) {
             return false;
         }
         let [pitch, other_pitch] = [first, second].map(|at| at.bytes(at.storage.pitch as u64));
-        let in_step = |at: Self| {
+        let in_step = |at: &Self| {
             at.storage
                 .effective_strides()
                 .iter()
@@ -130,7 +131,7 @@ mod tests {
             let shared = !elements(x).is_disjoint(&elements(y));
             let single = x.storage.batches == [1, 1] && y.storage.batches == [1, 1];
             if shared || (single && x.storage.pitch == y.storage.pitch) {
-                prop_assert_eq!(x.overlaps(y), shared);
+                prop_assert_eq!(x.overlaps(&y), shared);
             }
         }
     }

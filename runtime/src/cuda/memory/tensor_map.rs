@@ -1,20 +1,20 @@
 //! The descriptors through which TMA sees a matrix (driver API, "Tensor Map Object Management").
 
-use std::collections::HashMap;
 use std::ffi::c_uint;
 use std::fmt;
-use std::hash::{BuildHasherDefault, DefaultHasher};
-use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUresult;
-use tilebake_dispatch::internal::{Storage, TENSOR_MAP_BYTES};
+use tilebake_dispatch::internal::TENSOR_MAP_BYTES;
 
 use super::Region;
 use crate::Error;
-use crate::cuda::{Doing, driver};
+use crate::cuda::Doing;
+use crate::cuda::driver::Symbol;
 
 /// The maps that a workspace remembers: every weight and activation of a large model.
 const CAPACITY: usize = 1792;
+/// Over twice that, so that a search for a map soon meets a free slot.
+const SLOTS: usize = 4096;
 /// Of a map's address and strides.
 pub(crate) const ALIGNMENT_BYTES: u64 = 16;
 const MAX_STRIDE_BYTES: u64 = (1 << 40) - 1;
@@ -44,50 +44,75 @@ type EncodeTiled = unsafe extern "C" fn(
     fill: c_uint,
 ) -> CUresult;
 
-/// An operand, and the rows and columns of it that one copy moves.
-type Key = (Region, [u32; 2]);
+/// All that a map is made from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Tensor {
+    address: u64,
+    /// Of a row, and of the three dimensions that have strides.
+    sizes: [u64; 4],
+    stride_bytes: [u64; 3],
+    element_bytes: u32,
+    /// The rows and columns that one copy moves.
+    sides: [u32; 2],
+}
 
-/// Maps that have been encoded. When it is full it starts again, so it never allocates.
-pub(crate) struct TensorMaps(
-    HashMap<Key, [u8; TENSOR_MAP_BYTES], BuildHasherDefault<DefaultHasher>>,
-);
+/// Maps that have been encoded, in a hash table. When it is full it starts again, so it never allocates.
+pub(crate) struct TensorMaps {
+    maps: Vec<(Tensor, [u8; TENSOR_MAP_BYTES])>,
+    /// Places in `maps`. Each is in the first slot that was free, from its tensor's own slot on.
+    slots: Box<[u16]>,
+}
 
 impl TensorMaps {
+    const FREE: u16 = u16::MAX;
+
     pub(crate) fn new(needed: bool) -> Self {
-        let capacity = if needed { CAPACITY } else { 0 };
-        Self(HashMap::with_capacity_and_hasher(capacity, BuildHasherDefault::new()))
+        let (capacity, slots) = if needed { (CAPACITY, SLOTS) } else { (0, 0) };
+        Self { maps: Vec::with_capacity(capacity), slots: vec![Self::FREE; slots].into() }
     }
 
     /// The map of an operand that is not empty, or nothing if TMA cannot take it.
     pub(crate) fn get(
         &mut self,
-        region: Region,
+        region: &Region,
         sides: [u32; 2],
     ) -> Result<Option<TensorMap>, Error> {
-        if let Some(&bytes) = self.0.get(&(region, sides)) {
-            return Ok(Some(TensorMap(bytes)));
-        }
         if !can_map(region) {
             return Ok(None);
         }
-        let map = encode(region, sides)?;
-        if self.0.len() == self.0.capacity() {
-            self.0.clear();
+        let tensor = Tensor::new(region, sides);
+        let mut slot = tensor.slot();
+        while let Some((own, bytes)) = self.in_slot(slot) {
+            if *own == tensor {
+                return Ok(Some(TensorMap(*bytes)));
+            }
+            slot = (slot + 1) % SLOTS;
         }
-        if self.0.capacity() > 0 {
-            self.0.insert((region, sides), map.0);
+        let map = tensor.encode()?;
+        if self.maps.len() == CAPACITY {
+            self.maps.clear();
+            self.slots.fill(Self::FREE);
+            slot = tensor.slot();
+        }
+        if let Some(free) = self.slots.get_mut(slot) {
+            *free = self.maps.len() as u16;
+            self.maps.push((tensor, map.0));
         }
         Ok(Some(map))
+    }
+
+    fn in_slot(&self, slot: usize) -> Option<&(Tensor, [u8; TENSOR_MAP_BYTES])> {
+        self.maps.get(usize::from(*self.slots.get(slot)?))
     }
 }
 
 impl fmt::Debug for TensorMaps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tensor maps", self.0.len())
+        write!(f, "{} tensor maps", self.maps.len())
     }
 }
 
-fn can_map(Region { address, storage }: Region) -> bool {
+fn can_map(Region { address, storage }: &Region) -> bool {
     // The driver takes no stride that is shorter than a row.
     let allowed = storage.columns as u64..=storage.format.values(MAX_STRIDE_BYTES);
     let repeats_or_fits = |stride: &u64| *stride == 0 || allowed.contains(stride);
@@ -97,57 +122,63 @@ fn can_map(Region { address, storage }: Region) -> bool {
         && storage.effective_strides().iter().all(repeats_or_fits)
 }
 
-/// The sizes and strides of the rows and both batch dimensions.
-///
-/// A repeated matrix is a dimension of one, at which the kernel stays. The stride of such a dimension
-/// is never used, and is what a dense tensor would have.
-fn dimensions(storage: Storage) -> ([u64; 4], [u64; 3]) {
-    let bytes = storage.format.dtype().bytes() as u64;
-    let (mut sizes, mut strides) = ([storage.columns as u64, 1, 1, 1], [0; 3]);
-    let mut dense = (sizes[0] * bytes).next_multiple_of(ALIGNMENT_BYTES);
-    for (index, (count, stride)) in storage.dimensions().into_iter().enumerate() {
-        (sizes[index + 1], strides[index]) =
-            if count > 1 && stride > 0 { (count, stride * bytes) } else { (1, dense) };
-        let largest = MAX_STRIDE_BYTES / ALIGNMENT_BYTES * ALIGNMENT_BYTES;
-        dense = strides[index].saturating_mul(sizes[index + 1]).min(largest);
+impl Tensor {
+    /// A repeated matrix is a dimension of one, at which the kernel stays. The stride of such a dimension
+    /// is never used, and is what a dense tensor would have.
+    fn new(&Region { address, ref storage }: &Region, sides: [u32; 2]) -> Self {
+        let bytes = storage.format.dtype().bytes() as u64;
+        let (mut sizes, mut strides) = ([storage.columns as u64, 1, 1, 1], [0; 3]);
+        let mut dense = (sizes[0] * bytes).next_multiple_of(ALIGNMENT_BYTES);
+        for (index, (count, stride)) in storage.dimensions().into_iter().enumerate() {
+            (sizes[index + 1], strides[index]) =
+                if count > 1 && stride > 0 { (count, stride * bytes) } else { (1, dense) };
+            let largest = MAX_STRIDE_BYTES / ALIGNMENT_BYTES * ALIGNMENT_BYTES;
+            dense = strides[index].saturating_mul(sizes[index + 1]).min(largest);
+        }
+        Self { address, sizes, stride_bytes: strides, element_bytes: bytes as u32, sides }
     }
-    (sizes, strides)
-}
 
-fn encode(
-    Region { address, storage }: Region,
-    [rows, columns]: [u32; 2],
-) -> Result<TensorMap, Error> {
-    static ENCODE: OnceLock<EncodeTiled> = OnceLock::new();
-    // SAFETY: that is its signature since CUDA 12.0, which PTX for sm90a needs too.
-    let encode = unsafe { driver::function(&ENCODE, c"cuTensorMapEncodeTiled") }?;
+    /// One buffer is often seen with many sizes, such as activations at each m.
+    #[inline(never)]
+    fn slot(&self) -> usize {
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        let mix = |hash: u64, word: &u64| (hash.rotate_left(32) ^ word).wrapping_mul(ODD);
+        let hash = self.sizes.iter().chain(&self.stride_bytes).fold(self.address, mix);
+        (hash >> (u64::BITS - SLOTS.ilog2())) as usize
+    }
 
-    let element_bytes = storage.format.dtype().bytes() as u32;
-    // Unsigned integers of 1, 2 and 4 bytes are types 0, 1 and 2. TMA moves their bits unchanged.
-    let data_type = element_bytes.ilog2();
-    // Rows of 16 bytes are not swizzled. Those of 32, 64 and 128 take modes 1, 2 and 3.
-    let swizzle = (columns * element_bytes / 16).ilog2();
-    let ((sizes, strides), sides, steps) = (dimensions(storage), [columns, rows, 1, 1], [1; 4]);
-    let mut map = TensorMap::UNUSED;
-    // SAFETY: the map is aligned, and each array has the length that a rank of 4 calls for.
-    let status = unsafe {
-        let (sizes, strides, sides, steps) =
-            (sizes.as_ptr(), strides.as_ptr(), sides.as_ptr(), steps.as_ptr());
-        encode(
-            &raw mut map,
-            data_type,
-            4,
-            address,
-            sizes,
-            strides,
-            sides,
-            steps,
-            0,
-            swizzle,
-            L2_PROMOTION,
-            0,
-        )
-    };
-    status.result().doing("encode a tensor map")?;
-    Ok(map)
+    fn encode(&self) -> Result<TensorMap, Error> {
+        // SAFETY: that is its signature since CUDA 12.0, which PTX for sm90a needs too.
+        static ENCODE: Symbol<EncodeTiled> = unsafe { Symbol::new(c"cuTensorMapEncodeTiled") };
+        let encode = ENCODE.get()?;
+
+        let Self { address, sizes, stride_bytes, element_bytes, sides: [rows, columns] } = self;
+        // Unsigned integers of 1, 2 and 4 bytes are types 0, 1 and 2. TMA moves their bits unchanged.
+        let data_type = element_bytes.ilog2();
+        // Rows of 16 bytes are not swizzled. Those of 32, 64 and 128 take modes 1, 2 and 3.
+        let swizzle = (columns * element_bytes / 16).ilog2();
+        let (sides, steps) = ([*columns, *rows, 1, 1], [1; 4]);
+        let mut map = TensorMap::UNUSED;
+        // SAFETY: the map is aligned, and each array has the length that a rank of 4 calls for.
+        let status = unsafe {
+            let (sizes, strides, sides, steps) =
+                (sizes.as_ptr(), stride_bytes.as_ptr(), sides.as_ptr(), steps.as_ptr());
+            encode(
+                &raw mut map,
+                data_type,
+                4,
+                *address,
+                sizes,
+                strides,
+                sides,
+                steps,
+                0,
+                swizzle,
+                L2_PROMOTION,
+                0,
+            )
+        };
+        status.result().doing("encode a tensor map")?;
+        Ok(map)
+    }
 }

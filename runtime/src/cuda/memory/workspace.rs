@@ -32,7 +32,7 @@ pub struct Workspace {
     /// The address is taken once: asking cudarc again would record an event, which breaks a capture.
     memory: Option<(CudaSlice<u8>, CUdeviceptr)>,
     /// The word in which attention kernels report bad lengths and pages, and its address.
-    faults: Option<(CudaSlice<u32>, CUdeviceptr)>,
+    faults: Option<(CudaSlice<u8>, CUdeviceptr)>,
     pub(crate) tensor_maps: TensorMaps,
 }
 
@@ -59,11 +59,7 @@ impl Workspace {
 
     /// The same, fit for attention.
     pub(crate) fn with_faults(mut self) -> Result<Self, Error> {
-        let action = "allocate the workspace";
-        order::check_uncaptured(&self.stream, action)?;
-        let word = self.stream.alloc_zeros(1).doing(action)?;
-        let address = word.device_ptr(&self.stream).0;
-        self.faults = Some((word, address));
+        self.faults = Some(allocate(&self.stream, size_of::<u32>() as u64)?);
         Ok(self)
     }
 
@@ -87,11 +83,11 @@ impl Workspace {
             self.move_to_this_thread()?;
         }
         let Some((word, _)) = &mut self.faults else { return Ok(()) };
-        let mut report = [0];
+        let mut report = [0; size_of::<u32>()];
         self.stream.memcpy_dtoh(word, &mut report).doing(action)?;
         self.stream.memset_zeros(word).doing(action)?;
         self.stream.synchronize().doing(action)?;
-        Fault::read(report[0]).map_err(Error::Batch)
+        Fault::read(u32::from_le_bytes(report)).map_err(Error::Batch)
     }
 
     /// The stream that it serves.
@@ -157,13 +153,15 @@ impl Drop for Workspace {
     }
 }
 
+/// Memory whose counters, or all of it if it is smaller than those, start at 0.
 fn allocate(stream: &Arc<CudaStream>, bytes: u64) -> Result<(CudaSlice<u8>, CUdeviceptr), Error> {
     let action = "allocate the workspace";
     // The memory would belong to the graph, and its counters would not be cleared until a replay.
     order::check_uncaptured(stream, action)?;
     // SAFETY: any bits are a valid byte, and kernels read only the counters before writing.
     let mut memory = unsafe { stream.alloc::<u8>(bytes as usize) }.doing(action)?;
-    stream.memset_zeros(&mut memory.slice_mut(..COUNTER_BYTES as usize)).doing(action)?;
+    let counters = bytes.min(COUNTER_BYTES.into()) as usize;
+    stream.memset_zeros(&mut memory.slice_mut(..counters)).doing(action)?;
     let address = memory.device_ptr(stream).0;
     Ok((memory, address))
 }

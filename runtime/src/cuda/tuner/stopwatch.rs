@@ -1,13 +1,14 @@
 //! Timing one launch without waiting for it.
 
 use std::ffi::c_uint;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use crate::Error;
-use crate::cuda::{Doing, driver};
+use crate::cuda::Doing;
+use crate::cuda::driver::Symbol;
 
 const TIMING: &str = "time a launch";
 
@@ -48,12 +49,11 @@ impl Stopwatch {
     /// cudarc's own method waits, and its bindings for CUDA 13 call a function that older drivers lack.
     fn elapsed(&self) -> Result<f64, Error> {
         type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
-        static ELAPSED_TIME: OnceLock<ElapsedTime> = OnceLock::new();
-        let mut milliseconds = 0.0;
-        // SAFETY: that is the function's signature, the output is a live number, and both events live
-        // as long as `self`.
+        // SAFETY: that is its signature.
+        static ELAPSED_TIME: Symbol<ElapsedTime> = unsafe { Symbol::new(c"cuEventElapsedTime") };
+        let (elapsed_time, mut milliseconds) = (ELAPSED_TIME.get()?, 0.0);
+        // SAFETY: the output is a live number, and both events live as long as `self`.
         let status = unsafe {
-            let elapsed_time = driver::function(&ELAPSED_TIME, c"cuEventElapsedTime")?;
             elapsed_time(&raw mut milliseconds, self.start.cu_event(), self.end.cu_event())
         };
         status.result().doing(TIMING).map(|()| f64::from(milliseconds) * 1000.0)
@@ -74,11 +74,11 @@ impl RelaxedCapture {
 
     fn exchange(mut mode: c_uint) -> Option<c_uint> {
         type Exchange = unsafe extern "C" fn(*mut c_uint) -> CUresult;
-        static EXCHANGE: OnceLock<Exchange> = OnceLock::new();
-        // SAFETY: that is the function's signature, and the pointer is to a live mode.
-        let status = unsafe {
-            driver::function(&EXCHANGE, c"cuThreadExchangeStreamCaptureMode").ok()?(&raw mut mode)
-        };
+        // SAFETY: that is its signature.
+        static EXCHANGE: Symbol<Exchange> =
+            unsafe { Symbol::new(c"cuThreadExchangeStreamCaptureMode") };
+        // SAFETY: the pointer is to a live mode.
+        let status = unsafe { EXCHANGE.get().ok()?(&raw mut mode) };
         status.result().ok().map(|()| mode)
     }
 }
