@@ -110,7 +110,8 @@ impl Node {
     ) -> Result<Vec<T>> {
         let mut set = Vec::new();
         for item in self.items(key)? {
-            let parsed = parse(item).map_err(|mistake| item.unsplit(&parse).unwrap_or(mistake))?;
+            let parsed = parse(item)
+                .map_err(|mistake| item.unsplit(&|part| parse(part).is_ok()).unwrap_or(mistake))?;
             if set.contains(&parsed) {
                 return Err(item.error(format!("`{key}` already lists this value; remove one")));
             }
@@ -123,10 +124,10 @@ impl Node {
     }
 
     /// The message for a string that holds several good values, as in `"sm80, sm90"`.
-    fn unsplit<T>(&self, parse: impl Fn(&Self) -> Result<T>) -> Option<Diagnostic> {
+    fn unsplit(&self, parses: &dyn Fn(&Self) -> bool) -> Option<Diagnostic> {
         let parts: Vec<_> = self.text("").ok()?.split([',', ';']).map(str::trim).collect();
         let is_good = |part: &&str| {
-            parse(&Self { place: self.place, value: Value::Text((*part).to_owned()) }).is_ok()
+            parses(&Self { place: self.place, value: Value::Text((*part).to_owned()) })
         };
         let (first, second) = (parts.first()?, parts.get(1)?);
         let message = format!("give each value its own quotes, in a list: [{first:?}, {second:?}]");

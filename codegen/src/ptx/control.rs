@@ -1,4 +1,7 @@
 //! What happens at run time: variables, branches and loops.
+//!
+//! A method that takes a body is compiled again for each of its callers, so it leaves the work to one
+//! that opens the block and one that closes it.
 
 use std::ops::Range;
 
@@ -24,6 +27,22 @@ impl<'k, T: Scalar> Var<'k, T> {
     }
 }
 
+/// Code under a condition, while it is being written.
+enum Branch {
+    /// The condition is known to hold.
+    Taken,
+    SkippedTo(String),
+}
+
+/// A loop is tested at the bottom, so that an iteration costs one branch.
+struct LoopTail<'k> {
+    top: String,
+    bottom: String,
+    counter: U32<'k>,
+    step: U32<'k>,
+    end: U32<'k>,
+}
+
 impl Builder {
     #[track_caller]
     pub(crate) fn var<'k, T: Scalar>(&'k self, initial: impl IntoValue<'k, T>) -> Var<'k, T> {
@@ -39,15 +58,9 @@ impl Builder {
 
     #[track_caller]
     pub(crate) fn when(&self, condition: Pred<'_>, body: impl FnOnce()) {
-        match condition.known() {
-            Some(true) => body(),
-            Some(false) => {}
-            None => {
-                let end = self.label();
-                self.emit(format_args!("@!{condition} bra {end}"));
-                self.block(body);
-                self.push(format!("{end}:"));
-            }
+        if let Some(branch) = self.open_branch(condition) {
+            body();
+            self.close_branch(branch);
         }
     }
 
@@ -62,12 +75,11 @@ impl Builder {
             return if holds { then() } else { otherwise() };
         }
         let end = self.label();
-        self.when(condition, || {
-            then();
-            self.emit(format_args!("bra {end}"));
-        });
-        self.block(otherwise);
-        self.push(format!("{end}:"));
+        let skipped = self.skip_unless(condition);
+        then();
+        self.open_otherwise(skipped, &end);
+        otherwise();
+        self.close_branch(Branch::SkippedTo(end));
     }
 
     /// A loop that stays one: unrolling is done in Rust. The end plus `step` must not wrap.
@@ -78,14 +90,68 @@ impl Builder {
         step: impl IntoValue<'k, u32>,
         body: impl FnOnce(U32<'k>),
     ) {
-        let [start, end] = [range.start, range.end].map(|bound| bound.into_value(self));
-        let step = step.into_value(self);
+        let (start, end) = (range.start.into_value(self), range.end.into_value(self));
+        if let Some((index, tail)) = self.open_loop(start..end, step.into_value(self)) {
+            body(index);
+            self.close_loop(tail);
+        }
+    }
+
+    /// Runs `body` once, and again for as long as it returns true.
+    #[track_caller]
+    pub(crate) fn repeat<'k>(&'k self, body: impl FnOnce() -> Pred<'k>) {
+        let top = self.label();
+        self.push(format!("{top}:"));
+        self.open_block();
+        self.emit_if(body(), format_args!("bra {top}"));
+        self.close_block();
+    }
+
+    /// Nothing, if the condition never holds.
+    #[track_caller]
+    fn open_branch(&self, condition: Pred<'_>) -> Option<Branch> {
+        match condition.known() {
+            Some(holds) => holds.then_some(Branch::Taken),
+            None => Some(self.skip_unless(condition)),
+        }
+    }
+
+    #[track_caller]
+    fn skip_unless(&self, condition: Pred<'_>) -> Branch {
+        let end = self.label();
+        self.emit(format_args!("@!{condition} bra {end}"));
+        self.open_block();
+        Branch::SkippedTo(end)
+    }
+
+    /// Ends a branch with a jump to `end`, and starts what runs in its place.
+    #[track_caller]
+    fn open_otherwise(&self, then: Branch, end: &str) {
+        self.emit(format_args!("bra {end}"));
+        self.close_branch(then);
+        self.open_block();
+    }
+
+    #[track_caller]
+    fn close_branch(&self, branch: Branch) {
+        if let Branch::SkippedTo(end) = branch {
+            self.close_block();
+            self.push(format!("{end}:"));
+        }
+    }
+
+    /// The index, unless the range is known to be empty. A loop that runs only once has no tail.
+    #[track_caller]
+    fn open_loop<'k>(
+        &'k self,
+        Range { start, end }: Range<U32<'k>>,
+        step: U32<'k>,
+    ) -> Option<(U32<'k>, Option<LoopTail<'k>>)> {
         if let (Some(first), Some(end), Some(step)) = (start.known(), end.known(), step.known())
             && end.saturating_sub(first) <= step
         {
-            return self.when(self.constant(first < end), || body(start));
+            return (first < end).then_some((start, None));
         }
-        // Tested at the bottom, so that an iteration costs one branch.
         let (top, bottom, counter) = (self.label(), self.label(), self.var(start));
         let entered = start.lt(end);
         if entered.known().is_none() {
@@ -94,20 +160,19 @@ impl Builder {
         self.push(format!("{top}:"));
         self.emit(format_args!(".pragma \"nounroll\""));
         let index = counter.get();
-        self.block(|| body(index));
-        let again = self.register::<bool>();
-        self.emit(format_args!("add.u32 {0},{0},{step}", counter.0));
-        self.emit(format_args!("setp.lt.u32 {again},{},{end}", counter.0));
-        self.emit(format_args!("@{again} bra {top}"));
-        self.push(format!("{bottom}:"));
+        self.open_block();
+        Some((index, Some(LoopTail { top, bottom, counter: counter.0, step, end })))
     }
 
-    /// Runs `body` once, and again for as long as it returns true.
     #[track_caller]
-    pub(crate) fn repeat<'k>(&'k self, body: impl FnOnce() -> Pred<'k>) {
-        let top = self.label();
-        self.push(format!("{top}:"));
-        self.block(|| self.emit_if(body(), format_args!("bra {top}")));
+    fn close_loop(&self, tail: Option<LoopTail<'_>>) {
+        let Some(LoopTail { top, bottom, counter, step, end }) = tail else { return };
+        self.close_block();
+        let again = self.register::<bool>();
+        self.emit(format_args!("add.u32 {counter},{counter},{step}"));
+        self.emit(format_args!("setp.lt.u32 {again},{counter},{end}"));
+        self.emit(format_args!("@{again} bra {top}"));
+        self.push(format!("{bottom}:"));
     }
 
     pub(super) fn label(&self) -> String {

@@ -211,10 +211,12 @@ impl Builder {
         result
     }
 
-    /// Builds code that may not run, so that nothing after it relies on its results.
-    fn block(&self, body: impl FnOnce()) {
+    /// Starts code that may not run, so that nothing after it relies on its results.
+    fn open_block(&self) {
         self.body.borrow_mut().known.push(HashMap::new());
-        body();
+    }
+
+    fn close_block(&self) {
         self.body.borrow_mut().known.pop();
     }
 }
