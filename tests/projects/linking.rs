@@ -1,4 +1,4 @@
-//! What a program holds when it picks its kernels in constants.
+//! What a program holds when it picks its kernels in constants, or uses only one operation.
 
 use std::fs;
 use std::path::Path;
@@ -48,6 +48,53 @@ fn a_constant_pick_links_one_kernel_and_survives_having_no_driver() {
         entries(&contents(&project)),
         ["gemm_sm80_f16_nt_16x32x64_s6", "spmv_sm80_f32_f32_vector2", "transform_sm80_f16_vector"]
     );
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_program_that_only_multiplies_links_no_other_operation() {
+    let main = "
+        use tilebake::{DType, Gemm, Layout, f16};
+        fn main() -> Result<(), Box<dyn std::error::Error>> {
+            let ctx = tilebake::context(0)?;
+            let (stream, gpu) = (ctx.default_stream(), kernels::SET.load(&ctx)?);
+            let plan = gpu.plan(Gemm::new(8, 8, 8, DType::F16, Layout::NT))?;
+            let (a, mut d) = (stream.alloc_zeros::<f16>(64)?, stream.alloc_zeros::<f16>(64)?);
+            Ok(plan.run(&stream, &mut gpu.workspace(&stream)?, &a, &a, &mut d)?)
+        }";
+    let project = Project::new("multiplies", &[ATTRIBUTE, main].concat(), None);
+    assert!(project.rebuilds());
+
+    let binary = contents(&project);
+    // In a symbol, each part of a path follows its length.
+    let holds = |path: &str| {
+        let parts = path.split("::").map(|part| format!("{}{part}", part.len()));
+        binary.contains(&parts.collect::<String>())
+    };
+    for used in ["NearestMiss::advise", "InvalidGemm::describe", "cuda::gemm"] {
+        assert!(holds(used), "{used}");
+    }
+    for unused in [
+        // The other operations' messages, which one error type can hold.
+        "Variant::describe",
+        "InvalidAttention::describe",
+        "InvalidTransform::describe",
+        "transform::advice",
+        "Spmv::describe",
+        "Routing::describe",
+        "Lookup::describe",
+        // Their plans, and the tuner.
+        "cuda::attention",
+        "cuda::transform",
+        "cuda::spmv",
+        "cuda::routing",
+        "cuda::lookup",
+        "cuda::tuner",
+        // A baked kernel's profile is a constant.
+        "Profile::new",
+    ] {
+        assert!(!holds(unused), "{unused}");
+    }
 }
 
 #[test]

@@ -50,6 +50,7 @@ impl Gpu {
     /// # Errors
     ///
     /// If the driver refuses a kernel, or the GPU can run none of them.
+    #[inline] // So that only a program that calls it compiles it.
     pub fn preload(&self) -> Result<(), Error> {
         let Self { tables, context, device, .. } = self;
         let gemms = tables.gemms.kernels.iter().map(|&kernel| {

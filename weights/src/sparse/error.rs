@@ -81,11 +81,12 @@ error_enum! {
     }
 }
 
-fn advice(suggestion: DType) -> String {
+fn advice(suggestion: DType) -> &'static str {
     match suggestion.expect_float() {
-        Float::F16 | Float::Bf16 => format!("store them as {suggestion} or f32"),
-        Float::F32 => "store them as f32".to_owned(),
-        Float::F64 => "use f64 for both storage and compute".to_owned(),
+        Float::F16 => "store them as f16 or f32",
+        Float::Bf16 => "store them as bf16 or f32",
+        Float::F32 => "store them as f32",
+        Float::F64 => "use f64 for both storage and compute",
     }
 }
 

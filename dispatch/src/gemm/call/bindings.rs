@@ -110,14 +110,13 @@ impl<B: Copy> Bindings<B> {
             }
             operands.bindings[operand.index()] = Some(binding);
         }
-        check_presence(gemm, &operands.bindings.each_ref().map(Option::is_some))?;
+        check_presence(gemm, |operand| operands.bindings[operand.index()].is_some())?;
         operands.groups.map_or(Ok(()), |table| table.check(gemm))?;
         Ok(operands)
     }
 }
 
-fn check_presence(gemm: &Gemm, is_given: &[bool; Operand::COUNT]) -> Result<(), CallError> {
-    let has = |operand: Operand| is_given[operand.index()];
+fn check_presence(gemm: &Gemm, has: impl Fn(Operand) -> bool) -> Result<(), CallError> {
     let expect = |operand, is_wanted| match (has(operand), is_wanted) {
         (false, true) => Err(CallError::MissingOperand { operand }),
         (true, false) => Err(CallError::NeedlessOperand { operand }),
@@ -130,7 +129,7 @@ fn check_presence(gemm: &Gemm, is_given: &[bool; Operand::COUNT]) -> Result<(), 
         expect(Operand::Extra(parameter), true)?;
     }
     let scaling = gemm.scaling();
-    for (operand, scales) in [
+    for &(operand, scales) in &[
         (Operand::A, Operand::ScaleA),
         (Operand::B, Operand::ScaleB),
         (Operand::SecondB, Operand::SecondScaleB),

@@ -33,8 +33,12 @@ impl Params {
             None => tiles_per_sequence * attention.sequences() as u64,
         };
         let addresses = addresses.map(Option::unwrap_or_default);
-        let mut map = |operand| map(plan, addresses[operand as usize], workspace);
-        let maps = map(AttentionOperand::K)?.zip(map(AttentionOperand::V)?);
+        let mut maps = [TensorMap::UNUSED; 2];
+        let mut is_mapped = true;
+        for (operand, map) in [AttentionOperand::K, AttentionOperand::V].into_iter().zip(&mut maps)
+        {
+            is_mapped &= write_map(plan, addresses[operand as usize], workspace, map)?;
+        }
 
         let CacheStrides { page, key, head } = attention.cache_strides();
         // Only the stride of a dimension of one can be large enough to wrap, and it is never used.
@@ -59,9 +63,9 @@ impl Params {
             tiles_per_sequence: Divisor::new(tiles_per_sequence as u32),
             parts: Divisor::new(plan.estimate().parts()),
             scale: attention.scale(),
-            is_mapped: maps.is_some().into(),
+            is_mapped: is_mapped.into(),
         };
-        Ok(Self { args, maps: maps.map_or([TensorMap::UNUSED; 2], Into::into) })
+        Ok(Self { args, maps })
     }
 
     pub(super) fn blocks(&self, attention: &Attention) -> u32 {
@@ -75,19 +79,20 @@ impl Params {
 }
 
 /// K or V as a tensor of columns, keys, heads and pages, if the kernel and TMA can take it so.
-fn map(
+fn write_map(
     plan: &AttentionPlan,
     address: CUdeviceptr,
     workspace: &mut Workspace,
-) -> Result<Option<TensorMap>, Error> {
+    map: &mut TensorMap,
+) -> Result<bool, Error> {
     let attention = plan.attention();
     let CacheStrides { page, key, head } = attention.cache_strides();
     let Some(keys) = plan.kernel().blocking().box_keys(&attention.variant()) else {
-        return Ok(None);
+        return Ok(false);
     };
     // A map leaves out a dimension whose stride is 0, and the kernel would not.
     if [page, key, head].contains(&0) || attention.page_size() < keys as usize {
-        return Ok(None);
+        return Ok(false);
     }
     let storage = Storage {
         rows: attention.page_size(),
@@ -99,7 +104,7 @@ fn map(
     };
     // A panel of the kernel's tiles: the greatest power of two that divides a head, up to 128 bytes.
     let columns = 64.min(1 << attention.head_dim().trailing_zeros());
-    workspace.tensor_maps.get(&Region { address, storage }, [keys, columns])
+    workspace.tensor_maps.write(&Region { address, storage }, [keys, columns], map)
 }
 
 /// Refuses the addresses that can be seen to be wrong without knowing their allocations.

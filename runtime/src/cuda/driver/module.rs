@@ -29,10 +29,11 @@ unsafe impl Sync for Function {}
 /// One kernel on one context. Its own lock lets different kernels compile at the same time.
 type Slot = Arc<Mutex<Option<Function>>>;
 
-/// What has been loaded on one of the driver's contexts.
+/// A module that has been asked for on one of the driver's contexts.
 struct Loaded {
     owner: Owner,
-    slots: Vec<(Code, Slot)>,
+    code: Code,
+    slot: Slot,
 }
 
 enum Owner {
@@ -57,30 +58,26 @@ static LOADED: Mutex<Vec<Loaded>> = Mutex::new(Vec::new());
 
 /// The function of `code` on `context`, loaded now if this is its first use there.
 pub(crate) fn function(context: &Arc<CudaContext>, code: Code) -> Result<Function, Error> {
-    let slot = slot(context, code)?;
+    let slot = slot(context, &code)?;
     let mut function = slot.lock().unwrap_or_else(PoisonError::into_inner);
     match *function {
         Some(loaded) => Ok(loaded),
-        None => Ok(*function.insert(load(context, code)?)),
+        None => Ok(*function.insert(load(context, &code)?)),
     }
 }
 
-fn slot(context: &Arc<CudaContext>, code: Code) -> Result<Slot, Error> {
+fn slot(context: &Arc<CudaContext>, code: &Code) -> Result<Slot, Error> {
     let owner = Owner::of(context)?;
     let mut all = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
     all.retain(|loaded| !loaded.owner.has_ended_before(&owner));
-    let place = all.iter().position(|loaded| loaded.owner.is(&owner)).unwrap_or_else(|| {
-        all.push(Loaded { owner, slots: Vec::new() });
-        all.len() - 1
-    });
-    let slots = &mut all[place].slots;
     // A module's addresses stand for it.
     let is_same = |own: &Code| ptr::eq(own.ptx, code.ptx) && ptr::eq(own.cubins, code.cubins);
-    let place = slots.iter().position(|(own, _)| is_same(own)).unwrap_or_else(|| {
-        slots.push((code, Slot::default()));
-        slots.len() - 1
-    });
-    Ok(Arc::clone(&slots[place].1))
+    if let Some(loaded) = all.iter().find(|own| is_same(&own.code) && own.owner.is(&owner)) {
+        return Ok(Arc::clone(&loaded.slot));
+    }
+    let slot = Slot::default();
+    all.push(Loaded { owner, code: *code, slot: Arc::clone(&slot) });
+    Ok(slot)
 }
 
 impl Owner {
@@ -116,7 +113,7 @@ impl Owner {
     }
 }
 
-fn load(context: &CudaContext, code: Code) -> Result<Function, Error> {
+fn load(context: &CudaContext, code: &Code) -> Result<Function, Error> {
     library::make_current(context)?;
     let (module, image) = best_module(context, code)?;
     let handle = entry_point(module, code).inspect_err(|_| {
@@ -127,7 +124,7 @@ fn load(context: &CudaContext, code: Code) -> Result<Function, Error> {
 }
 
 /// The first cubin that fits and that the driver takes, or else the PTX.
-fn best_module(context: &CudaContext, code: Code) -> Result<(sys::CUmodule, Image), Error> {
+fn best_module(context: &CudaContext, code: &Code) -> Result<(sys::CUmodule, Image), Error> {
     let device = library::describe(context)?;
     let mut image = Image::Ptx;
     for cubin in code.cubins.iter().filter(|cubin| cubin.fits(device.capability(), device.driver()))
@@ -151,7 +148,7 @@ fn best_module(context: &CudaContext, code: Code) -> Result<(sys::CUmodule, Imag
     }
 }
 
-fn compile(code: Code, driver: Option<CudaVersion>) -> Result<sys::CUmodule, Error> {
+fn compile(code: &Code, driver: Option<CudaVersion>) -> Result<sys::CUmodule, Error> {
     let refused = |cause, log| Error::Compile { kernel: code.name, cause, log };
     let older =
         driver.and_then(|driver| OlderPtx::new(code.ptx, driver)).map(|ptx| format!("{ptx}"));
@@ -178,7 +175,7 @@ fn compile(code: Code, driver: Option<CudaVersion>) -> Result<sys::CUmodule, Err
     Ok(module)
 }
 
-fn entry_point(module: sys::CUmodule, code: Code) -> Result<sys::CUfunction, Error> {
+fn entry_point(module: sys::CUmodule, code: &Code) -> Result<sys::CUfunction, Error> {
     // A name with a NUL in it is found in no module, and nor is the empty one.
     let name = CString::new(code.name).unwrap_or_default();
     let mut function = ptr::null_mut();

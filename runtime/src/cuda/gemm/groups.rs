@@ -87,6 +87,7 @@ impl Groups {
     ///
     /// As for [`Self::from_offsets`], or if `top_k` does not divide the ids, or another of them is
     /// `groups` or more.
+    #[inline] // So that only a program that calls it compiles its sort.
     pub fn from_ids(
         stream: &Arc<CudaStream>,
         groups: usize,

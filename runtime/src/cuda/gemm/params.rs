@@ -77,7 +77,7 @@ impl Params {
         }
 
         let mut maps = [TensorMap::UNUSED; _];
-        for (place, (&operand, slot)) in MAPPED_OPERANDS.iter().zip(&mut maps).enumerate() {
+        for (place, (&operand, map)) in MAPPED_OPERANDS.iter().zip(&mut maps).enumerate() {
             let sides = match kernel.boxes()[place] {
                 Some([rows, columns]) if place == LAST_ROWS_MAP => {
                     Some([gemm.m() as u32 % rows, columns]).filter(|&[rows, _]| rows > 0)
@@ -86,9 +86,8 @@ impl Params {
             };
             if let (Some(region), Some(sides)) = (&regions[operand.index()], sides)
                 && (operand != Operand::D || tma_can_store(gemm))
-                && let Some(map) = workspace.tensor_maps.get(region, sides)?
+                && workspace.tensor_maps.write(region, sides, map)?
             {
-                *slot = map;
                 matrices[operand.index()].flags |= MatrixArgs::MAPPED;
             }
         }

@@ -8,7 +8,8 @@ use cudarc::driver::{CudaContext, CudaStream};
 use tilebake_dispatch::internal::{Operands, Selection};
 
 use super::launch::{self, Alternatives, BeforeLaunch};
-use crate::cuda::memory::{Buffer, BufferMut, order};
+use crate::cuda::memory::order::{self, Uses};
+use crate::cuda::memory::{Buffer, BufferMut};
 use crate::cuda::{Doing, LoadedKernel, driver};
 use crate::{
     Element, Error, Factor, Gemm, Input, Inputs, Kernel, Operand, Output, Pointers, Workspace,
@@ -173,9 +174,8 @@ impl Plan {
 
         // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
         // that comes with it records this use, so the guards live until after the launch.
-        let mut guards = [const { None }; Operand::COUNT];
-        let mut addresses =
-            inputs.map(|index, input| guards[index].insert(input.read_on(stream)).0);
+        let mut guards = Uses::<{ Operand::COUNT }>::new();
+        let mut addresses = inputs.map(|index, input| guards.keep(index, input.read_on(stream)));
         let (d, _guard) = d.write_on(stream);
         addresses.set(Operand::D, d);
         stream.context().check_err().doing("wait for the operands")?;

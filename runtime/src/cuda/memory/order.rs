@@ -4,6 +4,7 @@
 //! has made no stream assumes that all work is on its own. So between two handles of one GPU it can
 //! leave out the wait before a kernel, the record after it, or the wait before a buffer is freed.
 
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 
@@ -62,6 +63,34 @@ impl Drop for Use<'_> {
         if let Some([home, stream]) = self.loan {
             stream.context().record_err(home.join(stream));
         }
+    }
+}
+
+/// The uses of a launch's buffers.
+///
+/// It ends them in a loop, where the array's own drop would be unrolled, and again for unwinding.
+pub(crate) struct Uses<'a, const N: usize>(ManuallyDrop<[Option<Use<'a>>; N]>);
+
+impl<'a, const N: usize> Uses<'a, N> {
+    pub(crate) const fn new() -> Self {
+        Self(ManuallyDrop::new([const { None }; N]))
+    }
+
+    /// Keeps a use in a free place, and gives back its address.
+    pub(crate) fn keep(
+        &mut self,
+        place: usize,
+        (address, own): (CUdeviceptr, Use<'a>),
+    ) -> CUdeviceptr {
+        self.0[place] = Some(own);
+        address
+    }
+}
+
+impl<const N: usize> Drop for Uses<'_, N> {
+    #[inline(never)]
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|own| drop(own.take()));
     }
 }
 

@@ -71,24 +71,35 @@ impl TensorMaps {
         Self { maps: Vec::with_capacity(capacity), slots: vec![Self::FREE; slots].into() }
     }
 
-    /// The map of an operand that is not empty, or nothing if TMA cannot take it.
-    pub(crate) fn get(
+    /// Gives `map` that of an operand that is not empty, or says that TMA cannot take it.
+    pub(crate) fn write(
         &mut self,
         region: &Region,
         sides: [u32; 2],
-    ) -> Result<Option<TensorMap>, Error> {
+        map: &mut TensorMap,
+    ) -> Result<bool, Error> {
         if !can_map(region) {
-            return Ok(None);
+            return Ok(false);
         }
-        let tensor = Tensor::new(region, sides);
+        self.recall(Tensor::new(region, sides), map, Tensor::encode).map(|()| true)
+    }
+
+    /// Calls `encode` only for a tensor that it does not remember.
+    fn recall(
+        &mut self,
+        tensor: Tensor,
+        map: &mut TensorMap,
+        encode: impl FnOnce(&Tensor, &mut TensorMap) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut slot = tensor.slot();
         while let Some((own, bytes)) = self.in_slot(slot) {
             if *own == tensor {
-                return Ok(Some(TensorMap(*bytes)));
+                map.0 = *bytes;
+                return Ok(());
             }
             slot = (slot + 1) % SLOTS;
         }
-        let map = tensor.encode()?;
+        encode(&tensor, map)?;
         if self.maps.len() == CAPACITY {
             self.maps.clear();
             self.slots.fill(Self::FREE);
@@ -98,7 +109,7 @@ impl TensorMaps {
             *free = self.maps.len() as u16;
             self.maps.push((tensor, map.0));
         }
-        Ok(Some(map))
+        Ok(())
     }
 
     fn in_slot(&self, slot: usize) -> Option<&(Tensor, [u8; TENSOR_MAP_BYTES])> {
@@ -147,7 +158,7 @@ impl Tensor {
         (hash >> (u64::BITS - SLOTS.ilog2())) as usize
     }
 
-    fn encode(&self) -> Result<TensorMap, Error> {
+    fn encode(&self, map: &mut TensorMap) -> Result<(), Error> {
         // SAFETY: that is its signature since CUDA 12.0, which PTX for sm90a needs too.
         static ENCODE: Symbol<EncodeTiled> = unsafe { Symbol::new(c"cuTensorMapEncodeTiled") };
         let encode = ENCODE.get()?;
@@ -158,13 +169,12 @@ impl Tensor {
         // Rows of 16 bytes are not swizzled. Those of 32, 64 and 128 take modes 1, 2 and 3.
         let swizzle = (columns * element_bytes / 16).ilog2();
         let (sides, steps) = ([*columns, *rows, 1, 1], [1; 4]);
-        let mut map = TensorMap::UNUSED;
         // SAFETY: the map is aligned, and each array has the length that a rank of 4 calls for.
         let status = unsafe {
             let (sizes, strides, sides, steps) =
                 (sizes.as_ptr(), stride_bytes.as_ptr(), sides.as_ptr(), steps.as_ptr());
             encode(
-                &raw mut map,
+                map,
                 data_type,
                 4,
                 *address,
@@ -178,7 +188,52 @@ impl Tensor {
                 0,
             )
         };
-        status.result().doing("encode a tensor map")?;
-        Ok(map)
+        status.result().doing("encode a tensor map")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    /// Asks for the maps of these tensors, and counts those that had to be encoded.
+    fn encoded(maps: &mut TensorMaps, numbers: Range<usize>) -> usize {
+        let mut count = 0;
+        for number in numbers {
+            // Those that differ only in their sides start from the same slot.
+            let (address, sides) = (256 * (number / 4) as u64, [8 << (number % 4), 64]);
+            let tensor =
+                Tensor { address, sizes: [64; _], stride_bytes: [128; _], element_bytes: 2, sides };
+            let (mut map, mark) = (TensorMap::UNUSED, number.to_le_bytes());
+            let encode = |_: &Tensor, map: &mut TensorMap| {
+                count += 1;
+                map.0[..mark.len()].copy_from_slice(&mark);
+                Ok(())
+            };
+            maps.recall(tensor, &mut map, encode).unwrap();
+            assert!(map.0.starts_with(&mark), "{number}");
+        }
+        count
+    }
+
+    #[test]
+    fn each_map_is_encoded_once_until_the_table_is_full() {
+        let mut maps = TensorMaps::new(true);
+        let memory = maps.maps.as_ptr();
+        assert_eq!(encoded(&mut maps, 0..CAPACITY), CAPACITY);
+        assert_eq!(encoded(&mut maps, 0..CAPACITY), 0);
+        assert_eq!(encoded(&mut maps, CAPACITY..CAPACITY + 1), 1);
+        assert_eq!(encoded(&mut maps, CAPACITY..CAPACITY + 1), 0);
+        assert_eq!(encoded(&mut maps, 0..10), 10);
+        assert_eq!(maps.maps.as_ptr(), memory);
+    }
+
+    #[test]
+    fn a_table_that_was_not_needed_remembers_nothing() {
+        let mut maps = TensorMaps::new(false);
+        assert_eq!([encoded(&mut maps, 0..3), encoded(&mut maps, 0..3)], [3, 3]);
+        assert_eq!(maps.maps.capacity(), 0);
     }
 }

@@ -62,6 +62,7 @@ pub struct OnlineTuner {
     tunings: RwLock<HashMap<Workload, Arc<KernelTuning>>>,
 }
 
+// Its larger methods are `#[inline]`, so that only a program that tunes spends time on compiling them.
 impl OnlineTuner {
     /// One that has timed nothing yet.
     pub fn new(gpu: Gpu) -> Self {
@@ -93,6 +94,7 @@ impl OnlineTuner {
     /// # Errors
     ///
     /// As for [`Gpu::plan`].
+    #[inline]
     pub fn plan(&self, gemm: Gemm) -> Result<Plan, Error> {
         let gpu = &self.gpu;
         let device = &gpu.device();
@@ -118,6 +120,7 @@ impl OnlineTuner {
         Ok(Plan::new(gpu.context(), gemm, kernels))
     }
 
+    #[inline]
     fn tuning(&self, workload: Workload, gemm: &Gemm) -> Result<Option<Arc<KernelTuning>>, Error> {
         let tunings = self.tunings.read().unwrap_or_else(PoisonError::into_inner);
         let known = tunings.get(&workload).cloned();
@@ -139,11 +142,13 @@ impl OnlineTuner {
     }
 
     /// How many workloads are still being timed.
+    #[inline]
     pub fn unsettled(&self) -> usize {
         self.tunings().iter().filter(|(_, tuning)| !tuning.settle()).count()
     }
 
     /// The text of a `tuning.toml` with the winners so far. `tilebake tune --merge` adds it to another.
+    #[inline]
     pub fn to_toml(&self) -> String {
         let gpu = GpuKey::of(&self.gpu.device().hardware());
         let name = self.gpu.context().name().unwrap_or_default();
@@ -168,6 +173,7 @@ impl OnlineTuner {
         text
     }
 
+    #[inline]
     fn tunings(&self) -> Vec<(Workload, Arc<KernelTuning>)> {
         let tunings = self.tunings.read().unwrap_or_else(PoisonError::into_inner);
         tunings.iter().map(|(workload, tuning)| (*workload, Arc::clone(tuning))).collect()
