@@ -2,6 +2,9 @@
 //! kernel, and the `const fn` that matches them up.
 //!
 //! Programs use these types through the `tilebake` crate, which re-exports them.
+//!
+//! Every program links this crate, so `#[inline(never)]` marks what the optimiser would otherwise copy
+//! into each caller. `#[inline(always)]` marks what selection does for every kernel.
 
 #![warn(clippy::wildcard_enum_match_arm)]
 #![no_std]
