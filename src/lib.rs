@@ -8,18 +8,12 @@ pub mod files;
 mod handwritten;
 pub mod harness;
 pub mod kernels;
+pub mod matrices;
 pub mod measurements;
-mod memory;
 pub mod ops;
 pub mod peers;
 mod progress;
-pub mod reference;
 pub mod report;
 pub mod shapes;
-pub mod sparse;
+pub mod stock;
 pub mod target;
-
-/// The stock set, baked from `kernels.toml`.
-pub mod stock {
-    tilebake::include_kernels!();
-}

@@ -11,11 +11,12 @@ use tempfile::TempDir;
 use tilebake::{DType, Spmv};
 use tilebake_cli::commands::Cli;
 use tilebake_cli::harness::bench::Bench;
-use tilebake_cli::sparse::generate::Structure;
+use tilebake_cli::stock;
 use tilebake_cli::target::Scale;
 use tilebake_cli::target::Target;
-use tilebake_cli::{sparse, stock};
 use tilebake_emulator::{Device, Model};
+use tilebake_host::sparse;
+use tilebake_host::sparse::generate::Structure;
 
 /// [2 -1 0; -1 0 0.5; 0 0.5 4], so that with x = [-3 -2 -1], y = [-4 2.5 -5].
 const SYMMETRIC: &str = "coordinate real symmetric\n3 3 4\n1 1 2\n2 1 -1\n3 2 .5\n3 3 4";

@@ -4,7 +4,7 @@
 
 /// The reader alone: its package would also bake the stock set.
 #[allow(dead_code)]
-#[path = "../../src/sparse"]
+#[path = "../../host/src/sparse"]
 mod sparse {
     pub mod market;
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .crate import BAKE, CHECKOUT, INCLUDE, MULTIPLY, TARGET, Crate, run
 
-PARTS = ["build", "cli", "cpu", "dispatch", "emulator", "macros", "models", "weights"]
+PARTS = ["build", "cli", "cpu", "dispatch", "emulator", "host", "macros", "models", "weights"]
 PACKAGES = ["tilebake", *(f"tilebake-{part}" for part in PARTS)]
 
 FILES = {

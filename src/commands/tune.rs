@@ -9,15 +9,15 @@ use clap::Args;
 use sha2::{Digest, Sha256};
 use tilebake::Spmv;
 use tilebake_build::internal::{KernelSet, Tuning, read_untuned};
+use tilebake_host::sparse::generate::Structure;
 
 use crate::harness::Operation;
 use crate::harness::tune::log::Contender;
 use crate::harness::tune::{self, Problem, SimulatedClock, Store, Tuner};
+use crate::matrices::MatrixSource;
 use crate::ops;
 use crate::ops::gemm::tune::listed_problems;
 use crate::shapes::{self, Epilogues};
-use crate::sparse::MatrixSource;
-use crate::sparse::generate::Structure;
 use crate::target::DeviceName;
 
 /// Times candidate kernels for a manifest on a GPU, and writes the winners to tuning.toml

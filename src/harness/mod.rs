@@ -1,7 +1,6 @@
 //! `verify`, `bench` and `tune`, each written once for any [`Operation`].
 
 pub mod bench;
-mod buffer;
 pub mod cpu;
 mod fixture;
 pub mod timing;
@@ -16,13 +15,12 @@ use tilebake::{Device, KernelSet};
 use tilebake_build::internal::KernelSet as Manifest;
 
 use self::bench::{Benchmark, ResultsFile};
-pub use self::buffer::Buffer;
 use self::cpu::{Battery, CpuBenchmark};
 pub use self::fixture::{Fixture, PeerVariant, Side};
 use self::tune::{Loader, Problem, ProblemSpec, Worker};
 use self::verify::AnyKernel;
 use crate::kernels::Kernels;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 use crate::target::Scale;
 
 /// What an operation gives the harness. Each folder in `ops` implements it, around one [`Fixture`].

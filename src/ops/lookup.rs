@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use tilebake::__private::{Code, Cubin, Lookup};
 use tilebake::{Device, Gpu, LookupKernel, Mismatch, Packed, Weights};
+use tilebake_host::Buffer;
+use tilebake_host::reference::quantised::{Checkpoint, Contents, WeightRow};
+use tilebake_host::reference::{Fill, number};
 
-use crate::harness::Buffer;
 use crate::harness::timing::Replay;
 use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
-use crate::reference::quantised::{Checkpoint, Contents, WeightRow};
-use crate::reference::{Fill, number};
 use crate::target::{Scale, Target};
 
 #[derive(Clone, Copy)]
@@ -104,7 +104,7 @@ fn run(gpu: &Gpu, kernel: &'static LookupKernel, case: Case) -> Result<()> {
             continue;
         }
         let WeightRow { values, slack, scale } = checkpoint.row(row as usize, dtype);
-        for (column, got) in number::from_bytes(dtype, bytes).enumerate() {
+        for (column, got) in number::values_of(dtype, bytes).into_iter().enumerate() {
             let slack =
                 if case.contents.fill.is_exact() { 0.0 } else { slack[column] * scale.abs() };
             let right = values[column] * scale;

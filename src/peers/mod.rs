@@ -1,12 +1,9 @@
-//! The libraries that our kernels are timed against. All but the `gemm` crate are loaded at run time.
+//! The libraries that our GPU kernels are timed against. They are loaded at run time.
 
-pub mod cpu;
 mod cub;
 pub mod cublaslt;
 pub mod cusparse;
-pub mod ggml;
 mod library;
-pub mod openblas;
 pub mod swiglu;
 mod torch;
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use tilebake::{DType, Gemm};
+use tilebake_host::reference::gemm::products;
 
 use crate::handwritten::{Handwritten, THREADS};
-use crate::reference::gemm::products;
 
 /// The elements in the 16 bytes that a thread writes.
 const CHUNK: usize = 8;

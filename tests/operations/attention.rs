@@ -8,9 +8,9 @@ use tilebake::{AttentionAlgorithm, AttentionKernel, KernelSet};
 use tilebake_cli::harness::Fixture;
 use tilebake_cli::harness::verify::Trial;
 use tilebake_cli::ops::attention::{AttentionFixture, Case, battery, run};
-use tilebake_cli::reference::attention::{Batch, Spacing};
 use tilebake_cli::target::Scale;
 use tilebake_emulator::{Counters, Model, Schedule};
+use tilebake_host::reference::attention::{Batch, Spacing};
 
 use crate::{emulate, model_for, try_bake};
 

@@ -2,10 +2,10 @@
 
 use tilebake::{Arch, Csr, DType, SpmvKernel};
 use tilebake_cli::ops::spmv::{self, Case, Values};
-use tilebake_cli::sparse::generate::Structure;
 use tilebake_cli::stock;
 use tilebake_dispatch::internal::Code;
 use tilebake_emulator::{Model, Schedule};
+use tilebake_host::sparse::generate::Structure;
 
 use crate::emulate;
 

@@ -4,10 +4,10 @@ use cudarc::driver::DevicePtr;
 use tilebake::{
     Csr, DType, Device, Error, InvalidCsr, Pattern, Spmv, SpmvAlgorithm, SpmvChoice, f16,
 };
-use tilebake_cli::reference::spmv::expected;
-use tilebake_cli::sparse::Matrix;
 use tilebake_cli::stock;
 use tilebake_emulator::Model;
+use tilebake_host::reference::spmv::expected;
+use tilebake_host::sparse::Matrix;
 
 use crate::{emulate, message};
 

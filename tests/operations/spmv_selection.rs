@@ -4,10 +4,10 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tilebake::{Csr, DType, Device, Pattern, Spmv, SpmvAlgorithm};
 use tilebake_cli::ops::spmv::{self, Case};
-use tilebake_cli::sparse::generate::Structure;
 use tilebake_cli::stock;
 use tilebake_dispatch::internal::steps;
 use tilebake_emulator::Model;
+use tilebake_host::sparse::generate::Structure;
 
 use crate::emulate;
 

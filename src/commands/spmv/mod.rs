@@ -10,15 +10,15 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use cudarc::driver::{CudaStream, DeviceRepr};
 use tilebake::{DType, Element, Spmv, SpmvAlgorithm, SpmvPlan};
+use tilebake_host::reference::number::round;
+use tilebake_host::reference::spmv::expected;
+use tilebake_host::sparse::Matrix;
 
 use self::summary::Summary;
 use crate::harness::bench::Bench;
 use crate::ops::spmv;
-use crate::reference::number::round;
-use crate::reference::spmv::expected;
-use crate::sparse::{self, Matrix};
 use crate::target::{DeviceName, Scale, Target};
-use crate::{files, stock};
+use crate::{files, matrices, stock};
 
 /// Multiplies a Matrix Market matrix by a vector, checks the result, and on a GPU times it
 #[derive(Args)]
@@ -69,10 +69,10 @@ impl SpmvCommand {
         self.check_files()?;
         // Opening it may start the command afresh, which must find standard input unread.
         let target = Target::open(device)?;
-        let matrix = Arc::new(sparse::read(&self.file)?);
+        let matrix = Arc::new(matrices::read(&self.file)?);
         let x = self.x(&matrix, spmv.compute())?;
         let stream = target.context.new_stream()?;
-        let plan = stock::SET.load(&target.context)?.plan_spmv(spmv, &stream, &matrix.csr()?)?;
+        let plan = matrix.plan(&stock::SET.load(&target.context)?, spmv, &stream)?;
         let y = if spmv.compute() == DType::F64 {
             multiply(&plan, &stream, &x)?
         } else {
@@ -86,7 +86,7 @@ impl SpmvCommand {
             spmv::time(&Bench::new(&target, Scale::Full)?, Arc::clone(&matrix), &plan, &x)
         });
         if let Some(path) = &self.out {
-            sparse::write_vector(path, &y)?;
+            matrices::write_vector(path, &y)?;
         }
         let (file, timing) = (&self.file, timing.transpose()?);
         let summary = Summary::new(file, &matrix, &target, &plan, &y, [error, bound], timing)?;
@@ -115,7 +115,7 @@ impl SpmvCommand {
         let Some(path) = &self.x else {
             return Ok((0..matrix.columns).map(|column| (column % 7) as f64 - 3.0).collect());
         };
-        let (vector, len) = (sparse::read(path)?, matrix.columns);
+        let (vector, len) = (matrices::read(path)?, matrix.columns);
         let (rows, columns) = (vector.rows, vector.columns);
         ensure!(
             [(len, 1), (1, len)].contains(&(rows, columns)),
@@ -133,7 +133,7 @@ impl SpmvCommand {
     fn check_files(&self) -> Result<()> {
         let inputs = || self.x.iter().chain([&self.file]);
         ensure!(
-            inputs().filter(|path| sparse::is_stdin(path)).count() < 2,
+            inputs().filter(|path| matrices::is_stdin(path)).count() < 2,
             "standard input can hold the matrix or x, but not both"
         );
         let Some(path) = &self.out else { return Ok(()) };

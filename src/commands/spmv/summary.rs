@@ -7,10 +7,10 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use tilebake::SpmvPlan;
+use tilebake_host::sparse::{Matrix, traffic_bytes};
+use tilebake_host::timing::Timing;
 
 use super::greatest;
-use crate::harness::timing::Timing;
-use crate::sparse::{Matrix, traffic_bytes};
 use crate::target::Target;
 
 /// Halfway from the greatest f16 to the next power of two, from where a value rounds to infinity.

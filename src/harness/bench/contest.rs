@@ -1,9 +1,10 @@
 //! One problem: our kernels against the peer's, on the same fixture.
 
 use anyhow::{Context, Result};
+use tilebake_host::timing::Timing;
 
 use super::Bench;
-use crate::harness::timing::{Enqueue, Replay, Rotation, Timing};
+use crate::harness::timing::{Enqueue, Replay, Rotation};
 use crate::harness::{Fixture, PeerVariant, Side};
 
 /// The peer's variants that go on from a short heat to the final, besides its first choice.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use cudarc::driver::{CudaStream, result};
+use tilebake_host::Buffer;
 
-use crate::harness::Buffer;
 use crate::harness::timing::Rotation;
 
 pub struct DeviceCopy {

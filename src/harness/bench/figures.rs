@@ -1,7 +1,8 @@
 //! From times to the figures of a row.
 
+use tilebake_host::timing::Timing;
+
 use super::PeerTimes;
-use crate::harness::timing::Timing;
 use crate::measurements::Row;
 
 /// What one launch has to do.

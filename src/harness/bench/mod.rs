@@ -15,6 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{Error, Gpu};
+use tilebake_host::timing::{Timing, race};
 
 pub use self::benchmark::{Benchmark, Extents};
 pub use self::contest::{Contest, PeerTimes};
@@ -23,7 +24,7 @@ use self::figures::Times;
 pub use self::figures::{Roofline, Work};
 pub use self::table::{Column, ResultsFile, Table};
 use super::Fixture;
-use super::timing::{Rotation, Stopwatch, Timing, copies_past_l2, race};
+use super::timing::{Rotation, Stopwatch, copies_past_l2};
 use crate::files::CsvWriter;
 use crate::kernels::Kernels;
 use crate::measurements::{Origin, Row};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use cudarc::driver::CudaStream;
+use tilebake_host::Buffer;
 
 use crate::handwritten::{Handwritten, THREADS};
-use crate::harness::Buffer;
 use crate::harness::timing::{Replay, Rotation};
 
 /// The loads of 16 bytes that a thread has in flight.

@@ -1,6 +1,7 @@
 //! Copies of the operands, so that none is still in the cache when its turn comes again.
 
 use tilebake::Device;
+use tilebake_host::timing::cold_copies;
 
 /// Between two uses of a copy, this many times the size of L2 passes through it.
 const L2_TURNOVERS: f64 = 3.0;
@@ -23,13 +24,7 @@ impl Rotation {
     }
 }
 
-/// How many copies of `bytes` put `cold_bytes` between two uses of one. A pass over more than that
-/// evicts its own start, so one copy will do.
-pub fn cold_copies(bytes: f64, cold_bytes: f64) -> usize {
-    if bytes >= cold_bytes { 1 } else { ((cold_bytes / bytes).ceil() as usize).saturating_add(1) }
-}
-
-/// The same for a GPU's L2.
+/// How many copies of `bytes` put a GPU's L2 several times between two uses of one.
 pub fn copies_past_l2(bytes: f64, device: Device) -> usize {
     cold_copies(bytes, L2_TURNOVERS * f64::from(device.hardware().l2_bytes))
 }

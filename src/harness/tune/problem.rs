@@ -12,7 +12,7 @@ use super::device_info::DeviceInfo;
 use super::log::{Contender, Log};
 use super::protocol::{ContenderSpec, ProblemSpec};
 use super::worker::{Entrant, Loader, Worker};
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 
 /// It is implemented for the type that describes a call, beside the generator's own trait.
 pub trait Tunable: build::Operation {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::device_info::DeviceInfo;
 use super::log::Parts;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 
 /// The child's first line.
 #[derive(Serialize, Deserialize)]

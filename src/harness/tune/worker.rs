@@ -8,13 +8,14 @@ use anyhow::{Result, bail};
 use cudarc::driver::CudaStream;
 use serde::Serialize;
 use tilebake::{Device, Gpu, Split};
+use tilebake_host::memory;
 
 use super::device_info::DeviceInfo;
 use super::protocol::{Answer, Failure, Hello, ProblemSpec, Request};
 use crate::harness::timing::{Enqueue, Replay, Rotation, Stopwatch, copies_past_l2};
 use crate::measurements::Origin;
+use crate::stock;
 use crate::target::{DeviceName, Target};
-use crate::{memory, stock};
 
 /// A replay this long makes the cost of starting it, and the events' resolution, negligible.
 const REPLAY_MICROSECONDS: f64 = 1000.0;

@@ -1,8 +1,7 @@
 //! The cases that every attention kernel runs, at sizes that follow from its tile.
 
 use tilebake::{AttentionKernel, Split};
-
-use crate::reference::attention::{Batch, Fill, Spacing};
+use tilebake_host::reference::attention::{Batch, Fill, Spacing};
 
 #[derive(Clone, Debug)]
 pub struct Case {

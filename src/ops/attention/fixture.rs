@@ -9,12 +9,13 @@ use tilebake::{
     Attention, AttentionKernel, AttentionPointers, CacheStrides, Error, Gpu, InvalidBatch,
 };
 use tilebake_emulator::Schedule;
+use tilebake_host::Buffer;
+use tilebake_host::reference::attention::{Batch, Operands, Spacing};
 
 use super::Case;
 use crate::harness::timing::{Enqueue, run_once};
-use crate::harness::{Buffer, Fixture, PeerVariant, Side};
+use crate::harness::{Fixture, PeerVariant, Side};
 use crate::peers::Peers;
-use crate::reference::attention::{Batch, Operands, Spacing};
 use crate::target::Target;
 
 pub struct AttentionFixture {

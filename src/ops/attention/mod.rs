@@ -19,7 +19,7 @@ use crate::harness::cpu::{Battery, CpuBenchmark};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
 use crate::kernels::Kernels;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 
 pub struct AttentionOperation;
 

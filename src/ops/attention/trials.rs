@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use tilebake::__private::{Code, Cubin};
 use tilebake::{AttentionKernel, Device, Gpu, Mismatch};
+use tilebake_host::reference::attention::{Batch, Spacing};
 
 use super::{AttentionFixture, Case, battery, run, run_spoiled};
 use crate::harness::Fixture;
 use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
-use crate::reference::attention::{Batch, Spacing};
 use crate::target::{Scale, Target};
 
 impl AnyKernel for AttentionKernel {

@@ -10,7 +10,7 @@ use crate::harness::bench::MOST_COPIES;
 use crate::harness::timing::{Enqueue, copies_past_l2};
 use crate::harness::tune::{Contenders, Entrant, Loader, Tunable, Worker};
 use crate::harness::verify::Trial;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 use crate::target::Scale;
 
 /// Of an attention with more operations, the emulator replays nothing, and checks a shorter one.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{DType, Error, Gemm, Gpu, Kernel, Math, Operand, Plan, Pointers, Scaling, Split};
+use tilebake_host::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH};
 
 use super::inputs::Inputs;
 use super::uploaded::Uploaded;
@@ -12,7 +13,6 @@ use super::{Case, Fill, Verdict, peer};
 use crate::harness::timing::Enqueue;
 use crate::harness::{Fixture, PeerVariant, Side};
 use crate::peers::Peers;
-use crate::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH};
 use crate::stock;
 
 /// The multiplies that the check of a timed graph spends on the host.

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{Gemm, Gpu, Kernel, Operand, Split};
+use tilebake_host::Buffer;
+use tilebake_host::reference::gemm::{HostMatrix, HostOperands, Placement, span_bytes};
+use tilebake_host::reference::number;
 
 use super::fixture::GemmFixture;
 use super::sample::{self, cluster_tile};
 use super::uploaded::Uploaded;
 use super::{Case, Division, Fill};
-use crate::harness::Buffer;
-use crate::reference::gemm::{HostMatrix, HostOperands, Placement, span_bytes};
-use crate::reference::number;
 use crate::target::Target;
 
 /// The side of a square with more than 2^31 elements.
@@ -143,7 +143,7 @@ pub fn square_of_ones(target: &Target, gpu: &Gpu, kernel: &'static Kernel) -> Re
         Ok(stream.synchronize()?)
     })?;
 
-    let sum = number::to_bytes(gemm.output(), [gemm.k() as f64].into_iter());
+    let sum = number::bytes_of(gemm.output(), &[gemm.k() as f64]);
     let right = sum.repeat(STRIP_ROWS * SIDE);
     let mut buffer = vec![0; right.len()];
     for top in tops.step_by(STRIP_ROWS) {

@@ -7,11 +7,27 @@ use cudarc::driver::CudaStream;
 use tilebake::{
     Element, Error, Groups, Operand, Plan, Pointers, RawGroups, RowIndices, Scaled, Workspace,
 };
+use tilebake_host::reference::gemm::{HostGroups, HostMatrix, HostOperands, Table};
 
 use super::uploaded::Uploaded;
 use super::weights::UploadedWeights;
-use crate::reference::gemm::{HostGroups, HostMatrix, HostOperands, Table};
-use crate::reference::number::for_type;
+
+/// `function::<T>`, for the `T` that holds elements of a type.
+macro_rules! for_type {
+    ($dtype:expr, $function:ident) => {
+        match $dtype {
+            tilebake::DType::F16 => $function::<tilebake::f16>,
+            tilebake::DType::Bf16 => $function::<tilebake::bf16>,
+            tilebake::DType::F32 => $function::<f32>,
+            tilebake::DType::F64 => $function::<f64>,
+            tilebake::DType::E4m3 => $function::<tilebake::F8E4M3>,
+            tilebake::DType::E5m2 => $function::<tilebake::F8E5M2>,
+            tilebake::DType::I8 => $function::<i8>,
+            tilebake::DType::I32 => $function::<i32>,
+            other => unreachable!("{other} is missing from the harness"),
+        }
+    };
+}
 
 /// All that a kernel may only read.
 pub struct Inputs {

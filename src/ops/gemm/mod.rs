@@ -23,6 +23,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use tilebake::{Device, Gemm, KernelSet, Operand};
 use tilebake_build::internal::KernelSet as Manifest;
+pub use tilebake_host::reference::Fill;
+pub use tilebake_host::reference::gemm::{Case, Division, Elements, Launch, Verdict};
 
 pub use self::battery::{battery, battery_on};
 pub use self::run::{output_bits, run, run_on, verify_shape};
@@ -30,9 +32,7 @@ use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
-pub use crate::reference::Fill;
-pub use crate::reference::gemm::{Case, Division, Elements, Launch, Verdict};
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 
 pub struct GemmOperation;
 

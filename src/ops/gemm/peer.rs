@@ -4,16 +4,15 @@
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use rayon::prelude::*;
 use tilebake::{Epilogue, Gemm, Operand};
+use tilebake_host::Buffer;
+use tilebake_host::reference::gemm::{HostOperands, stacked};
 
 use super::inputs::Inputs;
 use super::uploaded::Uploaded;
-use crate::harness::{Buffer, PeerVariant};
+use crate::harness::PeerVariant;
 use crate::peers::cublaslt::{Addresses, Algorithm, CublasLt, Matmul};
 use crate::peers::swiglu::SwigluPass;
-use crate::reference::gemm::{HostOperands, products};
-use crate::reference::number;
 
 struct Peer<'a> {
     matmul: Matmul<'a>,
@@ -71,23 +70,6 @@ pub unsafe fn variants<'a>(
         })
     };
     peer.matmul.algorithms()?.into_iter().enumerate().map(variant).collect()
-}
-
-/// Each B in turn, as plain elements. Quantised weights are repeated for each product of a batch.
-fn stacked(gemm: &Gemm, host: &HostOperands) -> Vec<u8> {
-    let bytes = |operand| match host.checkpoint(operand) {
-        Some(weights) => {
-            let row = |j| number::to_bytes(gemm.dtype(), weights.values(j).into_iter());
-            (0..gemm.n())
-                .into_par_iter()
-                .map(row)
-                .collect::<Vec<_>>()
-                .concat()
-                .repeat(products(gemm))
-        }
-        None => host.input(operand).map(|matrix| matrix.buffer.clone()).unwrap_or_default(),
-    };
-    [Operand::B, Operand::SecondB].map(bytes).concat()
 }
 
 impl Peer<'_> {

@@ -4,12 +4,12 @@ use std::io::Write;
 
 use anyhow::Result;
 use tilebake::{Gpu, Kernel, Operand, Plan};
+use tilebake_host::reference::gemm::{HostMatrix, Sample, THOROUGH};
 
 use super::launch::Launcher;
 use super::{Case, Division, Fill, Launch, Verdict, sample};
 use crate::harness::verify::Verifier;
 use crate::kernels::{Kernels, ON_THE_SPOT};
-use crate::reference::gemm::{HostMatrix, Sample, THOROUGH};
 use crate::shapes::Shape;
 use crate::target::Target;
 

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use tilebake::__private::Partition;
 use tilebake::{Estimate, Kernel};
-
-use crate::reference::gemm::{Case, HostGroups, Sample};
+use tilebake_host::reference::gemm::{Case, HostGroups, Sample};
 
 /// Beyond these, more tiles show nothing new.
 const MOST_CHOSEN: u64 = 32;

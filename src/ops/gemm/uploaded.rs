@@ -6,9 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use cudarc::driver::{CudaStream, CudaView, CudaViewMut};
 use tilebake::{DType, Element};
-
-use crate::harness::Buffer;
-use crate::reference::gemm::HostMatrix;
+use tilebake_host::Buffer;
+use tilebake_host::reference::gemm::HostMatrix;
 
 pub struct Uploaded {
     pub buffer: Buffer,

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use cudarc::driver::CudaStream;
 use tilebake::{Operand, Packed, Pointers};
-
-use crate::reference::gemm::{HostGroups, HostOperands};
-use crate::reference::quantised::Checkpoint;
+use tilebake_host::reference::gemm::{HostGroups, HostOperands};
+use tilebake_host::reference::quantised::Checkpoint;
 
 /// Each copy has an allocation of its own, so the emulator sees any access past it.
 pub struct UploadedWeights {

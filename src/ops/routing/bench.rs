@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use tilebake::{Arch, Choice, DType, Device, Gemm, KernelSet, Layout, Routing, Split};
+use tilebake_host::reference::gemm::{Case, HostGroups};
 
 use super::layer::{Layer, LayerFixture};
 use crate::harness::bench::{Bench, Benchmark, Column, ResultsFile, Setup, Work};
@@ -14,7 +15,6 @@ use crate::measurements::Row;
 use crate::ops::gemm::bench::work;
 use crate::ops::gemm::fixture::{GemmFixture, Variant, timed_case};
 use crate::peers::Peers;
-use crate::reference::gemm::{Case, HostGroups};
 use crate::target::Scale;
 
 pub static RESULTS: ResultsFile = ResultsFile {

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cudarc::driver::CudaStream;
 use tilebake::{Gemm, Gpu, Operand, Pointers, Routing};
+use tilebake_host::Buffer;
+use tilebake_host::reference::gemm::{self, traffic_bytes};
+use tilebake_host::reference::routing::Case;
+use tilebake_host::reference::{number, routing};
 
-use super::battery::Case;
 use super::table::Table;
 use crate::harness::timing::Enqueue;
-use crate::harness::{Buffer, Fixture, PeerVariant, Side};
+use crate::harness::{Fixture, PeerVariant, Side};
 use crate::ops::gemm::Division;
 use crate::ops::gemm::fixture::{CHECK_BUDGET, GemmFixture, timed_case};
 use crate::peers::Peers;
-use crate::reference::gemm::{self, traffic_bytes};
-use crate::reference::{number, routing};
 
 /// A layer with its sizes and its router's output.
 pub struct Layer {
@@ -73,7 +74,7 @@ pub struct LayerFixture {
 impl LayerFixture {
     pub fn new(gpu: Gpu, stream: &Arc<CudaStream>, layer: Layer, copies: usize) -> Result<Self> {
         let Layer { routing, logits, products: [gated, down] } = &layer;
-        let logits = number::to_bytes(routing.logits_dtype(), logits.iter().copied());
+        let logits = number::bytes_of(routing.logits_dtype(), logits);
         Ok(Self {
             table: Table::new(stream, &gpu.plan_routing(*routing)?)?,
             logits: Buffer::new(stream, &logits, copies)?,

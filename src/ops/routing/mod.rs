@@ -16,7 +16,7 @@ use crate::harness::bench::{Benchmark, ResultsFile};
 use crate::harness::cpu::CpuBenchmark;
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker};
 use crate::harness::verify::AnyKernel;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 
 pub struct RoutingOperation;
 

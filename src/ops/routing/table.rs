@@ -5,9 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use cudarc::driver::{CudaStream, CudaView, DeviceRepr};
 use tilebake::{Error, Groups, RawGroups, Routing, RoutingPlan};
-
-use crate::reference::gemm::is_sorted;
-use crate::reference::routing::{self, Choice, Terms};
+use tilebake_host::reference::gemm::is_sorted;
+use tilebake_host::reference::routing::{self, Choice, Terms};
 
 pub struct Table {
     routing: Routing,

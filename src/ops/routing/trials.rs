@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::__private::{Code, Cubin, RoutingStep};
-use tilebake::{DType, Device, Gpu, Mismatch, Routing, RoutingKernel, RoutingPlan};
+use tilebake::{Device, Gpu, Mismatch, Routing, RoutingKernel, RoutingPlan};
+use tilebake_host::Buffer;
+use tilebake_host::reference::number;
+use tilebake_host::reference::routing::{self, Case, Terms};
 
-use super::battery::{Case, battery};
+use super::battery::battery;
 use super::table::Table;
-use crate::harness::Buffer;
 use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
-use crate::reference::number;
-use crate::reference::routing::{self, Terms};
 use crate::target::{Scale, Target};
 
 /// That of DeepSeek-V3, whose results pass 2^31 elements at 37,450 tokens.
@@ -74,7 +74,7 @@ fn run(gpu: &Gpu, kernel: &'static RoutingKernel, case: &Case) -> Result<()> {
     match kernel.step() {
         RoutingStep::Choose => {
             let dtype = routing.logits_dtype();
-            let bytes = number::to_bytes(dtype, logits.iter().copied());
+            let bytes = number::bytes_of(dtype, &logits);
             let (_buffer, address) = upload(stream, case.offset * dtype.bytes(), &bytes)?;
             // SAFETY: the buffer has the plan's size, and is freed in the order of this stream.
             unsafe { plan.route_raw(stream, address, table.raw) }?;
@@ -88,7 +88,7 @@ fn run(gpu: &Gpu, kernel: &'static RoutingKernel, case: &Case) -> Result<()> {
         }
         RoutingStep::Combine => {
             table.write(&ids, &weights)?;
-            combine(stream, &plan, &table, case, &results(routing, &ids))?;
+            combine(stream, &plan, &table, case, &routing::results(routing, &ids))?;
         }
     }
     table.check_report(case.has_bad_id)
@@ -103,7 +103,7 @@ fn combine(
 ) -> Result<()> {
     let (routing, dtype) = (case.routing, case.routing.dtype());
     let (start, len) = (case.offset * dtype.bytes(), routing.tokens() * routing.width());
-    let addends = case.adds.then(|| random(dtype, len, 0));
+    let addends = case.adds.then(|| routing::random(dtype, len, 0));
     let blank = vec![number::poison(dtype); len * dtype.bytes()];
     let (_results, from) = upload(stream, start, results)?;
     let (sums, to) = upload(stream, start, addends.as_ref().unwrap_or(&blank))?;
@@ -123,7 +123,7 @@ fn last_of_many_tokens(target: &Target, gpu: &Gpu, kernel: &'static RoutingKerne
     let mut table = Table::new(stream, &plan)?;
     table.write(ids, weights)?;
 
-    let (results, row_bytes) = (&results(one, ids), WIDE * one.dtype().bytes());
+    let (results, row_bytes) = (&routing::results(one, ids), WIDE * one.dtype().bytes());
     let [inputs, outputs] = [routing.slots(), routing.tokens()].map(|rows| rows * row_bytes);
     let mut from = Buffer::unfilled(stream, inputs, 1)?;
     from.write(inputs - results.len(), results)?;
@@ -141,21 +141,6 @@ fn last_of_many_tokens(target: &Target, gpu: &Gpu, kernel: &'static RoutingKerne
 fn choices(routing: Routing, logits: &[f64]) -> (Vec<u32>, Vec<f32>) {
     let weight = |own: &routing::Choice| own.weight.ball().map_or(0.0, |(middle, _)| middle as f32);
     routing::choose(routing, logits).iter().map(|own| (own.id, weight(own))).unzip()
-}
-
-/// No product writes the row of a slot whose expert is not here, so that is NaN.
-fn results(routing: Routing, ids: &[u32]) -> Vec<u8> {
-    let (dtype, width) = (routing.dtype(), routing.width());
-    let row = |(&id, slot): (&u32, u64)| match routing::group_of(routing, id) {
-        Some(_) => random(dtype, width, slot + 1),
-        None => vec![number::poison(dtype); width * dtype.bytes()],
-    };
-    ids.iter().zip(0..).flat_map(row).collect()
-}
-
-fn random(dtype: DType, len: usize, seed: u64) -> Vec<u8> {
-    let mut rng = fastrand::Rng::with_seed(seed).fork();
-    number::to_bytes(dtype, (0..len).map(|_| 2.0 * rng.f64() - 1.0))
 }
 
 /// A buffer that has `start` bytes of NaN before these, and their address.

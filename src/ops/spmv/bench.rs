@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use tilebake::{DType, Device, Spmv, SpmvPlan};
+use tilebake_host::sparse::generate::Structure;
+use tilebake_host::sparse::{Matrix, traffic_bytes};
+use tilebake_host::timing::Timing;
 
 use super::Case;
 use super::fixture::SpmvFixture;
 use crate::harness::bench::{Bench, Benchmark, ResultsFile, Setup, Work};
-use crate::harness::timing::{Replay, Timing};
+use crate::harness::timing::Replay;
 use crate::harness::verify::AnyKernel;
 use crate::measurements::Row;
 use crate::peers::Peers;
-use crate::sparse::generate::Structure;
-use crate::sparse::{Matrix, traffic_bytes};
 use crate::stock;
 
 /// At the 4 bytes that an entry takes at the least, that is four times an H100's L2.
@@ -75,8 +76,7 @@ impl Benchmark for Generated {
 
     fn measure(&self, bench: &Bench, row: &mut Row) -> Result<()> {
         let entries = bench.scale.pick(self.entries, REHEARSED_ENTRIES);
-        let plan_for =
-            |matrix: &Matrix| bench.gpu.plan_spmv(self.spmv, &bench.stream, &matrix.csr()?);
+        let plan_for = |matrix: &Matrix| matrix.plan(&bench.gpu, self.spmv, &bench.stream);
         let matrix = self.structure.generate(entries, SEED);
         let plan = plan_for(&matrix)?;
         let kernel = plan.kernel();

@@ -1,58 +1,22 @@
 //! SpMV under `--device cpu`.
 
 use anyhow::{Result, ensure};
-use tilebake::cpu::{Cpu, SpmvPlan};
+use tilebake::cpu::Cpu;
 use tilebake::{DType, Spmv};
+use tilebake_host::cpu::spmv::Fixture;
+use tilebake_host::sparse::generate::Structure;
 
-use super::battery::{self, Case, Values};
+use super::{Case, Values, battery};
 use crate::harness::bench::ResultsFile;
-use crate::harness::cpu::{BANDWIDTH, Battery, CpuBenchmark, HostBuffer, against_a_copy};
+use crate::harness::cpu::{BANDWIDTH, Battery, CpuBenchmark, against_a_copy};
 use crate::kernels::Kernels;
 use crate::measurements::Row;
-use crate::reference::number::{from_bytes, to_bytes};
-use crate::sparse::generate::Structure;
 use crate::stock;
 use crate::target::Scale;
 
 /// At 6 bytes each, several times a last cache.
 const ENTRIES: usize = 1 << 24;
 const REHEARSED_ENTRIES: usize = 5003;
-
-/// A case's plan and vectors.
-struct Fixture<'a> {
-    case: &'a Case,
-    plan: SpmvPlan,
-    compute: DType,
-    values: [Vec<f64>; 2],
-    x: HostBuffer,
-    y: HostBuffer,
-}
-
-impl<'a> Fixture<'a> {
-    fn new(cpu: &Cpu, spmv: Spmv, case: &'a Case) -> Result<Self> {
-        let plan = cpu.plan_spmv(spmv, &case.matrix.csr()?)?.scaled(case.alpha, case.beta);
-        let compute = spmv.compute();
-        let values = case.vectors(compute);
-        let [x, y] =
-            values.each_ref().map(|own| HostBuffer::new(&to_bytes(compute, own.iter().copied())));
-        Ok(Self { case, plan, compute, values, x, y })
-    }
-
-    fn run(&mut self, scratch: &mut tilebake::cpu::Workspace) -> Result<()> {
-        Ok(match self.compute == DType::F64 {
-            true => self.plan.run::<f64>(scratch, self.x.elements(), self.y.elements_mut()),
-            false => self.plan.run::<f32>(scratch, self.x.elements(), self.y.elements_mut()),
-        }?)
-    }
-
-    fn check(&mut self, cpu: &Cpu) -> Result<()> {
-        self.run(&mut cpu.workspace())?;
-        let is_exact = matches!(self.case.values, Values::Integers | Values::Poisoned);
-        let bound = if is_exact { 0.0 } else { self.plan.error_bound(1.0, 1.0) };
-        let found = Vec::from_iter(from_bytes(self.compute, self.y.bytes()));
-        self.case.compare([&self.values[0], &self.values[1]], &found, |_| bound)
-    }
-}
 
 pub fn batteries(kernels: &Kernels) -> Vec<Battery> {
     let in_stock = || stock_tables().iter().map(|entry| Spmv::new(entry.types[0], entry.types[1]));
@@ -66,7 +30,7 @@ pub fn batteries(kernels: &Kernels) -> Vec<Battery> {
                 let alone = cpu.clone().with_threads(1);
                 let mut again = Fixture::new(&alone, spmv, case)?;
                 again.run(&mut alone.workspace())?;
-                ensure!(again.y == fixture.y, "one thread gave other bits");
+                ensure!(again.has_the_bits_of(&fixture), "one thread gave other bits");
             }
             Ok(())
         };
@@ -113,8 +77,7 @@ impl CpuBenchmark for Generated {
         if scale == Scale::Rehearsal {
             return Ok(());
         }
-        let vectors = fixture.x.bytes().len() + fixture.y.bytes().len();
-        let bytes = fixture.plan.footprint_bytes() as usize + vectors;
+        let bytes = fixture.traffic_bytes();
         let mut scratch = cpu.workspace();
         against_a_copy(Box::new(|| fixture.run(&mut scratch)), bytes, row)
     }

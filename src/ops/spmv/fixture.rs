@@ -6,13 +6,14 @@ use anyhow::{Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{DType, Gpu, Spmv, SpmvKernel, SpmvPlan};
 use tilebake_emulator::Schedule;
+use tilebake_host::Buffer;
+use tilebake_host::reference::number::{bytes_of, values_of};
 
 use super::{Case, Values};
 use crate::harness::timing::{Enqueue, run_once};
-use crate::harness::{Buffer, Fixture, PeerVariant, Side};
+use crate::harness::{Fixture, PeerVariant, Side};
 use crate::peers::Peers;
 use crate::peers::cusparse::{self, Addresses};
-use crate::reference::number::{from_bytes, rounding_error, to_bytes};
 use crate::target::Target;
 
 /// Before and after y. It is odd, so that y is aligned to nothing but its elements.
@@ -43,7 +44,7 @@ impl Vector {
         [before, after]: [&[f64]; 2],
         copies: usize,
     ) -> Result<Self> {
-        let bytes = to_bytes(dtype, before.iter().chain(&values).chain(after).copied());
+        let bytes = bytes_of(dtype, &[before, &values, after].concat());
         let buffer = Buffer::new(stream, &bytes, copies)?;
         Ok(Self { values, buffer, start: before.len() * dtype.bytes() })
     }
@@ -82,7 +83,7 @@ impl SpmvFixture {
     }
 
     pub fn plan(&self, gpu: &Gpu, kernel: &'static SpmvKernel) -> Result<SpmvPlan> {
-        let plan = gpu.plan_spmv_with(kernel, &self.x.buffer.stream(), &self.case.matrix.csr()?)?;
+        let plan = self.case.matrix.plan_with(gpu, kernel, &self.x.buffer.stream())?;
         Ok(plan.scaled(self.case.alpha, self.case.beta))
     }
 
@@ -109,17 +110,17 @@ impl SpmvFixture {
     fn y_after(&mut self, run: impl FnOnce() -> Result<()>) -> Result<Vec<f64>> {
         let dtype = self.spmv.compute();
         let Vector { values, buffer, start } = &mut self.y;
-        buffer.write(*start, &to_bytes(dtype, values.iter().copied()))?;
+        buffer.write(*start, &bytes_of(dtype, values))?;
         run()?;
         let bytes = buffer.read(0..2 * *start + values.len() * dtype.bytes())?;
-        let all = Vec::from_iter(from_bytes(dtype, &bytes));
+        let all = values_of(dtype, &bytes);
         let guard = guard(&self.case);
         ensure!(all.starts_with(guard) && all.ends_with(guard), "it wrote outside y");
         Ok(all[guard.len()..][..values.len()].to_vec())
     }
 
-    fn compare(&self, y: &[f64], bound: impl Fn(usize) -> f64 + Sync) -> Result<()> {
-        self.case.compare([&self.x.values, &self.y.values], y, bound)
+    fn vectors(&self) -> [&[f64]; 2] {
+        [&self.x.values, &self.y.values]
     }
 }
 
@@ -144,11 +145,11 @@ impl Fixture for SpmvFixture {
         let copies = self.x.buffer.copies();
         let storage = cusparse::nearest_storage(self.spmv.storage());
         let upload = |bytes: Vec<u8>| Buffer::new(&self.x.buffer.stream(), &bytes, copies);
-        let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let [offsets, indices] = matrix.pattern_bytes();
         let arrays = Arc::new([
-            upload(words(&matrix.offsets))?,
-            upload(words(&matrix.indices))?,
-            upload(to_bytes(storage, matrix.values.iter().copied()))?,
+            upload(offsets)?,
+            upload(indices)?,
+            upload(bytes_of(storage, &matrix.values))?,
         ]);
 
         let enqueue = |algorithm| -> Result<Enqueue<'a>> {
@@ -182,8 +183,6 @@ impl Fixture for SpmvFixture {
         Ok(cusparse::ALGORITHMS.map(variant).into())
     }
 
-    /// The worst-case bound of a long row would pass anything. With signs at random, errors add up
-    /// as the root of their count, and so do the partial sums that are rounded.
     fn check(&mut self, side: Side, run: impl FnOnce() -> Result<()>) -> Result<()> {
         let y = self.y_after(run)?;
         let compute = self.spmv.compute();
@@ -191,13 +190,7 @@ impl Fixture for SpmvFixture {
             Side::Ours => self.spmv.storage(),
             Side::Peer => cusparse::nearest_storage(self.spmv.storage()),
         };
-        let (matrix, x) = (&self.case.matrix, &self.x.values);
-        self.compare(&y, |row| {
-            let terms = matrix.row(row).map(|(column, value)| value * x[column]);
-            let roundings = (terms.len() as f64).sqrt();
-            let norm = terms.map(|term| term * term).sum::<f64>().sqrt();
-            8.0 * rounding_error(storage, norm) + 16.0 * roundings * rounding_error(compute, norm)
-        })
+        self.case.compare_timed(self.vectors(), &y, [storage, compute])
     }
 }
 
@@ -212,7 +205,7 @@ pub fn run(target: &Target, gpu: &Gpu, kernel: &'static SpmvKernel, case: &Case)
     // SAFETY: it is the fixture's own plan, and the closure is dropped first.
     let mut enqueue = unsafe { fixture.enqueue(vec![plan]) }?;
     let found = fixture.y_after(|| run_once(stream, case.graph, &mut enqueue))?;
-    fixture.compare(&found, |_| bound)?;
+    case.compare(fixture.vectors(), &found, bound)?;
     for seed in (1..RUNS).filter(|_| case.values == Values::Random) {
         target.emulated.iter().for_each(|device| device.set_schedule(Schedule::seeded(seed)));
         ensure!(fixture.y_after(|| enqueue(0))? == found, "another run gave other bits");

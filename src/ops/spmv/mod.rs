@@ -6,13 +6,13 @@ mod cpu;
 mod fixture;
 mod trials;
 mod tune;
-mod vectors;
 
 use anyhow::Result;
 use tilebake::{KernelSet, Spmv};
 use tilebake_build::internal::KernelSet as Manifest;
+pub use tilebake_host::reference::spmv::{Case, Values};
 
-pub use self::battery::{Case, Values, battery};
+pub use self::battery::battery;
 pub use self::bench::time;
 pub use self::fixture::run;
 pub use self::trials::tall_identity;
@@ -22,7 +22,7 @@ use crate::harness::cpu::{Battery, CpuBenchmark};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
 use crate::kernels::Kernels;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 
 pub struct SpmvOperation;
 

@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use tilebake::__private::{Code, Cubin};
-use tilebake::{Csr, Device, Gpu, Mismatch, Pattern, SpmvKernel, f16};
+use tilebake::{Device, Gpu, Mismatch, Pattern, SpmvKernel};
+use tilebake_host::Buffer;
+use tilebake_host::reference::number::{bytes_of, poison, values_of};
+use tilebake_host::reference::spmv::expected;
+use tilebake_host::sparse::generate::Structure;
+use tilebake_host::sparse::plan_identity;
 
 use super::{Case, Values, battery, run};
-use crate::harness::Buffer;
 use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
-use crate::reference::number::{from_bytes, poison, to_bytes};
-use crate::reference::spmv::expected;
-use crate::sparse::generate::Structure;
 use crate::target::{Scale, Target};
 
 impl AnyKernel for SpmvKernel {
@@ -86,13 +87,17 @@ fn exact(structure: Structure, entries: usize) -> Case {
 fn same_bits(gpu: &Gpu, kernel: &'static SpmvKernel, entries: usize, runs: usize) -> Result<()> {
     let matrix = Structure::PowerLaw.generate(entries, 1);
     let dtype = kernel.compute();
-    let plan = gpu.plan_spmv_with(kernel, &gpu.context().new_stream()?, &matrix.csr()?)?;
+    let plan = matrix.plan_with(gpu, kernel, &gpu.context().new_stream()?)?;
     let x: Vec<_> = (0..matrix.columns).map(|column| f64::from((column as f32).sin())).collect();
     let y_bytes = matrix.rows * dtype.bytes();
     // Each run has a y of its own, so that no download comes between two runs.
     let side = |factor: f64| -> Result<_> {
         let stream = gpu.context().new_stream()?;
-        let x = Buffer::new(&stream, &to_bytes(dtype, x.iter().map(|x| factor * x)), 1)?;
+        let x = Buffer::new(
+            &stream,
+            &bytes_of(dtype, &Vec::from_iter(x.iter().map(|x| factor * x))),
+            1,
+        )?;
         let mut ys = Buffer::unfilled(&stream, runs * y_bytes, 1)?;
         ys.repeat(0..runs * y_bytes, &[poison(dtype)])?;
         Ok((plan.workspace(&stream)?, x, ys))
@@ -112,7 +117,7 @@ fn same_bits(gpu: &Gpu, kernel: &'static SpmvKernel, entries: usize, runs: usize
         sides.each_ref().map(|(.., ys)| ys.repeated_start(0..runs * y_bytes, y_bytes));
     let (first, second) = (first?, second?);
     let bound = plan.error_bound(1.0, 0.0);
-    let pairs = from_bytes(dtype, &first).zip(from_bytes(dtype, &second));
+    let pairs = values_of(dtype, &first).into_iter().zip(values_of(dtype, &second));
     for (row, ((first, second), right)) in
         pairs.zip(expected(&matrix, 1.0, &x, 0.0, &[])).enumerate()
     {
@@ -134,12 +139,7 @@ pub fn tall_identity(
     const WINDOW: usize = 1024;
     let stream = &gpu.context().default_stream();
     let dtype = kernel.compute();
-    let numbers: Vec<_> = (0..=rows as u32).collect();
-    let plan = gpu.plan_spmv_with(
-        kernel,
-        stream,
-        &Csr::new(rows, rows, &numbers, &numbers[..rows], &vec![f16::ONE; rows])?,
-    )?;
+    let plan = plan_identity(gpu, kernel, stream, rows)?;
     let mut x = Buffer::unfilled(stream, rows * dtype.bytes(), 1)?;
     let y = Buffer::unfilled(stream, rows * dtype.bytes(), 1)?;
 
@@ -149,7 +149,8 @@ pub fn tall_identity(
         .next_multiple_of(kernel.lanes().map_or(1024, |lanes| (kernel.threads() / lanes).into()));
     let windows =
         [0, rows / 2, rows].map(|place| place.saturating_sub(WINDOW)..rows.min(place + WINDOW));
-    let values = |rows: Range<usize>| to_bytes(dtype, rows.map(|row| (row % 8191) as f64));
+    let values =
+        |rows: Range<usize>| bytes_of(dtype, &Vec::from_iter(rows.map(|row| (row % 8191) as f64)));
     let mut blocks = Vec::new();
     for window in &windows {
         let own = window.start as u64 / share..(window.end as u64).div_ceil(share);

@@ -12,7 +12,7 @@ use super::{Case, run};
 use crate::harness::timing::Enqueue;
 use crate::harness::tune::{Contenders, Entrant, Loader, Problem, Tunable, Worker};
 use crate::harness::verify::Trial;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 use crate::target::Scale;
 
 struct SpmvContenders<'a> {

@@ -8,35 +8,28 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use tilebake::{Gpu, RawArgument, Role, Transform, TransformKernel, TransformPlan, Workspace};
+use tilebake_host::reference::number;
+use tilebake_host::reference::transform::{Argument, Content, Items, Meaning, Operands};
 
 use super::Case;
-use super::items::{Content, Items, Meaning};
 use crate::harness::timing::Enqueue;
 use crate::harness::{Fixture, PeerVariant, Side};
 use crate::peers::Peers;
-use crate::reference::number;
 
 /// At each end of a timed transform that has rows.
 const COMPARED_ITEMS: usize = 1 << 15;
 
 pub struct TransformFixture {
-    pub(super) case: Case,
-    pub(super) transform: Transform,
+    case: Case,
+    transform: Transform,
     stream: Arc<CudaStream>,
     /// The outputs are the first.
-    pub(super) buffers: Vec<Items>,
+    buffers: Vec<Items>,
     /// For each parameter.
-    pub(super) arguments: Vec<Argument>,
+    arguments: Vec<Argument>,
     copies: usize,
     /// One for each plan. A graph may use it after its closure has been dropped.
     workspaces: RefCell<Vec<Rc<RefCell<Workspace>>>>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Argument {
-    /// By its place among the buffers.
-    Buffer(usize, Role),
-    Scalar(f64),
 }
 
 impl TransformFixture {
@@ -142,16 +135,24 @@ impl TransformFixture {
     }
 
     /// Without rows, each item counts as a row of its own.
-    pub(super) fn columns(&self) -> usize {
+    fn columns(&self) -> usize {
         if self.transform.has_rows() { self.transform.columns() } else { 1 }
     }
 
-    pub(super) fn rows_of(&self, items: &Range<usize>) -> Range<usize> {
+    fn rows_of(&self, items: &Range<usize>) -> Range<usize> {
         items.start / self.columns()..items.end.div_ceil(self.columns())
     }
 
-    pub(super) fn outputs(&self) -> &[Items] {
+    fn outputs(&self) -> &[Items] {
         &self.buffers[..self.transform.outputs()]
+    }
+
+    /// Compares the rows that these items are in.
+    pub fn compare(&self, side: Side, window: &Range<usize>) -> Result<()> {
+        let Self { case, transform, buffers, arguments, .. } = self;
+        let (columns, is_peers) = (self.columns(), side == Side::Peer);
+        Operands { case, transform: *transform, columns, buffers, arguments, is_peers }
+            .compare(self.rows_of(window))
     }
 
     /// The arguments and the outputs of each turn.

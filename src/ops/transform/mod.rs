@@ -2,18 +2,17 @@
 
 mod battery;
 mod bench;
-mod compare;
 mod cpu;
 mod fixture;
-mod items;
 mod trials;
 mod tune;
 
 use anyhow::Result;
 use tilebake::{KernelSet, Transform};
 use tilebake_build::internal::KernelSet as Manifest;
+pub use tilebake_host::reference::transform::Case;
 
-pub use self::battery::{Case, battery};
+pub use self::battery::battery;
 pub use self::trials::run;
 use crate::harness::Operation;
 use crate::harness::bench::{Benchmark, ResultsFile};
@@ -21,7 +20,7 @@ use crate::harness::cpu::{Battery, CpuBenchmark};
 use crate::harness::tune::{Loader, Problem, ProblemSpec, Worker, prepare};
 use crate::harness::verify::AnyKernel;
 use crate::kernels::Kernels;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 
 pub struct TransformOperation;
 

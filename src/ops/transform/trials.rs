@@ -8,13 +8,13 @@ use tilebake::__private::{Code, Cubin};
 use tilebake::{
     Device, Gpu, Mismatch, Role, Transform, TransformAlgorithm, TransformChoice, TransformKernel,
 };
+use tilebake_host::reference::footprint;
 
 use super::fixture::TransformFixture;
 use super::{Case, battery};
 use crate::harness::timing::run_once;
 use crate::harness::verify::{AnyKernel, Check, Coverage, KernelFacts, Trial};
 use crate::harness::{Fixture, Side};
-use crate::reference::footprint;
 use crate::target::{Scale, Target};
 
 /// Of a longer case, only some windows are compared, and the emulator runs only their blocks.

@@ -11,7 +11,7 @@ use crate::harness::Fixture;
 use crate::harness::timing::Enqueue;
 use crate::harness::tune::{Contenders, Entrant, Loader, Tunable, Worker};
 use crate::harness::verify::Trial;
-use crate::sparse::MatrixSource;
+use crate::matrices::MatrixSource;
 use crate::target::Scale;
 
 /// Of a transform with more items, the emulator replays nothing.

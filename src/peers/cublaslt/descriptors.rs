@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use anyhow::{Result, ensure};
 use tilebake::{DType, Gemm, Math, Operand, Scaling};
+use tilebake_host::reference::number::working_type;
 
 use super::WORKSPACE_BYTES;
 use super::ffi::{self, Api};
 use crate::peers::library::{Calls, Handle, Owned, Status, data_type};
-use crate::reference::number::working_type;
 
 impl Api {
     /// A row-major matrix is its own transpose in column-major order, which is cuBLASLt's.

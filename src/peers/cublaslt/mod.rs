@@ -10,11 +10,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use tilebake::{CudaVersion, Gemm, Operand};
+use tilebake_host::reference::number::{encode, working_type};
 
 pub use self::ffi::Algorithm;
 use self::ffi::{Api, HeuristicResult};
 use super::library::{Calls, Owned, SUCCESS, Search};
-use crate::reference::number::{encode, working_type};
 
 /// Twice what NVIDIA recommends for Hopper and Blackwell.
 const WORKSPACE_BYTES: usize = 64 << 20;

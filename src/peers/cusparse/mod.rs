@@ -8,11 +8,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use tilebake::DType;
+use tilebake_host::reference::number::encode;
+use tilebake_host::sparse::Matrix;
 
 use self::ffi::Api;
 use super::library::{Calls, Handle, Owned, Search, Status, data_type};
-use crate::reference::number::encode;
-use crate::sparse::Matrix;
 
 /// The names and numbers of its algorithms for CSR. The first is its default, and only the second
 /// gives the same bits on every run.

@@ -9,11 +9,11 @@ use tilebake::{Form, Gemm, Group, Kernel, Operand, Packed, Split, Weights, f16};
 use tilebake_build::internal::KernelSet;
 use tilebake_cli::harness::verify::Trial;
 use tilebake_cli::ops::gemm::{self, Case, Fill};
-use tilebake_cli::reference::quantised::{Checkpoint, Contents};
 use tilebake_cli::stock;
 use tilebake_cli::target::{Scale, Target};
 use tilebake_dispatch::internal::Record;
 use tilebake_emulator::Model;
+use tilebake_host::reference::quantised::{Checkpoint, Contents};
 
 use crate::battery::{pass_as_a_team, pass_cases};
 use crate::broken::{assert_says, first_failure};

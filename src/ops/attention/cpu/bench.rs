@@ -4,14 +4,14 @@ use anyhow::{Context, Result, ensure};
 use tilebake::cpu::Cpu;
 use tilebake::{Attention, DType, f16};
 use tilebake_dispatch::internal::Variant;
+use tilebake_host::cpu::attention::{Fixture, ThreeSteps};
+use tilebake_host::cpu::{Contender, cold_bytes, take_turns};
+use tilebake_host::peers::ggml::{AttentionForm, AttentionWork, Ggml};
+use tilebake_host::reference::attention::Batch;
 
-use super::fixture::Fixture;
-use super::three_steps::ThreeSteps;
 use crate::harness::bench::{Column, ResultsFile};
-use crate::harness::cpu::{Contender, CpuBenchmark, cold_bytes, take_turns};
+use crate::harness::cpu::CpuBenchmark;
 use crate::measurements::Row;
-use crate::peers::ggml::{AttentionForm, AttentionWork, Ggml};
-use crate::reference::attention::Batch;
 use crate::target::Scale;
 
 /// As Llama 3 8B has them, in the type that ggml is fastest with.
@@ -86,17 +86,11 @@ impl CpuBenchmark for Sequence {
         let mut steps = ThreeSteps::new(cpu, attention)?;
         let mut unfused = vec![f16::NAN; right.len()];
         let q = fixture.q.elements::<f16>();
-        let mut run_steps = |out: &mut [f16]| {
-            fixture
-                .caches
-                .iter()
-                .try_for_each(|[k, v]| steps.run([q, k.elements(), v.elements()], out))
-        };
-        run_steps(&mut unfused)?;
+        steps.run(&fixture, &mut unfused)?;
         check(&mut unfused.iter().map(|own| own.to_f32())).context("the three steps")?;
         let mut contenders: Vec<Contender<'_>> = vec![
-            Box::new(|| fixture.run::<f16>(&plan, &mut scratch, &mut out, None)),
-            Box::new(|| run_steps(&mut unfused)),
+            Box::new(|| fixture.run_f16(&plan, &mut scratch, &mut out)),
+            Box::new(|| steps.run(&fixture, &mut unfused)),
         ];
         match Ggml::get() {
             Ok(ggml) => {

@@ -1,19 +1,17 @@
 //! Attention under `--device cpu`.
 
 mod bench;
-mod fixture;
-mod three_steps;
 
 use anyhow::ensure;
 use tilebake::Attention;
 use tilebake::cpu::Cpu;
 use tilebake_dispatch::internal::Variant;
+use tilebake_host::cpu::attention::Fixture;
+use tilebake_host::reference::attention::{Batch, Fill, Spacing};
 
 pub use self::bench::benchmarks;
-use self::fixture::Fixture;
 use crate::harness::cpu::Battery;
 use crate::kernels::Kernels;
-use crate::reference::attention::{Batch, Fill, Spacing};
 use crate::stock;
 
 /// Panels have up to 48 rows and blocks of 128 keys. Up to 16 rows go in quads, in splits of 512 keys.

@@ -3,11 +3,11 @@
 //! Every other case has the epilogue too, so they cover its edges, splits, batches and beta.
 
 use tilebake::{Kernel, Operand, Role};
+use tilebake_host::reference::gemm::is_quantised;
 
 use super::Sizes;
 use crate::ops::gemm::Case;
 use crate::ops::gemm::Fill::Integers;
-use crate::reference::gemm::is_quantised;
 
 /// An activation must stay finite at the first four, and keep the NaN.
 const EXTREMES: [f64; 7] = [-100.0, -14.0, 11.0, 100.0, f64::NAN, 0.0, -1.0];

@@ -1,11 +1,11 @@
 //! What groups add. Every other case has them too, unless it has a batch.
 
 use tilebake::{Gemm, Kernel, Operand};
+use tilebake_host::reference::gemm::is_quantised;
 
 use super::Sizes;
 use crate::ops::gemm::Fill::Integers;
 use crate::ops::gemm::{Case, Division};
-use crate::reference::gemm::is_quantised;
 
 pub(super) fn cases(sizes: &Sizes<'_>) -> Vec<Case> {
     let Sizes { kernel, m, n, k, .. } = *sizes;

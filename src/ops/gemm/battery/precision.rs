@@ -2,11 +2,11 @@
 
 use libm::ldexp;
 use tilebake::{DType, Kernel, Math, Operand, Scaling};
+use tilebake_host::reference::number;
 
 use super::{Sizes, scalars};
 use crate::ops::gemm::Fill::{self, Integers, Ones, Random, Signs};
 use crate::ops::gemm::{Case, Elements};
-use crate::reference::number;
 
 /// Has 13 significant bits, which leaves 11 of an f32's for the sum that it scales.
 const NEAR_ONE: f64 = 1.0 + 25.0 / 4096.0;

@@ -3,12 +3,12 @@
 use std::array;
 
 use tilebake::{Kernel, Operand, Split};
+use tilebake_host::reference::gemm::span_bytes;
 
 use super::{batches, can_chain, chained, epilogue, estimate, groups, precision, scalars, weights};
 use crate::ops::gemm::Fill::{self, Integers, Random, Signs};
 use crate::ops::gemm::sample::{self, cluster_tile};
 use crate::ops::gemm::{Case, Launch};
-use crate::reference::gemm::span_bytes;
 
 /// The elements of A, B and D that the top of a range may add to its bottom. A range can go on
 /// for further than can be checked.

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use tilebake::{Gemm, Plan};
+use tilebake_host::timing::Timing;
 
 use super::rotation;
 use super::variants::Labelled;
 use crate::harness::bench::{Bench, Contest, PeerTimes};
-use crate::harness::timing::Timing;
 use crate::ops::gemm::fixture::{GemmFixture, timed_case};
 use crate::target::Scale;
 

@@ -7,6 +7,7 @@ pub mod variants;
 use anyhow::{Context, Result, anyhow};
 use tilebake::__private::split_of;
 use tilebake::{Device, Gemm, Split};
+use tilebake_host::reference::gemm::in_whole_blocks;
 
 use self::roofline::roofline;
 pub use self::roofline::work;
@@ -18,7 +19,6 @@ use crate::harness::verify::AnyKernel;
 use crate::kernels::{Kernels, ON_THE_SPOT, Pick};
 use crate::measurements::Row;
 use crate::peers::Peers;
-use crate::reference::gemm::in_whole_blocks;
 use crate::shapes::Shape;
 use crate::target::Scale;
 

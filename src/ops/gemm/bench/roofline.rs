@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use tilebake::{DType, Gemm, Layout, Math};
+use tilebake_host::reference::gemm::{products, traffic_bytes};
 
 use super::stock_variant;
 use crate::harness::bench::{Bench, Contest, Roofline, Work};
 use crate::harness::timing::Rotation;
 use crate::ops::gemm::fixture::{GemmFixture, timed_case};
-use crate::reference::gemm::{products, traffic_bytes};
 
 pub fn work(gemm: &Gemm) -> Work {
     Work { flops: Some(flops(gemm)), bytes: traffic_bytes(&timed_case(*gemm)) as f64 }

@@ -4,18 +4,17 @@ use std::io::Write;
 
 use anyhow::Result;
 use tilebake::cpu::{Cpu, Error};
+use tilebake_host::cpu::Limits;
+use tilebake_host::cpu::gemm::{Contest, Timer};
+use tilebake_host::peers::cpu::Peer;
+use tilebake_host::peers::ggml::Ggml;
+use tilebake_host::peers::openblas::OpenBlas;
+use tilebake_host::reference::gemm::in_whole_blocks;
 
-use super::limits::Limits;
-use super::quantised::Contest;
-use super::timing::Timer;
 use crate::files::{CsvWriter, from_cell};
 use crate::harness::bench::{Benchmark, Column, ResultsFile, Table};
 use crate::measurements::{Row, geomean};
 use crate::ops::gemm::bench::work;
-use crate::peers::cpu::Peer;
-use crate::peers::ggml::Ggml;
-use crate::peers::openblas::OpenBlas;
-use crate::reference::gemm::in_whole_blocks;
 use crate::shapes::Shape;
 use crate::stock;
 use crate::target::Scale;
@@ -66,7 +65,7 @@ pub fn bench(
         Err(reason) => writeln!(out, "Without ggml: {reason}")?,
     }
 
-    let cold_bytes = crate::harness::cpu::cold_bytes();
+    let cold_bytes = tilebake_host::cpu::cold_bytes();
     let mut table = Table::new(&RESULTS, file);
     for threads in counts {
         let cpu = all.clone().with_threads(threads);
@@ -123,7 +122,8 @@ fn measure(
     let plan = cpu.plan(gemm)?;
     row.kernel = plan.schedule().to_string();
     let peers = if gemm.weights().is_some() { Vec::new() } else { Peer::all(&gemm) };
-    let timer = Timer { cpu, plan: &plan, peers: &peers, cold_bytes, scale };
+    let timer =
+        Timer { cpu, plan: &plan, peers: &peers, cold_bytes, is_rehearsal: limits.is_none() };
     let (names, timings): (Vec<_>, _) = if gemm.weights().is_some() {
         let Contest { buffers, timings } = timer.against_ggml()?;
         (buffers.iter().map(|buffer| format!("ggml {}", buffer.name)).collect(), timings)

@@ -3,14 +3,17 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use tilebake::cpu::{Cpu, Element, Inputs, Isa, Packed, Plan, RowIndices, Weights};
+use tilebake::cpu::{Cpu, Inputs, Isa, Packed, Plan, RowIndices, Weights};
 use tilebake::{DType, Gemm, Math, Operand, bf16, f16};
+use tilebake_host::cpu::gemm::elements;
+use tilebake_host::reference::gemm::{
+    HostMatrix, HostOperands, Reference, THOROUGH, in_whole_blocks,
+};
 
 use crate::harness::cpu::Battery;
 use crate::harness::verify::Tally;
 use crate::kernels::Kernels;
 use crate::ops::gemm::{Case, Fill, Verdict};
-use crate::reference::gemm::{HostMatrix, HostOperands, Reference, THOROUGH, in_whole_blocks};
 use crate::shapes::Shape;
 use crate::stock;
 
@@ -28,13 +31,6 @@ macro_rules! with_element {
             other => anyhow::bail!("the CPU has no {other}"),
         }
     };
-}
-
-pub fn elements<T: Element>(matrix: &HostMatrix) -> Result<&[T]> {
-    // SAFETY: any bits are a valid element.
-    let (before, elements, _) = unsafe { matrix.buffer[matrix.view.clone()].align_to() };
-    ensure!(before.is_empty(), "the allocator has not aligned a buffer to its elements");
-    Ok(elements)
 }
 
 /// Runs `case` on a plan for it, and compares the result.

@@ -2,9 +2,6 @@
 
 mod bench;
 mod check;
-mod limits;
-mod quantised;
-mod timing;
 
 use std::io::Write;
 

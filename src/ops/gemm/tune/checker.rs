@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use cudarc::driver::{CudaSlice, CudaStream};
 use tilebake::Plan;
+use tilebake_host::reference::gemm::{HostMatrix, HostOperands};
 
 use super::comparer::{CHUNK_BYTES, Comparer};
 use crate::ops::gemm::Case;
 use crate::ops::gemm::fixture::GemmFixture;
-use crate::reference::gemm::{HostMatrix, HostOperands};
 
 /// The multiplies that one check spends on the host.
 const CHECK_BUDGET: usize = 1 << 24;
@@ -76,8 +76,9 @@ mod tests {
     use tilebake::{DType, Gemm, Layout, Operand};
     use tilebake_emulator::Model;
 
+    use tilebake_host::reference::Fill;
+
     use super::*;
-    use crate::reference::Fill;
     use crate::stock;
     use crate::target::Target;
 

@@ -12,6 +12,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 use tilebake::{Device, Gemm, Kernel, Operand, Weights};
 use tilebake_dispatch::internal::{GemmConfig, Workload, m_bucket};
+use tilebake_host::reference::gemm::{
+    HostOperands, operand_bytes, products, span_bytes, traffic_bytes,
+};
 
 use self::checker::Checker;
 use self::compiler::Compiler;
@@ -20,9 +23,8 @@ use super::{Case, Fill, planted, run_on};
 use crate::harness::Fixture;
 use crate::harness::timing::Enqueue;
 use crate::harness::tune::{Contenders, Entrant, Loader, Problem, Tunable, Worker};
-use crate::reference::gemm::{HostOperands, operand_bytes, products, span_bytes, traffic_bytes};
+use crate::matrices::MatrixSource;
 use crate::shapes::Shape;
-use crate::sparse::MatrixSource;
 
 /// Of a product with more multiplies, the emulator checks a sample of the blocks, and replays nothing.
 const MOST_EMULATED: usize = 1 << 20;

@@ -1,15 +1,14 @@
 //! Transforms under `--device cpu`.
 
-mod fixture;
-
 use anyhow::{Result, ensure};
 use tilebake::cpu::Cpu;
 use tilebake::{DType, Transform};
+use tilebake_host::cpu::cold_bytes;
+use tilebake_host::cpu::transform::{Case, Fixture};
 
-use self::fixture::{Case, Fixture};
 use super::fixture::benchmark_name;
 use crate::harness::bench::ResultsFile;
-use crate::harness::cpu::{BANDWIDTH, Battery, CpuBenchmark, against_a_copy, cold_bytes};
+use crate::harness::cpu::{BANDWIDTH, Battery, CpuBenchmark, against_a_copy};
 use crate::kernels::Kernels;
 use crate::measurements::Row;
 use crate::stock;
