@@ -11,11 +11,10 @@ use tempfile::TempDir;
 use tilebake::{DType, Spmv};
 use tilebake_cli::commands::Cli;
 use tilebake_cli::harness::bench::Bench;
-use tilebake_cli::stock;
+use tilebake_cli::{matrices, stock};
 use tilebake_cli::target::Scale;
 use tilebake_cli::target::Target;
 use tilebake_emulator::{Device, Model};
-use tilebake_host::sparse;
 use tilebake_host::sparse::generate::Structure;
 
 /// [2 -1 0; -1 0 0.5; 0 0.5 4], so that with x = [-3 -2 -1], y = [-4 2.5 -5].
@@ -79,7 +78,7 @@ fn x_can_come_from_a_file_and_y_go_to_one() {
     for x in ["array real general\n3 1\n1\n0\n8", "coordinate real general\n1 3 2\n1 3 8\n1 1 1"] {
         let x = files.write("x.mtx", x);
         files.run(SYMMETRIC, &format!("--x {x} --out {y}")).unwrap();
-        assert_eq!(sparse::read(&y).unwrap().values, [2.0, 3.0, 32.0]);
+        assert_eq!(matrices::read(&y).unwrap().values, [2.0, 3.0, 32.0]);
         assert!(
             files.run(SYMMETRIC, &format!("--x {x} --out {x}")).unwrap_err().contains("an input")
         );

@@ -24,8 +24,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {{
 }}{MULTIPLY}""",
 }
 
-# That of tests/projects, so that the two share their builds of other crates.
-PROFILE = "[profile.dev]\npanic = 'abort'\ndebug = false\n"
+# The syn and the profile of tests/projects, so that the two share their builds of other crates.
+SHARED = "syn = '3'\n[profile.dev]\npanic = 'abort'\ndebug = false\n"
 
 
 # What a toolkit that is newer than cudarc says of itself. cudarc does not ask where a version is pinned.
@@ -46,7 +46,7 @@ def unpack(scratch: Path) -> dict[str, Path]:
 
 def dependencies(source: str, pinned: str | None) -> str:
     pin = f"cudarc = {{ version = '0.19', features = ['{pinned}', 'dynamic-loading'] }}\n" if pinned else ""
-    return f"[dependencies]\ntilebake.{source}\n{pin}[build-dependencies]\ntilebake-build.{source}\n{PROFILE}"
+    return f"[dependencies]\ntilebake.{source}\n{pin}[build-dependencies]\ntilebake-build.{source}\n{SHARED}"
 
 
 def with_newer_nvcc(scratch: Path) -> dict[str, str]:

@@ -27,16 +27,18 @@ pub const VARIANTS: [&str; 12] = [
      spmv = { storage = 'bf16', lanes = 4 }",
 ];
 
+/// Each is an operation with its main loop or algorithm, and an instruction.
+type Paths = HashSet<(&'static str, &'static str)>;
+
 pub struct Module {
     pub name: &'static str,
     pub ptx: &'static str,
-    /// The operation, with its main loop or algorithm.
-    form: String,
+    paths: Paths,
 }
 
 pub fn bake(manifest: &str) -> Vec<Module> {
     let set = KernelSet::from_toml(manifest, "").unwrap();
-    let module = |name, ptx, form| Module { name, ptx, form };
+    let module = |name, ptx, form: String| Module { name, ptx, paths: paths(form.leak(), ptx) };
     let gemms = set
         .leak::<Gemm>()
         .kernels
@@ -63,24 +65,22 @@ pub fn bake(manifest: &str) -> Vec<Module> {
 pub static EVERYTHING: LazyLock<Vec<Module>> =
     LazyLock::new(|| [STOCK].into_iter().chain(VARIANTS).flat_map(bake).collect());
 
-impl Module {
-    /// Its code paths: each instruction that it has, with all qualifiers, as its form uses it.
-    /// The widths of `wgmma` count as one.
-    pub fn paths(&self) -> HashSet<(&str, &str)> {
-        let instructions = self.ptx.lines().filter_map(|line| line.strip_prefix('\t'));
-        let opcodes = instructions
-            .filter_map(|line| line.split([' ', ';']).find(|word| !word.starts_with('@')));
-        let variant = |opcode: &'static str| match opcode.split_once(".m64n") {
-            Some((_, shape)) => shape.trim_start_matches(|c: char| c.is_ascii_digit()),
-            None => opcode,
-        };
-        opcodes.map(|opcode| (self.form.as_str(), variant(opcode))).collect()
-    }
+/// A module's code paths: each instruction that it has, with all qualifiers, as its form uses it.
+/// The widths of `wgmma` count as one.
+fn paths(form: &'static str, ptx: &'static str) -> Paths {
+    let instructions = ptx.lines().filter_map(|line| line.strip_prefix('\t'));
+    let opcodes =
+        instructions.filter_map(|line| line.split([' ', ';']).find(|word| !word.starts_with('@')));
+    let variant = |opcode: &'static str| match opcode.split_once(".m64n") {
+        Some((_, shape)) => shape.trim_start_matches(|c: char| c.is_ascii_digit()),
+        None => opcode,
+    };
+    opcodes.map(|opcode| (form, variant(opcode))).collect()
 }
 
 /// Modules that between them have every path of all. Each in turn adds the most paths for its length.
 pub fn cover<'a>(modules: &[&'a Module]) -> Vec<&'a Module> {
-    let mut left: Vec<_> = modules.iter().map(|&module| (module, module.paths())).collect();
+    let mut left: Vec<_> = modules.iter().map(|&module| (module, module.paths.clone())).collect();
     let mut chosen = Vec::new();
     while let Some((best, paths)) =
         left.iter().min_by_key(|(module, paths)| module.ptx.len() / paths.len()).cloned()

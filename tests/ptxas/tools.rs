@@ -1,8 +1,9 @@
 //! Running ptxas and nvdisasm.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use elf::ElfBytes;
 use elf::abi::STT_FUNC;
@@ -19,6 +20,7 @@ const INSTRUCTION_BYTES: usize = 16;
 pub type Sass = Vec<(u32, String)>;
 
 /// What ptxas made of a module with one kernel.
+#[derive(Clone)]
 pub struct Assembly {
     pub log: String,
     instructions: Vec<u8>,
@@ -43,7 +45,19 @@ pub fn known_gpus() -> Vec<u32> {
 }
 
 /// The error is the log.
-pub fn assemble(ptx: &str, target: &str) -> Result<Assembly, String> {
+type Outcome = Result<Assembly, String>;
+
+/// Several tests ask for a module on its own target, so that is assembled once.
+pub fn assemble(ptx: &str, target: &str) -> Outcome {
+    static KEPT: Mutex<BTreeMap<String, Arc<OnceLock<Outcome>>>> = Mutex::new(BTreeMap::new());
+    if !ptx.contains(&format!(".target {target}\n")) {
+        return run_ptxas(ptx, target);
+    }
+    let kept = Arc::clone(KEPT.lock().unwrap().entry(ptx.to_owned()).or_default());
+    kept.get_or_init(|| run_ptxas(ptx, target)).clone()
+}
+
+fn run_ptxas(ptx: &str, target: &str) -> Outcome {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("k.ptx"), ptx).unwrap();
     let output = Command::new(PTXAS.path())
