@@ -11,9 +11,9 @@ use tempfile::TempDir;
 use tilebake::{DType, Spmv};
 use tilebake_cli::commands::Cli;
 use tilebake_cli::harness::bench::Bench;
-use tilebake_cli::{matrices, stock};
 use tilebake_cli::target::Scale;
 use tilebake_cli::target::Target;
+use tilebake_cli::{matrices, stock};
 use tilebake_emulator::{Device, Model};
 use tilebake_host::sparse::generate::Structure;
 
