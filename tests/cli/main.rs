@@ -57,7 +57,7 @@ fn a_declared_model_can_be_baked() {
     assert!(ok && manifest.contains("m = \"1..=4\", n = 96, k = 64"), "{manifest}");
     fs::write(folder.path().join("kernels.toml"), manifest).unwrap();
     let (ok, files) = tilebake(&folder, "emit kernels.toml --out baked");
-    let wanted = ["qkv_sm80", "attention_sm80", "head_norm_sm80", "cpu.rs"];
+    let wanted = ["qkv_sm80", "attention_sm80", "rotate_sm80", "cpu.rs"];
     assert!(ok && wanted.iter().all(|name| files.contains(name)), "{files}");
 }
 
