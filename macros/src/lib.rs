@@ -4,7 +4,6 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
-mod dependency;
 mod module;
 mod root;
 

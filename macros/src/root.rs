@@ -1,15 +1,13 @@
 //! The path by which generated code reaches the runtime, which a crate may have renamed, or may know
 //! only through another crate.
 
-use std::env;
-
+use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::Span;
 use syn::parse::Parser;
 use syn::{Attribute, Error, Path, Result};
 use tilebake_build::internal::Value;
 
 use crate::arguments::Arguments;
-use crate::dependency::Dependency;
 
 const DEFAULT: &str = "::tilebake";
 
@@ -35,15 +33,15 @@ pub(crate) fn given(arguments: &mut Arguments) -> Result<Option<String>> {
 
 /// The name in the crate's Cargo.toml, or else the path by which it has called the attribute.
 pub(crate) fn found() -> Result<String> {
-    match env::var_os("CARGO_MANIFEST_DIR").and_then(|folder| Dependency::of(folder.as_ref())) {
-        Some(Dependency::Named(name)) => Ok(format!("::{name}")),
-        Some(Dependency::Absent) => as_called().ok_or_else(|| {
+    match crate_name("tilebake") {
+        Ok(FoundCrate::Name(name)) => Ok(format!("::{name}")),
+        Err(proc_macro_crate::Error::CrateNotFound { .. }) => as_called().ok_or_else(|| {
             let message = "this crate does not depend on tilebake; give its path, as in \
                            `crate = \"engine::tilebake\"`";
             Error::new(Span::call_site(), message)
         }),
-        // A build without Cargo.
-        None => Ok(DEFAULT.to_owned()),
+        // Its own tests, and builds without Cargo.
+        _ => Ok(DEFAULT.to_owned()),
     }
 }
 
