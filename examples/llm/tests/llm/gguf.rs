@@ -43,6 +43,6 @@ fn each_quantised_file_answers_by_itself() {
 #[ignore = "it needs LLM_GGUF"]
 fn a_quantised_layer_is_right_on_an_h100() {
     let file = Checkpoint::read(&path("Q4_K_M")).unwrap();
-    let steps = Steps::new(Plain::in_bf16(&file), 1, &CASES[3].prompt[..45]);
+    let steps = Steps::new(Plain::in_bf16(&file), 1, &CASES[3].prompt[..45]).pooled();
     assert!(steps.check_emulated(Chip::H100) > 0);
 }

@@ -91,10 +91,22 @@ impl<'a> Plain<'a> {
                 let format = Weights::ALL.iter().find(|own| own.name().eq_ignore_ascii_case(name));
                 let matrix =
                     Quantised::gguf(*format.unwrap(), [shape[0], shape[1]], bytes).unwrap();
-                let values = (0..shape[0]).flat_map(|row| matrix.row(row).unwrap());
-                values.map(|x| (self.round)(x.into()) as f32).collect()
+                (0..shape[0]).flat_map(|row| self.widened(&matrix, row)).collect()
             }
         }
+    }
+
+    /// A GPU rounds each scale, and then its product with a code. These formats have no offsets.
+    fn widened(&self, matrix: &Quantised, row: usize) -> Vec<f32> {
+        let widen = |(column, exact): (usize, f32)| {
+            let block = matrix.block(row, column / 32);
+            let own = block.bytes[column % 32 / 16].cast_signed();
+            let own = if matrix.weights() == Weights::Q6K { own.into() } else { 1.0 };
+            let scale = f64::from(block.scale * own);
+            let code = if scale == 0.0 { 0.0 } else { f64::from(exact) / scale };
+            (self.round)((self.round)(scale) * code) as f32
+        };
+        matrix.row(row).unwrap().into_iter().enumerate().map(widen).collect()
     }
 
     fn stored(&self, values: impl IntoIterator<Item = f64>) -> Vector {

@@ -69,6 +69,17 @@ impl<'a> Steps<'a> {
         Self { rounded, layers, tokens, steps, states, logits }
     }
 
+    /// Judges each state by the root mean square of all their relative rounding errors. That is for a
+    /// layer in which a few channels carry the error, so that one token's draw can be half the usual.
+    #[allow(dead_code, reason = "random weights have no such channels")]
+    pub fn pooled(mut self) -> Self {
+        let norm = |own: &Expected| distance(&[0.0; HIDDEN], &own.exact);
+        let squares: f64 = self.states.iter().map(|own| (own.rounding / norm(own)).powi(2)).sum();
+        let usual = (squares / self.states.len() as f64).sqrt();
+        self.states.iter_mut().for_each(|own| own.rounding = usual * norm(own));
+        self
+    }
+
     pub fn model<B: Backend>(&self, kernels: B) -> Model<B> {
         Model::with_layers(kernels, self.rounded.file, self.tokens.len() + 15, self.layers).unwrap()
     }
