@@ -24,8 +24,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {{
 }}{MULTIPLY}""",
 }
 
-# The syn and the profile of tests/projects, so that the two share their builds of other crates.
-SHARED = "syn = '3'\n[profile.dev]\npanic = 'abort'\ndebug = false\n"
+# The profile of tests/projects, so that the two share their builds of other crates.
+SHARED = "[profile.dev]\npanic = 'abort'\ndebug = false\n"
 
 
 # What a toolkit that is newer than cudarc says of itself. cudarc does not ask where a version is pinned.

@@ -15,9 +15,6 @@ use std::process::{Command, Output};
 const MANIFEST: &str =
     "arch = 'sm80'\n[[gemm]]\nlayouts = 'nt'\ntiles = ['128x128x32', '16x32x64']\n";
 
-/// With the features that the tutorial's emulator gives it, so that all projects share their generator.
-const SYN: &str = "syn = '3'\n";
-
 const ATTRIBUTE: &str = "#[tilebake::gemm_kernels(manifest = \"kernels.toml\")] mod kernels {}";
 const INCLUDE: &str = "mod kernels { tilebake::include_kernels!(); }";
 const BAKE: &str = "fn main() { tilebake_build::bake(\"kernels.toml\") }";
@@ -49,7 +46,7 @@ impl Project {
         let package = format!(
             "[package]\nname = '{name}'\nedition = '2021'\n\
              [dependencies]\ntilebake.path = '{checkout}/runtime'\n\
-             [build-dependencies]\ntilebake-build.path = '{checkout}/codegen'\n{SYN}"
+             [build-dependencies]\ntilebake-build.path = '{checkout}/codegen'\n"
         );
         project.write("Cargo.toml", &package);
         project.write("kernels.toml", MANIFEST);

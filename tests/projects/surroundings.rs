@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{BAKE, MANIFEST, Project, SYN};
+use crate::{BAKE, MANIFEST, Project};
 
 /// Every kind of item that a kernel module can have. Its closures leave a parameter unused.
 const EVERYTHING: &str = "arch = ['sm80', 'cpu']
@@ -16,7 +16,7 @@ const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 fn depend_on(project: &Project, dependencies: &str) {
     let package = format!(
         "[package]\nname = '{}'\nedition = '2021'\n[dependencies]\n{dependencies}\n\
-         [build-dependencies]\ntilebake-build = {{ path = '{CHECKOUT}/codegen', features = ['cpu'] }}\n{SYN}",
+         [build-dependencies]\ntilebake-build = {{ path = '{CHECKOUT}/codegen', features = ['cpu'] }}\n",
         project.name
     );
     project.write("Cargo.toml", &package);
