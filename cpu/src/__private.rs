@@ -24,7 +24,7 @@ pub use crate::threads::Machine;
 pub use crate::transform::{
     Extreme, GROUP, Pass, Position, Reducer, Span, Sum, TransformEntry, run_loop, run_raw,
 };
-pub use crate::vector::{Kernel, Unit};
+pub use crate::vector::{Kernel, Unit, align_frame};
 use crate::{AttentionPlan, Cpu, Error, KernelSet, OnlineTuner, Schedule};
 
 pub mod math {

@@ -89,6 +89,7 @@ macro_rules! __gemms {
                 if isa != $crate::Isa::Portable {
                     #[target_feature(enable = "avx2,fma,f16c")]
                     fn wide(row: Row<'_>) {
+                        $crate::__private::align_frame();
                         plain(row)
                     }
                     // SAFETY: a `Cpu` has only instructions that it has detected, and these are among them.

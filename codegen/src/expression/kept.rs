@@ -4,6 +4,9 @@ use tilebake_dispatch::DType;
 
 use super::{Function, Operation, Program, Step, Variation};
 
+/// The plain steps that a costly one is worth.
+const COSTLY_STEPS: usize = 12;
+
 /// One that a pass keeps.
 pub(crate) struct Kept {
     /// The first pass that needs it.
@@ -60,6 +63,14 @@ impl Program {
     /// Whether it calls a costly function for each item.
     pub(crate) fn is_costly(&self, parameter: impl Fn(usize) -> Variation) -> bool {
         self.steps.iter().zip(self.variations(parameter)).any(|(step, own)| step.is_costly(own))
+    }
+
+    /// Roughly the instructions that it takes for each item.
+    pub(crate) fn cost(&self, parameter: impl Fn(usize) -> Variation) -> usize {
+        let cost = |(step, own): (&Step, _)| {
+            if step.is_costly(own) { COSTLY_STEPS } else { usize::from(own != Variation::Uniform) }
+        };
+        self.steps.iter().zip(self.variations(parameter)).map(cost).sum()
     }
 
     /// This pass with a further result for each value that it keeps, and with a parameter for each that

@@ -23,24 +23,36 @@ pub trait Function {
 pub struct Exp;
 
 impl Function for Exp {
-    /// It is 2^n e^rest, with n whole.
     #[inline(always)]
     fn of<F: Floats>(x: F, fma: bool) -> F {
-        // ln 2 in two parts, the first so short that its multiples are exact.
-        const HEAD: f32 = 355.0 / 512.0;
-        const TAIL: f32 = (LN_2 - HEAD as f64) as f32;
-        let shift = F::all((SHIFT + 2 * EXPONENT_BIAS) as f32);
+        // The results are then normal numbers, and one power of two scales them to the same bits.
+        if x.is_known_within(87.0) {
+            let [fit, exponent] = split_exp(x, EXPONENT_BIAS, fma);
+            return fit * exponent.low_bits_as_power();
+        }
         // Past these limits it rounds to 0 or overflows.
-        let x = x.within(-105.0, 89.0);
-        let shifted = x.multiply_add(F::all(LOG2_E as f32), shift, fma);
-        let n = shifted - shift;
-        let rest = n.multiply_add(F::all(-TAIL), n.multiply_add(F::all(-HEAD), x, fma), fma);
-        // Of the quintics that are exact at 0, this has the least relative error: 1e-7.
-        let fit: F = polynomial!(fma, rest; 1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898068, 0.008290291);
+        let [fit, exponents] = split_exp(x.within(-105.0, 89.0), 2 * EXPONENT_BIAS, fma);
         // The power goes in as two, neither of them out of range.
-        let [half, other] = shifted.low_bits_as_powers();
+        let [half, other] = exponents.low_bits_as_powers();
         fit * half * other
     }
+}
+
+/// e^x is e^rest 2^n, with n whole. This gives e^rest, and a float that has n + `bias` in its low bits.
+#[inline(always)]
+fn split_exp<F: Floats>(x: F, bias: i32, fma: bool) -> [F; 2] {
+    // ln 2 in two parts, the first so short that its multiples are exact.
+    const HEAD: f32 = 355.0 / 512.0;
+    const TAIL: f32 = (LN_2 - HEAD as f64) as f32;
+    let shift = F::all((SHIFT + bias) as f32);
+    let shifted = x.multiply_add(F::all(LOG2_E as f32), shift, fma);
+    let n = shifted - shift;
+    let rest = n.multiply_add(F::all(-TAIL), n.multiply_add(F::all(-HEAD), x, fma), fma);
+    // Of the quintics that are exact at 0, this has the least relative error: 1e-7.
+    [
+        polynomial!(fma, rest; 1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898068, 0.008290291),
+        shifted,
+    ]
 }
 
 /// 1 / (1 + e^-x).

@@ -9,6 +9,11 @@ pub trait Floats: Copy + Sub<Output = Self> + Mul<Output = Self> + Div<Output = 
     fn multiply_add(self, factor: Self, addend: Self, fma: bool) -> Self;
     /// For limits that are in order. A NaN stays one.
     fn within(self, least: f32, most: f32) -> Self;
+    /// Whether no lane is a NaN or of greater magnitude, for a type that gains by a branch on that.
+    #[inline(always)]
+    fn is_known_within(self, _limit: f32) -> bool {
+        false
+    }
     /// The power of two whose biased exponent is in the low bits.
     fn low_bits_as_power(self) -> Self;
     /// Two powers of two, which share the sum of two biased exponents that is in the low bits.

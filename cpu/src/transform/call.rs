@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr;
+use std::{ptr, slice};
 
 use tilebake_dispatch::internal::{Extent, Given, Placement};
 use tilebake_dispatch::{DType, Parameter, Transform};
@@ -10,13 +10,14 @@ use tilebake_dispatch::{DType, Parameter, Transform};
 use super::TransformPlan;
 use super::arguments::sealed::Value;
 use super::kept::Kept;
+use super::seam::Seam;
 use super::span::{GROUP, Reductions, Source, Span, Target};
 use crate::Error;
 use crate::element::Slice;
-use crate::memory::{CACHE_LINE_BYTES, PAGE_BYTES};
-use crate::vector::{Answers, prepare_store};
+use crate::memory::CACHE_LINE_BYTES;
+use crate::vector::Answers;
 
-/// How far past its loads a loop prefetches, if it reads each item once.
+/// The least distance from a loop's loads to its prefetches.
 const AHEAD_BYTES: usize = 2048;
 /// Shorter rows would leave too many lines partly streamed.
 const LEAST_STREAMED_COLUMNS: usize = 512;
@@ -66,7 +67,9 @@ impl<'a> Call<'a> {
             targets[number] = (Target { start: output.start.cast_mut(), streams }, pitch);
         }
 
-        let mut sources = [(Source { start: ptr::null(), word: 0, ahead: [0; 2] }, 0); _];
+        let nothing =
+            Source { start: ptr::null(), word: 0, fetched: ptr::null(), shares_fetching: false };
+        let mut sources = [(nothing, 0); _];
         for (number, (parameter, &value)) in
             transform.parameters().iter().zip(arguments.iter().flatten()).enumerate()
         {
@@ -81,11 +84,13 @@ impl<'a> Call<'a> {
             };
             let pitch = pitch(transform, parameter) * transform.parameter_dtype(parameter).bytes();
             let is_reread = transform.expression().rereads >> number & 1 == 1;
-            // A later pass finds its row in cache, and fetches the next while it computes.
-            let fits = 4 * pitch <= plan.executor.machine.caches[1];
-            let is_early = is_reread && fits && transform.expression().writes_items();
-            let ahead = if is_early { [0, pitch.max(AHEAD_BYTES)] } else { [AHEAD_BYTES; 2] };
-            sources[number] = (Source { start, word, ahead }, pitch);
+            // Later passes find their row in cache, so all the passes share the fetching of the next.
+            let fits = (1..=plan.executor.machine.caches[1] / 4).contains(&pitch);
+            let shares_fetching = is_reread && fits && transform.expression().writes_items();
+            let ahead =
+                if shares_fetching { AHEAD_BYTES.next_multiple_of(pitch) } else { AHEAD_BYTES };
+            let fetched = start.wrapping_add(ahead);
+            sources[number] = (Source { start, word, fetched, shares_fetching }, pitch);
         }
         let streams = targets.iter().any(|(target, _)| target.streams);
         Ok(Self { transform, rows, columns, sources, targets, streams, answers: None })
@@ -138,6 +143,7 @@ impl<'a> Call<'a> {
             span.sources.iter_mut().zip(&self.sources).take(self.transform.parameters().len())
         {
             own.start = first.start.wrapping_add(row * pitch);
+            own.fetched = first.fetched.wrapping_add(row * pitch);
         }
         for (number, (first, pitch)) in
             self.targets.iter().enumerate().take(self.transform.outputs())
@@ -167,26 +173,18 @@ impl<'a> Call<'a> {
             let is_aligned = !span.targets[number].start.is_null()
                 && self.address(span, number).0.is_multiple_of(CACHE_LINE_BYTES);
             span.targets[number].streams = self.targets[number].0.streams && is_aligned;
-            if span.targets[number].streams {
-                // Any columns that follow may be stored plainly. And a stream that misses the TLB stalls
-                // the loop, so this also touches each page of as many columns again.
-                let bytes = self.address(span, number).1;
-                let after = span.targets[number].start.wrapping_add(span.columns.end * bytes);
-                for offset in (0..span.columns.len() * bytes).step_by(PAGE_BYTES) {
-                    prepare_store(after.wrapping_add(offset));
-                }
-            }
         }
     }
 
-    /// Has `run` take fewer columns than a group, as padded copies. It may write only if `writes`.
+    /// Has `run` take fewer columns than a group, as padded copies. It may write only if there are `seams`.
     ///
-    /// This thread must have those columns of the span's row to itself, and the span not stream.
+    /// This thread must have those columns of the span's row to itself until it has dropped the seams
+    /// and ended its streams. The span must not stream.
     pub(super) unsafe fn with_padding(
         &self,
         span: &mut Span,
         columns: Range<usize>,
-        writes: bool,
+        seams: &mut [Seam],
         run: impl FnOnce(&Span),
     ) {
         let transform = self.transform;
@@ -199,7 +197,7 @@ impl<'a> Call<'a> {
             (copy, columns.start * bytes, columns.len() * bytes)
         };
         let has_items = |&number: &usize| {
-            writes && transform.placement(number).has_items() && !targets[number].start.is_null()
+            transform.placement(number).has_items() && !targets[number].start.is_null()
         };
         let of_output = |number| {
             let bytes = transform.output_dtype(number).map_or(1, DType::bytes);
@@ -217,17 +215,23 @@ impl<'a> Call<'a> {
                 span.sources[number].start = copy.wrapping_sub(first);
             }
         }
-        for number in (0..transform.outputs()).filter(has_items) {
+        for number in (0..seams.len()).filter(has_items) {
             let (copy, first, _) = of_output(number);
             span.targets[number].start = copy.wrapping_sub(first);
         }
         span.columns = columns.start..columns.start + GROUP;
         span.live = LIVE.as_flattened()[GROUP - columns.len()..].first_chunk();
         run(span);
-        for number in (0..transform.outputs()).filter(has_items) {
+        for number in (0..seams.len()).filter(has_items) {
             let (copy, first, len) = of_output(number);
             // SAFETY: the loop has written the whole copy, and the caller has these columns.
-            unsafe { copy.copy_to_nonoverlapping(targets[number].start.add(first), len) };
+            unsafe {
+                let to = targets[number].start.add(first);
+                match self.targets[number].0.streams {
+                    true => seams[number].write(to, slice::from_raw_parts(copy, len)),
+                    false => copy.copy_to_nonoverlapping(to, len),
+                }
+            }
         }
         (span.sources, span.targets, span.live) = (sources, targets, None);
     }

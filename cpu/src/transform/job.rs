@@ -7,11 +7,13 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use tilebake_dispatch::Transform;
 use tilebake_dispatch::internal::MAX_CPU_REDUCTIONS;
 
 use super::call::Call;
 use super::kept::Kept;
 use super::reduce::Partial;
+use super::seam::Seam;
 use super::span::Reductions;
 use super::table::Loop;
 use super::{GROUP, Pass, Span, TransformPlan};
@@ -24,8 +26,6 @@ const MOST_PIECES: usize = 64;
 const TASKS_TO_A_THREAD: usize = 8;
 /// From so many columns on, aligned stores repay a short first and last group. Streams need them.
 const LEAST_ALIGNED_COLUMNS: usize = 128 * GROUP;
-/// What is streamed at once, while the pages of the next part are being translated.
-const STREAMED_PART_ITEMS: usize = 128 * GROUP;
 
 type Partials = [Partial; MAX_CPU_REDUCTIONS];
 
@@ -89,19 +89,20 @@ impl Job<'_> {
         let reductions = Reductions::default();
         Kept::with(self.plan.entry.kept_bytes, self.call.columns, |kept| {
             let mut span = self.call.span(&reductions, kept);
-            for row in rows {
-                self.call.move_to(&mut span, row);
-                for pass in self.plan.entry.passes {
-                    for piece in pieces.clone() {
-                        span.resumes = piece.start > 0;
-                        self.take(pass.run, &mut span, piece, false);
+            self.writing(|seams| {
+                for row in rows {
+                    self.call.move_to(&mut span, row);
+                    for pass in self.plan.entry.passes {
+                        for piece in pieces.clone() {
+                            span.resumes = piece.start > 0;
+                            self.take(pass.run, &mut span, piece, &mut []);
+                        }
                     }
+                    self.write_items(&mut span, 0..self.call.columns, seams);
+                    self.write_row(&span);
                 }
-                self.write_items(&mut span, 0..self.call.columns);
-                self.write_row(&span);
-            }
+            });
         });
-        self.end_task();
     }
 
     fn share_row(&self, row: usize, threads: usize) {
@@ -113,7 +114,7 @@ impl Job<'_> {
             executor.share(self.pieces().count(), threads, &|_, nth| {
                 let reductions = reduced.map(Cell::new);
                 let mut span = self.span_of_shared(row, &reductions);
-                self.take(pass.run, &mut span, self.pieces().nth(nth).unwrap_or_default(), false);
+                self.take(pass.run, &mut span, self.pieces().nth(nth).unwrap_or_default(), &mut []);
                 results[nth].get_or_init(|| reductions.map(Cell::into_inner));
             });
             let all =
@@ -128,11 +129,8 @@ impl Job<'_> {
                 columns.div_ceil(threads * TASKS_TO_A_THREAD).next_multiple_of(PIECE_ITEMS / 2);
             executor.share(columns.div_ceil(size), threads, &|_, task| {
                 let reductions = reduced.map(Cell::new);
-                self.write_items(
-                    &mut self.span_of_shared(row, &reductions),
-                    part(columns, size, task),
-                );
-                self.end_task();
+                let mut span = self.span_of_shared(row, &reductions);
+                self.writing(|seams| self.write_items(&mut span, part(columns, size, task), seams));
             });
         }
         self.write_row(&self.span_of_shared(row, &reduced.map(Cell::new)));
@@ -144,24 +142,24 @@ impl Job<'_> {
         span
     }
 
-    /// Runs a loop on whole groups, or on less than one. If it `writes`, only this thread may have
-    /// these columns of the span's row.
-    fn take(&self, body: Loop, span: &mut Span, columns: Range<usize>, writes: bool) {
+    /// Runs a loop on whole groups, or on less than one. One that writes gets a seam for each output, and
+    /// only this thread may then have these columns of the span's row.
+    fn take(&self, body: Loop, span: &mut Span, columns: Range<usize>, seams: &mut [Seam]) {
         // SAFETY: the instructions were detected.
         let run = |span: &Span| unsafe { body(self.plan.isa, span) };
         if columns.len() >= GROUP {
             span.columns = columns;
-            let streams = writes && self.call.streams;
+            let streams = !seams.is_empty() && self.call.streams;
             streams.then(|| self.call.choose_streams(span));
             run(span);
             streams.then(|| span.targets.iter_mut().for_each(|target| target.streams = false));
         } else if !columns.is_empty() {
             // SAFETY: as the caller promises. A span streams only above.
-            unsafe { self.call.with_padding(span, columns, writes, run) };
+            unsafe { self.call.with_padding(span, columns, seams, run) };
         }
     }
 
-    fn write_items(&self, span: &mut Span, columns: Range<usize>) {
+    fn write_items(&self, span: &mut Span, columns: Range<usize>, seams: &mut [Seam]) {
         let Some(items) = self.items else { return };
         span.columns = columns.clone();
         let repays = self.call.streams || columns.len() >= LEAST_ALIGNED_COLUMNS;
@@ -170,19 +168,18 @@ impl Job<'_> {
             false => columns.start,
         };
         let rest = columns.end - (columns.end - aligned) % GROUP;
-        self.take(items, span, columns.start..aligned, true);
-        let size = if self.call.streams { STREAMED_PART_ITEMS } else { usize::MAX };
-        for first in (aligned..rest).step_by(size) {
-            self.take(items, span, first..rest.min(first.saturating_add(size)), true);
-        }
-        self.take(items, span, rest..columns.end, true);
+        self.take(items, span, columns.start..aligned, seams);
+        self.take(items, span, aligned..rest, seams);
+        self.take(items, span, rest..columns.end, seams);
     }
 
     fn write_row(&self, span: &Span) {
         self.plan.entry.row.inspect(|write| write(span));
     }
 
-    fn end_task(&self) {
+    /// Gives a task its seams, and sees that all it has written is in place when it ends.
+    fn writing(&self, task: impl FnOnce(&mut [Seam])) {
+        task(&mut <[Seam; Transform::MAX_OUTPUTS]>::default()[..self.plan.transform.outputs()]);
         if self.call.streams {
             end_streams();
         }

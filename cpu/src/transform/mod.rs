@@ -2,8 +2,8 @@
 //!
 //! The generator writes one loop for each pass over a row. It sees a `span` of the row, and gives its
 //! terms to a `reduce`r or its results to the outputs. A `job` cuts rows into spans and shares them
-//! among the threads. Costly values are `kept` from one pass to the next, and a closure that has few
-//! possible inputs can be `tabulated`.
+//! among the threads, and a `seam` joins the ends of rows that stream. Costly values are `kept` from one
+//! pass to the next, and a closure that has few possible inputs can be `tabulated`.
 
 mod arguments;
 mod call;
@@ -15,6 +15,7 @@ mod kept;
 mod plan;
 #[allow(missing_docs)]
 mod reduce;
+mod seam;
 #[allow(missing_docs)]
 mod span;
 #[allow(missing_docs)]

@@ -6,7 +6,7 @@
 use std::hint::{black_box, select_unpredictable as select};
 
 use super::span::{GROUP, Span};
-use crate::vector::{Compensated, fold, fold_to_eight, lanes, seldom};
+use crate::vector::{Compensated, Unit, fold, fold_to_eight, lanes, seldom};
 
 /// The groups that a sum adds plainly, before it adds them to its total without loss.
 const BATCH_GROUPS: usize = 8;
@@ -34,10 +34,15 @@ pub trait Term: Copy + Default + PartialOrd {
     /// Nothing for an integer, whose sums lose nothing.
     fn float(self) -> Option<f64>;
     fn mean(self, count: usize) -> Self;
+
+    #[inline(always)]
+    fn sum_to_eight(_unit: impl Unit, terms: [Self; GROUP]) -> [Self; 8] {
+        fold_to_eight(terms, Self::plus)
+    }
 }
 
 macro_rules! terms {
-    ($($float:ty, $integer:ty;)*) => {$(
+    ($($float:ty { $($own:item)* } $integer:ty;)*) => {$(
         impl Term for $float {
             const WORST: [Self; 2] = [Self::NAN; 2];
             const LIMITS: [Self; 2] = [Self::NEG_INFINITY, Self::INFINITY];
@@ -56,6 +61,7 @@ macro_rules! terms {
             fn float(self) -> Option<f64> { Some(self.into()) }
             #[inline(always)]
             fn mean(self, count: usize) -> Self { self / count as Self }
+            $($own)*
         }
 
         impl Term for $integer {
@@ -78,8 +84,11 @@ macro_rules! terms {
 }
 
 terms! {
-    f32, i32;
-    f64, i64;
+    f32 {
+        #[inline(always)]
+        fn sum_to_eight(unit: impl Unit, terms: [f32; GROUP]) -> [f32; 8] { unit.sum_to_eight(terms) }
+    } i32;
+    f64 {} i64;
 }
 
 pub trait Reducer {
@@ -87,7 +96,7 @@ pub trait Reducer {
     type Result;
 
     fn new() -> Self;
-    fn add(&mut self, span: &Span, group: usize, terms: [Self::Term; GROUP]);
+    fn add(&mut self, unit: impl Unit, span: &Span, group: usize, terms: [Self::Term; GROUP]);
     fn finish(self) -> Partial;
     fn join(earlier: Partial, later: Partial) -> Partial;
     /// For a whole row of so many items.
@@ -112,11 +121,7 @@ pub struct Sum<T, const IS_MEAN: bool> {
 
 impl<T: Term, const IS_MEAN: bool> Sum<T, IS_MEAN> {
     #[inline(always)]
-    fn end_batch(&mut self) {
-        if T::default().float().is_none() {
-            return;
-        }
-        let batch = fold_to_eight(self.batch, T::plus);
+    fn end_batch(&mut self, batch: [T; 8]) {
         for (lane, term) in batch.into_iter().enumerate() {
             let term = term.float().unwrap_or_default();
             if size_of::<T>() < size_of::<f64>() {
@@ -141,12 +146,12 @@ impl<T: Term, const IS_MEAN: bool> Reducer for Sum<T, IS_MEAN> {
     }
 
     #[inline(always)]
-    fn add(&mut self, span: &Span, _group: usize, terms: [T; GROUP]) {
+    fn add(&mut self, unit: impl Unit, span: &Span, _group: usize, terms: [T; GROUP]) {
         let terms = padded(span, terms, T::default());
         self.batch = lanes(|lane| self.batch[lane].plus(terms[lane]));
         self.groups += 1;
-        if self.groups.is_multiple_of(BATCH_GROUPS) {
-            self.end_batch();
+        if self.groups.is_multiple_of(BATCH_GROUPS) && T::default().float().is_some() {
+            self.end_batch(T::sum_to_eight(unit, self.batch));
         }
     }
 
@@ -155,7 +160,7 @@ impl<T: Term, const IS_MEAN: bool> Reducer for Sum<T, IS_MEAN> {
         if self.groups < BATCH_GROUPS || T::default().float().is_none() {
             return fold(self.batch, T::plus).into_partial();
         }
-        self.end_batch();
+        self.end_batch(fold_to_eight(self.batch, T::plus));
         let totals: [f64; 8] =
             lanes(|lane| Compensated { sum: self.totals[lane], lost: self.lost[lane] }.value());
         fold(totals, f64::plus).into_partial()
@@ -210,7 +215,7 @@ impl<T: Term, const IS_MAX: bool> Reducer for Extreme<T, IS_MAX> {
     }
 
     #[inline(always)]
-    fn add(&mut self, span: &Span, _group: usize, terms: [T; GROUP]) {
+    fn add(&mut self, _unit: impl Unit, span: &Span, _group: usize, terms: [T; GROUP]) {
         let terms = padded(span, terms, T::WORST[IS_MAX as usize]);
         self.least = lanes(|lane| further::<T, false>(self.least[lane], terms[lane]));
         self.greatest = lanes(|lane| further::<T, true>(self.greatest[lane], terms[lane]));
@@ -253,7 +258,7 @@ impl<T: Term, const IS_MAX: bool> Reducer for Position<T, IS_MAX> {
     }
 
     #[inline(always)]
-    fn add(&mut self, span: &Span, group: usize, terms: [T; GROUP]) {
+    fn add(&mut self, _unit: impl Unit, span: &Span, group: usize, terms: [T; GROUP]) {
         let terms = padded(span, terms, T::WORST[IS_MAX as usize]);
         for (lane, &term) in terms.iter().enumerate() {
             let wins = beats::<T, IS_MAX>(term, self.best[lane]);

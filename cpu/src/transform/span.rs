@@ -25,10 +25,14 @@ pub(super) struct Source {
     pub(super) start: *const u8,
     /// A table's elements, or a scalar's bits.
     pub(super) word: u64,
-    /// How far past each load to prefetch: in a pass that brings the row in, and in one that has
-    /// time to fetch the next.
-    pub(super) ahead: [usize; 2],
+    /// What is prefetched while that element is read.
+    pub(super) fetched: *const u8,
+    /// Whether that is a later row, of which each pass fetches its [`Share`].
+    pub(super) shares_fetching: bool,
 }
+
+/// Some eighths of a row.
+type Share = Range<usize>;
 
 /// One output, in one row.
 #[derive(Clone, Copy)]
@@ -135,32 +139,46 @@ impl Span<'_> {
 
     /// A group's items.
     #[inline(always)]
-    pub fn load<T: Item, const FETCHES: bool>(
+    pub fn load<T: Item>(
         &self,
         unit: impl Unit,
         parameter: usize,
         group: usize,
+        share: Share,
     ) -> [T::Wide; GROUP] {
-        T::widen_all(unit, self.read::<T, FETCHES>(unit, parameter, group))
+        T::widen_all(unit, self.read(unit, parameter, group, share))
     }
 
-    /// The same as they are stored. `T` is a number of their size.
+    /// The same for a loop in which the order of the lanes does not matter, since it has only such
+    /// loads and stores.
     #[inline(always)]
-    pub(super) fn read<T, const FETCHES: bool>(
+    pub fn load_unordered(
         &self,
         unit: impl Unit,
         parameter: usize,
         group: usize,
+        share: Share,
+    ) -> [f32; GROUP] {
+        unit.widen_bf16_unordered(self.read(unit, parameter, group, share))
+    }
+
+    /// A group's items as they are stored. `T` is a number of their size.
+    #[inline(always)]
+    pub(super) fn read<T>(
+        &self,
+        unit: impl Unit,
+        parameter: usize,
+        group: usize,
+        share: Share,
     ) -> [T; GROUP] {
-        let Source { start, ahead, .. } = self.sources[parameter];
-        let first = start.cast::<T>().wrapping_add(group);
+        let Source { start, fetched, shares_fetching, .. } = self.sources[parameter];
+        let share = if shares_fetching { share } else { 0..8 };
+        let fetched = fetched.wrapping_add(self.row_len * size_of::<T>() / 8 * share.start);
         for line in 0..size_of::<[T; GROUP]>().div_ceil(CACHE_LINE_BYTES) {
-            unit.prefetch(
-                first
-                    .cast::<u8>()
-                    .wrapping_add(ahead[usize::from(FETCHES)] + line * CACHE_LINE_BYTES),
-            );
+            let bytes = group * size_of::<T>() + line * CACHE_LINE_BYTES;
+            unit.prefetch(fetched.wrapping_add(bytes / 8 * (share.end - share.start)));
         }
+        let first = start.cast::<T>().wrapping_add(group);
         // SAFETY: the span has the group's items, and no other thread writes them.
         unsafe { first.cast::<[T; GROUP]>().read() }
     }
@@ -176,7 +194,18 @@ impl Span<'_> {
         self.write(unit, output, group, T::round_all(unit, values));
     }
 
-    /// The same for items as they are stored. `T` is a number of their size.
+    #[inline(always)]
+    pub fn store_unordered(
+        &self,
+        unit: impl Unit,
+        output: usize,
+        group: usize,
+        values: [f32; GROUP],
+    ) {
+        self.write(unit, output, group, unit.narrow_bf16_unordered(values));
+    }
+
+    /// Writes a group's items as they are stored. `T` is a number of their size.
     #[inline(always)]
     pub(super) fn write<T: Copy>(
         &self,

@@ -45,7 +45,7 @@ impl Kernel<Span<'_>> for LookUp {
     fn run(unit: impl Unit, span: &Span) {
         let Some((answers, input)) = span.answers else { unreachable!("the call is tabulated") };
         for group in span.groups() {
-            let items = span.read::<u16, false>(unit, input, group);
+            let items = span.read::<u16>(unit, input, group, 0..8);
             span.write(unit, 0, group, unit.look_up(answers, items));
         }
     }

@@ -26,6 +26,20 @@ pub(super) unsafe fn apply<F: Function>(values: [f32; 32]) -> [f32; 32] {
     unsafe { transmute(F::of(Abreast(vectors), true).0) }
 }
 
+/// The sum of the four, without the trip through memory that `fold` takes.
+///
+/// # Safety
+///
+/// The processor must have AVX2.
+#[inline(always)]
+pub(super) unsafe fn sum(terms: [f32; 32]) -> [f32; 8] {
+    // SAFETY: the caller vouches for the instructions, and vectors are floats.
+    unsafe {
+        let [a, b, c, d] = in_step(transmute::<[f32; 32], [__m256; 4]>(terms)).0;
+        transmute(_mm256_add_ps(_mm256_add_ps(a, c), _mm256_add_ps(b, d)))
+    }
+}
+
 /// No instruction, but the compiler must have all four before it goes on with any.
 #[inline]
 #[target_feature(enable = "avx")]
@@ -94,6 +108,22 @@ impl Floats for Abreast {
     fn within(self, least: f32, most: f32) -> Self {
         let (x, least, most) = (self, Self::all(least), Self::all(most));
         each!(|x, least, most| _mm256_min_ps(most, _mm256_max_ps(least, x)))
+    }
+
+    /// Magnitudes are in the order of their bits, with the NaNs last.
+    #[inline(always)]
+    fn is_known_within(self, limit: f32) -> bool {
+        // SAFETY: an `Abreast` proves that the processor has the instructions.
+        unsafe {
+            let mut greatest = _mm256_setzero_si256();
+            for x in self.0 {
+                let magnitude =
+                    _mm256_and_si256(_mm256_castps_si256(x), _mm256_set1_epi32(i32::MAX));
+                greatest = _mm256_max_epi32(greatest, magnitude);
+            }
+            let is_past = _mm256_cmpgt_epi32(greatest, _mm256_castps_si256(_mm256_set1_ps(limit)));
+            _mm256_movemask_epi8(is_past) == 0
+        }
     }
 
     #[inline(always)]

@@ -39,46 +39,111 @@ pub(super) unsafe fn widen<const N: usize>(narrow: [bf16; N]) -> [f32; N] {
     wide
 }
 
-/// Rounding would spoil a NaN. One comparison looks for them in two vectors, and a branch does the rest.
+/// The even items of a vector go to one and the odd to the next, so none leaves its lane.
 ///
+/// # Safety
+///
+/// The processor must have AVX2.
+#[inline(always)]
+pub(super) unsafe fn widen_unordered(narrow: [bf16; 32]) -> [f32; 32] {
+    // SAFETY: the caller vouches for the instructions, and any bits are a vector or a float.
+    unsafe {
+        let [first, second] = transmute::<[bf16; 32], [__m256i; 2]>(narrow);
+        transmute([evens_and_odds(first), evens_and_odds(second)])
+    }
+}
+
+/// # Safety
+///
+/// The processor must have AVX2.
+#[inline(always)]
+pub(super) unsafe fn narrow_unordered(wide: [f32; 32]) -> [bf16; 32] {
+    // SAFETY: the caller vouches for the instructions, and any bits are a vector or a float.
+    unsafe {
+        let [first, second] = transmute::<[f32; 32], [[__m256i; 2]; 2]>(with_short_nans(wide));
+        transmute([interleaved(first), interleaved(second)])
+    }
+}
+
 /// # Safety
 ///
 /// The processor must have AVX2.
 #[inline(always)]
 pub(super) unsafe fn narrow<const N: usize>(wide: [f32; N]) -> [bf16; N] {
     let mut narrow = [bf16::ZERO; N];
-    for at in 0..N / (2 * LANES) {
-        // SAFETY: the caller vouches for the instructions, and both arrays have so many vectors.
-        unsafe {
-            let [mut low, mut high] = wide.as_ptr().cast::<[__m256; 2]>().add(at).read_unaligned();
-            if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(low, high)) != 0 {
-                seldom();
-                [low, high] = [with_short_nans(low), with_short_nans(high)];
-            }
-            // Packing keeps to the halves of a vector, so the middle quarters change places.
-            let packed = _mm256_packus_epi32(rounded(low), rounded(high));
-            let ordered = _mm256_permute4x64_epi64::<0b11_01_10_00>(packed);
-            narrow.as_mut_ptr().cast::<__m256i>().add(at).write_unaligned(ordered);
+    // SAFETY: the caller vouches for the instructions, and both arrays have so many vectors.
+    unsafe {
+        let wide = with_short_nans(wide);
+        for at in 0..N / (2 * LANES) {
+            let items = joined(wide.as_ptr().cast::<[__m256i; 2]>().add(at).read_unaligned());
+            narrow.as_mut_ptr().cast::<__m256i>().add(at).write_unaligned(items);
         }
     }
     narrow
 }
 
-/// With each NaN quiet, and its low half clear.
+/// With each NaN quiet and its low half clear, since rounding would spoil it. One comparison looks for
+/// them in two vectors, and a branch does the rest.
+#[inline(always)]
+unsafe fn with_short_nans<const N: usize>(mut wide: [f32; N]) -> [f32; N] {
+    let vectors = wide.as_mut_ptr().cast::<__m256>();
+    // SAFETY: the caller vouches for the instructions, and the array has so many vectors.
+    unsafe {
+        let mut nans = _mm256_setzero_ps();
+        for at in 0..N / (2 * LANES) {
+            let [first, second] = vectors.cast::<[__m256; 2]>().add(at).read_unaligned();
+            nans = _mm256_or_ps(nans, _mm256_cmp_ps::<_CMP_UNORD_Q>(first, second));
+        }
+        if _mm256_movemask_ps(nans) != 0 {
+            seldom();
+            for at in 0..N / LANES {
+                vectors.add(at).write_unaligned(shorten_nans(vectors.add(at).read_unaligned()));
+            }
+        }
+    }
+    wide
+}
+
 #[inline]
 #[target_feature(enable = "avx2")]
-fn with_short_nans(values: __m256) -> __m256 {
+fn shorten_nans(values: __m256) -> __m256 {
     let bits = |bits| _mm256_set1_ps(f32::from_bits(bits));
     let short = _mm256_and_ps(_mm256_or_ps(values, bits(QUIET)), bits(0xffff_0000));
     _mm256_blendv_ps(values, short, _mm256_cmp_ps::<_CMP_UNORD_Q>(values, values))
 }
 
-/// To nearest even, in the low half of each lane.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn rounded(values: __m256) -> __m256i {
-    let bits = _mm256_castps_si256(values);
-    let is_odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
-    let below_half = _mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff));
-    _mm256_srli_epi32::<16>(_mm256_add_epi32(below_half, is_odd))
+fn evens_and_odds(items: __m256i) -> [__m256i; 2] {
+    [_mm256_slli_epi32::<16>(items), _mm256_and_si256(items, _mm256_set1_epi32(!0xffff))]
+}
+
+/// Rounded, with those of the two vectors in turn.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn interleaved([even, odd]: [__m256i; 2]) -> __m256i {
+    const ODD: i32 = 0b1010_1010;
+    let high = _mm256_blend_epi16::<ODD>(_mm256_srli_epi32::<16>(even), odd);
+    let low = _mm256_blend_epi16::<ODD>(even, _mm256_slli_epi32::<16>(odd));
+    rounded(high, low)
+}
+
+/// Rounded, with those of the second vector after those of the first.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn joined([first, second]: [__m256i; 2]) -> __m256i {
+    let mask = _mm256_set1_epi32(0xffff);
+    let high = _mm256_packus_epi32(_mm256_srli_epi32::<16>(first), _mm256_srli_epi32::<16>(second));
+    let low = _mm256_packus_epi32(_mm256_and_si256(first, mask), _mm256_and_si256(second, mask));
+    // Packing keeps to the halves of a vector, so the middle quarters change places.
+    _mm256_permute4x64_epi64::<0b11_01_10_00>(rounded(high, low))
+}
+
+/// To nearest even, from the high and the low halves of 16 floats.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn rounded(high: __m256i, low: __m256i) -> __m256i {
+    // A low half rounds up if its top bit is set. Taking 1 from it keeps an even tie down.
+    let is_even = _mm256_andnot_si256(high, _mm256_set1_epi16(1));
+    _mm256_add_epi16(high, _mm256_srli_epi16::<15>(_mm256_subs_epu16(low, is_even)))
 }

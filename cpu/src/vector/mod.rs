@@ -13,6 +13,9 @@ mod item;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use std::hint::black_box;
+use std::mem::MaybeUninit;
+
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
@@ -21,6 +24,7 @@ pub use self::item::Item;
 use crate::Isa;
 use crate::element::Number;
 use crate::math::Function;
+use crate::memory::CACHE_LINE_BYTES;
 
 /// Something for each value of a 16-bit type.
 pub type Answers = [u16; 1 << 16];
@@ -55,6 +59,24 @@ pub trait Unit: Copy {
     #[inline(always)]
     fn narrow_bf16<const N: usize>(self, wide: [f32; N]) -> [bf16; N] {
         lanes(|lane| Item::round(wide[lane]))
+    }
+
+    /// In whichever order of lanes is quickest.
+    #[inline(always)]
+    fn widen_bf16_unordered(self, narrow: [bf16; 32]) -> [f32; 32] {
+        self.widen_bf16(narrow)
+    }
+
+    /// Puts such lanes back in order.
+    #[inline(always)]
+    fn narrow_bf16_unordered(self, wide: [f32; 32]) -> [bf16; 32] {
+        self.narrow_bf16(wide)
+    }
+
+    /// Adds the quarters of a group's lanes, as [`fold`] would.
+    #[inline(always)]
+    fn sum_to_eight(self, terms: [f32; 32]) -> [f32; 8] {
+        fold_to_eight(terms, |a, b| a + b)
     }
 
     /// A function of each item of a group.
@@ -95,15 +117,22 @@ struct Baseline;
 
 impl Unit for Baseline {}
 
-/// Asks for a line that will be written among streams, which would all wait behind a store that misses.
-/// The address need not be valid.
+/// [`Unit::stream`] for one line, with what every processor of the target has.
+///
+/// # Safety
+///
+/// As for that.
 #[inline]
-pub(crate) fn prepare_store(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has it, and it cannot fault.
+pub(crate) unsafe fn stream_line(to: *mut u8, line: [u8; CACHE_LINE_BYTES]) {
+    // SAFETY: as the caller promises. Every x86-64 has the instruction.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+        #[cfg(target_arch = "x86_64")]
+        for (at, part) in line.as_chunks::<16>().0.iter().enumerate() {
+            use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
+            _mm_stream_si128(to.cast::<__m128i>().add(at), _mm_loadu_si128(part.as_ptr().cast()));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        Baseline.stream(to.cast(), line);
     }
 }
 
@@ -145,6 +174,15 @@ fn on_baseline<K: Kernel<A>, A>(args: &A) {
     K::run(Baseline, args);
 }
 
+/// Aligns the caller's frame, and so the vectors that the compiler spills there. Otherwise one may
+/// straddle two pages, by the chance of where the stack starts, and that slows a loop tenfold.
+#[inline(always)]
+pub fn align_frame() {
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code, reason = "it only takes up room")] u8);
+    black_box(&MaybeUninit::<Line>::uninit());
+}
+
 /// Marks a path that is seldom taken, so that the compiler keeps it behind its branch.
 #[cold]
 #[inline]
@@ -178,7 +216,7 @@ pub(crate) fn fold_to_eight<T: Copy + Default, const N: usize>(
 ) -> [T; 8] {
     const { assert!(matches!(N, 8 | 16 | 32)) };
     // So that the order of these joins does not shape the loop before them.
-    let all = std::hint::black_box(all);
+    let all = black_box(all);
     let half = |lane: usize| if N == 32 { join(all[lane], all[lane + N / 2]) } else { all[lane] };
     lanes(|lane| if N == 8 { all[lane] } else { join(half(lane), half(lane + 8)) })
 }

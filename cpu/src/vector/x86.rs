@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::{Answers, Kernel, Unit, abreast, avx2_bf16};
+use super::{Answers, Kernel, Unit, abreast, align_frame, avx2_bf16};
 use crate::math::Function;
 
 macro_rules! units {
@@ -18,6 +18,7 @@ macro_rules! units {
 
         #[target_feature(enable = $features)]
         pub(super) fn $entry<K: Kernel<A>, A>(args: &A) {
+            align_frame();
             K::run($unit, args);
         }
 
@@ -56,14 +57,15 @@ macro_rules! units {
                 narrow
             }
 
-            /// Two loads to an item. A gather is slower, and so is a store for each.
+            /// Loads are the limit, so each brings two items. A gather is slower, and so is a store for each.
             #[inline(always)]
             fn look_up<const N: usize>(self, answers: &Answers, items: [u16; N]) -> [u16; N] {
                 let mut found = [0; N];
                 for at in 0..N / 8 {
-                    let of = |lane: usize| answers[usize::from(items[8 * at + lane])] as i16;
-                    // SAFETY: every x86-64 has it, and the array has so many vectors.
+                    // SAFETY: every x86-64 has it, and both arrays have so many vectors.
                     unsafe {
+                        let pairs = items.as_ptr().cast::<[u32; 4]>().add(at).read_unaligned();
+                        let of = |lane: usize| answers[usize::from((pairs[lane / 2] >> (lane % 2 * 16)) as u16)] as i16;
                         let eight = _mm_setr_epi16(of(0), of(1), of(2), of(3), of(4), of(5), of(6), of(7));
                         found.as_mut_ptr().cast::<__m128i>().add(at).write_unaligned(eight);
                     }
@@ -104,6 +106,24 @@ units! {
         fn narrow_bf16<const N: usize>(self, wide: [f32; N]) -> [bf16; N] {
             // SAFETY: as above.
             unsafe { avx2_bf16::narrow(wide) }
+        }
+
+        #[inline(always)]
+        fn widen_bf16_unordered(self, narrow: [bf16; 32]) -> [f32; 32] {
+            // SAFETY: as above.
+            unsafe { avx2_bf16::widen_unordered(narrow) }
+        }
+
+        #[inline(always)]
+        fn narrow_bf16_unordered(self, wide: [f32; 32]) -> [bf16; 32] {
+            // SAFETY: as above.
+            unsafe { avx2_bf16::narrow_unordered(wide) }
+        }
+
+        #[inline(always)]
+        fn sum_to_eight(self, terms: [f32; 32]) -> [f32; 8] {
+            // SAFETY: as above.
+            unsafe { abreast::sum(terms) }
         }
 
         #[inline(always)]

@@ -42,16 +42,73 @@ fn every_length_stays_inside_its_slices_also_in_place() {
     }
 }
 
+/// With caches so small that outputs stream.
+fn streaming_cpus() -> impl Iterator<Item = Cpu> {
+    let machine = Machine { caches: [1 << 10; 3], ..Machine::detect().clone() };
+    let machine = &*Box::leak(Box::new(machine));
+    cpus().into_iter().map(move |cpu| with_machine(cpu, machine))
+}
+
+#[test]
+fn streamed_rows_meet_anywhere_in_a_cache_line() {
+    let mut rng = Rng::with_seed(7);
+    for cpu in streaming_cpus() {
+        for trial in 0..24 {
+            let dtype = [DType::Bf16, DType::F32, DType::F64][trial % 3];
+            // The last trials have enough rows for threads to share.
+            let (rows, columns) = (if trial < 21 { 5 } else { 70 }, rng.usize(512..576));
+            let pitch = columns + [0, 0, 1, 19][trial % 4];
+            let [mut x, mut w, mut y] = [rows * columns, columns, rows * pitch + rng.usize(1..32)]
+                .map(|len| Buffer::new(dtype, len));
+            // Each row's greatest item is 3.
+            (0..x.len)
+                .for_each(|at| x.set(at, if at % 100 == 0 { 3 } else { rng.i8(-40..3) }.into()));
+            (0..w.len).for_each(|at| w.set(at, rng.i8(-9..9).into()));
+            let peaked = kernels::PEAKED.with_dtype(dtype).with_shape(rows, columns);
+            let plan = cpu.plan_transform(peaked.with_output_pitch(0, pitch)).unwrap();
+            with_element!(dtype, T => {
+                plan.run((x.slice::<T>(), w.slice::<T>()), y.slice_mut::<T>()).unwrap();
+            });
+            for (at, row, column) in (0..y.len).map(|at| (at, at / pitch, at % pitch)) {
+                match row < rows && column < columns {
+                    true => {
+                        assert_eq!(y.get(at), 3.0 * x.get(row * columns + column) + w.get(column))
+                    }
+                    false => assert!(y.get(at).is_nan(), "{columns} columns of {dtype}: item {at}"),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_bf16_rounds_to_nearest_even_in_its_own_place() {
+    let x = Vec::from_iter((0..=u16::MAX).map(bf16::from_bits));
+    for cpu in cpus() {
+        let plan = cpu.plan_transform(AXPY.with_dtype(DType::Bf16).with_len(x.len())).unwrap();
+        // Half of the first products are ties. The others lie just to either side of those.
+        for a in [1.5, 1.5f32.next_down(), 1.5f32.next_up()] {
+            let mut y = vec![bf16::NEG_ZERO; x.len()];
+            plan.run((a, &x, InPlace(0)), &mut y).unwrap();
+            for (x, y) in x.iter().zip(y) {
+                let right = bf16::from_f32(a * x.to_f32());
+                assert!(
+                    y.to_bits() == right.to_bits() || y.is_nan() && right.is_nan(),
+                    "{a} x {x}"
+                );
+            }
+        }
+    }
+}
+
 #[test]
 fn outputs_round_to_nearest_even_also_when_they_stream() {
-    let machine = Machine { caches: [1 << 10; 3], ..Machine::detect().clone() };
-    let machine = Box::leak(Box::new(machine));
     let edges =
         [1.0 + 1.0 / 256.0, 1.0 + 3.0 / 256.0, 2.5, -3.5, 127.5, -1e9, 65520.0, 1e-7, f32::MAX];
     let nans = [u32::MAX >> 1, u32::MAX, f32::INFINITY.to_bits() + 1].map(f32::from_bits);
     let x = [&edges[..], &nans, &random(900), &nans].concat();
-    for cpu in cpus() {
-        let plan = with_machine(cpu, machine).plan_transform(ROUND.with_len(x.len())).unwrap();
+    for cpu in streaming_cpus() {
+        let plan = cpu.plan_transform(ROUND.with_len(x.len())).unwrap();
         // Over these offsets the second output is sometimes aligned as the first is.
         for offset in (0..32).step_by(8) {
             let (mut a, mut b, mut c) = ([bf16::ONE; 1000], [f16::ONE; 1000], [1i8; 1000]);
@@ -286,6 +343,16 @@ fn functions_of_whole_groups_are_within_their_bounds() {
         assert_eq!(exp[..3], [1.0, f32::INFINITY, f32::INFINITY]);
         assert_eq!(sigmoid[..3], [0.5, 1.0, 1.0]);
         assert_eq!([&silu[..3], &gelu[..3]], [[0.0, 89.0, f32::INFINITY]; 2]);
+    }
+}
+
+#[test]
+fn an_exponential_does_not_depend_on_its_neighbours() {
+    let x = Vec::from_iter((-9_000..9_000).map(|step| step as f32 / 100.0));
+    let beside_extremes = Vec::from_iter(x.iter().flat_map(|&x| [x, -1e9]));
+    for cpu in cpus() {
+        let [[alone, ..], [beside, ..]] = [&x, &beside_extremes].map(|x| exponentials(&cpu, x));
+        assert!(alone.iter().eq(beside.iter().step_by(2)));
     }
 }
 

@@ -3,9 +3,12 @@
 //! The innermost loops are over arrays and have no branches, so that the compiler can vectorise them.
 //! `tilebake-cpu` has all that they call, and the threads.
 
+mod access;
+
 use tilebake_dispatch::internal::Extent;
 use tilebake_dispatch::{DType, Transform};
 
+use self::access::Access;
 use super::closure::{Declaration, outputs};
 use super::kinds::Input;
 use crate::expression::{Kept, Pass, Pattern, Program, Reduction, Variation, Window};
@@ -22,8 +25,14 @@ fn entry(&transform: &Transform) -> String {
     let (passes, last) = program.into_passes(declaration.inputs.len());
     let reductions = passes.iter().flat_map(|pass| &pass.reductions);
     let reducers = reductions.map(reducer).collect();
-    let mut writer =
-        Writer { transform, declaration, reducers, kept: Vec::new(), has_fixed_groups: false };
+    let mut writer = Writer {
+        transform,
+        declaration,
+        reducers,
+        kept: Vec::new(),
+        has_fixed_groups: false,
+        accesses: Vec::new(),
+    };
     let items = writer.outputs(&last, true);
     let loops: Vec<_> =
         passes.iter().map(|pass| &pass.program).chain(items.iter().map(|own| &own.1)).collect();
@@ -32,6 +41,8 @@ fn entry(&transform: &Transform) -> String {
     writer.has_fixed_groups = items.as_ref().is_none_or(|(_, program)| {
         program.gains_from_fixed_groups(|position| writer.pattern(position, true))
     });
+    let stored: Vec<_> = items.iter().flat_map(|own| &own.0).map(|&(_, dtype)| dtype).collect();
+    writer.accesses = writer.accesses(&loops, &stored);
 
     let mut first = 0;
     let pass = |(nth, pass): (usize, &Pass)| {
@@ -80,18 +91,12 @@ struct Writer {
     kept: Vec<Kept>,
     /// Whether every group starts at a multiple of its size.
     has_fixed_groups: bool,
+    /// One for each loop.
+    accesses: Vec<Access>,
 }
 
 /// The numbers and types of some outputs, and the program that gives them.
 type Outputs = (Vec<(usize, DType)>, Program);
-
-/// How a loop comes by one parameter.
-struct Binding {
-    /// What gives it, once for each span if it is uniform, and otherwise for each group.
-    value: String,
-    /// What follows its name to give that of lane `j`.
-    of_lane: &'static str,
-}
 
 impl Writer {
     fn first_kept(&self) -> usize {
@@ -135,61 +140,85 @@ impl Writer {
         let mut varying = (0..self.declaration.inputs.len())
             .filter(|&position| self.variation(position) != Variation::Uniform);
         let (Some(position), None) = (varying.next(), varying.next()) else { return None };
-        let number = self.declaration.given_before(position);
         // With no rows, what is uniform is the same for the whole call.
         let suits = !self.transform.has_rows()
             && matches!(self.declaration.inputs[position], Input::Given(..))
-            && is_narrow(self.transform.parameter_dtype(&self.transform.parameters()[number]))
+            && is_narrow(self.parameter(position).1)
             && outputs(self.transform).map(is_narrow).eq([true])
             && last.is_costly(|position| self.variation(position));
-        suits.then_some(number)
+        suits.then(|| self.parameter(position).0)
     }
 
-    fn binding(&self, position: usize) -> Binding {
-        let (value, of_lane) = match self.declaration.inputs.get(position) {
+    /// The number and type of the call's argument for one that is given.
+    fn parameter(&self, position: usize) -> (usize, DType) {
+        let number = self.declaration.given_before(position);
+        (number, self.transform.parameter_dtype(&self.transform.parameters()[number]))
+    }
+
+    /// What gives a parameter that is the same for a whole row.
+    fn of_row(&self, position: usize) -> String {
+        let Some(Input::Given(role, _)) = self.declaration.inputs.get(position) else {
+            return match position.checked_sub(self.declaration.inputs.len()) {
+                Some(number) => format!("span.reduced::<{}>({number})", self.reducers[number]),
+                None => "span.row()".to_owned(),
+            };
+        };
+        let (number, dtype) = self.parameter(position);
+        match role.extent() {
+            Extent::One => format!("span.scalar::<{dtype}>({number})"),
+            Extent::Rows => format!("span.of_row::<{dtype}>({number})"),
+            Extent::Indexed => format!("span.table::<{dtype}>({number})"),
+            Extent::Columns | Extent::Elements => unreachable!("items vary along a row"),
+        }
+    }
+
+    /// What gives any other parameter, for one group.
+    fn of_group(&self, position: usize, access: &Access) -> String {
+        match self.declaration.inputs.get(position) {
             _ if self.has_fixed_groups && self.is_column(position) => {
-                ("span.fixed_column(group)".to_owned(), " + j as i64")
+                "span.fixed_column(group)".to_owned()
             }
-            None if position >= self.first_kept() => {
-                let number = position - self.first_kept();
-                let (dtype, before) = (self.kept[number].dtype, self.bytes_before(number));
-                (format!("_kept.load::<{dtype}>({before}, group)"), "[j]")
-            }
-            None => {
-                let number = position - self.declaration.inputs.len();
-                (format!("span.reduced::<{}>({number})", self.reducers[number]), "")
-            }
-            Some(Input::Row) => ("span.row()".to_owned(), ""),
-            Some(Input::Column) => ("group as i64".to_owned(), " + j as i64"),
-            Some(Input::Index) => ("span.index(group)".to_owned(), " + j as i64"),
-            Some(Input::Given(role, _)) => {
-                let number = self.declaration.given_before(position);
-                let dtype = self.transform.parameter_dtype(&self.transform.parameters()[number]);
-                match role.extent() {
-                    Extent::One => (format!("span.scalar::<{dtype}>({number})"), ""),
-                    Extent::Rows => (format!("span.of_row::<{dtype}>({number})"), ""),
-                    Extent::Indexed => (format!("span.table::<{dtype}>({number})"), ""),
-                    Extent::Columns | Extent::Elements => {
-                        (format!("span.load::<{dtype}, _FETCHES>(_unit, {number}, group)"), "[j]")
-                    }
+            Some(Input::Column) => "group as i64".to_owned(),
+            Some(Input::Index) => "span.index(group)".to_owned(),
+            Some(Input::Given(..)) => {
+                let (number, dtype) = self.parameter(position);
+                let arguments = format!("_unit, {number}, group, {:?}", access.shares[position]);
+                match access.is_unordered {
+                    true => format!("span.load_unordered({arguments})"),
+                    false => format!("span.load::<{dtype}>({arguments})"),
                 }
             }
-        };
-        Binding { value, of_lane }
+            Some(Input::Row) => unreachable!("a row has one number"),
+            None => {
+                let number = position - self.first_kept();
+                let (dtype, before) = (self.kept[number].dtype, self.bytes_before(number));
+                format!("_kept.load::<{dtype}>({before}, group)")
+            }
+        }
     }
 
-    /// A statement for each parameter that a program needs, of those that are uniform or of the others.
-    fn bind(&self, program: &Program, uniform: bool) -> String {
+    /// A statement for each parameter that a program needs. With an access they are those that vary
+    /// along a row, and otherwise the rest.
+    fn bind(&self, program: &Program, access: Option<&Access>) -> String {
         let is_bound = |&position: &usize| {
             (program.uses(position) || program.reads(position))
-                && (self.variation(position) == Variation::Uniform) == uniform
+                && (self.variation(position) == Variation::Uniform) == access.is_none()
         };
-        let statement = |position| format!("let _p{position} = {}; ", self.binding(position).value);
+        let statement = |position| {
+            let value =
+                access.map_or_else(|| self.of_row(position), |own| self.of_group(position, own));
+            format!("let _p{position} = {value}; ")
+        };
         (0..self.parameters()).filter(is_bound).map(statement).collect()
     }
 
+    /// Each parameter's value in lane `j`.
     fn arguments(&self) -> Vec<String> {
-        let argument = |position| format!("_p{position}{}", self.binding(position).of_lane);
+        let argument = |position| match self.variation(position) {
+            Variation::Uniform => format!("_p{position}"),
+            Variation::Counting => format!("_p{position} + j as i64"),
+            Variation::Any => format!("_p{position}[j]"),
+        };
         (0..self.parameters()).map(argument).collect()
     }
 
@@ -203,25 +232,23 @@ impl Writer {
             stores += &format!("_kept.store({before}, group, t{}); ", all_types.len());
             all_types.push(kept.dtype);
         }
-        // The first pass brings the row in. One that follows, or is slow, can fetch the next meanwhile.
-        let fetches = nth > 0 || !stores.is_empty();
-        let mut text = self.simple_loop(program, types, then);
+        let mut text = self.simple_loop(nth, program, types, then);
         let keeping = program.with_kept(nth, &self.kept, self.first_kept());
         if !stores.is_empty() || (self.first_kept()..self.parameters()).any(|own| keeping.uses(own))
         {
-            let keeping = self.simple_loop(&keeping, &all_types, &(stores + then));
+            let keeping = self.simple_loop(nth, &keeping, &all_types, &(stores + then));
             text = format!(
                 "    if let Some(_kept) = span.kept() {{\n{keeping}    }} else {{\n{text}    }}\n"
             );
         }
-        format!("    const _FETCHES: bool = {fetches}; let _fma = _unit.has_fma();\n{text}")
+        format!("    let _fma = _unit.has_fma();\n{text}")
     }
 
-    fn simple_loop(&self, program: &Program, types: &[DType], then: &str) -> String {
+    fn simple_loop(&self, nth: usize, program: &Program, types: &[DType], then: &str) -> String {
         let pattern = |position| self.pattern(position, self.has_fixed_groups);
         let (windows, rest) = program.without_windows(self.parameters(), pattern);
         let mut arguments = self.arguments();
-        let mut setup = self.bind(program, false);
+        let mut setup = self.bind(program, Some(&self.accesses[nth]));
         for (number, Window { table, index, start, len, places }) in windows.iter().enumerate() {
             let start =
                 format!("{{ let j = 0; Integer::offset({}, {start}) }}", index.to_rust(&arguments));
@@ -246,7 +273,7 @@ impl Writer {
         format!(
             "    {uniform}\n    for group in span.groups() {{\n        {setup}\n        \
              {lanes}\n        {then}\n    }}\n",
-            uniform = self.bind(program, true),
+            uniform = self.bind(program, None),
             lanes = for_each_lane(&rest, &arguments, &places),
         )
     }
@@ -258,7 +285,7 @@ impl Writer {
             (0..reducers.len()).map(statement).collect::<String>()
         };
         let types: Vec<_> = pass.reductions.iter().map(|&(_, dtype)| dtype).collect();
-        let add = each(&|own| format!("r{own}.add(span, group, t{own}); "));
+        let add = each(&|own| format!("r{own}.add(_unit, span, group, t{own}); "));
         format!(
             "[{names}] (|_unit, span| {{\n    {begin}\n{body}    {end}\n}})\n",
             names = reducers.join(", "),
@@ -278,8 +305,9 @@ impl Writer {
 
     fn items(&self, nth: usize, (outputs, program): Outputs) -> String {
         let types: Vec<_> = outputs.iter().map(|(_, dtype)| dtype.working_type()).collect();
-        let store = |(own, (output, dtype))| {
-            format!("span.store::<{dtype}>(_unit, {output}, group, t{own}); ")
+        let store = |(own, (output, dtype))| match self.accesses[nth].is_unordered {
+            true => format!("span.store_unordered(_unit, {output}, group, t{own}); "),
+            false => format!("span.store::<{dtype}>(_unit, {output}, group, t{own}); "),
         };
         let stores: String = outputs.into_iter().enumerate().map(store).collect();
         format!("(|_unit, span| {{\n{}}})", self.for_each_group(nth, &program, &types, &stores))
@@ -291,7 +319,7 @@ impl Writer {
         let set = |(own, (output, dtype))| format!("span.set::<{dtype}>({output}, t{own}); ");
         format!(
             "(|span| {{\n    let _fma = false; {}\n    {}\n    {}\n}})",
-            self.bind(&program, true),
+            self.bind(&program, None),
             program.to_rust_assignments(&self.arguments(), &places),
             outputs.into_iter().enumerate().map(set).collect::<String>(),
         )
