@@ -73,7 +73,7 @@ pub trait Unit: Copy {
         self.narrow_bf16(wide)
     }
 
-    /// Adds the quarters of a group's lanes, as [`fold`] would.
+    /// Adds the quarters of a group's lanes, as `fold` would.
     #[inline(always)]
     fn sum_to_eight(self, terms: [f32; 32]) -> [f32; 8] {
         fold_to_eight(terms, |a, b| a + b)
