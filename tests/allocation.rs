@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::ptr;
 
 use cudarc::driver::{result, sys};
+use tilebake::target::{self, Target};
 use tilebake::{Csr, DType, Gemm, Gpu, InPlace, Inputs, KernelSet, RowIndices, f16};
 use tilebake_cli::stock;
 use tilebake_dispatch::internal::Code;
@@ -101,7 +102,7 @@ fn planning_and_launching_allocate_nothing() {
 
 #[tilebake::gemm_kernels(
     name = "everything",
-    arch = [sm80, sm90a],
+    arch = [sm80, sm90a, cpu],
     layouts = nt,
     tiles = 64x32x32,
     indexed_rows = true,
@@ -125,6 +126,22 @@ fn nor_does_a_call_with_every_kind_of_input() {
         });
         assert_eq!(ours, of_a_bare_launch(plan.kernel().code()), "{model}");
     }
+}
+
+#[test]
+fn nor_does_a_replay_of_that_on_the_cpu() {
+    let mut cpu = Target::new(fused::CPU_SET.load()).unwrap();
+    let plan = cpu.plan(fused::EVERYTHING.with_m(2).with_n(1).with_k(1)).unwrap();
+    let [x, mut d] = [[2.0, 3.0], [0.0; 2]].map(|own| cpu.upload(&own.map(f16::from_f32)).unwrap());
+    let mut rows = cpu.upload(&[0, 1]).unwrap();
+    let inputs = target::Inputs::new(&x, &x).with_second(&x).with_rows(&rows);
+    let inputs = inputs.with("bias", &x).with_scalar("s", 0.5);
+    let graph = cpu.record(|cpu| plan.run_with(cpu, inputs, &mut d)).unwrap();
+    cpu.write(&mut rows, &[1, 0]).unwrap();
+    let before = ALLOCATIONS.get();
+    cpu.replay(&graph).unwrap();
+    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(cpu.read(&d).unwrap(), [20.0, 10.0].map(f16::from_f32));
 }
 
 #[test]

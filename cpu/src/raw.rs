@@ -40,24 +40,21 @@ unsafe fn buffer<'a>(place: Place) -> Buffer<'a> {
     }
 }
 
-/// A table of rows is of i32. As on a GPU, an index outside D skips its row.
+/// A table of rows is of i32. As on a GPU, an index outside D skips its row. `table` is room for it.
 pub unsafe fn multiply(
     plan: &Plan,
     scratch: &mut Workspace,
+    table: &mut RowIndices,
     inputs: &Bindings<Place>,
     d: Place,
 ) -> Result<(), Error> {
-    let table = inputs.buffer(Operand::RowIndices).map(|table| {
-        let (m, rows) = (plan.gemm().m(), plan.gemm().indexed_rows().unwrap_or(0));
-        // SAFETY: as the caller promises, and any i32 is a u32.
-        let indices = unsafe { slice(table).typed::<u32>() }.iter().take(m);
-        let kept = |&index| if (index as usize) < rows { index } else { RowIndices::SKIP };
-        RowIndices::new(&Vec::from_iter(indices.map(kept)), rows)
-    });
-    let table = table.transpose()?;
     // SAFETY: as the caller promises.
     let (mut buffers, d) = unsafe { (inputs.map(|place| buffer(place)), slice(d)) };
-    if let Some(table) = &table {
+    if let Some(given) = inputs.buffer(Operand::RowIndices) {
+        // SAFETY: as the caller promises, and any i32 is a u32.
+        let indices = unsafe { slice(given).typed::<u32>() };
+        let (m, rows) = (plan.gemm().m(), plan.gemm().indexed_rows().unwrap_or(0));
+        table.refill(indices.get(..m).unwrap_or(indices), rows)?;
         buffers = buffers.with(Operand::RowIndices, Buffer::Rows(table));
     }
     plan.execute(scratch, &Inputs(buffers), d, None)

@@ -57,6 +57,19 @@ impl RowIndices {
         Ok(())
     }
 
+    /// Replaces the whole table, in which an index that is not below `rows` becomes [`Self::SKIP`].
+    /// After an error it is empty.
+    pub(crate) fn refill(&mut self, indices: &[u32], rows: usize) -> Result<(), Error> {
+        let kept = |&index| if (index as usize) < rows { index } else { Self::SKIP };
+        self.rows = rows;
+        self.indices.clear();
+        self.indices.extend(indices.iter().map(kept));
+        self.sorted.clear();
+        self.sorted.reserve(indices.len());
+        let checked = check_row_indices(&self.indices, rows, &mut self.sorted);
+        Ok(checked.inspect_err(|_| self.indices.clear())?)
+    }
+
     /// How many indices it has.
     pub fn len(&self) -> usize {
         self.indices.len()

@@ -22,6 +22,8 @@ impl Backend for Cpu {
 pub struct CpuQueue {
     cpu: Cpu,
     scratch: cpu::Workspace,
+    /// The latest product's.
+    table: cpu::RowIndices,
     /// One row of a lookup.
     row: Vec<f32>,
 }
@@ -58,7 +60,12 @@ impl Queue for CpuQueue {
     type Graph = ();
 
     fn new(cpu: Cpu) -> Result<Self, Error> {
-        Ok(Self { scratch: cpu.workspace(), cpu, row: Vec::new() })
+        Ok(Self {
+            scratch: cpu.workspace(),
+            cpu,
+            table: cpu::RowIndices::new(&[], 0)?,
+            row: Vec::new(),
+        })
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<(u64, Memory), Error> {
@@ -122,7 +129,7 @@ impl Queue for CpuQueue {
         d: Place,
     ) -> Result<(), Error> {
         // SAFETY: the caller vouches for the places.
-        Ok(unsafe { raw::multiply(plan, &mut self.scratch, inputs, d) }?)
+        Ok(unsafe { raw::multiply(plan, &mut self.scratch, &mut self.table, inputs, d) }?)
     }
 
     unsafe fn transform(

@@ -67,7 +67,7 @@ impl<B: Backend> Target<B> {
         Ok(Graph { owner: *owner, graph, recording })
     }
 
-    /// Makes a graph's calls again. On a GPU it allocates nothing.
+    /// Makes a graph's calls again. It allocates nothing.
     ///
     /// # Errors
     ///
