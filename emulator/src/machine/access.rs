@@ -24,7 +24,8 @@ impl<'a> Executor<'a> {
         Access { kind, warp, bytes: Bytes::mask(offset, len), lanes, time, pc }
     }
 
-    #[inline]
+    /// Returned through memory, its value would be stored in halves and loaded whole, which stalls.
+    #[inline(always)]
     pub fn read(&mut self, place: Place<'_>, lane: usize, len: usize, kind: Kind) -> Result<u128> {
         let value = match place {
             Place::Global(allocation, offset) => {

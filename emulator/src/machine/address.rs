@@ -1,9 +1,9 @@
 //! Finds what an address points at, and checks its bounds and alignment.
 
-use super::Result;
 use super::execute::Executor;
 use super::shared::{SHARED_BASE, in_block, rank_of};
 use super::traffic::Footprint;
+use super::{Result, Violation};
 use crate::FaultKind;
 use crate::memory::Allocation;
 use crate::program::Address;
@@ -52,17 +52,23 @@ impl<'a> Executor<'a> {
         }
     }
 
+    #[inline]
     pub fn check_alignment(&self, address: &Address, lane: usize, align: usize) -> Result {
         let (space, at) = self.evaluate(address, lane);
         if at & (align as u64 - 1) == 0 {
             return Ok(());
         }
+        Err(self.misaligned(space, at, lane, align))
+    }
+
+    #[cold]
+    fn misaligned(&self, space: Space, at: u64, lane: usize, align: usize) -> Box<Violation> {
         let detail = format!("{align}-byte alignment is needed at {}", self.describe(space, at));
-        Err(self.site(lane).violation(FaultKind::Misaligned, detail))
+        self.site(lane).violation(FaultKind::Misaligned, detail)
     }
 
     /// Finds the `len` bytes that a lane addresses, which must be aligned to `align`.
-    #[inline]
+    #[inline(always)]
     pub fn locate(
         &self,
         address: &Address,
