@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::tools::{Assembly, Sass, assemble, disassemble};
 
 /// Enough to repay the start of nvdisasm, and few enough to keep every core busy.
-const KERNELS_AT_ONCE: usize = 48;
+const KERNELS_AT_ONCE: usize = 160;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
