@@ -22,16 +22,9 @@ fn text_for(module: &Module, target: &str) -> Option<String> {
     (version.oldest_driver() <= PTXAS.release()).then_some(ptx)
 }
 
-/// These are in the families of sm86, sm100 and sm120.
-const SIBLINGS: [u32; 3] = [88, 103, 121];
-
-/// On these GPUs, checks what `choose` takes of the modules that could get there.
-fn check(
-    gpus: &[u32],
-    modules: &[Module],
-    choose: impl for<'a> Fn(&[&'a Module]) -> Vec<&'a Module> + Sync,
-) {
-    let mut targets: Vec<_> = gpus.iter().map(|gpu| format!("sm_{gpu}")).collect();
+/// On every target that ptxas knows, checks what `choose` takes of the modules that could get there.
+fn check(modules: &[Module], choose: impl for<'a> Fn(&[&'a Module]) -> Vec<&'a Module> + Sync) {
+    let mut targets: Vec<_> = known_gpus().iter().map(|gpu| format!("sm_{gpu}")).collect();
     targets.push("sm_90a".to_owned());
     let on_target = |target: &String| {
         let given: Vec<_> = modules.iter().filter(|own| text_for(own, target).is_some()).collect();
@@ -59,19 +52,17 @@ fn check(
     assert!(report.is_empty(), "{}", report.join("\n"));
 }
 
-/// A kernel of each code path, on a GPU of each family. scripts/check-machine-code sets the variable, to
-/// check instead every stock kernel that has one of these texts in its name, on every GPU.
+/// A kernel of each code path. scripts/check-machine-code sets the variable, to check instead every stock
+/// kernel that has one of these texts in its name.
 #[test]
 #[ignore = "needs ptxas and nvdisasm"]
 fn machine_code_is_sound_on_every_gpu_that_can_be_given_it() {
-    let mut gpus = known_gpus();
     let Ok(parts) = env::var("TILEBAKE_EVERY_KERNEL_WITH") else {
-        gpus.retain(|gpu| !SIBLINGS.contains(gpu));
-        return check(&gpus, &corpus::EVERYTHING, corpus::cover);
+        return check(&corpus::EVERYTHING, corpus::cover);
     };
     let mut modules = corpus::bake(corpus::STOCK);
     modules.extend(integers::kernels());
     modules.retain(|module| parts.split(',').any(|part| module.name.contains(part)));
     assert!(!modules.is_empty(), "no kernel has `{parts}` in its name");
-    check(&gpus, &modules, |all| all.to_vec());
+    check(&modules, |all| all.to_vec());
 }
