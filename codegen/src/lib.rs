@@ -37,7 +37,9 @@ pub mod internal {
     pub use crate::bake::tuning::Tuning;
     pub use crate::manifest::file::read_text;
     pub use crate::manifest::{Attribute, Diagnostic, Field, Node, Place, Value};
-    pub use crate::operation::{Candidate, Declared, Operation, Resources};
+    #[cfg(feature = "search")]
+    pub use crate::operation::search::{Candidate, Search};
+    pub use crate::operation::{Declared, Operation, Resources};
     pub use crate::ops::attention::{AttentionConfig, AttentionWorkload};
     pub use crate::ops::gemm::parse_epilogue;
     pub use crate::ops::routing::RoutingConfig;

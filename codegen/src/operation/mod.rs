@@ -1,14 +1,16 @@
 //! What an operation gives the generator. Each folder in `ops` implements it, and `bake` needs no more.
 
 mod plan;
+#[cfg(feature = "search")]
+pub(crate) mod search;
 pub(crate) mod source;
 
 use std::fmt::{self, Debug, Display};
 
+use tilebake_dispatch::Arch;
 use tilebake_dispatch::internal::{BakedKernel, Code, GpuKey, Subject, TunedEntry};
-use tilebake_dispatch::{Arch, Device, SelectError};
 
-pub use self::plan::{Candidate, Declared, Plan};
+pub use self::plan::{Declared, Plan};
 pub(crate) use self::plan::{emit, leak};
 use crate::manifest::{Entry, Node, Result};
 use crate::ptx::Module;
@@ -91,19 +93,6 @@ pub trait Operation: Debug + Sized + Send + Sync + 'static {
     /// The plan of a kernel that no entry declares. A tuning file has no names for closures, so it
     /// takes any from `rival`, a kernel that serves the same workload.
     fn tuned_plan(config: Self::Config, rival: &Self::Config) -> Plan<Self::Config>;
-
-    /// What to tune, given the sizes that the entries name.
-    fn workloads(declared: &[Self::Workload]) -> Vec<Self::Workload> {
-        declared.to_vec()
-    }
-
-    /// See [`Declared::candidates`].
-    fn candidates(
-        declared: &Declared<Self>,
-        device: Device,
-        workload: Self::Workload,
-        count: usize,
-    ) -> Result<Vec<Candidate<Self>>, SelectError>;
 }
 
 /// What the selector compares a call with, to find its tuned entry.

@@ -15,7 +15,7 @@ use super::worker::{Entrant, Loader, Worker};
 use crate::matrices::MatrixSource;
 
 /// It is implemented for the type that describes a call, beside the generator's own trait.
-pub trait Tunable: build::Operation {
+pub trait Tunable: build::Search {
     /// The folder of its logs, within a device's.
     const SWEEP_FOLDER: &str;
     /// Whether a rehearsal can add contenders that are broken on purpose.

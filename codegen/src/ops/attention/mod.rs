@@ -5,16 +5,16 @@ mod blockings;
 mod cpu;
 mod declare;
 mod kernel;
+#[cfg(feature = "search")]
+mod search;
 mod tuning;
 
 use tilebake_dispatch::internal::{Blocking, Code, GpuKey, Variant};
-use tilebake_dispatch::{
-    Arch, Attention, AttentionAlgorithm, AttentionKernel, Device, SelectError,
-};
+use tilebake_dispatch::{Arch, Attention, AttentionKernel};
 
 pub use self::tuning::AttentionWorkload;
 use crate::manifest::{Diagnostic, Entry, Node};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
+use crate::operation::{Declared, Operation, Plan, Resources};
 use crate::ptx::Module;
 
 /// All that decides an attention kernel for a GPU.
@@ -106,25 +106,5 @@ impl Operation for Attention {
     fn tuned_plan(config: AttentionConfig, _rival: &AttentionConfig) -> Plan<AttentionConfig> {
         let [_, words @ ..] = config.variant.words().map(|word| format!("{word:x}"));
         Plan::new(format!("tuned_{}", words.join("_")), config)
-    }
-
-    /// The selected algorithm's other sizes come before those of the other algorithms.
-    fn candidates(
-        declared: &Declared<Self>,
-        device: Device,
-        workload: AttentionWorkload,
-        count: usize,
-    ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        let selection = declared.without_code().select(&device, &workload.attention())?;
-        let selected = (selection.kernel.name(), selection.estimate);
-        Ok(Candidate::unranked(declared, device, workload, count, selected, |first, arch| {
-            let mut algorithms = AttentionAlgorithm::ALL.to_vec();
-            algorithms.sort_by_key(|&own| own != first.blocking.algorithm);
-            let of_algorithm = |algorithm| blockings::all(arch, workload.variant, algorithm);
-            let fits = |own: &AttentionConfig| {
-                own.shared_bytes() <= device.hardware().shared_bytes_per_block
-            };
-            algorithms.into_iter().flat_map(of_algorithm).filter(fits).collect()
-        }))
     }
 }

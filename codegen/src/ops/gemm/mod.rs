@@ -11,18 +11,20 @@ mod operands;
 mod output;
 mod plan;
 mod scheduler;
+#[cfg(feature = "search")]
+mod search;
 mod source;
 mod tuning;
 
 use tilebake_dispatch::internal::{
     Code, GemmConfig, GpuKey, Schedule, Signature, TunedEntry, Workload, index_key,
 };
-use tilebake_dispatch::{Device, Gemm, Kernel, Math, SelectError};
+use tilebake_dispatch::{Gemm, Kernel, Math};
 
 pub use self::declare::parse_epilogue;
 use self::plan::Plan;
 use crate::manifest::{Entry, Node, Result};
-use crate::operation::{Candidate, Declared, Operation, Resources};
+use crate::operation::{Declared, Operation, Resources};
 use crate::ptx::Module;
 
 impl Operation for Gemm {
@@ -105,29 +107,5 @@ impl Operation for Gemm {
         config.signature.epilogue = rival.signature.epilogue;
         // The id keeps its name apart from those that differ in a setting that names leave out.
         Plan::new(format!("tuned_{:08x}", config.id() >> 32), config)
-    }
-
-    fn workloads(declared: &[Workload]) -> Vec<Workload> {
-        tuning::workloads(declared)
-    }
-
-    fn candidates(
-        declared: &Declared<Self>,
-        device: Device,
-        workload: Workload,
-        count: usize,
-    ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        tuning::candidates(declared, device, workload, count)
-    }
-}
-
-impl Declared<Gemm> {
-    /// The name of the first entry whose `shapes` hold a workload.
-    pub fn entry_of(&self, workload: Workload) -> Option<&str> {
-        let found = self.plans.iter().find(|Plan { config, .. }| {
-            config.signature == workload.signature
-                && config.shape.is_some_and(|shape| tuning::contains(shape, workload.shape))
-        });
-        found.map(|plan| plan.entry.as_str())
     }
 }

@@ -6,10 +6,10 @@ use std::convert::Infallible;
 use std::fmt;
 
 use tilebake_dispatch::internal::{Code, GpuKey, Lookup};
-use tilebake_dispatch::{Arch, DType, Device, LookupKernel, Math, SelectError};
+use tilebake_dispatch::{Arch, DType, LookupKernel, Math};
 
 use crate::manifest::{Entry, Node, Result, lacking, values, weights};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources, Untuned, source};
+use crate::operation::{Declared, Operation, Plan, Resources, Untuned, source};
 use crate::ptx::Module;
 
 /// All that decides a lookup's kernel.
@@ -106,14 +106,5 @@ impl Operation for Lookup {
 
     fn tuned_plan(config: LookupConfig, _: &LookupConfig) -> Plan<LookupConfig> {
         Plan::new(Self::NAME, config)
-    }
-
-    fn candidates(
-        _: &Declared<Self>,
-        _: Device,
-        workload: Untuned,
-        _: usize,
-    ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        match workload {}
     }
 }

@@ -8,12 +8,11 @@ mod sort;
 use std::fmt;
 
 use tilebake_dispatch::internal::{
-    Arch, Code, Device, GpuKey, Router, Routing, RoutingArgs, RoutingKernel, RoutingStep,
-    SelectError,
+    Arch, Code, GpuKey, Router, Routing, RoutingArgs, RoutingKernel, RoutingStep,
 };
 
 use crate::manifest::{Entry, Node, Result};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources, Untuned};
+use crate::operation::{Declared, Operation, Plan, Resources, Untuned};
 use crate::ptx::{self, Builder, Module};
 
 /// Reads a field of [`RoutingArgs`].
@@ -121,15 +120,6 @@ impl Operation for Routing {
 
     fn tuned_plan(config: RoutingConfig, _: &RoutingConfig) -> Plan<RoutingConfig> {
         Plan::new("tuned", config)
-    }
-
-    fn candidates(
-        _: &Declared<Self>,
-        _: Device,
-        workload: Untuned,
-        _: usize,
-    ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        match workload {}
     }
 }
 

@@ -2,14 +2,16 @@
 
 mod declare;
 mod kernel;
+#[cfg(feature = "search")]
+mod search;
 
 use std::fmt::{self, Display, Formatter};
 
 use tilebake_dispatch::internal::{Code, GpuKey, Method, Subject};
-use tilebake_dispatch::{Arch, Device, Pattern, SelectError, Spmv, SpmvAlgorithm, SpmvKernel};
+use tilebake_dispatch::{Arch, Pattern, Spmv, SpmvKernel};
 
 use crate::manifest::{Entry, Fields, Node, Result, values};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources};
+use crate::operation::{Declared, Operation, Plan, Resources};
 use crate::ptx::Module;
 
 /// All that decides an SpMV kernel.
@@ -119,21 +121,6 @@ impl Operation for Spmv {
 
     fn tuned_plan(config: SpmvConfig, _rival: &SpmvConfig) -> Plan<SpmvConfig> {
         Plan::new("tuned", config)
-    }
-
-    fn candidates(
-        declared: &Declared<Self>,
-        device: Device,
-        workload: SpmvWorkload,
-        count: usize,
-    ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        let SpmvWorkload { spmv, pattern } = workload;
-        let selection = declared.without_code().select(&device, spmv, pattern)?;
-        let selected = (selection.kernel.name(), selection.estimate);
-        Ok(Candidate::unranked(declared, device, workload, count, selected, |_, arch| {
-            let methods = SpmvAlgorithm::ALL.iter().copied().flat_map(Method::all);
-            methods.map(|method| SpmvConfig { arch, spmv, method }).collect()
-        }))
     }
 }
 

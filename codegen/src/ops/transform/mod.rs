@@ -7,14 +7,16 @@ mod declare;
 mod kernel;
 mod kinds;
 mod limits;
+#[cfg(feature = "search")]
+mod search;
 mod tuning;
 
 use tilebake_dispatch::internal::{Code, Expression, GpuKey, OutputSpec, Policy};
-use tilebake_dispatch::{Arch, Device, SelectError, Transform, TransformKernel};
+use tilebake_dispatch::{Arch, Transform, TransformKernel};
 
 pub use self::tuning::TransformWorkload;
 use crate::manifest::{Entry, Node, Result};
-use crate::operation::{Candidate, Declared, Operation, Plan, Resources, source};
+use crate::operation::{Declared, Operation, Plan, Resources, source};
 use crate::ptx::Module;
 
 /// All that decides a transform's kernel.
@@ -101,20 +103,6 @@ impl Operation for Transform {
         let name = rival.transform.name();
         let entry = format!("{name}_t{threads}_v{vector}_u{unroll}_i{items}_p{prefetch_stride}");
         Plan::new(entry, TransformConfig { transform: rival.transform, ..config })
-    }
-
-    fn candidates(
-        declared: &Declared<Self>,
-        device: Device,
-        workload: TransformWorkload,
-        count: usize,
-    ) -> Result<Vec<Candidate<Self>>, SelectError> {
-        let selection = declared.without_code().select(&device, workload.0)?;
-        let selected = (selection.kernel.name(), selection.estimate);
-        Ok(Candidate::unranked(declared, device, workload, count, selected, |own, arch| {
-            let config = |policy| TransformConfig { arch, policy, ..own };
-            tuning::policies(arch, own.transform).map(config).collect()
-        }))
     }
 }
 

@@ -1,11 +1,11 @@
-//! A `[[transform]]` of a tuning file, and the kernels that the tuner tries.
+//! A `[[transform]]` of a tuning file.
 
 use std::fmt::{self, Display, Formatter};
 
 use tilebake_dispatch::internal::{Policy, Quoted, Subject, TransformOverrides};
-use tilebake_dispatch::{Arch, DType, Transform, TransformAlgorithm};
+use tilebake_dispatch::{DType, Transform};
 
-use super::{TransformConfig, declare, limits};
+use super::{TransformConfig, declare};
 use crate::manifest::{Fields, Node, Result, values};
 use crate::operation::Operation;
 
@@ -65,37 +65,4 @@ impl Display for TransformConfig {
         }
         f.write_str(" }")
     }
-}
-
-/// Every combination of the settings that can be built, those that change the fewest first.
-pub(super) fn policies(arch: Arch, transform: Transform) -> impl Iterator<Item = Policy> {
-    let usual = arch.bytes_in_flight();
-    let widest = transform.footprint().widest_vector();
-    // With how many settings each has changed.
-    let mut all = vec![(0, TransformOverrides::NONE)];
-    let mut vary = |values: &[u32], setting: fn(&mut TransformOverrides) -> &mut Option<u32>| {
-        for (changes, mut overrides) in all.clone() {
-            for &value in values {
-                *setting(&mut overrides) = Some(value);
-                all.push((changes + 1, overrides));
-            }
-        }
-    };
-    vary(&[2 * usual, usual / 2, 4 * usual], |overrides| &mut overrides.bytes_in_flight);
-    vary(&[128, 256, 512], |overrides| &mut overrides.threads);
-    vary(&[1, 2, 4, 8], |overrides| &mut overrides.unroll);
-    vary(&[widest.div_ceil(2)], |overrides| &mut overrides.vector);
-    vary(&[64, 256], |overrides| &mut overrides.prefetch_stride);
-    all.sort_by_key(|&(changes, _)| changes);
-
-    let with_algorithms = |(_, overrides): (u32, TransformOverrides)| {
-        // The others prefetch only at their edges.
-        let is_felt = move |&&algorithm: &&_| {
-            overrides.prefetch_stride.is_none() || algorithm == TransformAlgorithm::Prefetch
-        };
-        let with = move |&algorithm| TransformOverrides { algorithm: Some(algorithm), ..overrides };
-        TransformAlgorithm::ALL.iter().filter(is_felt).map(with)
-    };
-    let fit = move |overrides| limits::fit(arch, transform, &overrides).ok();
-    all.into_iter().flat_map(with_algorithms).filter_map(fit)
 }

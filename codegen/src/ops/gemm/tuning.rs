@@ -1,7 +1,4 @@
-//! A `[[gemm]]` of a tuning file, and the kernels that the tuner tries.
-
-mod sweep;
-mod variations;
+//! A `[[gemm]]` of a tuning file.
 
 use std::iter;
 
@@ -9,11 +6,11 @@ use tilebake_dispatch::internal::{
     Arch, DType, GemmConfig, Math, Scaling, Shape, Signature, Workload,
 };
 
-pub(super) use self::sweep::{candidates, workloads};
 use super::declare::{Fusion, settings, shapes, weights};
 use super::forms::{Overrides, STAGES, fit};
 use crate::manifest::values::{self, named};
 use crate::manifest::{Fields, Node, Result, lacking};
+
 pub(super) fn parse_workload(node: &Node) -> Result<Workload> {
     let keys = [
         "dtype",
@@ -89,14 +86,10 @@ pub(super) fn parse_config(node: &Node, asked: Signature) -> Result<GemmConfig> 
     Ok(GemmConfig { arch, signature, schedule, order, shape })
 }
 
-fn ranges(a: Shape, b: Shape) -> impl Iterator<Item = ([u32; 2], [u32; 2])> {
+pub(super) fn ranges(a: Shape, b: Shape) -> impl Iterator<Item = ([u32; 2], [u32; 2])> {
     iter::zip([a.m, a.n, a.k, a.batch], [b.m, b.n, b.k, b.batch])
 }
 
 pub(super) fn overlap(a: Shape, b: Shape) -> bool {
     ranges(a, b).all(|(a, b)| a[0] <= b[1] && b[0] <= a[1])
-}
-
-pub(super) fn contains(outer: Shape, inner: Shape) -> bool {
-    ranges(outer, inner).all(|(outer, inner)| outer[0] <= inner[0] && inner[1] <= outer[1])
 }
