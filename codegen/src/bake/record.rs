@@ -100,25 +100,31 @@ impl<O: Operation> AnyRecord for Record<O> {
 }
 
 pub(super) fn parse<O: Operation>(node: &Node, lines: &Lines) -> Result<Record<O>> {
+    let TuningRecord { gpu, gpu_name, workload, kernel, split, generator, clock, microseconds } =
+        parse_common(node, O::SPLITS)?;
+    let workload = O::parse_workload(workload)?;
+    let kernel = Winner::parse(kernel, &workload, lines.number(kernel.place))?;
+    Ok(TuningRecord { gpu, gpu_name, workload, kernel, split, generator, clock, microseconds })
+}
+
+/// All but the problem and the kernel, which their operation reads.
+fn parse_common(node: &Node, splits: bool) -> Result<TuningRecord<String, &Node, &Node>> {
     let keys = ["device", "problem", "kernel", "parts", "generator", "clock", "time_us"];
     let table = Fields::of(node, &keys)?;
     let device = Fields::of(table.require("device")?, &["name", "capability", "sms", "l2_mib"])?;
-    let gpu = GpuKey {
-        capability: capability(device.require("capability")?)?,
-        sms: count(device.require("sms")?, "sms", 1..=u32::MAX)?,
-        l2_mib: count(device.require("l2_mib")?, "l2_mib", 0..=u32::MAX)?,
-    };
-    let workload = O::parse_workload(table.require("problem")?)?;
-    let kernel = table.require("kernel")?;
-    if let Some(parts) = table.get("parts").filter(|_| !O::SPLITS) {
+    if let Some(parts) = table.get("parts").filter(|_| !splits) {
         return Err(parts.error("only a `[[gemm]]` has `parts`"));
     }
     let time = |node: &Node| amount(node, "`time_us` to be a number of microseconds");
     Ok(TuningRecord {
-        gpu,
+        gpu: GpuKey {
+            capability: capability(device.require("capability")?)?,
+            sms: count(device.require("sms")?, "sms", 1..=u32::MAX)?,
+            l2_mib: count(device.require("l2_mib")?, "l2_mib", 0..=u32::MAX)?,
+        },
         gpu_name: device.require("name")?.text("a string")?.to_owned(),
-        workload,
-        kernel: Winner::parse(kernel, &workload, lines.number(kernel.place))?,
+        workload: table.require("problem")?,
+        kernel: table.require("kernel")?,
         split: table.parse("parts", parts)?.unwrap_or_default(),
         generator: table.require("generator")?.text("a string")?.to_owned(),
         clock: named(table.require("clock")?, "clock", Clock::ALL, Clock::name)?,

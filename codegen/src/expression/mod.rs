@@ -27,6 +27,7 @@ mod variation;
 
 use std::fmt;
 
+use proc_macro2::TokenStream;
 use quote::ToTokens;
 use tilebake_dispatch::DType;
 
@@ -129,7 +130,11 @@ pub(crate) struct Mistake {
 
 impl Mistake {
     pub(crate) fn at(tokens: impl ToTokens, message: impl fmt::Display) -> Self {
-        let quoted = tokens.to_token_stream().to_string().chars().take(60).collect();
+        Self::on(&tokens.to_token_stream(), &message)
+    }
+
+    fn on(tokens: &TokenStream, message: &dyn fmt::Display) -> Self {
+        let quoted = tokens.to_string().chars().take(60).collect();
         Self { error: syn::Error::new_spanned(tokens, message), quoted: Some(quoted) }
     }
 }

@@ -24,15 +24,17 @@ impl<'k> Value<'k> {
 impl Program {
     /// Writes the instructions for one element, and gives each result.
     pub(crate) fn emit<'k>(&self, k: &'k Builder, parameters: &[Number<'k>]) -> Vec<Number<'k>> {
-        self.emit_with(k, |position| parameters[position], |_, _| unreachable!("it has no tables"))
+        self.emit_with(k, &|position| parameters[position], &|_, _| {
+            unreachable!("it has no tables")
+        })
     }
 
     /// The same for one that has tables, which `read` gives an element of. It has no reductions.
     pub(crate) fn emit_with<'k>(
         &self,
         k: &'k Builder,
-        parameter: impl Fn(usize) -> Number<'k>,
-        read: impl Fn(usize, Number<'k>) -> Number<'k>,
+        parameter: &dyn Fn(usize) -> Number<'k>,
+        read: &dyn Fn(usize, Number<'k>) -> Number<'k>,
     ) -> Vec<Number<'k>> {
         use Value::Bool;
         let mut values: Vec<Value<'k>> = Vec::new();

@@ -112,15 +112,21 @@ impl Node {
         for item in self.items(key)? {
             let parsed = parse(item)
                 .map_err(|mistake| item.unsplit(&|part| parse(part).is_ok()).unwrap_or(mistake))?;
-            if set.contains(&parsed) {
-                return Err(item.error(format!("`{key}` already lists this value; remove one")));
-            }
-            if set.len() == super::MAX_KERNELS {
-                return Err(item.error(format!("`{key}` can list at most {} values", set.len())));
-            }
+            item.check_joins(key, set.len(), set.contains(&parsed))?;
             set.push(parsed);
         }
         Ok(set)
+    }
+
+    /// That it can follow `count` other items of a list.
+    fn check_joins(&self, key: &str, count: usize, is_listed: bool) -> Result<()> {
+        if is_listed {
+            Err(self.error(format!("`{key}` already lists this value; remove one")))
+        } else if count == super::MAX_KERNELS {
+            Err(self.error(format!("`{key}` can list at most {count} values")))
+        } else {
+            Ok(())
+        }
     }
 
     /// The message for a string that holds several good values, as in `"sm80, sm90"`.

@@ -34,13 +34,15 @@ pub(crate) fn named<T: Copy>(
     all: &[T],
     name: fn(T) -> &'static str,
 ) -> Result<T> {
-    let text = node.text(&format!("a {kind} such as \"{}\"", name(all[1])))?;
+    let names: Vec<_> = all.iter().map(|&value| name(value)).collect();
+    Ok(all[position(node, kind, &names)?])
+}
+
+fn position(node: &Node, kind: &str, names: &[&str]) -> Result<usize> {
+    let text = node.text(&format!("a {kind} such as \"{}\"", names[1]))?;
     let bare = |text: &str| text.replace(['-', '_'], "");
-    let found = all.iter().find(|&&value| bare(name(value)).eq_ignore_ascii_case(&bare(text)));
-    found.copied().ok_or_else(|| {
-        let names: Vec<_> = all.iter().map(|&value| name(value)).collect();
-        node.error(unknown(kind, text, &names))
-    })
+    let found = names.iter().position(|name| bare(name).eq_ignore_ascii_case(&bare(text)));
+    found.ok_or_else(|| node.error(unknown(kind, text, names)))
 }
 
 /// One of `allowed`, by any of its names.

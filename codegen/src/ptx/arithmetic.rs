@@ -11,7 +11,7 @@ impl<'k, T: Scalar> Value<'k, T> {
         self,
         opcode: &str,
         other: impl IntoValue<'k, T>,
-        fold: impl FnOnce(T, T) -> R,
+        fold: fn(T, T) -> R,
     ) -> Value<'k, R> {
         let other = other.into_value(self.k);
         match (self.known(), other.known()) {

@@ -98,7 +98,7 @@ impl<'k> Barrier<'k> {
     #[track_caller]
     pub(crate) fn wait(self, parity: U32<'k>) {
         let (k, top, ended) = (self.k, self.k.label(), self.k.register::<bool>());
-        k.push(format!("{top}:"));
+        k.place(top);
         k.emit(format_args!("mbarrier.try_wait.parity.shared::cta.b64 {ended},{self},{parity}"));
         k.emit(format_args!("@!{ended} bra {top}"));
     }

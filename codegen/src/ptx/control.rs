@@ -3,6 +3,7 @@
 //! A method that takes a body is compiled again for each of its callers, so it leaves the work to one
 //! that opens the block and one that closes it.
 
+use std::fmt;
 use std::ops::Range;
 
 use super::{Builder, IntoValue, Pred, Scalar, U32, Value};
@@ -27,17 +28,27 @@ impl<'k, T: Scalar> Var<'k, T> {
     }
 }
 
+/// A place to jump to.
+#[derive(Clone, Copy)]
+pub(super) struct Label(u32);
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "$L{}", self.0)
+    }
+}
+
 /// Code under a condition, while it is being written.
 enum Branch {
     /// The condition is known to hold.
     Taken,
-    SkippedTo(String),
+    SkippedTo(Label),
 }
 
 /// A loop is tested at the bottom, so that an iteration costs one branch.
 struct LoopTail<'k> {
-    top: String,
-    bottom: String,
+    top: Label,
+    bottom: Label,
     counter: U32<'k>,
     step: U32<'k>,
     end: U32<'k>,
@@ -77,7 +88,7 @@ impl Builder {
         let end = self.label();
         let skipped = self.skip_unless(condition);
         then();
-        self.open_otherwise(skipped, &end);
+        self.open_otherwise(skipped, end);
         otherwise();
         self.close_branch(Branch::SkippedTo(end));
     }
@@ -101,7 +112,7 @@ impl Builder {
     #[track_caller]
     pub(crate) fn repeat<'k>(&'k self, body: impl FnOnce() -> Pred<'k>) {
         let top = self.label();
-        self.push(format!("{top}:"));
+        self.place(top);
         self.open_block();
         self.emit_if(body(), format_args!("bra {top}"));
         self.close_block();
@@ -126,7 +137,7 @@ impl Builder {
 
     /// Ends a branch with a jump to `end`, and starts what runs in its place.
     #[track_caller]
-    fn open_otherwise(&self, then: Branch, end: &str) {
+    fn open_otherwise(&self, then: Branch, end: Label) {
         self.emit(format_args!("bra {end}"));
         self.close_branch(then);
         self.open_block();
@@ -136,7 +147,7 @@ impl Builder {
     fn close_branch(&self, branch: Branch) {
         if let Branch::SkippedTo(end) = branch {
             self.close_block();
-            self.push(format!("{end}:"));
+            self.place(end);
         }
     }
 
@@ -157,7 +168,7 @@ impl Builder {
         if entered.known().is_none() {
             self.emit(format_args!("@!{entered} bra {bottom}"));
         }
-        self.push(format!("{top}:"));
+        self.place(top);
         self.emit(format_args!(".pragma \"nounroll\""));
         let index = counter.get();
         self.open_block();
@@ -172,12 +183,17 @@ impl Builder {
         self.emit(format_args!("add.u32 {counter},{counter},{step}"));
         self.emit(format_args!("setp.lt.u32 {again},{counter},{end}"));
         self.emit(format_args!("@{again} bra {top}"));
-        self.push(format!("{bottom}:"));
+        self.place(bottom);
     }
 
-    pub(super) fn label(&self) -> String {
+    pub(super) fn label(&self) -> Label {
         let labels = &mut self.body.borrow_mut().labels;
         *labels += 1;
-        format!("$L{labels}")
+        Label(*labels)
+    }
+
+    #[track_caller]
+    pub(super) fn place(&self, label: Label) {
+        self.push(format!("{label}:"));
     }
 }

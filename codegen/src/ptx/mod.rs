@@ -35,7 +35,7 @@ mod value;
 mod warpgroup;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::panic::Location;
 
@@ -71,7 +71,7 @@ struct Body {
     registers: [u32; REGISTER_CLASSES.len()],
     labels: u32,
     /// The words in constant memory that it reads, by name.
-    tables: BTreeMap<&'static str, &'static [u32]>,
+    tables: Vec<(&'static str, &'static [u32])>,
     /// The register that holds each expression, with one map for each open block of control flow.
     known: Vec<HashMap<String, u32>>,
     version: PtxVersion,
@@ -90,7 +90,7 @@ impl Builder {
             lines: Vec::new(),
             registers: [0; _],
             labels: 0,
-            tables: BTreeMap::new(),
+            tables: Vec::new(),
             known: vec![HashMap::new()],
             version: arch.oldest_ptx(),
             follows_a_kernel: false,
@@ -156,7 +156,9 @@ impl Builder {
         first: U32<'k>,
         count: usize,
     ) -> Vec<U32<'k>> {
-        self.body.borrow_mut().tables.insert(name, words);
+        if !self.body.borrow().tables.contains(&(name, words)) {
+            self.body.borrow_mut().tables.push((name, words));
+        }
         let start: U64 = self.compute("mov.u64", format_args!("{name}"));
         let address: U64 = self.compute("mad.wide.u32", format_args!("{first},4,{start}"));
         let load = |nth| self.compute("ld.const.u32", format_args!("[{address}+{}]", 4 * nth));

@@ -13,7 +13,7 @@ use tilebake_dispatch::internal::{
 
 use crate::manifest::{Entry, Node, Result};
 use crate::operation::{Declared, Operation, Plan, Resources, Untuned};
-use crate::ptx::{self, Builder, Module};
+use crate::ptx::{Builder, Module};
 
 /// Reads a field of [`RoutingArgs`].
 macro_rules! argument {
@@ -64,23 +64,10 @@ impl Operation for Routing {
     }
 
     fn emit(name: &str, &RoutingConfig { arch, router, step }: &RoutingConfig) -> Module {
-        let k = Builder::new(arch);
-        if arch.can_start_early() {
-            k.wait_for_previous_kernel();
-            k.release_next_kernel();
-        }
-        match step {
-            RoutingStep::Choose => choose::kernel(&k, router),
-            RoutingStep::Sort => sort::kernel(&k, router),
-            RoutingStep::Combine => combine::kernel(&k, router),
-        }
-        k.finish(&ptx::Entry {
-            name,
-            argument_bytes: size_of::<RoutingArgs>(),
-            tensor_maps: 0,
-            cluster_size: 1,
-            threads: step.threads(),
-            blocks_per_sm: 1,
+        Builder::plain_kernel::<RoutingArgs>(name, arch, step.threads(), |k| match step {
+            RoutingStep::Choose => choose::kernel(k, router),
+            RoutingStep::Sort => sort::kernel(k, router),
+            RoutingStep::Combine => combine::kernel(k, router),
         })
     }
 

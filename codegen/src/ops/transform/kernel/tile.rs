@@ -200,7 +200,7 @@ impl<'k> Tile<'k> {
             Argument::Fixed(number) | Argument::Counter(number) => number,
             Argument::Input(_) | Argument::Table(..) => unreachable!("it varies by no input"),
         };
-        program.emit_with(self.k, parameter, |table, index| self.arguments[table].read(index))
+        program.emit_with(self.k, &parameter, &|table, index| self.arguments[table].read(index))
     }
 
     fn evaluate(
@@ -219,7 +219,7 @@ impl<'k> Tile<'k> {
                 Argument::Input(_) | Argument::Table(..) => inputs[position][within as usize],
             };
             let own = program
-                .emit_with(self.k, parameter, |table, index| self.arguments[table].read(index));
+                .emit_with(self.k, &parameter, &|table, index| self.arguments[table].read(index));
             results.resize(own.len(), Vec::new());
             results.iter_mut().zip(own).for_each(|(vector, result)| vector.push(result));
         }
