@@ -50,9 +50,7 @@ impl RowIndices {
     ///
     /// As for [`Self::new`]. The table then keeps its old indices.
     pub fn update(&mut self, indices: &[u32]) -> Result<(), Error> {
-        self.sorted.clear();
-        self.sorted.reserve(indices.len());
-        check_row_indices(indices, self.rows, &mut self.sorted)?;
+        check(indices, self.rows, &mut self.sorted)?;
         indices.clone_into(&mut self.indices);
         Ok(())
     }
@@ -64,10 +62,7 @@ impl RowIndices {
         self.rows = rows;
         self.indices.clear();
         self.indices.extend(indices.iter().map(kept));
-        self.sorted.clear();
-        self.sorted.reserve(indices.len());
-        let checked = check_row_indices(&self.indices, rows, &mut self.sorted);
-        Ok(checked.inspect_err(|_| self.indices.clear())?)
+        check(&self.indices, rows, &mut self.sorted).inspect_err(|_| self.indices.clear())
     }
 
     /// How many indices it has.
@@ -89,6 +84,13 @@ impl RowIndices {
     pub fn as_slice(&self) -> &[u32] {
         &self.indices
     }
+}
+
+/// `sorted` gets room for the whole table even if this one needs none, so that the next need not allocate.
+fn check(indices: &[u32], rows: usize, sorted: &mut Vec<(u32, usize)>) -> Result<(), Error> {
+    sorted.clear();
+    sorted.reserve(indices.len());
+    Ok(check_row_indices(indices, rows, sorted)?)
 }
 
 /// The row of C and D for a row of the product, unless the table skips it.
