@@ -4,7 +4,8 @@
 //! Programs use these types through the `tilebake` crate, which re-exports them.
 //!
 //! Every program links this crate, so `#[inline(never)]` marks what the optimiser would otherwise copy
-//! into each caller. `#[inline(always)]` marks what selection does for every kernel.
+//! into each caller. `#[inline(always)]` marks what selection does for every kernel. `#[inline]`
+//! also leaves a function that few programs call to be compiled by those.
 
 #![warn(clippy::wildcard_enum_match_arm)]
 #![no_std]
@@ -15,6 +16,7 @@ mod macros;
 
 mod attention;
 mod compare;
+#[cfg(feature = "cpu")]
 mod cpu;
 mod estimate;
 mod gemm;
@@ -52,8 +54,8 @@ pub use types::{DType, Group, Layout, Math, Operand, Parameter, Role, Scaling, W
 #[doc(hidden)]
 pub mod internal {
     pub use crate::attention::*;
-    pub use crate::cpu::attention as cpu_attention;
-    pub use crate::cpu::*;
+    #[cfg(feature = "cpu")]
+    pub use crate::cpu::{attention as cpu_attention, *};
     pub use crate::estimate::*;
     pub use crate::gemm::*;
     pub use crate::hardware::*;

@@ -13,6 +13,7 @@
 mod block;
 mod error;
 mod files;
+#[cfg(feature = "cpu")]
 mod panels;
 mod quantised;
 mod records;
@@ -28,6 +29,7 @@ pub use sparse::{Csr, CsrIndex, CsrValue, InvalidCsr};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::block::{BLOCK, Block, e2m1, e4m3, power_of_two};
+    #[cfg(feature = "cpu")]
     pub use crate::panels::{PanelBlock, pack_panel};
     pub use crate::records::{Records, pack_for_gpu, packed_bytes};
     pub use crate::sparse::accuracy::{Accuracy, narrow};

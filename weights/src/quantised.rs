@@ -1,8 +1,8 @@
 //! A checked matrix of quantised weights.
 
-use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::{fmt, iter};
 
 use tilebake_dispatch::Weights;
 use tilebake_dispatch::internal::{Packing, WeightScales};
@@ -45,16 +45,20 @@ impl<'a> Quantised<'a> {
         source: impl Source + 'a,
         order: Option<Arc<[u32]>>,
     ) -> Result<Self, InvalidWeights> {
-        let encoding = weights.encoding();
-        for row in 0..if k == 0 { 0 } else { n } {
-            let is_finite = source.row_scale(row).is_finite();
-            let is_bad =
-                |&column: &usize| !is_finite || !source.block(row, column).is_finite(encoding);
-            if let Some(column) = (0..k).step_by(BLOCK).find(is_bad) {
-                return Err(InvalidWeights::NotFinite { row, column });
+        Self { weights, n, k, source: Arc::new(source), order }.checked()
+    }
+
+    fn checked(self) -> Result<Self, InvalidWeights> {
+        let encoding = self.weights.encoding();
+        for row in 0..if self.k == 0 { 0 } else { self.n } {
+            let is_finite = self.row_scale(row).is_finite();
+            for nth in 0..self.k / BLOCK {
+                if !is_finite || !self.block(row, nth).is_finite(encoding) {
+                    return Err(InvalidWeights::NotFinite { row, column: nth * BLOCK });
+                }
             }
         }
-        Ok(Self { weights, n, k, source: Arc::new(source), order })
+        Ok(self)
     }
 
     /// Its format.
@@ -76,10 +80,12 @@ impl<'a> Quantised<'a> {
     pub fn row(&self, row: usize) -> Result<Vec<f32>, InvalidWeights> {
         self.check_row(row)?;
         let scale = self.row_scale(row);
-        let sorted = (0..self.k / BLOCK)
-            .flat_map(|nth| self.block(row, nth).values(self.weights.encoding()));
+        let mut sorted = vec![0.0; self.k];
+        for (nth, values) in sorted.as_chunks_mut().0.iter_mut().enumerate() {
+            *values = self.block(row, nth).values(self.weights.encoding());
+        }
         let mut values = vec![0.0; self.k];
-        for (place, value) in sorted.enumerate() {
+        for (place, value) in sorted.iter().enumerate() {
             values[self.order().map_or(place, |order| order[place] as usize)] = value * scale;
         }
         Ok(values)
@@ -97,22 +103,23 @@ impl<'a> Quantised<'a> {
     }
 
     /// This matrix with `others` below it, as for a fused QKV. Each keeps its own scales.
+    #[inline]
     pub fn stack(&self, others: &[Self]) -> Result<Self, InvalidWeights> {
-        let parts: Vec<_> = [self].into_iter().chain(others).collect();
-        for (part, other) in parts.iter().enumerate() {
-            let differences = [
-                (other.weights != self.weights, "their format"),
-                (other.k != self.k, "k"),
-                (other.order != self.order, "`g_idx`"),
-            ];
-            if let Some((_, differs_in)) = differences.into_iter().find(|(differs, _)| *differs) {
-                return Err(InvalidWeights::Stack { part, differs_in });
+        let mut sources = Vec::new();
+        let mut rows = Vec::new();
+        for (part, other) in iter::once(self).chain(others).enumerate() {
+            let refuse = |differs_in| Err(InvalidWeights::Stack { part, differs_in });
+            if other.weights != self.weights {
+                return refuse("their format");
+            } else if other.k != self.k {
+                return refuse("k");
+            } else if other.order != self.order {
+                return refuse("`g_idx`");
             }
+            sources.push(Arc::clone(&other.source));
+            rows.extend((0..other.n).map(|row| (part, row)));
         }
-        let rows =
-            parts.iter().enumerate().flat_map(|(part, own)| (0..own.n).map(move |row| (part, row)));
-        Ok(self
-            .of_rows(parts.iter().map(|part| Arc::clone(&part.source)).collect(), rows.collect()))
+        Ok(self.of_rows(sources, rows))
     }
 
     /// The very same values as q8_0, so that matrices of q4_0, q5_0 and q8_0 can be [stacked](Self::stack).
@@ -140,6 +147,7 @@ impl<'a> Quantised<'a> {
     }
 
     #[doc(hidden)]
+    #[inline]
     pub fn packing(&self) -> Packing {
         let order =
             self.order().map(|order| BuildHasherDefault::<DefaultHasher>::new().hash_one(order));
@@ -154,6 +162,7 @@ impl<'a> Quantised<'a> {
 
     /// That of one matrix for each group, which must agree in all but their values and their `g_idx`.
     #[doc(hidden)]
+    #[inline]
     pub fn packing_of_groups(matrices: &[Self]) -> Result<Packing, InvalidWeights> {
         let first = matrices.first().ok_or(InvalidWeights::NoGroups)?.packing();
         let differs =

@@ -41,10 +41,12 @@ pub fn pack_for_gpu(matrices: &[Quantised<'_>]) -> Records {
         for (band, bytes) in bytes[start..].chunks_mut(band_bytes.max(1)).enumerate() {
             exceeds_f16 |= !pack_band(matrix, &record, band * ROWS, bytes);
         }
-        let column = |place| matrix.order().map_or(place as u32, |order| order[place]);
-        bytes.extend(
-            (0..matrix.k()).filter(|_| is_sorted).flat_map(|place| column(place).to_le_bytes()),
-        );
+        if is_sorted {
+            for place in 0..matrix.k() {
+                let column = matrix.order().map_or(place as u32, |order| order[place]);
+                bytes.extend_from_slice(&column.to_le_bytes());
+            }
+        }
     }
     Records { bytes, exceeds_f16 }
 }
@@ -103,6 +105,8 @@ fn pack_codes(record: &Record, blocks: &[[Block; MOST_BLOCKS]; ROWS], bytes: &mu
 }
 
 /// A row's scales in one record. The plane takes as many of them as it has words.
+// Here and below: the loops over rows and lanes are unrolled, and would each get a copy.
+#[inline(never)]
 fn scale_fields(record: &Record, blocks: &[Block; MOST_BLOCKS]) -> [u16; 6] {
     let d = blocks.map(|block| f16::from_f32(block.scale).to_bits());
     let m = blocks.map(|block| f16::from_f32(block.offset).to_bits());
@@ -124,6 +128,7 @@ fn scale_fields(record: &Record, blocks: &[Block; MOST_BLOCKS]) -> [u16; 6] {
     }
 }
 
+#[inline(never)]
 fn write(plane: Plane, owner: usize, words: &[u32], record: &mut [u8]) {
     let mut words = words.iter();
     for run in plane.runs() {

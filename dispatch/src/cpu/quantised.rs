@@ -1,6 +1,7 @@
 //! What the CPU's micro-kernels for quantised weights are called with.
 
-use crate::types::{Math, Panel, WeightCode};
+use super::Panel;
+use crate::types::{Math, WeightCode};
 
 /// The most panels of quantised weights in a tile.
 pub const MOST_PANELS: usize = 6;

@@ -152,6 +152,7 @@ impl Device {
     }
 
     /// The described GPU with this name, such as `"h100"`, in any letter case.
+    #[inline]
     pub fn from_name(name: &str) -> Option<Self> {
         let named = |device: &Self| device.name.is_some_and(|own| own.eq_ignore_ascii_case(name));
         Self::DESCRIBED.iter().copied().find(named)

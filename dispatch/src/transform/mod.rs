@@ -24,6 +24,9 @@ use self::spacing::Spacing;
 use crate::message::{Message, display_as_described};
 use crate::types::{DType, MAX_PARAMETERS, Parameter, Role};
 
+/// The most reductions of one transform on the CPU. Their results live on the stack.
+pub const MAX_CPU_REDUCTIONS: usize = 16;
+
 /// An expression that is applied to each item of some buffers, at a length.
 ///
 /// Each `[[transform]]` entry gives its module a constant of this type: `kernels::AXPY.with_len(n)`.

@@ -86,9 +86,10 @@ impl<Lanes: AsRef<[Lane]> + AsMut<[Lane]>> Race<Lanes> {
         }
         let lane = &mut self.0.as_mut()[entrant];
         if core::mem::take(&mut lane.is_running) {
-            lane.times[lane.timed] = time;
+            let place = lane.times().partition_point(|&other| other <= time);
+            lane.times.copy_within(place..lane.timed, place + 1);
+            lane.times[place] = time;
             lane.timed += 1;
-            lane.times[..lane.timed].sort_unstable_by(f64::total_cmp);
             self.drop_laggards();
         }
     }

@@ -34,6 +34,7 @@ named_enum! {
 
 impl DType {
     /// The type with this name or a common alias (`fp16`, `half`, `bfloat16`), in any letter case.
+    #[inline]
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|dtype| {
             let aliases: &[&str] = match dtype {

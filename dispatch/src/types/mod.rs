@@ -3,7 +3,6 @@
 mod dtype;
 mod format;
 mod operand;
-mod panels;
 mod parameter;
 mod precision;
 mod records;
@@ -13,10 +12,6 @@ mod weights;
 pub use self::dtype::{DType, Float};
 pub use self::format::Format;
 pub use self::operand::{Layout, Operand};
-pub use self::panels::{
-    BLOCK_STEPS, E2M1_AS_UNSIGNED, Factors, Field, FieldType, LINE_BYTES, MOST_RECORD_BLOCKS,
-    PANEL_ROWS, Panel, Piece,
-};
 pub(crate) use self::parameter::MAX_PARAMETERS;
 pub use self::parameter::{Extent, Parameter, Role};
 pub use self::precision::{Math, Scaling};

@@ -21,6 +21,7 @@ named_enum! {
 
 impl Layout {
     /// The layout with this name, in any letter case.
+    #[inline]
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|layout| layout.name().eq_ignore_ascii_case(name))
     }

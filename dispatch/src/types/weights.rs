@@ -165,6 +165,7 @@ impl Weights {
     }
 
     /// The format with this name in any letter case, with its usual group.
+    #[inline]
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|weights| weights.name().eq_ignore_ascii_case(name))
     }

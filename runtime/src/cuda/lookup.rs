@@ -146,6 +146,7 @@ impl LookupPlan {
     /// of `u32`, and `output` to `count` times k elements, which this plan's context can access. Until
     /// the kernel has finished, and every replay of a graph that captured it, all must stay allocated,
     /// nothing else may write them, and nothing else may read the output.
+    #[inline]
     pub unsafe fn run_raw(
         &self,
         stream: &CudaStream,
@@ -179,6 +180,7 @@ impl LookupPlan {
         if *stream.context() == self.context { Ok(()) } else { Err(Error::ForeignStream) }
     }
 
+    #[inline]
     fn check_weights(&self, weights: &Packed) -> Result<(), Error> {
         let operand = Operand::Extra(&WEIGHTS);
         check_one_matrix(weights.packing)?;

@@ -2,6 +2,9 @@
 //!
 //! Each module uses only those before it: `error`, `driver`, `memory`, `set`, `gpu`, a folder for each
 //! operation, `tuner` and `queue`. An operation adds its own methods to [`KernelSet`] and [`Gpu`].
+//!
+//! `#[inline]` marks the larger functions that a plain GEMM does not need. Only a program that calls
+//! one then spends time on compiling it.
 
 #[macro_use]
 mod accessors;

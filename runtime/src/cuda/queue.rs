@@ -71,6 +71,7 @@ impl Queue for GpuQueue {
     type Spmv = SpmvPlan;
     type Graph = Captured;
 
+    #[inline]
     fn new(gpu: Gpu) -> Result<Self, Error> {
         let name = gpu.context().name().doing("read the GPU's name")?;
         let new_stream = || gpu.context().new_stream().doing("create a stream");
@@ -78,6 +79,7 @@ impl Queue for GpuQueue {
         Ok(Self { workspace: gpu.workspace(&stream)?, gpu, name, stream, capturing })
     }
 
+    #[inline]
     fn allocate(&mut self, bytes: usize) -> Result<(u64, Memory), Error> {
         // The driver refuses to allocate nothing.
         let memory = self.stream.alloc_zeros::<u8>(bytes.max(1)).doing("allocate a buffer")?;
@@ -85,11 +87,13 @@ impl Queue for GpuQueue {
         Ok((address, Arc::new(memory)))
     }
 
+    #[inline]
     fn pack(&mut self, matrices: &[Quantised<'_>]) -> Result<(u64, Packing, Memory), Error> {
         let packed = Packed::of_groups(&self.stream, matrices)?;
         Ok((packed.address(&self.stream), packed.packing, Arc::new(packed)))
     }
 
+    #[inline]
     fn groups(&mut self, plan: &RoutingPlan) -> Result<(u64, Memory), Error> {
         let mut groups = plan.groups(&self.stream)?;
         Ok((groups.raw(&self.stream).address, Arc::new(groups)))
@@ -105,6 +109,7 @@ impl Queue for GpuQueue {
         Ok(status.doing("write a buffer")?)
     }
 
+    #[inline]
     unsafe fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Error> {
         driver::make_current(self.gpu.context())?;
         if !bytes.is_empty() {
@@ -144,6 +149,7 @@ impl Queue for GpuQueue {
         Ok(self.gpu.plan_spmv(spmv, &self.stream, matrix)?)
     }
 
+    #[inline]
     unsafe fn multiply(
         &mut self,
         plan: &Plan,
@@ -157,6 +163,7 @@ impl Queue for GpuQueue {
         Ok(unsafe { plan.run_raw(&self.stream, &mut self.workspace, pointers) }?)
     }
 
+    #[inline]
     unsafe fn transform(
         &mut self,
         plan: &TransformPlan,
@@ -183,6 +190,7 @@ impl Queue for GpuQueue {
         Ok(unsafe { plan.run_raw_with(&self.stream, &mut self.workspace, raw, written) }?)
     }
 
+    #[inline]
     unsafe fn attend(
         &mut self,
         plan: &AttentionPlan,
@@ -194,6 +202,7 @@ impl Queue for GpuQueue {
         Ok(unsafe { plan.run_raw(&self.stream, &mut self.workspace, pointers) }?)
     }
 
+    #[inline]
     unsafe fn look_up(&mut self, plan: &LookupPlan, places: [Place; 3]) -> Result<(), Error> {
         let [weights, rows, output] = places.map(|place| place.address);
         // SAFETY: the caller has checked them. As a u32, a negative number is past every row.
@@ -224,6 +233,7 @@ impl Queue for GpuQueue {
         Ok(unsafe { plan.combine_raw(&self.stream, groups, results.address, sums.address, adds) }?)
     }
 
+    #[inline]
     unsafe fn multiply_sparse(&mut self, plan: &SpmvPlan, [x, y]: [Place; 2]) -> Result<(), Error> {
         for (spec, place) in plan.specs().into_iter().zip([x, y]) {
             spec.check_elements(place.elements())?;
@@ -232,6 +242,7 @@ impl Queue for GpuQueue {
         Ok(unsafe { plan.run_raw(&self.stream, &mut self.workspace, x.address, y.address) }?)
     }
 
+    #[inline]
     unsafe fn capture(&mut self, calls: &[Call<Self>]) -> Result<Captured, Error> {
         let action = "capture a graph";
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;

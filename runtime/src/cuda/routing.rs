@@ -74,6 +74,7 @@ impl RoutingPlan {
     }
 
     /// A table for it, in which no group has a row yet. It also serves this routing with fewer tokens.
+    #[inline]
     pub fn groups(&self, stream: &Arc<CudaStream>) -> Result<Groups, Error> {
         let table = self.routing.table();
         Groups::upload(stream, table, &vec![0; Layout::of(&table).status.end])
@@ -131,6 +132,7 @@ impl RoutingPlan {
         self.combine_buffers(stream, groups, results, sums, true)
     }
 
+    #[inline]
     fn combine_buffers(
         &self,
         stream: &CudaStream,
@@ -164,6 +166,7 @@ impl RoutingPlan {
     /// The address must be that of the logits, which this plan's context can access. Until the kernels
     /// have finished, and every replay of them, they and the table must stay allocated, and nothing else
     /// may write either or read the table.
+    #[inline]
     pub unsafe fn route_raw(
         &self,
         stream: &CudaStream,
@@ -184,6 +187,7 @@ impl RoutingPlan {
     /// # Safety
     ///
     /// As for [`Self::route_raw`].
+    #[inline]
     pub unsafe fn sort_raw(&self, stream: &CudaStream, groups: RawGroups) -> Result<(), Error> {
         let args = self.arguments(groups)?;
         if groups.table.is_sorted() {
@@ -199,6 +203,7 @@ impl RoutingPlan {
     /// # Safety
     ///
     /// As for [`Self::route_raw`], with the sums as what is written.
+    #[inline]
     pub unsafe fn combine_raw(
         &self,
         stream: &CudaStream,
@@ -242,6 +247,7 @@ impl RoutingPlan {
         }
     }
 
+    #[inline]
     fn check_buffers(
         &self,
         stream: &CudaStream,

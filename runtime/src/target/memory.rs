@@ -55,6 +55,7 @@ impl Handle {
         self.owner.check(user).map(|()| self.place)
     }
 
+    #[inline]
     pub(super) fn overlaps(&self, other: &Self) -> bool {
         let [own, other] = [self, other].map(Self::bytes);
         own.start.max(other.start) < own.end.min(other.end)

@@ -94,7 +94,7 @@ impl<B: Copy> Bindings<B> {
 
     /// Replaces each buffer.
     pub fn map<C>(&self, mut convert: impl FnMut(B) -> C) -> Bindings<C> {
-        let fixed = self.fixed.map(|_, buffer| convert(buffer));
+        let fixed = self.fixed.map(&mut convert);
         let named = self.named.map(|own| own.map(|(name, given)| (name, given.map(&mut convert))));
         Bindings { fixed, named }
     }
@@ -131,13 +131,13 @@ impl<B: Copy> Bindings<B> {
             }
             operands.bindings[operand.index()] = Some(binding);
         }
-        check_presence(gemm, |operand| operands.bindings[operand.index()].is_some())?;
+        check_presence(gemm, &|operand| operands.bindings[operand.index()].is_some())?;
         operands.groups.map_or(Ok(()), |table| table.check(gemm))?;
         Ok(operands)
     }
 }
 
-fn check_presence(gemm: &Gemm, has: impl Fn(Operand) -> bool) -> Result<(), CallError> {
+fn check_presence(gemm: &Gemm, has: &dyn Fn(Operand) -> bool) -> Result<(), CallError> {
     let expect = |operand, is_wanted| match (has(operand), is_wanted) {
         (false, true) => Err(CallError::MissingOperand { operand }),
         (true, false) => Err(CallError::NeedlessOperand { operand }),
@@ -188,11 +188,9 @@ impl<B: Copy> Operands<B> {
         self.bindings[operand.index()] = Some(Binding::Buffer(buffer));
     }
 
-    /// Replaces each buffer, such as by its address. `convert` also takes the operand's index.
-    pub fn map<C>(&self, mut convert: impl FnMut(usize, B) -> C) -> Operands<C> {
-        let bindings = core::array::from_fn(|index| {
-            self.bindings[index].map(|binding| binding.map(|buffer| convert(index, buffer)))
-        });
+    /// Replaces each buffer, such as by its address.
+    pub fn map<C>(&self, mut convert: impl FnMut(B) -> C) -> Operands<C> {
+        let bindings = self.bindings.map(|own| own.map(|binding| binding.map(&mut convert)));
         Operands { bindings, has_sorted_weights: self.has_sorted_weights, groups: self.groups }
     }
 }

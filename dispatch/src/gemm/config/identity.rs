@@ -48,6 +48,7 @@ impl TileOrder {
 impl GemmConfig {
     /// Users keep these, so it hashes only what a manifest can say, and by name. A choice that is
     /// added later must join in only where it differs from its default.
+    #[inline]
     pub const fn id(&self) -> u64 {
         let Signature {
             dtype,

@@ -20,6 +20,7 @@ pub(super) struct Params {
 
 impl Params {
     /// For an attention that has sequences and tokens, and addresses that have been checked.
+    #[inline]
     pub(super) fn new(
         plan: &AttentionPlan,
         AttentionPointers(addresses): AttentionPointers,
@@ -79,6 +80,7 @@ impl Params {
 }
 
 /// K or V as a tensor of columns, keys, heads and pages, if the kernel and TMA can take it so.
+#[inline]
 fn write_map(
     plan: &AttentionPlan,
     address: CUdeviceptr,
@@ -108,6 +110,7 @@ fn write_map(
 }
 
 /// Refuses the addresses that can be seen to be wrong without knowing their allocations.
+#[inline]
 pub(super) fn check(attention: &Attention, pointers: AttentionPointers) -> Result<(), Error> {
     use AttentionOperand::{K, Lse, Out, Q, V};
     let mut spans: Given<Span> = [None; _];

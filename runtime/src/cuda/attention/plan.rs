@@ -11,7 +11,7 @@ use super::{AttentionInputs, AttentionPointers};
 use crate::cuda::driver::{self, LoadedKernel};
 use crate::cuda::error::Doing;
 use crate::cuda::memory::buffer::sealed::{Buffer, BufferMut};
-use crate::cuda::memory::order::{self, Use};
+use crate::cuda::memory::order::{self, Uses};
 use crate::{Attention, AttentionKernel, Element, Error, Operand, Output, Workspace};
 
 /// An attention with its kernel selected and compiled. It runs any number of times, from any thread,
@@ -70,6 +70,7 @@ impl AttentionPlan {
     /// # Errors
     ///
     /// If the stream belongs to another context or is being captured, or memory has run out.
+    #[inline]
     pub fn workspace(&self, stream: &Arc<CudaStream>) -> Result<Workspace, Error> {
         let uses_tma = self.kernel().uses_tma();
         Workspace::new(&self.context, stream, self.estimate().workspace_bytes(), uses_tma)?
@@ -114,6 +115,7 @@ impl AttentionPlan {
         self.run_on(stream, workspace, inputs, out, Some(lse))
     }
 
+    #[inline]
     fn run_on<'a>(
         &self,
         stream: &'a CudaStream,
@@ -129,16 +131,18 @@ impl AttentionPlan {
         self.check(&buffers)?;
         order::check_events(stream, buffers.iter().flatten().map(|buffer| buffer.home()))?;
 
-        let mut uses: Given<(_, Use<'_>)> = inputs.map(|input| Some(input?.read_on(stream)));
-        uses[AttentionOperand::Out as usize] = Some(out.write_on(stream));
-        uses[AttentionOperand::Lse as usize] = lse.map(|lse| lse.write_on(stream));
+        let mut guards = Uses::new();
+        let mut addresses = inputs.map(|input| Some(guards.keep(input?.read_on(stream))));
+        addresses[AttentionOperand::Out as usize] = Some(guards.keep(out.write_on(stream)));
+        addresses[AttentionOperand::Lse as usize] =
+            lse.map(|lse| guards.keep(lse.write_on(stream)));
         stream.context().check_err().doing("wait for the operands")?;
-        let addresses = uses.each_ref().map(|own| own.as_ref().map(|&(address, _)| address));
         // SAFETY: all are cudarc's own buffers, on this context, of the right type and length. The
         // outputs are borrowed exclusively, and the events order any later use.
         unsafe { self.run_raw(stream, workspace, AttentionPointers(addresses)) }
     }
 
+    #[inline]
     fn check(&self, buffers: &Given<&dyn Buffer>) -> Result<(), Error> {
         let buffer = |operand: AttentionOperand| buffers[operand as usize];
         self.attention
@@ -168,6 +172,7 @@ impl AttentionPlan {
     /// captured it, they and the workspace must stay alive, nothing else may write them, and nothing
     /// else may read the outputs. A replay on another stream must not overlap any other use of the
     /// workspace.
+    #[inline]
     pub unsafe fn run_raw(
         &self,
         stream: &CudaStream,

@@ -91,10 +91,36 @@ impl<K: BakedKernel> LoadedKernel<K> {
         shared_bytes: u32,
         parameters: &mut [*mut c_void],
     ) -> Result<(), Error> {
-        let Code { threads, .. } = self.selection.kernel.code();
-        let function = self.function.handle;
+        let Selection { kernel, estimate, .. } = &self.selection;
+        let Code { threads, .. } = kernel.code();
+        let grid = Grid { blocks, threads, shared_bytes, starts_early: estimate.starts_early() };
+        // SAFETY: the caller vouches for it.
+        unsafe { grid.enqueue(self.function, stream, parameters) }
+    }
+}
+
+/// What a launch asks of the GPU, whatever its operation.
+struct Grid {
+    blocks: u32,
+    threads: u32,
+    shared_bytes: u32,
+    starts_early: bool,
+}
+
+impl Grid {
+    /// # Safety
+    ///
+    /// As for [`LoadedKernel::enqueue_sized`].
+    unsafe fn enqueue(
+        self,
+        function: Function,
+        stream: &CudaStream,
+        parameters: &mut [*mut c_void],
+    ) -> Result<(), Error> {
+        let Self { blocks, threads, shared_bytes, starts_early } = self;
+        let function = function.handle;
         let stream = stream.cu_stream();
-        let status = if self.selection.estimate.starts_early() {
+        let status = if starts_early {
             // SAFETY: that is its signature since CUDA 11.8, which PTX for sm90 needs too.
             static LAUNCH: Symbol<LaunchKernelEx> = unsafe { Symbol::new(c"cuLaunchKernelEx") };
             let launch = LAUNCH.get()?;

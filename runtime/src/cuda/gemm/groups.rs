@@ -72,6 +72,7 @@ impl Groups {
     /// # Errors
     ///
     /// If the stream is being captured, or memory has run out.
+    #[inline]
     pub fn from_offsets(stream: &Arc<CudaStream>, offsets: &[u32]) -> Result<Self, Error> {
         let table =
             GroupTable { groups: offsets.len().saturating_sub(1), capacity: 0, routing: None };
@@ -115,6 +116,7 @@ impl Groups {
         )
     }
 
+    #[inline]
     pub(crate) fn upload(
         stream: &Arc<CudaStream>,
         table: GroupTable,
@@ -173,6 +175,7 @@ impl Groups {
     /// # Errors
     ///
     /// [`Error::BadGroups`] if one has.
+    #[inline]
     pub fn check(&mut self, stream: &Arc<CudaStream>) -> Result<(), Error> {
         let action = "check the table of groups";
         order::check_uncaptured(stream, action)?;

@@ -26,6 +26,7 @@ impl Packed {
     /// # Errors
     ///
     /// If the stream is being captured, or memory has run out.
+    #[inline]
     pub fn new(stream: &Arc<CudaStream>, weights: &Quantised<'_>) -> Result<Self, Error> {
         Self::upload(stream, slice::from_ref(weights), weights.packing())
     }
@@ -35,6 +36,7 @@ impl Packed {
     /// # Errors
     ///
     /// As for [`Self::new`], or if the matrices differ in their format or their sides.
+    #[inline]
     pub fn of_groups(stream: &Arc<CudaStream>, matrices: &[Quantised<'_>]) -> Result<Self, Error> {
         Self::upload(
             stream,
@@ -43,6 +45,7 @@ impl Packed {
         )
     }
 
+    #[inline]
     fn upload(
         stream: &Arc<CudaStream>,
         weights: &[Quantised<'_>],
@@ -62,6 +65,7 @@ impl Packed {
     /// # Errors
     ///
     /// If the stream that uploaded them is being captured, or memory has run out.
+    #[inline]
     pub fn try_clone(&self) -> Result<Self, Error> {
         let action = "copy the weights";
         order::check_uncaptured(self.home(), action)?;

@@ -174,10 +174,9 @@ impl Plan {
 
         // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
         // that comes with it records this use, so the guards live until after the launch.
-        let mut guards = Uses::<{ Operand::COUNT }>::new();
-        let mut addresses = inputs.map(|index, input| guards.keep(index, input.read_on(stream)));
-        let (d, _guard) = d.write_on(stream);
-        addresses.set(Operand::D, d);
+        let mut guards = Uses::new();
+        let mut addresses = inputs.map(|input| guards.keep(input.read_on(stream)));
+        addresses.set(Operand::D, guards.keep(d.write_on(stream)));
         stream.context().check_err().doing("wait for the operands")?;
         // SAFETY: each buffer is cudarc's own, on this context, and has the type and length that
         // the product needs. A table's rows are distinct rows of D. D is borrowed exclusively, and

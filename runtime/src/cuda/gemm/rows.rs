@@ -33,6 +33,7 @@ impl RowIndices {
     ///
     /// If an index other than [`Self::SKIP`] is `rows` or more, or stands twice, if the stream is being captured, or if memory
     /// has run out.
+    #[inline]
     pub fn new(stream: &Arc<CudaStream>, indices: &[u32], rows: usize) -> Result<Self, Error> {
         let mut table = Self::with_capacity(stream, indices.len(), rows)?;
         table.update(stream, indices)?;
@@ -45,6 +46,7 @@ impl RowIndices {
     /// # Errors
     ///
     /// If the stream is being captured, or memory has run out.
+    #[inline]
     pub fn with_capacity(
         stream: &Arc<CudaStream>,
         capacity: usize,
@@ -63,6 +65,7 @@ impl RowIndices {
     /// # Errors
     ///
     /// As for [`Self::new`], or if there are too many. The table then keeps its old indices.
+    #[inline]
     pub fn update(&mut self, stream: &Arc<CudaStream>, indices: &[u32]) -> Result<(), Error> {
         check_row_indices(indices, self.rows, &mut Vec::new())?;
         let (given, capacity) = (indices.len(), self.memory.len());

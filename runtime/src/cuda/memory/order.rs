@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUdeviceptr, CUstreamCaptureStatus};
 use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
+use tilebake_dispatch::internal::AttentionOperand;
 
-use crate::Error;
 use crate::cuda::Doing;
+use crate::{Error, Operand, Transform};
 
 /// A buffer's use by the work that is enqueued while this lives. A failure is left on the stream's
 /// context, as cudarc leaves its own.
@@ -69,28 +70,33 @@ impl Drop for Use<'_> {
 /// The uses of a launch's buffers.
 ///
 /// It ends them in a loop, where the array's own drop would be unrolled, and again for unwinding.
-pub(crate) struct Uses<'a, const N: usize>(ManuallyDrop<[Option<Use<'a>>; N]>);
+pub(crate) struct Uses<'a> {
+    all: ManuallyDrop<[Option<Use<'a>>; MOST_USES]>,
+    len: usize,
+}
 
-impl<'a, const N: usize> Uses<'a, N> {
+/// A product has the most operands.
+const MOST_USES: usize = Operand::COUNT;
+const _: () = assert!(Transform::MAX_PARAMETERS + Transform::MAX_OUTPUTS <= MOST_USES);
+const _: () = assert!(AttentionOperand::ALL.len() <= MOST_USES);
+
+impl<'a> Uses<'a> {
     pub(crate) const fn new() -> Self {
-        Self(ManuallyDrop::new([const { None }; N]))
+        Self { all: ManuallyDrop::new([const { None }; _]), len: 0 }
     }
 
-    /// Keeps a use in a free place, and gives back its address.
-    pub(crate) fn keep(
-        &mut self,
-        place: usize,
-        (address, own): (CUdeviceptr, Use<'a>),
-    ) -> CUdeviceptr {
-        self.0[place] = Some(own);
+    /// Keeps a use, and gives back its address.
+    pub(crate) fn keep(&mut self, (address, own): (CUdeviceptr, Use<'a>)) -> CUdeviceptr {
+        self.all[self.len] = Some(own);
+        self.len += 1;
         address
     }
 }
 
-impl<const N: usize> Drop for Uses<'_, N> {
+impl Drop for Uses<'_> {
     #[inline(never)]
     fn drop(&mut self) {
-        self.0.iter_mut().for_each(|own| drop(own.take()));
+        self.all[..self.len].iter_mut().for_each(|own| drop(own.take()));
     }
 }
 

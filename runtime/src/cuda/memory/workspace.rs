@@ -76,6 +76,7 @@ impl Workspace {
     ///
     /// [`Error::Batch`] if there was one: the output of that launch is then not to be trusted. Also if
     /// the stream is being captured.
+    #[inline]
     pub fn check_batches(&mut self) -> Result<(), Error> {
         let action = "read the workspace's report";
         order::check_uncaptured(&self.stream, action)?;

@@ -104,6 +104,7 @@ impl Encoded {
     }
 
     /// It waits for the copies, so that any stream can use them.
+    #[inline]
     pub(super) fn upload(self, stream: &Arc<CudaStream>) -> Result<Uploaded, Error> {
         let action = "upload the matrix";
         order::check_uncaptured(stream, action)?;

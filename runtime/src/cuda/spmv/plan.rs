@@ -159,6 +159,7 @@ impl SpmvPlan {
     /// that captured it, they, the workspace and this plan must stay alive, nothing else may write
     /// them, and nothing else may read y. A replay on another stream must not overlap any other use of
     /// the workspace.
+    #[inline]
     pub unsafe fn run_raw(
         &self,
         stream: &CudaStream,

@@ -28,6 +28,7 @@ fn outputs(transform: &Transform) -> impl Iterator<Item = BufferSpec> {
 }
 
 /// Whether safe code may run the transform on these.
+#[inline]
 pub(super) fn check_buffers(
     context: &CudaContext,
     transform: &Transform,
@@ -52,6 +53,7 @@ pub(super) fn check_buffers(
     Ok(())
 }
 
+#[inline]
 pub(super) fn pack(
     kernel: &TransformKernel,
     transform: &Transform,

@@ -8,7 +8,8 @@ use tilebake_dispatch::internal::{RowArgs, RowLaunch, TransformArgs};
 
 use super::arguments::sealed::Value;
 use super::{Arguments, Outputs, RawArgument, params};
-use crate::cuda::memory::{BufferMut, order};
+use crate::cuda::memory::BufferMut;
+use crate::cuda::memory::order::{self, Uses};
 use crate::cuda::{Doing, LoadedKernel, driver};
 use crate::{Error, Role, Transform, TransformKernel, Workspace};
 
@@ -102,6 +103,7 @@ impl TransformPlan {
     }
 
     /// It has no type parameters, so a program has one copy of it.
+    #[inline]
     fn run_buffers(
         &self,
         stream: &CudaStream,
@@ -122,16 +124,16 @@ impl TransformPlan {
 
         // Taking an address makes the stream wait for the buffer's earlier uses. Dropping the guard
         // that comes with it records this use, so the guards live until after the launch.
-        let written =
-            outputs.each_mut().map(|output| output.as_mut().map(|output| output.write_on(stream)));
-        let addresses =
-            written.each_ref().map(|output| output.as_ref().map_or(0, |output| output.0));
-        let mut guards = [const { None }; Transform::MAX_PARAMETERS];
+        let mut guards = Uses::new();
+        let mut addresses = [0; Transform::MAX_OUTPUTS];
+        for (address, output) in addresses.iter_mut().zip(outputs.iter_mut().flatten()) {
+            *address = guards.keep(output.write_on(stream));
+        }
         let mut raw = [RawArgument::Address(0); Transform::MAX_PARAMETERS];
         for (index, value) in arguments.into_iter().flatten().enumerate() {
             raw[index] = match value {
                 Value::Buffer(input) => {
-                    let address = guards[index].insert(input.read_on(stream)).0;
+                    let address = guards.keep(input.read_on(stream));
                     if parameters[index].role() == Role::Table {
                         RawArgument::Table(address, input.elements())
                     } else {
@@ -165,6 +167,7 @@ impl TransformPlan {
     /// Each address must point to as many elements of its type as it is taken for, which this plan's context can
     /// access. Until the kernel has finished, and every replay of a graph that captured it, they must
     /// stay allocated, nothing else may write them, and nothing else may read the outputs.
+    #[inline]
     pub unsafe fn run_raw(
         &self,
         stream: &CudaStream,
@@ -185,6 +188,7 @@ impl TransformPlan {
     ///
     /// As for [`Self::run_raw`]. The workspace must stay alive as the buffers do, and a replay on another
     /// stream must not overlap any other use of it.
+    #[inline]
     pub unsafe fn run_raw_with(
         &self,
         stream: &CudaStream,
@@ -199,6 +203,7 @@ impl TransformPlan {
     /// # Safety
     ///
     /// As for [`Self::run_raw_with`].
+    #[inline]
     unsafe fn launch(
         &self,
         stream: &CudaStream,

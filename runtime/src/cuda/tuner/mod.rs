@@ -62,7 +62,6 @@ pub struct OnlineTuner {
     tunings: RwLock<HashMap<Workload, Arc<KernelTuning>>>,
 }
 
-// Its larger methods are `#[inline]`, so that only a program that tunes spends time on compiling them.
 impl OnlineTuner {
     /// One that has timed nothing yet.
     pub fn new(gpu: Gpu) -> Self {

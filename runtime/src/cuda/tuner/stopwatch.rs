@@ -34,6 +34,7 @@ impl Stopwatch {
 
     /// The microseconds from start to stop, or `simulated` in their place. Nothing, if the GPU has not
     /// come that far.
+    #[inline]
     pub(super) fn read(&self, simulated: Option<f64>) -> Result<Option<f64>, Error> {
         self.end.context().bind_to_thread().doing(TIMING)?;
         let _relaxed = RelaxedCapture::begin();

@@ -33,6 +33,7 @@ struct State {
 }
 
 impl KernelTuning {
+    #[inline]
     pub(super) fn new(
         context: &Arc<CudaContext>,
         kernels: Vec<&'static Kernel>,
@@ -54,6 +55,7 @@ impl KernelTuning {
     }
 
     /// Takes in the timings that are ready, and tells whether it is over.
+    #[inline]
     pub(super) fn settle(&self) -> bool {
         if self.outcome.get().is_none() {
             self.collect(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner));
@@ -61,11 +63,13 @@ impl KernelTuning {
         self.outcome.get().is_some()
     }
 
+    #[inline]
     fn whose_turn(&self, state: &mut State) -> Option<usize> {
         self.collect(state);
         if self.outcome.get().is_some() { None } else { state.race.next_turn() }
     }
 
+    #[inline]
     fn collect(&self, State { race, in_flight }: &mut State) {
         for (entrant, slot) in in_flight.iter_mut().enumerate() {
             let Some(size) = *slot else { continue };
@@ -105,6 +109,7 @@ impl Alternatives for Turns {
     }
 
     /// The one whose turn it is, or else the leader.
+    #[inline]
     fn run(&self, stream: &CudaStream, enqueue: &mut Enqueue<'_>) -> Result<(), Error> {
         let tuning = &*self.tuning;
         if tuning.outcome.get().is_none()

@@ -15,7 +15,7 @@
 //!
 //! Every format comes down to `scale (code - zero) + offset`, with unsigned codes.
 
-use super::weights::{Group, WeightCode, WeightScales, Weights};
+use crate::types::{Group, WeightCode, WeightScales, Weights};
 
 /// The rows of weights in a panel.
 pub const PANEL_ROWS: usize = 16;

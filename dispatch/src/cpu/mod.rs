@@ -1,12 +1,14 @@
 //! What the CPU's micro-kernels are called with. Every field is one word, and pitches are in bytes.
 
 pub mod attention;
+mod panels;
 mod quantised;
 
+pub use self::panels::{
+    BLOCK_STEPS, E2M1_AS_UNSIGNED, Factors, Field, FieldType, LINE_BYTES, MOST_RECORD_BLOCKS,
+    PANEL_ROWS, Panel, Piece,
+};
 pub use self::quantised::{DecodeArgs, LEAST_BLOCK_MAXIMUM, MOST_PANELS, StageArgs, Staging};
-
-/// The most reductions of one transform. Their results live on the stack.
-pub const MAX_CPU_REDUCTIONS: usize = 16;
 
 /// The bytes of each line of X that one turn of a tile's main loop takes.
 pub const TILE_TURN_BYTES: usize = 64;
