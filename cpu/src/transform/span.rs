@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use tilebake_dispatch::Transform;
-use tilebake_dispatch::internal::MAX_CPU_REDUCTIONS;
+use tilebake_dispatch::internal::{MAX_CPU_REDUCTIONS, ROW_SHARES};
 
 use super::gather::Table;
 use super::kept::Kept;
@@ -31,7 +31,7 @@ pub(super) struct Source {
     pub(super) shares_fetching: bool,
 }
 
-/// Some eighths of a row.
+/// Some of a row's [`ROW_SHARES`].
 type Share = Range<usize>;
 
 /// One output, in one row.
@@ -172,11 +172,12 @@ impl Span<'_> {
         share: Share,
     ) -> [T; GROUP] {
         let Source { start, fetched, shares_fetching, .. } = self.sources[parameter];
-        let share = if shares_fetching { share } else { 0..8 };
-        let fetched = fetched.wrapping_add(self.row_len * size_of::<T>() / 8 * share.start);
+        let share = if shares_fetching { share } else { 0..ROW_SHARES };
+        let fetched =
+            fetched.wrapping_add(self.row_len * size_of::<T>() / ROW_SHARES * share.start);
         for line in 0..size_of::<[T; GROUP]>().div_ceil(CACHE_LINE_BYTES) {
             let bytes = group * size_of::<T>() + line * CACHE_LINE_BYTES;
-            unit.prefetch(fetched.wrapping_add(bytes / 8 * (share.end - share.start)));
+            unit.prefetch(fetched.wrapping_add(bytes / ROW_SHARES * (share.end - share.start)));
         }
         let first = start.cast::<T>().wrapping_add(group);
         // SAFETY: the span has the group's items, and no other thread writes them.

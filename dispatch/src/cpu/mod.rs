@@ -10,6 +10,9 @@ pub use self::panels::{
 };
 pub use self::quantised::{DecodeArgs, LEAST_BLOCK_MAXIMUM, MOST_PANELS, StageArgs, Staging};
 
+/// The loops of a transform divide the prefetching of the next row in so many shares.
+pub const ROW_SHARES: usize = 8;
+
 /// The bytes of each line of X that one turn of a tile's main loop takes.
 pub const TILE_TURN_BYTES: usize = 64;
 /// The bytes of each column of B that one turn of a dot kernel's main loop takes.

@@ -3,20 +3,21 @@
 use std::ops::Range;
 
 use tilebake_dispatch::DType;
+use tilebake_dispatch::internal::ROW_SHARES;
 
 use super::Writer;
 use crate::expression::{Program, Variation};
 use crate::ops::transform::kinds::Input;
 
-/// The runtime counts a share of a row in these.
-const EIGHTHS: usize = 8;
 /// The steps of a program that rounding and storing an output is worth.
 const STORE_STEPS: usize = 3;
 
 pub(super) struct Access {
+    /// Its program for a row that has room for the kept values.
+    pub(super) keeping: Program,
     /// Whether it may take a group's items in any order of lanes.
     pub(super) is_unordered: bool,
-    /// For each input, the eighths of the next row that it prefetches.
+    /// For each input, the shares of the next row that it prefetches.
     pub(super) shares: Vec<Range<usize>>,
 }
 
@@ -34,17 +35,18 @@ impl Writer {
             costs.push(program.cost(|position| self.variation(position)) + STORE_STEPS * stores);
             programs.push(program);
         }
-        let eighths_before = |end: usize, position: usize| {
+        let shares_before = |end: usize, position: usize| {
             let work = |end| -> usize {
                 (0..end).filter(|&nth| programs[nth].uses(position)).map(|nth| costs[nth]).sum()
             };
             let all = work(loops.len()).max(1);
-            (EIGHTHS * work(end) + all / 2) / all
+            (ROW_SHARES * work(end) + all / 2) / all
         };
         let access = |nth: usize| Access {
+            keeping: programs[nth].clone(),
             is_unordered: nth + 1 == loops.len() && self.has_only_bf16(loops[nth], outputs),
             shares: (0..self.declaration.inputs.len())
-                .map(|position| eighths_before(nth, position)..eighths_before(nth + 1, position))
+                .map(|position| shares_before(nth, position)..shares_before(nth + 1, position))
                 .collect(),
         };
         (0..loops.len()).map(access).collect()

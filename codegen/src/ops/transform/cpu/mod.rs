@@ -233,10 +233,10 @@ impl Writer {
             all_types.push(kept.dtype);
         }
         let mut text = self.simple_loop(nth, program, types, then);
-        let keeping = program.with_kept(nth, &self.kept, self.first_kept());
+        let keeping = &self.accesses[nth].keeping;
         if !stores.is_empty() || (self.first_kept()..self.parameters()).any(|own| keeping.uses(own))
         {
-            let keeping = self.simple_loop(nth, &keeping, &all_types, &(stores + then));
+            let keeping = self.simple_loop(nth, keeping, &all_types, &(stores + then));
             text = format!(
                 "    if let Some(_kept) = span.kept() {{\n{keeping}    }} else {{\n{text}    }}\n"
             );
