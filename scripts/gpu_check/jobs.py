@@ -22,7 +22,7 @@ LIMIT_SECONDS: dict[str, float] = {
     "memcheck": 60,
     "racecheck": 120,
 }
-# Under the time that the emulator takes to report an endless loop, so that the limit is what ends it.
+# A rehearsal need not wait long for what cannot end. On a fast host, the emulator reports it sooner still.
 PLANTED_HANG_LIMIT_SECONDS = 0.5
 
 

@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod cpu;
 mod fixture;
+mod planted;
 pub mod timing;
 pub mod tune;
 pub mod verify;
@@ -17,6 +18,7 @@ use tilebake_build::internal::KernelSet as Manifest;
 use self::bench::{Benchmark, ResultsFile};
 use self::cpu::{Battery, CpuBenchmark};
 pub use self::fixture::{Fixture, PeerVariant, Side};
+pub use self::planted::Planted;
 use self::tune::{Loader, Problem, ProblemSpec, Worker};
 use self::verify::AnyKernel;
 use crate::kernels::Kernels;

@@ -16,6 +16,7 @@ use cudarc::driver::sys::CUresult;
 use serde_json::{Value, json};
 use tilebake::{Error, Form, Gpu, Kernel};
 
+use crate::harness::Planted;
 use crate::harness::bench::{Bench, Benchmark};
 use crate::harness::verify::{AnyKernel, Trial, Unavailable};
 use crate::measurements::{Origin, Status, hash};
@@ -90,7 +91,8 @@ impl Worker {
                     && kernel.runs_on(device).is_ok()
             };
             let plain = stock::SET.kernels().iter().copied().find(is_plain);
-            let planted = plain.into_iter().flat_map(planted::kernels);
+            let planted =
+                Planted::ALL.into_iter().filter_map(|fault| Some(planted::kernel(plain?, fault)));
             jobs.extend(planted.map(|kernel| Job::Trial(Trial::Battery, kernel)));
             // A rehearsal is of the run and not of the kernels, so it takes a few.
             kernels =

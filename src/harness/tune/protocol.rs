@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::device_info::DeviceInfo;
 use super::log::Parts;
+use crate::harness::Planted;
 use crate::matrices::MatrixSource;
 
 /// The child's first line.
@@ -19,8 +20,7 @@ pub struct Hello {
 pub struct ContenderSpec {
     pub kernel: String,
     pub parts: Parts,
-    /// Which of the planted faults it is to have.
-    pub fault: Option<usize>,
+    pub fault: Option<Planted>,
 }
 
 /// A problem and its contenders.

@@ -10,10 +10,9 @@ use super::child::Child;
 use super::log::{Contender, Log, Outcome};
 use super::problem::Problem;
 use super::protocol::{Answer, ContenderSpec, Failure, ProblemSpec, Request};
+use crate::harness::Planted;
 
-/// In the order of `planted::kernels`.
-const FAULTS: [&str; 3] = ["planted_hang", "planted_fault", "planted_wrong"];
-/// Less than the emulator takes to report an endless loop, so that the limit is what ends it.
+/// A rehearsal need not wait long for what cannot end.
 const PLANTED_HANG_LIMIT: Duration = Duration::from_millis(400);
 /// A step launches a kernel a few times, and the model may be far out.
 const LAUNCHES_OF_GRACE: f64 = 50.0;
@@ -32,7 +31,7 @@ pub fn spec(tuner: &Tuner, log: &Log, problem: &Problem) -> ProblemSpec {
         parts: own.parts,
         fault,
     };
-    let faults = (0..FAULTS.len()).filter(|_| tuner.plant && problem.has_planted_faults);
+    let faults = Planted::ALL.into_iter().filter(|_| tuner.plant && problem.has_planted_faults);
     let planted = faults.map(|fault| spec(&log.contenders[0], Some(fault)));
     ProblemSpec {
         operation: problem.operation.to_owned(),
@@ -59,7 +58,7 @@ impl<'a> Supervisor<'a> {
     pub fn new(tuner: &'a Tuner, child: &'a mut Child, mut log: Log, problem: &Problem) -> Self {
         let spec = spec(tuner, &log, problem);
         for fault in spec.contenders.iter().filter_map(|contender| contender.fault) {
-            let planted = Contender { name: FAULTS[fault].to_owned(), ..log.contenders[0].clone() };
+            let planted = Contender { name: fault.name().to_owned(), ..log.contenders[0].clone() };
             log.contenders.push(planted);
         }
         let race = Race::new(vec![Lane::default(); log.contenders.len()]);
@@ -102,7 +101,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn fault(&self, entrant: usize) -> Option<usize> {
+    fn fault(&self, entrant: usize) -> Option<Planted> {
         self.spec.contenders[entrant].fault
     }
 
@@ -123,7 +122,7 @@ impl<'a> Supervisor<'a> {
         }
         let grace = LAUNCHES_OF_GRACE * self.log.contenders[entrant].modelled_us / 1e6;
         let limit = match self.fault(entrant) {
-            Some(0) => PLANTED_HANG_LIMIT,
+            Some(Planted::Hang) => PLANTED_HANG_LIMIT,
             _ => self.tuner.patience + Duration::from_secs_f64(grace.min(1e6)),
         };
         let answer = self.ask(&request(entrant), limit)?;

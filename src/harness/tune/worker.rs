@@ -12,6 +12,7 @@ use tilebake_host::memory;
 
 use super::device_info::DeviceInfo;
 use super::protocol::{Answer, Failure, Hello, ProblemSpec, Request};
+use crate::harness::Planted;
 use crate::harness::timing::{Enqueue, Replay, Rotation, Stopwatch, copies_past_l2};
 use crate::measurements::Origin;
 use crate::stock;
@@ -34,8 +35,7 @@ pub struct Worker {
 pub struct Entrant<Config> {
     pub config: Config,
     pub split: Split,
-    /// Which of the planted faults it is to have.
-    pub fault: Option<usize>,
+    pub fault: Option<Planted>,
 }
 
 /// Puts a problem's operands on the device.
@@ -129,6 +129,7 @@ struct Loaded<'a> {
     replays: Vec<Option<Replay<'static>>>,
     contenders: Box<dyn Contenders + 'a>,
     rotation: Rotation,
+    planted_hang: Option<usize>,
 }
 
 impl Server<'_> {
@@ -141,7 +142,7 @@ impl Server<'_> {
             }
             (_, None) => bail!("no problem is loaded"),
             (Request::Compile, Some(loaded)) => loaded.contenders.compile(),
-            (Request::Check(contender), Some(loaded)) => loaded.contenders.check(contender)?,
+            (Request::Check(contender), Some(loaded)) => loaded.check(contender)?,
             (Request::Confirm(contender), Some(loaded)) => loaded.contenders.confirm(contender)?,
             (Request::Time(contender), Some(loaded)) => return loaded.time(self.worker, contender),
         }
@@ -160,12 +161,24 @@ impl Server<'_> {
             false => rotation(contenders.copies(), spec.modelled_us),
         };
         let replays = spec.contenders.iter().map(|_| None).collect();
-        self.loaded = Some(Loaded { replays, contenders, rotation });
+        let planted_hang = spec.contenders.iter().position(|own| own.fault == Some(Planted::Hang));
+        self.loaded = Some(Loaded { replays, contenders, rotation, planted_hang });
         Ok(())
     }
 }
 
 impl Loaded<'_> {
+    fn check(&mut self, contender: usize) -> Result<()> {
+        let outcome = self.contenders.check(contender);
+        // A GPU never comes back from it, but the emulator gives up, and sooner on a faster host.
+        if self.planted_hang == Some(contender) && outcome.is_err() {
+            loop {
+                thread::park();
+            }
+        }
+        outcome
+    }
+
     /// The microseconds of one launch. The emulator gives none.
     fn time(&mut self, worker: &Worker, contender: usize) -> Result<Option<f64>> {
         let launches = self.rotation.launches;

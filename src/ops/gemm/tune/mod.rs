@@ -147,7 +147,7 @@ impl LazyKernel {
         let Entrant { config, split, fault } = self.entrant;
         let kernel = self.kernel.get_or_init(|| {
             let kernel = compiler.kernel(config);
-            fault.map_or(kernel, |fault| planted::kernels(kernel)[fault])
+            fault.map_or(kernel, |fault| planted::kernel(kernel, fault))
         });
         Variant::plain(kernel, split)
     }
