@@ -8,8 +8,8 @@ use anyhow::Result;
 use tilebake::{DType, Form, Gemm, Kernel, Layout, Weights};
 
 use crate::ops::gemm::{self, Case, Fill};
-use crate::stock;
 use crate::target::{DeviceName, Target};
+use crate::{ops, stock};
 
 /// Llama 3 8B's attention output projection, for eight tokens.
 const PROJECTION: Gemm = Gemm::new(8, 4096, 4096, DType::Bf16, Layout::NT);
@@ -38,11 +38,7 @@ pub(super) fn run(device: Option<DeviceName>, out: &mut impl Write) -> Result<()
 
 fn show_stock_set(out: &mut impl Write) -> Result<()> {
     let kernels = stock::SET.kernels();
-    let (spmvs, transforms) = (stock::SET.spmv_kernels(), stock::SET.transform_kernels());
-    let texts =
-        kernels.iter().map(|kernel| kernel.ptx()).chain(spmvs.iter().map(|kernel| kernel.ptx()));
-    let sizes: Vec<_> =
-        texts.chain(transforms.iter().map(|kernel| kernel.ptx())).map(str::len).collect();
+    let sizes: Vec<_> = ops::kernels(stock::SET).iter().map(|own| own.facts().ptx.len()).collect();
     writeln!(
         out,
         "Stock set: {} kernels, {:.1} MB of PTX",
@@ -65,7 +61,7 @@ fn show_stock_set(out: &mut impl Write) -> Result<()> {
         let inputs = Vec::from_iter(inputs).join(" ");
         writeln!(out, "  {arch:<6} {form:<12} {general:>7}  {shaped:>11}  {tiles:>5}  {inputs}")?;
     }
-    Ok(writeln!(out, "  and {} for SpMV, {} for transforms", spmvs.len(), transforms.len())?)
+    Ok(writeln!(out, "  and {} for operations other than GEMM", sizes.len() - kernels.len())?)
 }
 
 fn input_name(kernel: &Kernel) -> &'static str {

@@ -63,8 +63,11 @@ fn a_declared_model_can_be_baked() {
 
 #[test]
 fn the_bare_command_runs_the_projection_and_says_where() {
-    let (ok, text) = tilebake(&folder(&[]), "");
+    let folder = folder(&[]);
+    let (ok, text) = tilebake(&folder, "");
     assert!(ok, "{text}");
+    let kernels = tilebake(&folder, "emit --out all").1.matches(".ptx").count();
+    assert!(text.starts_with(&format!("Stock set: {kernels} kernels")), "{text}");
     assert!(
         text.contains("Device   the emulator, playing h100") || text.contains("Device   cuda:0")
     );
