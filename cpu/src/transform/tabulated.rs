@@ -5,6 +5,8 @@
 
 use std::array;
 
+use tilebake_dispatch::internal::ROW_SHARES;
+
 use super::Span;
 use super::job::Job;
 use super::span::Reductions;
@@ -45,7 +47,7 @@ impl Kernel<Span<'_>> for LookUp {
     fn run(unit: impl Unit, span: &Span) {
         let Some((answers, input)) = span.answers else { unreachable!("the call is tabulated") };
         for group in span.groups() {
-            let items = span.read::<u16>(unit, input, group, 0..8);
+            let items = span.read::<u16>(unit, input, group, 0..ROW_SHARES);
             span.write(unit, 0, group, unit.look_up(answers, items));
         }
     }

@@ -8,6 +8,8 @@
 mod abreast;
 #[cfg(target_arch = "x86_64")]
 mod avx2_bf16;
+#[cfg(target_arch = "x86_64")]
+mod avx512_bf16;
 mod compensated;
 mod item;
 #[cfg(target_arch = "x86_64")]

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::{Answers, Kernel, Unit, abreast, align_frame, avx2_bf16};
+use super::{Answers, Kernel, Unit, abreast, align_frame, avx2_bf16, avx512_bf16};
 use crate::math::Function;
 
 macro_rules! units {
@@ -133,5 +133,17 @@ units! {
         }
     }
     Avx512, on_avx512, "avx2,fma,f16c,avx512f,avx512vl": __m512, __m256i, __m512i,
-    _mm512_cvtph_ps, _mm512_cvtps_ph, _mm512_stream_si512 {}
+    _mm512_cvtph_ps, _mm512_cvtps_ph, _mm512_stream_si512 {
+        #[inline(always)]
+        fn widen_bf16_unordered(self, narrow: [bf16; 32]) -> [f32; 32] {
+            // SAFETY: the processor has AVX-512 F.
+            unsafe { avx512_bf16::widen_unordered(narrow) }
+        }
+
+        #[inline(always)]
+        fn narrow_bf16_unordered(self, wide: [f32; 32]) -> [bf16; 32] {
+            // SAFETY: as above.
+            unsafe { avx512_bf16::narrow_unordered(wide) }
+        }
+    }
 }

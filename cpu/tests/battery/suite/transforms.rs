@@ -87,7 +87,8 @@ fn every_bf16_rounds_to_nearest_even_in_its_own_place() {
     for cpu in cpus() {
         let plan = cpu.plan_transform(AXPY.with_dtype(DType::Bf16).with_len(x.len())).unwrap();
         // Half of the first products are ties. The others lie just to either side of those.
-        for a in [1.5, 1.5f32.next_down(), 1.5f32.next_up()] {
+        // Rounding the last as if it were a number would carry into the sign, and give zero.
+        for a in [1.5, 1.5f32.next_down(), 1.5f32.next_up(), f32::from_bits(u32::MAX >> 1)] {
             let mut y = vec![bf16::NEG_ZERO; x.len()];
             plan.run((a, &x, InPlace(0)), &mut y).unwrap();
             for (x, y) in x.iter().zip(y) {
