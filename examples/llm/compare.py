@@ -83,8 +83,9 @@ def our_logits(measure: Path, model: Path, tokens: Sequence[int], threads: int) 
 def their_logits(model: Path, tokens: Sequence[int], threads: int) -> Logits:
     from llama_cpp import Llama
 
-    sizes = {"n_ctx": len(tokens), "n_threads": threads, "n_threads_batch": threads}
-    llama = Llama(str(model), logits_all=True, verbose=False, **sizes)
+    llama = Llama(
+        str(model), n_ctx=len(tokens), n_threads=threads, n_threads_batch=threads, logits_all=True, verbose=False
+    )
     for token in tokens:
         llama.eval([token])
     return np.array(llama.scores[: len(tokens)], np.float32)
