@@ -1,9 +1,7 @@
 //! Kernels that have been decided on, and what else an operation's entries declare.
 
-use std::sync::OnceLock;
-
 use tilebake_dispatch::Capability;
-use tilebake_dispatch::internal::{Code, KernelTable};
+use tilebake_dispatch::internal::Code;
 
 use super::{Operation, Resources};
 use crate::manifest::{Entry, Result};
@@ -39,13 +37,7 @@ pub(crate) fn leak<O: Operation>(plan: &Plan<O::Config>) -> &'static O::Kernel {
     Box::leak(Box::new(unsafe { O::kernel(plan.config, code) }))
 }
 
-/// The same with an empty module, which is enough to select it.
-fn leak_without_code<O: Operation>(plan: &Plan<O::Config>) -> &'static O::Kernel {
-    // SAFETY: there is no code to load.
-    Box::leak(Box::new(unsafe { O::kernel(plan.config, empty_code::<O>(plan)) }))
-}
-
-fn empty_code<O: Operation>(plan: &Plan<O::Config>) -> Code {
+pub(super) fn empty_code<O: Operation>(plan: &Plan<O::Config>) -> Code {
     let Resources { arch, threads, shared_bytes } = O::resources(&plan.config);
     Code { name: O::kernel_name(plan).leak(), threads, shared_bytes, ..Code::empty(arch) }
 }
@@ -59,7 +51,8 @@ pub struct Declared<O: Operation> {
     pub(crate) workloads: Vec<O::Workload>,
     /// The Rust source of each entry's constant.
     pub(crate) constants: Vec<String>,
-    without_code: OnceLock<KernelTable<O::Kernel>>,
+    #[cfg(feature = "search")]
+    pub(super) without_code: super::search::LazyTable<O>,
 }
 
 impl<O: Operation> Declared<O> {
@@ -69,7 +62,8 @@ impl<O: Operation> Declared<O> {
             cpu: Vec::new(),
             workloads: Vec::new(),
             constants: Vec::new(),
-            without_code: OnceLock::new(),
+            #[cfg(feature = "search")]
+            without_code: Default::default(),
         }
     }
 
@@ -116,11 +110,5 @@ impl<O: Operation> Declared<O> {
         self.plans.iter().filter(move |Plan { config, .. }| {
             O::serves(config, &workload) && O::resources(config).arch.runs_on(gpu)
         })
-    }
-
-    /// A table for the selector to rank.
-    pub fn without_code(&self) -> KernelTable<O::Kernel> {
-        let kernels = || self.plans.iter().map(leak_without_code::<O>).collect();
-        *self.without_code.get_or_init(|| KernelTable::plain(Vec::leak(kernels())))
     }
 }

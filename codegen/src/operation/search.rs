@@ -1,8 +1,14 @@
 //! What the offline tuner tries. A build only reads its results, and so does not compile this.
 
+use std::sync::OnceLock;
+
+use tilebake_dispatch::internal::KernelTable;
 use tilebake_dispatch::{Arch, Device, Estimate, SelectError, Split};
 
+use super::plan::empty_code;
 use super::{Declared, Operation, Plan};
+
+pub(super) type LazyTable<O> = OnceLock<KernelTable<<O as Operation>::Kernel>>;
 
 /// An operation that can be tuned.
 pub trait Search: Operation {
@@ -35,6 +41,18 @@ impl<O: Search> Declared<O> {
     ) -> Result<Vec<Candidate<O>>, SelectError> {
         O::candidates(self, device, workload, count)
     }
+
+    /// A table for the selector to rank.
+    pub(crate) fn without_code(&self) -> KernelTable<O::Kernel> {
+        let kernels = || self.plans.iter().map(leak_without_code::<O>).collect();
+        *self.without_code.get_or_init(|| KernelTable::plain(Vec::leak(kernels())))
+    }
+}
+
+/// A kernel with an empty module, which is enough to select it. This process keeps it for good.
+fn leak_without_code<O: Operation>(plan: &Plan<O::Config>) -> &'static O::Kernel {
+    // SAFETY: there is no code to load.
+    Box::leak(Box::new(unsafe { O::kernel(plan.config, empty_code::<O>(plan)) }))
 }
 
 /// A kernel that is to be timed. It has not been generated yet.
