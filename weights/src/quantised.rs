@@ -80,13 +80,12 @@ impl<'a> Quantised<'a> {
     pub fn row(&self, row: usize) -> Result<Vec<f32>, InvalidWeights> {
         self.check_row(row)?;
         let scale = self.row_scale(row);
-        let mut sorted = vec![0.0; self.k];
-        for (nth, values) in sorted.as_chunks_mut().0.iter_mut().enumerate() {
-            *values = self.block(row, nth).values(self.weights.encoding());
-        }
         let mut values = vec![0.0; self.k];
-        for (place, value) in sorted.iter().enumerate() {
-            values[self.order().map_or(place, |order| order[place] as usize)] = value * scale;
+        for nth in 0..self.k / BLOCK {
+            let block = self.block(row, nth).values(self.weights.encoding());
+            for (place, value) in (nth * BLOCK..).zip(block) {
+                values[self.order().map_or(place, |order| order[place] as usize)] = value * scale;
+            }
         }
         Ok(values)
     }

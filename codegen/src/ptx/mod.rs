@@ -156,7 +156,7 @@ impl Builder {
         first: U32<'k>,
         count: usize,
     ) -> Vec<U32<'k>> {
-        if !self.body.borrow().tables.contains(&(name, words)) {
+        if self.body.borrow().tables.iter().all(|&(known, _)| known != name) {
             self.body.borrow_mut().tables.push((name, words));
         }
         let start: U64 = self.compute("mov.u64", format_args!("{name}"));

@@ -86,6 +86,7 @@ impl<Lanes: AsRef<[Lane]> + AsMut<[Lane]>> Race<Lanes> {
         }
         let lane = &mut self.0.as_mut()[entrant];
         if core::mem::take(&mut lane.is_running) {
+            // The standard sort would add to the build of every program.
             let place = lane.times().partition_point(|&other| other <= time);
             lane.times.copy_within(place..lane.timed, place + 1);
             lane.times[place] = time;
